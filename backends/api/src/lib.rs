@@ -1,0 +1,1 @@
+//! Oarlock's values, and the traits that a device implements.

@@ -1,0 +1,1 @@
+//! Oarlock's CPU device and in-process communicator.

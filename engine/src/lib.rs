@@ -1,0 +1,1 @@
+//! A dataflow execution engine for data-parallel training.

@@ -1,0 +1,1 @@
+//! Oarlock's programs and SSA graphs.

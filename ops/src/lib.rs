@@ -1,0 +1,1 @@
+//! Oarlock's op handles: collectives and compute ops.
