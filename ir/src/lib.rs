@@ -1,1 +1,25 @@
-//! Oarlock's programs and SSA graphs.
+//! What an Oarlock program is: types, op schemas, the one-device [`Program`] and the SSA [`Graph`].
+
+mod dot;
+mod dtype;
+mod gradient;
+mod graph;
+mod handle;
+mod op;
+mod place;
+mod program;
+mod schema;
+mod text;
+mod types;
+mod verify;
+
+pub use dtype::DType;
+pub use gradient::GradContext;
+pub use graph::Graph;
+pub use handle::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
+pub use op::{Attr, Op};
+pub use place::{Device, Place};
+pub use program::{Init, Program, Statement, Var};
+pub use schema::{CollectiveKind, OpSchema, Output, Role, Schemas, ShapeContext};
+pub use types::{Layout, VarType};
+pub use verify::Typing;

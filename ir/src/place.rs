@@ -1,0 +1,55 @@
+use std::fmt;
+use std::sync::Arc;
+
+/// A replica's index. The runtime maps each place to a [`Device`]; several places may share one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place(pub usize);
+
+impl Place {
+    /// The most places that one graph or runtime may have.
+    pub const LIMIT: usize = 1024;
+
+    /// The places `0..count`.
+    pub fn all(count: usize) -> impl ExactSizeIterator<Item = Self> + Clone {
+        (0..count).map(Self)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "place {}", self.0)
+    }
+}
+
+/// A piece of hardware: an open-ended kind, such as `cpu` or `cuda`, and an ordinal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Device {
+    kind: Arc<str>,
+    ordinal: usize,
+}
+
+impl Device {
+    /// The kind of the host's processors.
+    pub const CPU: &str = "cpu";
+
+    /// Device number `ordinal` of a kind.
+    pub fn new(kind: &str, ordinal: usize) -> Self {
+        Self { kind: kind.into(), ordinal }
+    }
+
+    /// What kind of hardware this is.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// Which device of its kind this is.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.kind, self.ordinal)
+    }
+}

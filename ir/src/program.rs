@@ -1,0 +1,243 @@
+//! A model as it would run on one device.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use crate::{DType, Layout, Op, Role, Schemas, ShapeContext, VarType};
+
+/// A value in a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Var {
+    program: u32,
+    index: u32,
+}
+
+impl Var {
+    /// The variable's position in its program, counting from 0.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+/// A parameter's starting value. Random ones depend on the runtime's seed and the parameter's name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Init {
+    /// All zeros.
+    Zeros,
+    /// This value everywhere.
+    Constant(f32),
+    /// Uniform between minus this bound and this bound.
+    Uniform(f32),
+    /// Uniform within `sqrt(6 / (fan_in + fan_out))`.
+    GlorotUniform,
+}
+
+/// One line of a [`Program`].
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Input(Var),
+    Parameter(Var, Init),
+    Apply {
+        op: Op,
+        inputs: Vec<Var>,
+        outputs: Vec<Var>,
+    },
+    /// Finishes a sum over rows, of which each place has made its part. On one device, a copy.
+    SumPlaces {
+        part: Var,
+        total: Var,
+    },
+}
+
+#[derive(Clone, Debug)]
+struct VarData {
+    ty: VarType,
+    name: Option<String>,
+}
+
+/// A model written for one device, as a list of ops on values that never change.
+///
+/// Each op is checked as it is added. The engine copies the program to every place.
+#[derive(Clone, Debug)]
+pub struct Program {
+    id: u32,
+    pub(crate) schemas: Schemas,
+    vars: Vec<VarData>,
+    names: FxHashMap<String, Var>,
+    statements: Vec<Statement>,
+    in_backward_pass: bool,
+}
+
+impl Program {
+    /// An empty program that may use these ops.
+    pub fn new(schemas: Schemas) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            schemas,
+            vars: Vec::new(),
+            names: FxHashMap::default(),
+            statements: Vec::new(),
+            in_backward_pass: false,
+        }
+    }
+
+    /// Declares a value that the caller feeds. One with a row axis is shared out among the places;
+    /// any other goes whole to each.
+    pub fn input(&mut self, name: &str, ty: VarType) -> Result<Var> {
+        let var = self.declare(name, ty)?;
+        self.statements.push(Statement::Input(var));
+        Ok(var)
+    }
+
+    /// Declares trainable `f32` weights. Programs of one runtime share parameters by name.
+    pub fn parameter(&mut self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Result<Var> {
+        if let Init::Constant(value) | Init::Uniform(value) = init {
+            ensure!(value.is_finite(), "parameter `{name}` must start finite, but starts as {init:?}");
+        }
+        let var = self.declare(name, VarType::fixed(DType::F32, shape))?;
+        self.statements.push(Statement::Parameter(var, init));
+        Ok(var)
+    }
+
+    /// Adds an op with one output.
+    pub fn apply(&mut self, op: Op, inputs: &[Var]) -> Result<Var> {
+        match self.apply_many(op.clone(), inputs)?[..] {
+            [output] => Ok(output),
+            ref outputs => bail!("`{}` has {} outputs: use `apply_many`", op.kind(), outputs.len()),
+        }
+    }
+
+    /// Adds an op with any number of outputs.
+    pub fn apply_many(&mut self, op: Op, inputs: &[Var]) -> Result<Vec<Var>> {
+        let types = self.infer(&op, inputs).with_context(|| {
+            let names: Vec<String> = inputs.iter().map(|&input| self.describe(input)).collect();
+            format!("{}({})", op.kind(), names.join(", "))
+        })?;
+        let mut outputs: Vec<Var> = types.iter().map(|(ty, _)| self.push_var(ty.clone())).collect();
+        self.statements.push(Statement::Apply { op, inputs: inputs.to_vec(), outputs: outputs.clone() });
+        for (output, (_, partial)) in outputs.iter_mut().zip(types) {
+            // Gradients stay partial until the exchange, as every backward op is linear in them.
+            if partial && !self.in_backward_pass {
+                *output = self.sum_places(*output);
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Gives `var` a name to fetch it by.
+    pub fn name(&mut self, var: Var, name: &str) -> Result<()> {
+        self.var_type(var)?;
+        self.check_name(name)?;
+        self.names.insert(name.to_owned(), var);
+        self.vars[var.index()].name.get_or_insert_with(|| name.to_owned());
+        Ok(())
+    }
+
+    /// The variable called `name`.
+    pub fn var(&self, name: &str) -> Option<Var> {
+        self.names.get(name).copied()
+    }
+
+    /// The type of `var`.
+    pub fn var_type(&self, var: Var) -> Result<&VarType> {
+        let data = self.vars.get(var.index()).filter(|_| var.program == self.id);
+        Ok(&data.context("the variable belongs to another program")?.ty)
+    }
+
+    /// The names of the parameters, in the order of their declaration.
+    pub fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.statements.iter().filter_map(|statement| match statement {
+            Statement::Parameter(var, _) => self.first_name(*var),
+            _ => None,
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    #[doc(hidden)]
+    pub fn names(&self) -> impl Iterator<Item = (&str, Var)> {
+        self.names.iter().map(|(name, &var)| (name.as_str(), var))
+    }
+
+    #[doc(hidden)]
+    pub fn first_name(&self, var: Var) -> Option<&str> {
+        self.vars.get(var.index()).filter(|_| var.program == self.id)?.name.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn var_count(&self) -> usize {
+        self.vars.len()
+    }
+
+    /// From here on, sums over rows are left as each place's part.
+    #[doc(hidden)]
+    pub fn begin_backward_pass(&mut self) {
+        self.in_backward_pass = true;
+    }
+
+    #[doc(hidden)]
+    pub fn sum_places(&mut self, part: Var) -> Var {
+        let total = self.push_var(self.vars[part.index()].ty.clone());
+        self.statements.push(Statement::SumPlaces { part, total });
+        total
+    }
+
+    #[doc(hidden)]
+    pub fn describe(&self, var: Var) -> String {
+        self.first_name(var).map_or_else(|| format!("%{}", var.index), str::to_owned)
+    }
+
+    /// Each output's type, and whether it is one place's part of a sum over rows.
+    fn infer(&self, op: &Op, inputs: &[Var]) -> Result<Vec<(VarType, bool)>> {
+        let schema = self.schemas.get(op.kind())?;
+        ensure!(
+            matches!(schema.role(), Role::Compute | Role::Copy),
+            "a program is written for one device, and takes only compute ops"
+        );
+        let types = inputs.iter().map(|&input| self.var_type(input).cloned()).collect::<Result<Vec<_>>>()?;
+        let context = ShapeContext { op, inputs: &types, places: 1, input_places: &[], output_places: &[] };
+        let reads_rows = types.iter().any(VarType::has_rows);
+        let classify = |(ty, _): (VarType, _)| {
+            let partial = reads_rows && !ty.has_rows();
+            let mixes = (reads_rows && schema.is_mixing_rows()) || (partial && !schema.is_sum_of_rows());
+            ensure!(
+                !mixes,
+                "the op mixes rows of the batch, so its result would depend on the number of places"
+            );
+            Ok((ty, partial))
+        };
+        schema.infer(&context)?.into_iter().map(classify).collect()
+    }
+
+    fn declare(&mut self, name: &str, ty: VarType) -> Result<Var> {
+        ty.validate().with_context(|| format!("`{name}`"))?;
+        ensure!(
+            ty.has_rows() || ty.layout() == Layout::Fixed,
+            "`{name}` must have a fixed shape or an entry for each row of the batch, but is {ty}"
+        );
+        self.check_name(name)?;
+        let var = self.push_var(ty);
+        self.name(var, name)?;
+        Ok(var)
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        ensure!(!name.is_empty(), "a variable's name must not be empty");
+        ensure!(!name.contains('@'), "`{name}`: names with `@` are kept for the engine's own variables");
+        ensure!(!self.names.contains_key(name), "the program already has a variable called `{name}`");
+        Ok(())
+    }
+
+    fn push_var(&mut self, ty: VarType) -> Var {
+        self.vars.push(VarData { ty, name: None });
+        Var { program: self.id, index: self.vars.len() as u32 - 1 }
+    }
+}
