@@ -1,1 +1,24 @@
 //! Oarlock's values, and the traits that a device implements.
+
+mod args;
+mod communicator;
+mod context;
+mod element;
+mod growable;
+mod kernel;
+mod lod;
+mod memory;
+mod tensor;
+mod value;
+
+pub use args::{Args, RawOperand};
+pub use communicator::{Collective, Communicator, Reduction};
+pub use context::{DeviceContext, Event, Launch, LaunchTarget, Stream};
+pub use element::Element;
+pub use growable::Growable;
+pub use half::{bf16, f16};
+pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region, Span};
+pub use lod::Lod;
+pub use memory::{ALIGNMENT, Buffer, Memory};
+pub use tensor::Tensor;
+pub use value::{SelectedRows, Value};

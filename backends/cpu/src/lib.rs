@@ -1,1 +1,11 @@
 //! Oarlock's CPU device and in-process communicator.
+
+mod combine;
+mod communicator;
+mod context;
+mod pieces;
+mod simd;
+
+pub use communicator::InProcessCommunicator;
+pub use context::{CpuContext, HostMemory};
+pub use simd::vectorized;

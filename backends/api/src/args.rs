@@ -1,0 +1,159 @@
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use oarlock_ir::DType;
+
+use crate::{Element, Growable};
+
+/// An operand with its name and offset resolved.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum RawOperand {
+    Fixed {
+        address: *mut u8,
+        bytes: usize,
+        dtype: DType,
+        is_host: bool,
+    },
+    Growable(*mut Growable),
+    /// An input that the op changes in place, and so finds among its outputs.
+    Overwritten,
+}
+
+/// A kernel's operands.
+///
+/// Asking for an operand that does not exist, with the wrong type, or as a slice when it is not in
+/// host memory panics; the engine reports that as the op's failure.
+#[derive(Debug)]
+pub struct Args<'a> {
+    inputs: &'a [RawOperand],
+    outputs: &'a [RawOperand],
+}
+
+impl<'a> Args<'a> {
+    /// # Safety
+    ///
+    /// For `'a`, every operand is live, initialised and aligned for its dtype; nothing writes the
+    /// inputs; and nothing else uses the outputs, which overlap neither each other nor an input.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn new(inputs: &'a [RawOperand], outputs: &'a [RawOperand]) -> Self {
+        Self { inputs, outputs }
+    }
+
+    /// The number of inputs.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// The number of outputs.
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// The elements of an input.
+    #[inline]
+    pub fn input<T: Element>(&self, index: usize) -> &'a [T] {
+        let elements = self.inputs[index].host_elements();
+        // SAFETY: by `new`, the input is valid and unchanged for `'a`; the dtype was checked.
+        unsafe { &*elements }
+    }
+
+    /// The elements of an output.
+    #[inline]
+    pub fn output<T: Element>(&mut self, index: usize) -> &mut [T] {
+        let [output] = self.outputs([index]);
+        output
+    }
+
+    /// The elements of several different outputs at once.
+    #[inline]
+    pub fn outputs<T: Element, const N: usize>(&mut self, indices: [usize; N]) -> [&mut [T]; N] {
+        let distinct = (0..N).all(|later| !indices[..later].contains(&indices[later]));
+        assert!(distinct, "outputs {indices:?} are not all different");
+        // SAFETY: by `new`, distinct outputs are disjoint and ours alone; `self` stays borrowed.
+        indices.map(|index| unsafe { &mut *self.outputs[index].host_elements() })
+    }
+
+    /// The bytes of an input of any dtype.
+    pub fn input_bytes(&self, index: usize) -> &'a [u8] {
+        let (address, bytes, _) = self.inputs[index].host_bytes();
+        // SAFETY: by `new`, the input is valid and unchanged for `'a`.
+        unsafe { slice::from_raw_parts(address, bytes) }
+    }
+
+    /// The bytes of an output of any dtype.
+    pub fn output_bytes(&mut self, index: usize) -> &mut [u8] {
+        let (address, bytes, _) = self.outputs[index].host_bytes();
+        // SAFETY: by `new`, the output is ours alone; `self` stays borrowed.
+        unsafe { slice::from_raw_parts_mut(address, bytes) }
+    }
+
+    /// An input that holds sequences or selected rows.
+    pub fn growable_input(&self, index: usize) -> &'a Growable {
+        let RawOperand::Growable(growable) = self.inputs[index] else {
+            panic!("input {index} has a fixed size")
+        };
+        // SAFETY: by `new`, the input is valid and unchanged for `'a`.
+        unsafe { &*growable }
+    }
+
+    /// An output that holds sequences or selected rows. Unless it is changed in place or the op is
+    /// row-wise, the kernel must size it.
+    pub fn growable_output(&mut self, index: usize) -> &mut Growable {
+        let RawOperand::Growable(growable) = self.outputs[index] else {
+            panic!("output {index} has a fixed size")
+        };
+        // SAFETY: by `new`, the output is ours alone; `self` stays borrowed.
+        unsafe { &mut *growable }
+    }
+
+    /// An input's address in its place's memory, and its number of elements.
+    pub fn input_address(&self, index: usize) -> (*const u8, usize) {
+        let (address, bytes, dtype) = self.inputs[index].extent();
+        (address.cast_const(), bytes / dtype.size())
+    }
+
+    /// An output's address in its place's memory, and its number of elements.
+    pub fn output_address(&self, index: usize) -> (*mut u8, usize) {
+        let (address, bytes, dtype) = self.outputs[index].extent();
+        (address, bytes / dtype.size())
+    }
+}
+
+impl RawOperand {
+    #[inline]
+    fn extent(self) -> (*mut u8, usize, DType) {
+        match self {
+            Self::Fixed { address, bytes, dtype, .. } => (address, bytes, dtype),
+            Self::Growable(growable) => {
+                // SAFETY: only `Args` calls this, whose operands are live; a `&mut Growable` from
+                // it borrows the `Args` exclusively, so none exists now.
+                let growable = unsafe { &*growable };
+                let ty = growable.var_type();
+                (growable.values_address(), growable.rows() * ty.width() * ty.dtype().size(), ty.dtype())
+            }
+            Self::Overwritten => panic!("this input is changed in place: use the output"),
+        }
+    }
+
+    #[inline]
+    fn host_bytes(self) -> (*mut u8, usize, DType) {
+        let is_host = match self {
+            Self::Fixed { is_host, .. } => is_host,
+            // SAFETY: as in `extent`.
+            Self::Growable(growable) => unsafe { &*growable }.is_host(),
+            Self::Overwritten => true,
+        };
+        assert!(is_host, "the operand is not in host memory");
+        self.extent()
+    }
+
+    #[inline]
+    fn host_elements<T: Element>(self) -> *mut [T] {
+        let (address, bytes, dtype) = self.host_bytes();
+        assert!(dtype == T::DTYPE, "the operand holds {dtype}, not {}", T::DTYPE);
+        std::ptr::slice_from_raw_parts_mut(address.cast(), bytes / size_of::<T>())
+    }
+}

@@ -1,0 +1,117 @@
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use oarlock_ir::{CollectiveKind, Op, Place, VarType};
+
+use crate::{DeviceContext, Kernel};
+
+/// How a collective combines the places' elements. Sums run in place order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// The sum. Halves accumulate in `f32`; integers wrap.
+    #[default]
+    Sum,
+    /// The sum over the number of places, without overflow on the way for halves and integers.
+    /// Integers round towards zero.
+    Mean,
+    /// The smallest; NaN if there is one.
+    Min,
+    /// The largest; NaN if there is one.
+    Max,
+}
+
+impl Reduction {
+    /// The value of the `reduction` attribute that selects this.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Mean => "mean",
+            Self::Min => "min",
+            Self::Max => "max",
+        }
+    }
+
+    /// An op's `reduction` attribute; a sum if it has none.
+    pub fn of(op: &Op) -> Result<Self> {
+        let name = if op.attr("reduction").is_some() { op.text("reduction")? } else { "sum" };
+        match [Self::Sum, Self::Mean, Self::Min, Self::Max].into_iter().find(|known| known.name() == name) {
+            Some(reduction) => Ok(reduction),
+            None => bail!("the reduction must be sum, mean, min or max, but is `{name}`"),
+        }
+    }
+}
+
+/// A collective to carry out over `N` places, on one or more variables.
+///
+/// Operands come variable by variable, and within a variable in place order. Variables that lie
+/// side by side in memory are presented as one.
+///
+/// | Kind | Inputs of a variable | Outputs | Changed in place |
+/// |---|---|---|---|
+/// | all-reduce | `N` | `N` | all |
+/// | reduce | `N` | 1 | the root's |
+/// | broadcast | 1 | `N` | the root's |
+/// | gather | `N` | 1 | none |
+/// | all-gather, reduce-scatter | `N` | `N` | none |
+///
+/// Selected rows are never combined: their reduce and all-reduce come as gather and all-gather.
+#[derive(Clone, Copy)]
+pub struct Collective<'a> {
+    kind: CollectiveKind,
+    reduction: Reduction,
+    root: Place,
+    variables: &'a [VarType],
+    contexts: &'a [Arc<dyn DeviceContext>],
+}
+
+impl<'a> Collective<'a> {
+    #[doc(hidden)]
+    pub fn new(
+        (kind, reduction): (CollectiveKind, Reduction),
+        root: Place,
+        variables: &'a [VarType],
+        contexts: &'a [Arc<dyn DeviceContext>],
+    ) -> Self {
+        Self { kind, reduction, root, variables, contexts }
+    }
+
+    /// The pattern of the exchange.
+    pub fn kind(&self) -> CollectiveKind {
+        self.kind
+    }
+
+    /// How elements are combined.
+    pub fn reduction(&self) -> Reduction {
+        self.reduction
+    }
+
+    /// The destination of a reduce or gather, or the source of a broadcast.
+    pub fn root(&self) -> Place {
+        self.root
+    }
+
+    /// The type of each variable's inputs, which is the same on every place.
+    pub fn variables(&self) -> &'a [VarType] {
+        self.variables
+    }
+
+    /// The context of each place.
+    pub fn contexts(&self) -> &'a [Arc<dyn DeviceContext>] {
+        self.contexts
+    }
+}
+
+impl fmt::Debug for Collective<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Collective({:?} of {:?})", self.kind, self.variables)
+    }
+}
+
+/// Moves data between the places of a runtime.
+pub trait Communicator: Send + Sync + 'static {
+    /// Turns a collective into parts, which run on the places' communication streams. No part may
+    /// wait for another, since there may be only one thread.
+    fn lower(&self, collective: &Collective<'_>) -> Result<Kernel>;
+}
