@@ -1,1 +1,25 @@
-//! Oarlock's op handles: collectives and compute ops.
+//! Oarlock's op handles: collectives, and compute ops with shape rule, gradient rule and kernels.
+
+mod accumulate;
+mod activation;
+mod arithmetic;
+mod builder;
+mod collective;
+mod embedding;
+#[doc(hidden)]
+pub mod gate;
+mod handles;
+mod loss;
+mod math;
+mod matmul;
+mod optimizer;
+mod registry;
+mod sequence;
+mod sums;
+mod transfer;
+mod update;
+
+pub use builder::{Ops, Pooling};
+pub use handles::*;
+pub use optimizer::Optimizer;
+pub use registry::Registry;

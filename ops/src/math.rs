@@ -1,0 +1,102 @@
+//! Branch-free functions that the compiler can vectorise, which it cannot do with the system's.
+//! They also give the same bits on every machine.
+
+/// Values that decay below this become 0. Far above the denormal range, which is slow on many
+/// processors, so that products with these values stay out of it too.
+const NEGLIGIBLE: f32 = 1e-30;
+
+/// `exp` gives 0 below this: a probability under 2e-22 would only breed denormal gradients.
+const EXP_FLOOR: f32 = -50.0;
+
+#[inline(always)]
+pub(crate) fn flush(value: f32) -> f32 {
+    if value.abs() < NEGLIGIBLE { 0.0 } else { value }
+}
+
+/// Splits `e^x` into `power * (1 + fraction)`, with `power` a power of two. Needs `|x| < 87`.
+#[inline(always)]
+fn exp_parts(x: f32) -> (f32, f32) {
+    // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    // ln 2 in two parts, the first short enough that its product with the exponent is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let exponent = shifted - ROUNDER;
+    let rest = x - exponent * LN_2_HIGH - exponent * LN_2_LOW;
+    let tail = 1.0 / 24.0 + rest * (1.0 / 120.0 + rest * (1.0 / 720.0 + rest * (1.0 / 5040.0)));
+    let fraction = rest + rest * rest * (0.5 + rest * (1.0 / 6.0 + rest * tail));
+    (f32::from_bits(shifted.to_bits().wrapping_add(127) << 23), fraction)
+}
+
+/// `e^x` for `x <= 0`, or NaN.
+#[inline(always)]
+pub(crate) fn exp_of_negative(x: f32) -> f32 {
+    let too_small = x < EXP_FLOOR;
+    let (power, fraction) = exp_parts(if too_small { 0.0 } else { x });
+    if too_small { 0.0 } else { power + power * fraction }
+}
+
+#[inline(always)]
+pub(crate) fn tanh(x: f32) -> f32 {
+    // Past 10 the result rounds to 1. Comparing this way round lets NaN through.
+    let (power, fraction) = exp_parts(2.0 * if x.abs() > 10.0 { 10.0 } else { x.abs() });
+    let exp_minus_one = power * fraction + (power - 1.0);
+    (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
+}
+
+#[inline(always)]
+pub(crate) fn sigmoid(x: f32) -> f32 {
+    let small = exp_of_negative(-x.abs());
+    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+/// The rows of a matrix that may have no columns.
+#[inline(always)]
+pub(crate) fn rows<T>(values: &[T], width: usize) -> std::slice::ChunksExact<'_, T> {
+    values.chunks_exact(width.max(1))
+}
+
+#[inline(always)]
+pub(crate) fn rows_mut<T>(values: &mut [T], width: usize) -> std::slice::ChunksExactMut<'_, T> {
+    values.chunks_exact_mut(width.max(1))
+}
+
+#[inline(always)]
+pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(sums: &mut [T], values: &[T]) {
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        *sum += value;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_close(
+        name: &str,
+        ours: fn(f32) -> f32,
+        exact: fn(f64) -> f64,
+        inputs: impl Iterator<Item = f32>,
+    ) {
+        for x in inputs {
+            let (got, want) = (f64::from(ours(x)), exact(x.into()));
+            assert!((got - want).abs() <= 4e-7 * want.abs(), "{name}({x}) = {got}, not {want}");
+        }
+    }
+
+    #[test]
+    fn functions_are_accurate_to_a_few_units_in_the_last_place() {
+        let magnitudes = || (0..20_000).map(|step| 1e-6 * 1.000_88f32.powi(step)).chain([0.0]);
+        assert_close("exp", exp_of_negative, f64::exp, magnitudes().map(|x| -x));
+        assert_close("tanh", tanh, f64::tanh, magnitudes().flat_map(|x| [x, -x]));
+        assert_close("sigmoid", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), magnitudes().flat_map(|x| [x, -x]));
+    }
+
+    #[test]
+    fn extremes_saturate_and_nan_passes_through() {
+        assert_eq!([exp_of_negative(f32::NEG_INFINITY), tanh(f32::INFINITY), sigmoid(1e30)], [0.0, 1.0, 1.0]);
+        assert!([exp_of_negative(f32::NAN), tanh(f32::NAN), sigmoid(f32::NAN)].iter().all(|y| y.is_nan()));
+    }
+}
