@@ -1,1 +1,80 @@
 //! A dataflow execution engine for data-parallel training.
+//!
+//! Describe a model once, for one device, as a [`Program`]. A [`Runtime`] copies it to every place,
+//! adds the backward pass, the communication and the update, and replays the result. Any number of
+//! places gives one device's answer, up to rounding.
+//!
+//! ```
+//! use oarlock_engine::{DType, Feed, Init, Ops, Optimizer, Runtime, Tensor, Training, VarType};
+//!
+//! let mut runtime = Runtime::builder().cpu_places(2).build()?;
+//! let mut program = runtime.program();
+//! let x = program.input("x", VarType::rows(DType::F32, []))?;
+//! let y = program.input("y", VarType::rows(DType::F32, []))?;
+//! let slope = program.parameter("slope", [], Init::Zeros)?;
+//! let guess = program.mul(x, slope)?;
+//! let loss = program.squared_error(guess, y)?;
+//! let mut step = runtime.compile_training(&program, &Training::new(loss, Optimizer::sgd(0.1)))?;
+//!
+//! let (xs, ys) = (Tensor::vector(vec![1f32, 2., 3.]), Tensor::vector(vec![2f32, 4., 6.]));
+//! for _ in 0..20 {
+//!     step.run(&mut runtime, &Feed::new().with("x", &xs).with("y", &ys), &[])?;
+//! }
+//! assert!((runtime.parameter("slope")?.as_slice::<f32>()?[0] - 2.0).abs() < 1e-4);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! A [`Graph`] of op handles can also be built by hand; see [`handles`] and [`testkit`]. New ops
+//! and devices are written against [`extend`].
+
+mod autodiff;
+mod builder;
+mod cache;
+mod error;
+mod executable;
+mod executor;
+mod feed;
+mod fetch;
+mod init;
+mod passes;
+mod plan;
+mod raw;
+mod runtime;
+mod scope;
+pub mod testkit;
+mod training;
+
+pub use builder::RuntimeBuilder;
+pub use error::{NonFiniteGradient, OpFailure};
+pub use executable::Executable;
+pub use feed::Feed;
+pub use fetch::Fetched;
+pub use oarlock_backend::{Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
+pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType};
+pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
+pub use plan::PlanInfo;
+pub use runtime::Runtime;
+pub use scope::Scope;
+pub use training::{LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
+
+/// The nodes of a [`Graph`], for building one by hand.
+pub mod handles {
+    pub use oarlock_backend::Reduction;
+    pub use oarlock_ir::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
+    pub use oarlock_ops::{
+        AllGatherOpHandle, AllReduceOpHandle, BroadcastOpHandle, FeedOpHandle, FetchOpHandle,
+        FusedAllReduceOpHandle, FusedBroadcastOpHandle, FusedGradMergeAllReduceOpHandle, FusedReduceOpHandle,
+        GatherOpHandle, GradMergeAllReduceOpHandle, ReduceOpHandle, ReduceScatterOpHandle,
+        ScaleLossGradOpHandle,
+    };
+}
+
+/// What a new op, device or communicator is written against.
+pub mod extend {
+    pub use oarlock_backend::{
+        ALIGNMENT, Args, Buffer, Collective, Communicator, DeviceContext, Event, Growable, Kernel,
+        KernelRequest, Launch, Memory, Operand, Part, Span, Stream,
+    };
+    pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, vectorized};
+    pub use oarlock_ir::{CollectiveKind, GradContext, OpSchema, Output, Schemas, ShapeContext};
+}

@@ -1,0 +1,140 @@
+//! Reverse-mode differentiation of a [`Program`].
+//!
+//! The gradient of a value with rows is whole on its place. The gradient of any other value is
+//! left as each place's part of a sum: the backward ops are linear, so the parts can be added last.
+
+use anyhow::{Context, Result, ensure};
+use oarlock_ir::{DType, Op, Program, Statement, Var};
+
+/// A program with its backward pass.
+pub(crate) struct Backward {
+    pub program: Program,
+    /// Each variable that has a gradient, and that gradient.
+    pub gradients: Vec<(Var, Var)>,
+    /// The same for the parameters alone, in the order in which their gradients become ready. No
+    /// two share a gradient, and a sparse one has each id once.
+    pub parameter_gradients: Vec<(Var, Var)>,
+    /// Whether the loss depends on a sum over the batch's rows.
+    pub uses_batch_sums: bool,
+}
+
+/// `seed` makes the loss's own gradient from `seed_inputs`.
+pub(crate) fn differentiate(forward: &Program, loss: Var, seed: Op, seed_inputs: &[Var]) -> Result<Backward> {
+    let mut program = forward.clone();
+    program.begin_backward_pass();
+    let seed = program.apply(seed, seed_inputs)?;
+    let trainable = depends_on_parameters(forward)?;
+    ensure!(trainable[loss.index()], "the loss depends on no parameter");
+
+    let mut grads: Vec<Option<Var>> = vec![None; forward.var_count()];
+    grads[loss.index()] = Some(seed);
+    let mut gradients = Vec::new();
+    for statement in forward.statements().iter().rev() {
+        match statement {
+            Statement::Apply { op, inputs, outputs }
+                if outputs.iter().any(|var| grads[var.index()].is_some()) =>
+            {
+                let mut output_grads = Vec::new();
+                for &output in outputs {
+                    let grad = grads[output.index()].map(|grad| dense(&mut program, grad)).transpose()?;
+                    gradients.extend(grad.map(|grad| (output, grad)));
+                    output_grads.push(grad);
+                }
+                let wanted: Vec<bool> = inputs.iter().map(|var| trainable[var.index()]).collect();
+                let input_grads = program
+                    .apply_gradient_rule(op, (inputs, &wanted), (outputs, &output_grads))
+                    .with_context(|| {
+                        format!("the gradient of {} -> {}", op.kind(), forward.describe(outputs[0]))
+                    })?;
+                for (input, grad) in inputs.iter().zip(input_grads) {
+                    add_term(&mut program, &mut grads[input.index()], grad)?;
+                }
+            }
+            &Statement::SumPlaces { part, total } => {
+                let grad = grads[total.index()].map(|grad| program.sum_places(grad));
+                gradients.extend(grad.map(|grad| (total, grad)));
+                grads[part.index()] = grad;
+            }
+            _ => {}
+        }
+    }
+
+    let parameter_gradients = finish_parameters(forward, &mut program, &grads)?;
+    gradients.extend(&parameter_gradients);
+    Ok(Backward {
+        program,
+        gradients,
+        parameter_gradients,
+        uses_batch_sums: uses_batch_sums(forward, seed_inputs),
+    })
+}
+
+fn depends_on_parameters(program: &Program) -> Result<Vec<bool>> {
+    let mut depends = vec![false; program.var_count()];
+    for statement in program.statements() {
+        match statement {
+            Statement::Input(_) => {}
+            Statement::Parameter(var, _) => depends[var.index()] = true,
+            Statement::SumPlaces { part, total } => depends[total.index()] = depends[part.index()],
+            Statement::Apply { inputs, outputs, .. } => {
+                let any = inputs.iter().any(|input| depends[input.index()]);
+                for &output in outputs {
+                    depends[output.index()] = any && program.var_type(output)?.dtype() == DType::F32;
+                }
+            }
+        }
+    }
+    Ok(depends)
+}
+
+fn uses_batch_sums(program: &Program, results: &[Var]) -> bool {
+    let mut needed = vec![false; program.var_count()];
+    results.iter().for_each(|var| needed[var.index()] = true);
+    program.statements().iter().rev().any(|statement| match statement {
+        Statement::Apply { inputs, outputs, .. } if outputs.iter().any(|var| needed[var.index()]) => {
+            inputs.iter().for_each(|var| needed[var.index()] = true);
+            false
+        }
+        Statement::SumPlaces { total, .. } => needed[total.index()],
+        _ => false,
+    })
+}
+
+fn dense(program: &mut Program, grad: Var) -> Result<Var> {
+    if program.var_type(grad)?.is_sparse() { program.apply(Op::new("to_dense"), &[grad]) } else { Ok(grad) }
+}
+
+fn add_term(program: &mut Program, sum: &mut Option<Var>, term: Option<Var>) -> Result<()> {
+    *sum = match (*sum, term) {
+        (Some(sum), Some(term)) => {
+            // The total is changed in place, so it must be the dense one if either is.
+            let operands = if program.var_type(sum)?.is_sparse() { [term, sum] } else { [sum, term] };
+            Some(program.apply(Op::new("accumulate"), &operands)?)
+        }
+        (sum, term) => sum.or(term),
+    };
+    Ok(())
+}
+
+/// A parameter that the loss does not depend on has no gradient, and is not updated.
+fn finish_parameters(
+    forward: &Program,
+    program: &mut Program,
+    grads: &[Option<Var>],
+) -> Result<Vec<(Var, Var)>> {
+    let mut is_taken = vec![true; forward.var_count()];
+    is_taken.resize(program.var_count(), false);
+    let mut finished = Vec::new();
+    for statement in forward.statements() {
+        let Statement::Parameter(parameter, _) = *statement else { continue };
+        let Some(mut grad) = grads[parameter.index()] else { continue };
+        if program.var_type(grad)?.is_sparse() {
+            grad = program.apply(Op::new("merge_rows"), &[grad])?;
+        } else if std::mem::replace(&mut is_taken[grad.index()], true) {
+            grad = program.apply(Op::new("identity"), &[grad])?;
+        }
+        finished.push((parameter, grad));
+    }
+    finished.sort_by_key(|(_, grad)| grad.index());
+    Ok(finished)
+}

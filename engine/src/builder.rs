@@ -1,0 +1,109 @@
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use oarlock_backend::{Communicator, DeviceContext};
+use oarlock_cpu::{CpuContext, InProcessCommunicator};
+use oarlock_ir::Place;
+use oarlock_ops::Registry;
+
+use crate::Runtime;
+use crate::executor::Executor;
+use crate::plan::Planner;
+
+const MAX_THREADS: usize = 1024;
+
+/// The settings of a [`Runtime`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    /// `None` stands for a CPU place.
+    places: Vec<Option<Arc<dyn DeviceContext>>>,
+    asked_for_places: Option<usize>,
+    communicator: Option<Arc<dyn Communicator>>,
+    registry: Option<Registry>,
+    threads: Option<usize>,
+    seed: u64,
+    keeps_temporaries_apart: bool,
+    always_parallel: bool,
+}
+
+impl RuntimeBuilder {
+    /// Adds `count` places on the CPU. A runtime that is given no places has one of these.
+    pub fn cpu_places(mut self, count: usize) -> Self {
+        self.places.resize(self.places.len().saturating_add(count).min(Place::LIMIT), None);
+        self.asked_for_places = Some(self.asked_for_places.unwrap_or(0).saturating_add(count));
+        self
+    }
+
+    /// Adds a place with a context of its own.
+    pub fn place(mut self, context: Arc<dyn DeviceContext>) -> Self {
+        self.places.push(Some(context));
+        self.asked_for_places = Some(self.asked_for_places.unwrap_or(0).saturating_add(1));
+        self
+    }
+
+    /// Sets what carries out collectives. Default: the one for places in host memory.
+    pub fn communicator(self, communicator: Arc<dyn Communicator>) -> Self {
+        Self { communicator: Some(communicator), ..self }
+    }
+
+    /// Sets the ops and kernels. Default: the standard ones.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry: Some(registry), ..self }
+    }
+
+    /// Sets the number of workers, the calling thread included. Default: one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Sets the seed of the parameters' starting values. Default: 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Whether temporaries take over the memory of those that are no longer needed. That makes
+    /// some independent ops wait for each other. Default: true.
+    pub fn reuse_memory(self, reuse: bool) -> Self {
+        Self { keeps_temporaries_apart: !reuse, ..self }
+    }
+
+    /// Whether to use the workers even for a graph whose ops turn out cheaper than handing them
+    /// over, as a test of ordering wants. Default: false.
+    pub fn always_parallel(self, always_parallel: bool) -> Self {
+        Self { always_parallel, ..self }
+    }
+
+    /// Makes the runtime. Its threads start when a run first needs them.
+    pub fn build(mut self) -> Result<Runtime> {
+        let places = self.asked_for_places.unwrap_or(1);
+        ensure!(
+            (1..=Place::LIMIT).contains(&places),
+            "a runtime has 1 to {} places, not {places}",
+            Place::LIMIT
+        );
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let threads = self.threads.unwrap_or_else(cores);
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            "a runtime has 1 to {MAX_THREADS} threads, not {threads}"
+        );
+        self.places.resize(places, None);
+        let contexts =
+            self.places.into_iter().map(|place| place.unwrap_or_else(|| Arc::new(CpuContext::default())));
+        let planner = Planner {
+            registry: self.registry.unwrap_or_default(),
+            communicator: self.communicator.unwrap_or_else(|| Arc::new(InProcessCommunicator::default())),
+            reuses_memory: !self.keeps_temporaries_apart,
+        };
+        Ok(Runtime::new(contexts.collect(), planner, Executor::new(threads, self.always_parallel), self.seed))
+    }
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("RuntimeBuilder");
+        fields.field("places", &self.asked_for_places).field("threads", &self.threads).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! Plans by graph, fetches and shares of the batch, for as long as their storage stays in the scopes.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use oarlock_backend::Buffer;
+
+use crate::executor::Executor;
+use crate::fetch::Fetches;
+use crate::plan::{self, PlanInfo, Planner, ScopeVariables};
+use crate::raw::{BoundPlan, Health};
+use crate::scope::Scopes;
+use crate::{Executable, Feed, passes};
+
+/// The least recently used plan goes when there are more than this.
+const CAPACITY: usize = 32;
+
+pub(crate) struct Key<'a> {
+    pub executable: &'a Executable,
+    pub fetches: &'a [&'a str],
+    pub shares: &'a [usize],
+}
+
+pub(crate) struct Entry {
+    executable: Executable,
+    fetch_names: Vec<String>,
+    shares: Vec<usize>,
+    variables: ScopeVariables,
+    arenas: Vec<Arc<Buffer>>,
+    inputs: Vec<Arc<str>>,
+    bound: BoundPlan,
+    has_succeeded: bool,
+    last_used: u64,
+    pub fetches: Fetches,
+    pub info: PlanInfo,
+}
+
+impl Entry {
+    fn build(key: &Key<'_>, planner: &Planner, scopes: &mut Scopes) -> Result<Self> {
+        let graph = passes::add_fetches(key.executable, key.fetches, planner.registry.schemas(), scopes)?;
+        let planned = planner.plan(graph, key.shares, scopes)?;
+        Ok(Self {
+            executable: key.executable.clone(),
+            fetch_names: key.fetches.iter().map(|&name| name.to_owned()).collect(),
+            shares: key.shares.to_vec(),
+            variables: planned.variables,
+            arenas: planned.arenas,
+            inputs: planned.inputs,
+            bound: BoundPlan::new(planned.plan, &scopes.contexts)?,
+            has_succeeded: false,
+            last_used: 0,
+            fetches: Fetches::new(planned.fetch_slots, key.executable)?,
+            info: planned.info,
+        })
+    }
+
+    fn matches(&self, key: &Key<'_>) -> bool {
+        self.executable.is(key.executable) && self.shares == key.shares && self.fetch_names == key.fetches
+    }
+
+    pub fn run(&mut self, executor: &mut Executor, feed: &Feed<'_>, scopes: &mut Scopes) -> Result<()> {
+        self.inputs.iter().try_for_each(|name| feed.get(name).map(drop))?;
+        if let Err(error) = self.bound.run(executor, feed, self.fetches.emptied_slots()) {
+            if self.bound.has_changed_scopes() {
+                self.variables.mark_written(Health::Damaged);
+                scopes.generation += 1;
+            }
+            return Err(error);
+        }
+        if !std::mem::replace(&mut self.has_succeeded, true) {
+            self.variables.mark_written(Health::Sound);
+        }
+        self.fetches.merge()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct PlanCache {
+    entries: Vec<Entry>,
+    /// The scopes' generation when the entries were last found current.
+    generation: u64,
+    clock: u64,
+    pub built: u64,
+}
+
+impl PlanCache {
+    pub fn get(
+        &mut self,
+        key: &Key<'_>,
+        planner: &Planner,
+        scopes: &mut Scopes,
+        executor: &mut Executor,
+    ) -> Result<&mut Entry> {
+        self.drop_stale(scopes, executor);
+        let index = match self.entries.iter().position(|entry| entry.matches(key)) {
+            Some(index) => index,
+            None => {
+                let entry = Entry::build(key, planner, scopes)?;
+                self.built += 1;
+                self.drop_stale(scopes, executor);
+                if self.entries.len() == CAPACITY {
+                    let oldest = (0..CAPACITY).min_by_key(|&index| self.entries[index].last_used);
+                    self.entries.swap_remove(oldest.unwrap_or(0));
+                }
+                self.entries.push(entry);
+                self.entries.len() - 1
+            }
+        };
+        self.clock += 1;
+        self.entries[index].last_used = self.clock;
+        Ok(&mut self.entries[index])
+    }
+
+    fn drop_stale(&mut self, scopes: &Scopes, executor: &mut Executor) {
+        if std::mem::replace(&mut self.generation, scopes.generation) != scopes.generation {
+            executor.forget_job();
+            self.entries.retain(|entry| plan::is_current(&entry.variables, &entry.arenas, scopes));
+            // A value that a plan overwrites may have been damaged since the plan last ran.
+            self.entries.iter_mut().for_each(|entry| entry.has_succeeded = false);
+        }
+    }
+}

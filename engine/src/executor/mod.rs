@@ -1,0 +1,165 @@
+//! The dependency-counting threaded executor.
+//!
+//! Each task has an atomic count of unfinished predecessors. Whoever takes it to zero re-arms it for
+//! the next run, and either continues with the task or queues it for the worker that its place
+//! prefers. The caller is worker 0. A run is over when every task without successors is done.
+//!
+//! Tasks never wait for each other and never fail (a failed run's tasks do nothing), so every run
+//! drains, on any number of threads, and leaves the counters as it found them.
+
+mod pace;
+mod sleep;
+mod worker;
+
+mod sync {
+    pub use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+    pub use std::sync::{Condvar, Mutex};
+}
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use crossbeam::queue::ArrayQueue;
+use crossbeam::utils::CachePadded;
+
+use self::pace::Pace;
+use self::sleep::Sleep;
+use self::worker::Worker;
+use crate::plan::Tasks;
+
+/// What the tasks of a job do.
+pub(crate) trait Work: Send + Sync {
+    /// Makes these calls, in order. Never panics.
+    fn run(&self, calls: &[u32]);
+}
+
+struct Graph {
+    id: usize,
+    tasks: Tasks,
+    work: Box<dyn Work>,
+    waiting_for: Box<[AtomicU32]>,
+    unfinished_sinks: CachePadded<AtomicUsize>,
+}
+
+/// Tasks with their counters, ready to run any number of times.
+pub(crate) struct Job {
+    graph: Arc<Graph>,
+    /// Every call, in an order that suits one thread.
+    in_order: Box<[u32]>,
+    pace: Pace,
+}
+
+impl Job {
+    pub fn new(tasks: Tasks, work: Box<dyn Work>) -> Self {
+        static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
+        Self {
+            in_order: (0..tasks.call_count() as u32).collect(),
+            pace: Pace::new(tasks.len()),
+            graph: Arc::new(Graph {
+                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+                waiting_for: tasks.ids().map(|task| tasks.predecessor_count(task).into()).collect(),
+                unfinished_sinks: CachePadded::default(),
+                work,
+                tasks,
+            }),
+        }
+    }
+}
+
+struct Shared {
+    /// One for each worker, each with room for every task.
+    queues: Box<[ArrayQueue<u32>]>,
+    sleep: Sleep,
+    /// Workers keep their own reference, and take the lock only when the id has changed.
+    current: Mutex<Option<Arc<Graph>>>,
+    current_id: CachePadded<AtomicUsize>,
+}
+
+struct Pool {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Pool {
+    fn start(workers: usize, capacity: usize) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            queues: (0..workers).map(|_| ArrayQueue::new(capacity)).collect(),
+            sleep: Sleep::new(workers),
+            current: Mutex::default(),
+            current_id: CachePadded::default(),
+        });
+        let mut pool = Self { shared, threads: Vec::new() };
+        for index in 1..workers {
+            let shared = Arc::clone(&pool.shared);
+            let thread = thread::Builder::new().name(format!("oarlock-{index}"));
+            let thread = thread.spawn(move || Worker { shared: &shared, index }.serve());
+            pool.threads.push(thread.context("cannot start a worker thread")?);
+        }
+        Ok(pool)
+    }
+
+    fn set_current(&self, graph: Option<&Arc<Graph>>) {
+        *self.shared.current.lock().unwrap_or_else(PoisonError::into_inner) = graph.cloned();
+        self.shared.current_id.store(graph.map_or(0, |graph| graph.id), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.sleep.shut_down();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+pub(crate) struct Executor {
+    threads: usize,
+    always_parallel: bool,
+    /// Started when first needed, and replaced when a job outgrows its queues.
+    pool: Option<Pool>,
+}
+
+impl Executor {
+    pub fn new(threads: usize, always_parallel: bool) -> Self {
+        Self { threads, always_parallel, pool: None }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Runs every task once. An error means that none has run.
+    pub fn run(&mut self, job: &mut Job) -> Result<()> {
+        if self.threads == 1 || job.graph.tasks.len() <= 1 {
+            job.graph.work.run(&job.in_order);
+            return Ok(());
+        }
+        let needed = job.graph.tasks.len();
+        let pool = match &mut self.pool {
+            Some(pool) if pool.shared.queues[0].capacity() >= needed => pool,
+            pool => pool.insert(Pool::start(self.threads, needed.next_power_of_two().max(256))?),
+        };
+        let start = Instant::now();
+        if job.pace.is_serial() && !self.always_parallel {
+            job.graph.work.run(&job.in_order);
+        } else {
+            if pool.shared.current_id.load(Ordering::Relaxed) != job.graph.id {
+                pool.set_current(Some(&job.graph));
+            }
+            Worker { shared: &pool.shared, index: 0 }.lead(&job.graph);
+        }
+        job.pace.observe(start.elapsed());
+        Ok(())
+    }
+
+    /// Lets go of the last job, so that dropping it frees its memory.
+    pub fn forget_job(&mut self) {
+        if let Some(pool) = &self.pool {
+            pool.set_current(None);
+        }
+    }
+}

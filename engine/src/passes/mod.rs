@@ -1,0 +1,133 @@
+//! Passes over graphs, one a file. Those that build a training step are verified after each.
+
+mod bucket;
+mod exchange;
+mod fetch;
+mod gate;
+mod grad_merge;
+mod names;
+mod replicate;
+mod update;
+
+use anyhow::{Context, Result};
+pub(crate) use fetch::add_fetches;
+pub(crate) use names::Names;
+use oarlock_ir::{Graph, Op, OpHandle, Place, Schemas, VarId, VarType};
+pub(crate) use replicate::replicate;
+
+use crate::Training;
+
+/// A parameter with its gradient.
+pub(crate) struct Gradient {
+    pub parameter: String,
+    pub parameter_type: VarType,
+    /// The parameter's position among those that train, in the order of their declaration.
+    pub number: usize,
+    /// The variable to exchange: the gradient itself, or its total over merged steps.
+    pub name: String,
+    pub ty: VarType,
+}
+
+/// Gradients that are exchanged and applied together.
+struct Bucket {
+    /// Indices into the step's gradients.
+    members: Vec<usize>,
+    /// The only place that updates them, if there is one.
+    owner: Option<Place>,
+}
+
+/// Variables that a step keeps in the local scopes, side by side. They start as zeros.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub variables: Vec<(String, VarType)>,
+    /// `None` if every place holds them.
+    pub owner: Option<Place>,
+    /// Whether they only hold the current group of merged steps.
+    pub is_merge_total: bool,
+}
+
+/// A training step under construction.
+pub(crate) struct StepGraph<'a> {
+    pub graph: Graph,
+    pub training: &'a Training,
+    /// In the order in which they become ready.
+    pub gradients: Vec<Gradient>,
+    /// The variable that holds each place's report to the gate.
+    pub report: String,
+    pub state: Vec<State>,
+    buckets: Vec<Bucket>,
+    /// Set once gradient merge gates the ops that follow.
+    condition: Option<String>,
+}
+
+impl<'a> StepGraph<'a> {
+    /// Completes a replicated forward and backward pass.
+    pub fn build(
+        graph: Graph,
+        gradients: Vec<Gradient>,
+        report: String,
+        training: &'a Training,
+        schemas: &Schemas,
+    ) -> Result<Self> {
+        type Pass = fn(&mut StepGraph<'_>) -> Result<()>;
+        let passes: [(&str, Pass); 6] = [
+            ("bucketing", bucket::assign),
+            ("gradient merge", grad_merge::accumulate),
+            ("exchange", exchange::insert_collectives),
+            ("gate", gate::insert),
+            ("update", update::insert_optimizers),
+            ("gradient merge", grad_merge::clear),
+        ];
+        let mut step = Self {
+            graph,
+            training,
+            gradients,
+            report,
+            state: Vec::new(),
+            buckets: Vec::new(),
+            condition: None,
+        };
+        for (name, pass) in passes {
+            pass(&mut step)
+                .and_then(|()| step.graph.verify(schemas))
+                .with_context(|| format!("in the {name} pass"))?;
+        }
+        Ok(step)
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> + Clone + use<> {
+        Place::all(self.graph.places())
+    }
+
+    /// The owner alone, or else every place.
+    fn holders(&self, owner: Option<Place>) -> Vec<Place> {
+        owner.map_or_else(|| self.places().collect(), |owner| vec![owner])
+    }
+
+    /// Adds an op that reads the newest versions of `inputs` and writes new ones of `outputs`, each
+    /// name on each of its places in turn.
+    fn add(
+        &mut self,
+        op: impl Into<OpHandle>,
+        inputs: (&[String], &[Place]),
+        outputs: (&[String], &[Place]),
+    ) -> Result<()> {
+        let mut handles = |(names, places): (&[String], &[Place]),
+                           get: fn(&mut Graph, &str, Place) -> VarId| {
+            let operands = names.iter().flat_map(|name| places.iter().map(move |&place| (name, place)));
+            operands.map(|(name, place)| get(&mut self.graph, name, place)).collect::<Vec<_>>()
+        };
+        let (inputs, outputs) = (handles(inputs, Graph::latest), handles(outputs, Graph::next_version));
+        let handle = self.condition.iter().fold(op.into(), |handle, condition| handle.when(condition));
+        self.graph.add_op(handle, &inputs, &outputs).map(drop)
+    }
+
+    /// Adds the same op to each of `places`.
+    fn add_each(&mut self, op: &Op, places: &[Place], inputs: &[String], outputs: &[String]) -> Result<()> {
+        places.iter().try_for_each(|&place| self.add(op.clone(), (inputs, &[place]), (outputs, &[place])))
+    }
+
+    fn gradient_names(&self, members: &[usize]) -> Vec<String> {
+        members.iter().map(|&member| self.gradients[member].name.clone()).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! Copies a program to every place, with an all-reduce wherever it sums over the batch's rows.
+
+use anyhow::Result;
+use oarlock_backend::Reduction;
+use oarlock_ir::{Graph, OpHandle, Place, Program, Statement, Var, VarId};
+use oarlock_ops::{AllReduceOpHandle, FeedOpHandle};
+
+use super::Names;
+
+pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Result<Graph> {
+    let mut graph = Graph::new(places);
+    let handles = |graph: &mut Graph, vars: &[Var], place| -> Vec<VarId> {
+        vars.iter().map(|&var| graph.add_var(names.of(var), 0, place)).collect()
+    };
+    let is_collective = |statement: &Statement| matches!(statement, Statement::SumPlaces { .. });
+    for stretch in program.statements().split_inclusive(is_collective) {
+        // One place after another, so that a single thread finishes with one replica's data first.
+        for place in Place::all(places) {
+            for statement in stretch {
+                let (handle, inputs, outputs): (OpHandle, &[Var], &[Var]) = match statement {
+                    Statement::Input(var) => (
+                        FeedOpHandle::new(program.var_type(*var)?.clone()).into(),
+                        &[],
+                        std::slice::from_ref(var),
+                    ),
+                    Statement::Apply { op, inputs, outputs } => (op.clone().into(), inputs, outputs),
+                    Statement::Parameter(var, _) => {
+                        graph.add_var(names.of(*var), 0, place);
+                        continue;
+                    }
+                    Statement::SumPlaces { .. } => continue,
+                };
+                outputs.iter().for_each(|&output| graph.declare_temporary(names.of(output)));
+                let (inputs, outputs) =
+                    (handles(&mut graph, inputs, place), handles(&mut graph, outputs, place));
+                graph.add_op(handle.on(place), &inputs, &outputs)?;
+            }
+        }
+        if let Some(&Statement::SumPlaces { part, total }) = stretch.last() {
+            graph.declare_temporary(names.of(total));
+            let [parts, totals] = [part, total].map(|var| {
+                Place::all(places).flat_map(|place| handles(&mut graph, &[var], place)).collect::<Vec<_>>()
+            });
+            graph.add_op(AllReduceOpHandle::new(Reduction::Sum), &parts, &totals)?;
+        }
+    }
+    Ok(graph)
+}

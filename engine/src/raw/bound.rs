@@ -1,0 +1,269 @@
+//! A checked plan with its addresses resolved.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use oarlock_backend::{Args, Buffer, DeviceContext, Launch, LaunchTarget, RawOperand};
+use oarlock_ir::{Graph, Place};
+
+use super::storage::{Body, Storage};
+use crate::executor::{Executor, Job, Work};
+use crate::feed::Feed;
+use crate::fetch::FetchSlot;
+use crate::plan::{Access, Action, Call, CheckedPlan, Events, Extent, Space};
+
+struct BoundCall {
+    action: UnsafeCell<Action>,
+    site: Call,
+}
+
+struct Calls {
+    graph: Arc<Graph>,
+    contexts: Arc<[Arc<dyn DeviceContext>]>,
+    calls: Box<[BoundCall]>,
+    operands: Box<[RawOperand]>,
+    /// `None` if every context is synchronous.
+    events: Option<Events>,
+    /// What the operands point into.
+    _spaces: Vec<Space>,
+    /// The current run's feed and fetch slots.
+    feed: AtomicPtr<Feed<'static>>,
+    fetch_slots: AtomicPtr<FetchSlot>,
+    has_failed: AtomicBool,
+    has_changed_scopes: AtomicBool,
+    first_error: Mutex<Option<Error>>,
+}
+
+// SAFETY: the pointers lead into `_spaces`, which is `Send` and `Sync`, or to what `run` borrows.
+unsafe impl Send for Calls {}
+// SAFETY: each action is used by its one call in a run, and fact 2 keeps the operands from conflicting.
+unsafe impl Sync for Calls {}
+
+pub(crate) struct BoundPlan {
+    calls: Arc<Calls>,
+    job: Job,
+    fetch_slots: usize,
+}
+
+impl BoundPlan {
+    pub fn new(plan: CheckedPlan, contexts: &Arc<[Arc<dyn DeviceContext>]>) -> Result<Self> {
+        let plan = plan.into_inner();
+        let operands =
+            plan.accesses.iter().map(|access| resolve(access, &plan.spaces)).collect::<Result<_>>()?;
+        let fetch_slots = plan.actions.iter().filter(|action| matches!(action, Action::Fetch { .. })).count();
+        let bind = |(site, action): (Call, Action)| BoundCall { site, action: action.into() };
+        let calls = Arc::new(Calls {
+            graph: plan.graph,
+            contexts: Arc::clone(contexts),
+            calls: plan.calls.into_iter().zip(plan.actions).map(bind).collect(),
+            operands,
+            events: plan.events,
+            _spaces: plan.spaces,
+            feed: AtomicPtr::default(),
+            fetch_slots: AtomicPtr::default(),
+            has_failed: AtomicBool::new(false),
+            has_changed_scopes: AtomicBool::new(false),
+            first_error: Mutex::default(),
+        });
+        Ok(Self { job: Job::new(plan.tasks, Box::new(Dispatcher(Arc::clone(&calls)))), calls, fetch_slots })
+    }
+
+    /// Makes every call. The feed must have been checked against the graph.
+    pub fn run(
+        &mut self,
+        executor: &mut Executor,
+        feed: &Feed<'_>,
+        fetch_slots: &mut [FetchSlot],
+    ) -> Result<()> {
+        assert_eq!(fetch_slots.len(), self.fetch_slots);
+        let calls = &*self.calls;
+        calls.feed.store(ptr::from_ref(feed).cast_mut().cast(), Ordering::Relaxed);
+        calls.fetch_slots.store(fetch_slots.as_mut_ptr(), Ordering::Relaxed);
+        calls.has_changed_scopes.store(false, Ordering::Relaxed);
+        executor.run(&mut self.job)?;
+        if calls.events.is_some() {
+            for (place, context) in Place::all(calls.contexts.len()).zip(calls.contexts.iter()) {
+                if let Err(error) = guarded(|| context.synchronize()) {
+                    calls.has_changed_scopes.store(true, Ordering::Relaxed);
+                    calls.fail(error.context(format!("{} failed on {place}", context.device())));
+                }
+            }
+        }
+        if !calls.has_failed.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        calls.has_failed.store(false, Ordering::Relaxed);
+        calls.first_error.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+    }
+
+    /// Whether the last run got as far as writing a scope's value.
+    pub fn has_changed_scopes(&self) -> bool {
+        self.calls.has_changed_scopes.load(Ordering::Relaxed)
+    }
+}
+
+fn resolve(access: &Access, spaces: &[Space]) -> Result<RawOperand> {
+    let fixed = |buffer: &Buffer, bytes: &Range<usize>, dtype: oarlock_ir::DType| {
+        let fits = bytes.start <= bytes.end
+            && bytes.end <= buffer.bytes()
+            && bytes.start.is_multiple_of(dtype.size());
+        ensure!(fits, "the plan reaches bytes {bytes:?} of {buffer:?}");
+        let (address, is_host) = (buffer.address().wrapping_add(bytes.start), buffer.memory().is_host());
+        Ok(RawOperand::Fixed { address, bytes: bytes.len(), dtype, is_host })
+    };
+    match (&access.extent, spaces.get(access.space as usize)) {
+        (Extent::Overwritten, _) => Ok(RawOperand::Overwritten),
+        (Extent::Bytes(bytes, dtype), Some(Space::Bytes(buffer))) => fixed(buffer, bytes, *dtype),
+        (Extent::Growable, Some(Space::Growable(storage))) => match &**storage {
+            Storage { body: Body::Growable(cell), .. } => Ok(RawOperand::Growable(cell.get())),
+            _ => Err(anyhow!("the plan takes {} for a growable value", storage.var_type())),
+        },
+        _ => Err(anyhow!("the plan has an access that does not match its storage")),
+    }
+}
+
+struct Dispatcher(Arc<Calls>);
+
+impl Work for Dispatcher {
+    fn run(&self, indices: &[u32]) {
+        let calls = &*self.0;
+        let Some(events) = &calls.events else {
+            // SAFETY: the executor hands over each call once, after those that it depends on.
+            return indices.iter().for_each(|&index| unsafe { calls.make(index as usize) });
+        };
+        for index in indices.iter().map(|&index| index as usize) {
+            // SAFETY: as above for the host's order; `Events::launch` adds the waits between streams.
+            let launch = unsafe { Launch::new(Arc::clone(&self.0) as _, index) };
+            let site = &calls.calls[index].site;
+            if let Err(error) = guarded(|| events.launch(index, site, &calls.contexts, launch)) {
+                calls.fail(site.blame(&calls.graph, error));
+            }
+        }
+    }
+}
+
+impl LaunchTarget for Calls {
+    unsafe fn run_call(&self, call: usize) {
+        // SAFETY: the caller's promise is `make`'s.
+        unsafe { self.make(call) }
+    }
+}
+
+impl Calls {
+    /// # Safety
+    ///
+    /// During a run, once, and after every call that this one depends on.
+    #[inline]
+    unsafe fn make(&self, index: usize) {
+        if self.has_failed.load(Ordering::Relaxed) {
+            return;
+        }
+        let call = &self.calls[index];
+        // SAFETY: the caller's promise is `perform`'s.
+        if let Err(error) = guarded(|| unsafe { self.perform(call) }) {
+            self.fail(call.site.blame(&self.graph, error));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `make`.
+    #[inline]
+    unsafe fn perform(&self, BoundCall { action, site }: &BoundCall) -> Result<()> {
+        let (inputs, outputs) = (&self.operands[site.inputs()], &self.operands[site.outputs()]);
+        if let Some(condition) = site.condition() {
+            // SAFETY: the condition is one of the call's reads, so by fact 2 nothing writes it.
+            if unsafe { Args::new(&self.operands[condition..=condition], &[]) }.input::<u8>(0)[0] == 0 {
+                return Ok(());
+            }
+        }
+        if site.writes_scope && !self.has_changed_scopes.load(Ordering::Relaxed) {
+            self.has_changed_scopes.store(true, Ordering::Relaxed);
+        }
+        let _span = tracing::level_enabled!(tracing::Level::TRACE).then(|| site.span(&self.graph).entered());
+        // SAFETY: `resolve` checked bounds and alignment; by fact 2 no other call conflicts, and the
+        // checker found no write of this call that overlaps another of its operands.
+        let mut args = unsafe { Args::new(inputs, outputs) };
+        // SAFETY: only this call uses its action.
+        match unsafe { &mut *action.get() } {
+            Action::Kernel(kernel) => kernel(&mut args),
+            Action::RowWiseKernel(kernel, sequences) => {
+                sequences.align(&mut args).and_then(|()| kernel(&mut args))
+            }
+            Action::Join => Ok(()),
+            // SAFETY: the caller's promise is `transfer`'s.
+            action => unsafe { self.transfer(action, site, &mut args, inputs.iter().chain(outputs).next()) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `make`; `args` are the call's, and `first` is the first of them.
+    #[inline(never)]
+    unsafe fn transfer(
+        &self,
+        action: &Action,
+        site: &Call,
+        args: &mut Args<'_>,
+        first: Option<&RawOperand>,
+    ) -> Result<()> {
+        let memory = self.contexts[site.place().0].memory();
+        let bytes = match *first.context("a transfer has an operand")? {
+            RawOperand::Fixed { bytes, .. } => Some(bytes),
+            _ => None,
+        };
+        match (action, bytes) {
+            (Action::Copy, None) => {
+                let source = args.growable_input(0);
+                args.growable_output(0).copy_from(source)
+            }
+            (Action::Copy, Some(bytes)) => {
+                let ((from, count), (to, other_count)) = (args.input_address(0), args.output_address(0));
+                ensure!(count == other_count, "a copy's operands differ in size");
+                // SAFETY: both are this call's operands, of one type and size.
+                unsafe { memory.copy(from, to, bytes) }
+            }
+            (Action::Feed(share), _) => {
+                // SAFETY: `run` borrows the feed until every call is over.
+                let source = share.source(unsafe { &*self.feed.load(Ordering::Relaxed) })?;
+                let Some(bytes) = bytes else { return source.write_sequences(args.growable_output(0)) };
+                // SAFETY: the range is this call's output.
+                unsafe { memory.upload(args.output_address(0).0, bytes, &mut |to| source.write(to)) }
+            }
+            (Action::Fetch { slot }, _) => {
+                // SAFETY: `run` borrows a slot for each fetch exclusively, and each has its own index.
+                let value = unsafe { &mut *self.fetch_slots.load(Ordering::Relaxed).add(*slot) }.fill();
+                let Some(bytes) = bytes else { return args.growable_input(0).download(value) };
+                // SAFETY: the range is this call's input.
+                unsafe {
+                    memory.download(args.input_address(0).0, &mut value.parts_mut().1.as_bytes_mut()[..bytes])
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn fail(&self, error: Error) {
+        self.first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Turns a panic into an error.
+#[inline]
+fn guarded(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    #[cold]
+    fn describe(payload: Box<dyn Any + Send>) -> Result<()> {
+        let text =
+            payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        Err(anyhow!("panicked: {}", text.unwrap_or("no message")))
+    }
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(describe)
+}

@@ -1,0 +1,107 @@
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use anyhow::{Result, ensure};
+use oarlock_backend::{ALIGNMENT, Buffer, Growable, Memory, Value};
+use oarlock_ir::VarType;
+
+/// Whether a scope's value may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    Sound,
+    /// Made for a graph's output, by a run that has not yet succeeded.
+    Unwritten,
+    /// A run failed after it had begun to change scope values.
+    Damaged,
+}
+
+pub(super) enum Body {
+    Fixed { buffer: Arc<Buffer>, offset: usize },
+    Growable(UnsafeCell<Growable>),
+}
+
+/// Where one value lives. Names that share storage hold the same one.
+pub(crate) struct Storage {
+    ty: VarType,
+    pub(super) body: Body,
+    health: AtomicU8,
+}
+
+// SAFETY: by fact 1 the cell is used either by scopes, which write only through `&mut Runtime`, or
+// by calls, which fact 2 keeps from conflicting.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    /// Zeroed storage for each type. Those of a fixed size lie side by side in one allocation.
+    pub fn allocate(memory: &Arc<dyn Memory>, types: &[VarType]) -> Result<Vec<Arc<Self>>> {
+        let padded = |ty: &VarType| Self::fixed_bytes(ty).next_multiple_of(ALIGNMENT);
+        let buffer =
+            Arc::new(Buffer::zeroed(memory, types.iter().map(padded).fold(0, usize::saturating_add))?);
+        let mut end = 0;
+        let place = |ty: &VarType| {
+            let body = match ty.is_growable() {
+                true => Body::Growable(Growable::new(memory, ty)?.into()),
+                false => Body::Fixed { buffer: Arc::clone(&buffer), offset: end },
+            };
+            end += padded(ty);
+            Ok(Arc::new(Self { ty: ty.clone(), body, health: AtomicU8::new(Health::Sound as u8) }))
+        };
+        types.iter().map(place).collect()
+    }
+
+    pub fn var_type(&self) -> &VarType {
+        &self.ty
+    }
+
+    /// The allocation and the offset in it, for a value of fixed size.
+    pub fn position(&self) -> Option<(&Arc<Buffer>, usize)> {
+        match &self.body {
+            Body::Fixed { buffer, offset } => Some((buffer, *offset)),
+            Body::Growable(_) => None,
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        [Health::Sound, Health::Unwritten, Health::Damaged][usize::from(self.health.load(Ordering::Relaxed))]
+    }
+
+    pub fn set_health(&self, health: Health) {
+        self.health.store(health as u8, Ordering::Relaxed);
+    }
+
+    /// Only for scopes, outside a run.
+    pub fn read(&self) -> Result<Value> {
+        let mut value = Value::empty(&self.ty)?;
+        match &self.body {
+            // SAFETY: `allocate` made room for the type at this offset; by fact 1 nothing writes it.
+            Body::Fixed { buffer, offset } => unsafe {
+                buffer
+                    .memory()
+                    .download(buffer.address().add(*offset), value.parts_mut().1.as_bytes_mut())?;
+            },
+            // SAFETY: by fact 1 nothing writes the cell.
+            Body::Growable(cell) => unsafe { &*cell.get() }.download(&mut value)?,
+        }
+        Ok(value)
+    }
+
+    /// Only for scopes that are borrowed exclusively, outside a run.
+    pub fn write(&self, value: &Value) -> Result<()> {
+        ensure!(value.var_type() == self.ty, "{} does not fit storage for {}", value.var_type(), self.ty);
+        let source = value.parts().1.as_bytes();
+        match &self.body {
+            // SAFETY: `allocate` made room for the type at this offset; by fact 1 it is ours alone.
+            Body::Fixed { buffer, offset } => unsafe {
+                let to = buffer.address().add(*offset);
+                buffer.memory().upload(to, source.len(), &mut |bytes| bytes.copy_from_slice(source))
+            },
+            // SAFETY: by fact 1 the cell is ours alone.
+            Body::Growable(cell) => unsafe { &mut *cell.get() }.upload(value),
+        }
+    }
+
+    fn fixed_bytes(ty: &VarType) -> usize {
+        if ty.is_growable() { 0 } else { ty.width() * ty.dtype().size() }
+    }
+}

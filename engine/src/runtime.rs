@@ -1,0 +1,208 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use oarlock_backend::{DeviceContext, Tensor, Value};
+use oarlock_ir::{Graph, Place, Program, Schemas};
+
+use crate::cache::{Key, PlanCache};
+use crate::executable::Naming;
+use crate::executor::Executor;
+use crate::plan::{PlanInfo, Planner};
+use crate::scope::{ScopeId, Scopes};
+use crate::{Executable, Feed, Fetched, RuntimeBuilder, Scope, TrainStep, Training, init, passes};
+
+/// Places with their scopes, and the executor that runs graphs over them.
+///
+/// Values in the scopes outlive runs, so every program of a runtime sees the same parameters.
+pub struct Runtime {
+    id: u64,
+    seed: u64,
+    // Dropped first, so that no worker outlives the contexts.
+    executor: Executor,
+    plans: PlanCache,
+    planner: Planner,
+    pub(crate) scopes: Scopes,
+    /// Each place's rows of the current batch.
+    shares: Vec<usize>,
+}
+
+impl Runtime {
+    /// Starts to set a runtime up.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    pub(crate) fn new(
+        contexts: Vec<Arc<dyn DeviceContext>>,
+        planner: Planner,
+        executor: Executor,
+        seed: u64,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, shares) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), vec![0; contexts.len()]);
+        Self {
+            id,
+            seed,
+            executor,
+            plans: PlanCache::default(),
+            planner,
+            scopes: Scopes::new(contexts),
+            shares,
+        }
+    }
+
+    /// The number of places.
+    pub fn places(&self) -> usize {
+        self.shares.len()
+    }
+
+    /// The number of workers, the calling thread included.
+    pub fn threads(&self) -> usize {
+        self.executor.threads()
+    }
+
+    /// An empty program that may use this runtime's ops.
+    pub fn program(&self) -> Program {
+        Program::new(self.schemas().clone())
+    }
+
+    /// Copies a program to every place, for evaluation. Parameters that the runtime does not have
+    /// yet get their starting values.
+    pub fn compile(&mut self, program: &Program) -> Result<Executable> {
+        let names = passes::Names::new(program);
+        let executable = self.load_named(passes::replicate(program, &names, self.places())?, names.naming)?;
+        self.initialize(program)?;
+        Ok(executable)
+    }
+
+    /// Copies a program to every place, with its backward pass, the exchange of gradients and the
+    /// update. Parameters and optimizer state that the runtime does not have yet are created.
+    pub fn compile_training(&mut self, program: &Program, training: &Training) -> Result<TrainStep> {
+        TrainStep::compile(self, program, training)
+    }
+
+    /// Verifies a graph that was built by hand.
+    pub fn load(&self, graph: Graph) -> Result<Executable> {
+        self.load_named(graph, Naming::default())
+    }
+
+    /// Runs a graph once, and waits for it. A fetch may name any variable.
+    ///
+    /// Ops that lead to no fetch and to no scope's value are left out, and so are their inputs. The
+    /// first run with given fetches and numbers of rows makes a plan; later ones allocate nothing,
+    /// once any sequences and selected rows have grown to their usual size.
+    ///
+    /// If an op fails or panics, the run returns that first [`OpFailure`](crate::OpFailure). If it
+    /// had already begun to change the scopes, the values that it writes are refused until set again.
+    pub fn run(&mut self, executable: &Executable, feed: &Feed<'_>, fetches: &[&str]) -> Result<Fetched<'_>> {
+        self.share_out(executable, feed)?;
+        let key = Key { executable, fetches, shares: &self.shares };
+        let entry = self.plans.get(&key, &self.planner, &mut self.scopes, &mut self.executor)?;
+        entry.run(&mut self.executor, feed, &mut self.scopes)?;
+        Ok(Fetched(&entry.fetches))
+    }
+
+    /// Makes and checks the plan that [`run`](Self::run) would use, without running it.
+    pub fn prepare(
+        &mut self,
+        executable: &Executable,
+        feed: &Feed<'_>,
+        fetches: &[&str],
+    ) -> Result<PlanInfo> {
+        self.share_out(executable, feed)?;
+        let key = Key { executable, fetches, shares: &self.shares };
+        Ok(self.plans.get(&key, &self.planner, &mut self.scopes, &mut self.executor)?.info)
+    }
+
+    /// How many plans the runtime has made. In a steady loop, this stops growing.
+    pub fn plans_built(&self) -> u64 {
+        self.plans.built
+    }
+
+    /// A copy of a parameter, from the first place.
+    pub fn parameter(&self, name: &str) -> Result<Tensor> {
+        match self.scopes.readable(ScopeId::Local(Place(0)), name)?.read()? {
+            Value::Dense(tensor) => Ok(tensor),
+            other => other.tensor().cloned().with_context(|| format!("`{name}`")),
+        }
+    }
+
+    /// Sets a parameter on every place. One that exists keeps its shape.
+    pub fn set_parameter(&mut self, name: &str, value: &Tensor) -> Result<()> {
+        if let Some(existing) =
+            self.scopes.own(ScopeId::Local(Place(0)), name).map(|storage| storage.var_type())
+        {
+            ensure!(
+                *existing == value.var_type(),
+                "parameter `{name}` is {existing}, but was given {}",
+                value.var_type()
+            );
+        }
+        self.set_everywhere(name, &value.clone().into())
+    }
+
+    /// The scope above all places.
+    pub fn global_scope(&mut self) -> Scope<'_> {
+        self.scopes.view(ScopeId::Global)
+    }
+
+    /// The scope that holds a place's parameters, optimizer state and graph outputs.
+    pub fn local_scope(&mut self, place: Place) -> Result<Scope<'_>> {
+        self.check_place(place).map(|()| self.scopes.view(ScopeId::Local(place)))
+    }
+
+    /// The scope under a place's local scope, where its ops begin to look for a name. It also owns
+    /// the memory of the place's temporaries.
+    pub fn execution_scope(&mut self, place: Place) -> Result<Scope<'_>> {
+        self.check_place(place).map(|()| self.scopes.view(ScopeId::Execution(place)))
+    }
+
+    pub(crate) fn schemas(&self) -> &Schemas {
+        self.planner.registry.schemas()
+    }
+
+    pub(crate) fn load_named(&self, graph: Graph, naming: Naming) -> Result<Executable> {
+        ensure!(
+            graph.places() == self.places(),
+            "the graph has {} places, but the runtime has {}",
+            graph.places(),
+            self.places()
+        );
+        Executable::new(self.id, graph, self.schemas(), naming)
+    }
+
+    pub(crate) fn initialize(&mut self, program: &Program) -> Result<()> {
+        init::parameters(program, self.seed, &mut self.scopes)
+    }
+
+    pub(crate) fn set_everywhere(&mut self, name: &str, value: &Value) -> Result<()> {
+        Place::all(self.places())
+            .try_for_each(|place| self.scopes.view(ScopeId::Local(place)).set_ref(name, value))
+    }
+
+    pub(crate) fn check_owns(&self, executable: &Executable) -> Result<()> {
+        ensure!(executable.runtime() == self.id, "the graph was compiled or loaded by another runtime");
+        Ok(())
+    }
+
+    fn share_out(&mut self, executable: &Executable, feed: &Feed<'_>) -> Result<()> {
+        self.check_owns(executable)?;
+        feed.share_out(executable.inputs(), &mut self.shares)
+    }
+
+    fn check_place(&self, place: Place) -> Result<()> {
+        ensure!(place.0 < self.places(), "there is no {place}: the runtime has {} places", self.places());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("places", &self.places())
+            .field("threads", &self.threads())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+use anyhow::{Result, ensure};
+use oarlock_backend::{Tensor, Value};
+use oarlock_ir::{Graph, Place, Program};
+use oarlock_ops::gate::verdict;
+
+use super::compile::{Compiled, compile, create_state};
+use super::{OnNonFinite, Training};
+use crate::passes::State;
+use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime};
+
+/// What the gate made of one update's rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Update {
+    /// The weighted mean loss before the update; 0 if there is no weight.
+    pub loss: f64,
+    /// The rows' total weight: their number, unless they have weights.
+    pub weight: f64,
+    /// Whether the parameters changed. They do not if there is no weight, or for `non_finite`.
+    pub applied: bool,
+    /// Whether the update was skipped because a gradient was not finite.
+    pub non_finite: bool,
+    /// The number of updates applied so far, this one included.
+    pub number: u64,
+    /// The gradients' norm before clipping, if they are clipped.
+    pub gradient_norm: Option<f64>,
+}
+
+/// The result of one training step. It is valid until the runtime is used again.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome<'a> {
+    update: Option<Update>,
+    fetched: Fetched<'a>,
+}
+
+impl<'a> Outcome<'a> {
+    /// `None` for a step that only added its gradients to a group of merged steps.
+    pub fn update(&self) -> Option<Update> {
+        self.update
+    }
+
+    /// The step's fetches. The gradient of `x` is called `x@GRAD`.
+    pub fn fetched(&self) -> Fetched<'a> {
+        self.fetched
+    }
+}
+
+/// A compiled training step: forward pass, backward pass, exchange and update.
+#[derive(Debug)]
+pub struct TrainStep {
+    executable: Executable,
+    state: Vec<State>,
+    parameters: Vec<String>,
+    training: Training,
+    // Kept ready, so that a step allocates nothing.
+    verdict_name: String,
+    condition: (String, Value),
+    rate: (String, Value),
+    steps_in_group: usize,
+    skipped: u64,
+}
+
+impl TrainStep {
+    pub(crate) fn compile(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
+        let Compiled { executable, state, parameters } = compile(runtime, program, training)?;
+        runtime.initialize(program)?;
+        create_state(&state, true, &mut runtime.scopes)?;
+        let mut step = Self {
+            executable,
+            state,
+            parameters,
+            training: training.clone(),
+            verdict_name: training.verdict(),
+            condition: (training.condition(), Tensor::flag(false).into()),
+            rate: (training.rate(), Tensor::scalar(0f32).into()),
+            steps_in_group: 0,
+            skipped: 0,
+        };
+        step.set_learning_rate(runtime, training.optimizer.rate())?;
+        step.set_condition(runtime, false)?;
+        Ok(step)
+    }
+
+    /// Trains on one batch. A step that fails before its update changes nothing, and may be retried.
+    pub fn run<'r>(
+        &mut self,
+        runtime: &'r mut Runtime,
+        feed: &Feed<'_>,
+        fetches: &[&str],
+    ) -> Result<Outcome<'r>> {
+        self.step(runtime, feed, fetches, self.steps_in_group + 1 == self.training.merge_steps)
+    }
+
+    /// Like [`run`](Self::run), but updates even if the group of merged steps is not full, as the
+    /// last batch of an epoch should. The batch may be empty.
+    pub fn run_and_flush<'r>(
+        &mut self,
+        runtime: &'r mut Runtime,
+        feed: &Feed<'_>,
+        fetches: &[&str],
+    ) -> Result<Outcome<'r>> {
+        self.step(runtime, feed, fetches, true)
+    }
+
+    /// Makes and checks the plan that a step would use, without running it.
+    pub fn prepare(&self, runtime: &mut Runtime, feed: &Feed<'_>, fetches: &[&str]) -> Result<PlanInfo> {
+        runtime.prepare(&self.executable, feed, fetches)
+    }
+
+    /// Sets the learning rate of the updates to come.
+    pub fn set_learning_rate(&mut self, runtime: &mut Runtime, rate: f64) -> Result<()> {
+        runtime.check_owns(&self.executable)?;
+        ensure!(
+            rate >= 0.0 && (rate as f32).is_finite(),
+            "the learning rate must be finite and not negative, but is {rate}"
+        );
+        self.rate.1.parts_mut().1.as_mut_slice()?[0] = rate as f32;
+        runtime.set_everywhere(&self.rate.0, &self.rate.1)
+    }
+
+    /// Starts the optimizer afresh: zeroes its state and update count, and drops any merged steps.
+    pub fn reset(&mut self, runtime: &mut Runtime) -> Result<()> {
+        runtime.check_owns(&self.executable)?;
+        self.steps_in_group = 0;
+        create_state(&self.state, false, &mut runtime.scopes)
+    }
+
+    /// How many updates were skipped because a gradient was not finite.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// The step's graph over all places.
+    pub fn graph(&self) -> &Graph {
+        self.executable.graph()
+    }
+
+    fn step<'r>(
+        &mut self,
+        runtime: &'r mut Runtime,
+        feed: &Feed<'_>,
+        fetches: &[&str],
+        updates: bool,
+    ) -> Result<Outcome<'r>> {
+        self.set_condition(runtime, updates)?;
+        let fetched = runtime.run(&self.executable, feed, fetches)?;
+        self.steps_in_group = if updates { 0 } else { self.steps_in_group + 1 };
+        let update = updates.then(|| self.read_verdict(fetched)).transpose()?;
+        Ok(Outcome { update, fetched })
+    }
+
+    fn set_condition(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {
+        if self.training.merge_steps == 1 {
+            return Ok(());
+        }
+        runtime.check_owns(&self.executable)?;
+        self.condition.1.parts_mut().1.as_bytes_mut()[0] = updates.into();
+        runtime.global_scope().set_ref(&self.condition.0, &self.condition.1)
+    }
+
+    fn read_verdict(&mut self, fetched: Fetched<'_>) -> Result<Update> {
+        let fields = fetched.tensor(&self.verdict_name)?.as_slice::<f64>()?;
+        let non_finite = fields[verdict::BAD_VARIABLE] >= 0.0;
+        if non_finite && self.training.on_non_finite == OnNonFinite::Stop {
+            let parameter = self.parameters[fields[verdict::BAD_VARIABLE] as usize].clone();
+            return Err(
+                NonFiniteGradient { parameter, place: Place(fields[verdict::BAD_PLACE] as usize) }.into()
+            );
+        }
+        self.skipped += u64::from(non_finite);
+        Ok(Update {
+            loss: fields[verdict::LOSS],
+            weight: fields[verdict::WEIGHT],
+            applied: fields[verdict::APPLY] != 0.0,
+            non_finite,
+            number: fields[verdict::UPDATES] as u64,
+            gradient_norm: self.training.clip_norm.map(|_| fields[verdict::NORM]),
+        })
+    }
+}
