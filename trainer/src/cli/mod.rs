@@ -1,0 +1,98 @@
+//! The commands and their arguments.
+
+mod numbers;
+mod training;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
+
+use crate::data::ReadOptions;
+use crate::places::PlaceOptions;
+
+const EXAMPLES: &str = "Examples:
+  oarlock train
+  oarlock train --data flowers.csv --label species --ignore id --out run
+  oarlock eval run --data more-flowers.csv
+  oarlock predict run --data unknown.csv --out predictions.csv
+  oarlock graph --places 2 --out step.dot";
+
+/// Data-parallel training from the command line.
+#[derive(Parser)]
+#[command(name = "oarlock", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train a model; with no options, on the built-in digits
+    #[command(args_override_self = true, allow_negative_numbers = true)]
+    Train(TrainArguments),
+    /// Score a finished run's model on labelled data
+    Eval(EvalArguments),
+    /// Write a finished run's predictions as CSV
+    Predict(PredictArguments),
+    /// Write the multi-device graph of a training step
+    #[command(args_override_self = true, allow_negative_numbers = true)]
+    Graph(GraphArguments),
+}
+
+#[derive(Args)]
+pub struct TrainArguments {
+    /// Folder for the weights, the losses and the model's description
+    #[arg(long, value_name = "RUN")]
+    pub out: Option<PathBuf>,
+    /// Replace the run in --out, once this one has finished
+    #[arg(long, requires = "out")]
+    pub overwrite: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub training: TrainingOptions,
+}
+
+#[derive(Args)]
+pub struct GraphArguments {
+    /// File to write: .dot, .txt (the text form) or .svg (needs Graphviz)
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub training: TrainingOptions,
+}
+
+#[derive(Args)]
+pub struct EvalArguments {
+    /// Print the summary as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub inference: InferenceOptions,
+}
+
+#[derive(Args)]
+pub struct PredictArguments {
+    /// CSV file to write: the prediction, then the class probabilities
+    #[arg(long, value_name = "FILE.csv")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub inference: InferenceOptions,
+}
+
+/// What `eval` and `predict` share.
+#[derive(Args)]
+pub struct InferenceOptions {
+    /// The --out folder of a finished run
+    pub run: PathBuf,
+    /// A table, a folder of tables, or a folder of IDX files (its test split)
+    #[arg(long, value_name = "PATH")]
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub read: ReadOptions,
+    #[command(flatten)]
+    pub places: PlaceOptions,
+}

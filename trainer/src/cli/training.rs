@@ -1,0 +1,116 @@
+//! The options that `train` and `graph` share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::numbers::{count, non_negative, positive};
+use crate::console::ensure_usage;
+use crate::data::DataOptions;
+use crate::model::{HiddenLayers, Loss};
+use crate::places::PlaceOptions;
+
+const MOST_MERGE_STEPS: i64 = 1 << 20;
+
+#[derive(Args)]
+pub struct TrainingOptions {
+    #[command(flatten)]
+    pub data: DataOptions,
+
+    /// mlp: and the widths of the ReLU hidden layers; "mlp:" alone is a linear model
+    #[arg(long, value_name = "M", default_value = "mlp:256,128", help_heading = "Model")]
+    pub model: HiddenLayers,
+    /// Starting weights, named and laid out as torch.nn.Sequential does [default: Glorot-uniform]
+    #[arg(long, value_name = "FILE.safetensors", help_heading = "Model")]
+    pub init: Option<PathBuf>,
+    /// Mean over rows, on logits
+    #[arg(long, value_enum, default_value_t = Loss::CrossEntropy, help_heading = "Model")]
+    pub loss: Loss,
+
+    /// As torch.optim defines it
+    #[arg(long, value_enum, default_value_t = OptimizerChoice::Adam, help_heading = "Training")]
+    pub optimizer: OptimizerChoice,
+    /// Learning rate [default: 0.01 for adagrad, else 0.001]
+    #[arg(long, value_parser = non_negative, help_heading = "Training")]
+    pub lr: Option<f64>,
+    /// For sgd only [default: 0]
+    #[arg(long, value_parser = non_negative, help_heading = "Training")]
+    pub momentum: Option<f64>,
+    /// L2 penalty, or decoupled decay for adamw [default: 0.01 for adamw, else 0]
+    #[arg(long, value_parser = non_negative, help_heading = "Training")]
+    pub weight_decay: Option<f64>,
+    /// Scale the gradient down to this norm when it is larger
+    #[arg(long, value_parser = positive, help_heading = "Training")]
+    pub clip_norm: Option<f64>,
+    /// Rows per batch, over all places
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = count, help_heading = "Training")]
+    pub batch: usize,
+    /// Merge the gradients of K batches into each update
+    #[arg(long, value_name = "K", default_value_t = 1, help_heading = "Training")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_MERGE_STEPS))]
+    pub merge_steps: u32,
+    /// Passes over the data [default: 20, or as many as --steps needs]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Training")]
+    pub epochs: Option<usize>,
+    /// Stop after this many updates
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub steps: Option<usize>,
+    /// Decides the starting weights and the order of the rows
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Training")]
+    pub seed: u64,
+    /// Keep the rows in file order
+    #[arg(long, help_heading = "Training")]
+    pub no_shuffle: bool,
+    /// What to do with an update whose gradient is NaN or infinite
+    #[arg(long, value_enum, value_name = "ACTION", help_heading = "Training")]
+    #[arg(default_value_t = NonFiniteChoice::Stop)]
+    pub on_non_finite: NonFiniteChoice,
+
+    #[command(flatten)]
+    pub places: PlaceOptions,
+    /// How the places' gradients meet
+    #[arg(long, value_enum, default_value_t = StrategyChoice::AllReduce, help_heading = "Places")]
+    pub strategy: StrategyChoice,
+    /// One collective per gradient instead of one per bucket
+    #[arg(long, help_heading = "Places")]
+    pub no_fuse: bool,
+    /// Size of a bucket of fused gradients [default: 4 MiB]
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "no_fuse", help_heading = "Places")]
+    pub bucket_bytes: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum OptimizerChoice {
+    Sgd,
+    Adagrad,
+    Adam,
+    Adamw,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StrategyChoice {
+    AllReduce,
+    Reduce,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum NonFiniteChoice {
+    Stop,
+    Skip,
+}
+
+impl TrainingOptions {
+    /// Refuses the conflicts that depend on an option's value, which clap cannot express.
+    pub fn check(&self) -> Result<()> {
+        ensure_usage!(
+            self.momentum.is_none() || self.optimizer == OptimizerChoice::Sgd,
+            "--momentum needs --optimizer sgd: the other optimizers do not use it"
+        );
+        ensure_usage!(
+            self.data.positive.is_empty() || self.loss != Loss::Mse,
+            "--positive makes two classes, but --loss mse fits a number: use --loss bce"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! `oarlock graph`
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cli::GraphArguments;
+use crate::console::{ensure_usage, note};
+use crate::output_file;
+use crate::trainer::Trainer;
+
+pub fn graph(arguments: &GraphArguments) -> Result<()> {
+    let GraphArguments { out, training: options } = arguments;
+    options.check()?;
+    let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    ensure_usage!(
+        ["dot", "txt", "svg"].contains(&extension.as_str()),
+        "--out {}: expected a name that ends in .dot, .txt or .svg",
+        out.display()
+    );
+    let inputs = [&options.data.data, &options.data.eval_data, &options.init];
+    output_file::check_apart(out, inputs.into_iter().flatten())?;
+
+    let (trainer, ..) = Trainer::prepare(options)?;
+    let graph = trainer.step.graph();
+    let contents = match extension.as_str() {
+        "txt" => graph.to_string().into_bytes(),
+        "svg" => render_svg(&graph.to_dot())?,
+        _ => graph.to_dot().into_bytes(),
+    };
+    output_file::write(out, |file| Ok(file.write_all(&contents)?))?;
+    note(format_args!("Wrote {}", out.display()));
+    Ok(())
+}
+
+fn render_svg(dot: &str) -> Result<Vec<u8>> {
+    let mut graphviz =
+        (Command::new("dot").arg("-Tsvg").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn())
+            .context("cannot start Graphviz's `dot`: install Graphviz, or write a .dot file instead")?;
+    // It reads the whole graph before it writes, so neither pipe can fill while the other waits.
+    let sent = graphviz.stdin.take().context("Graphviz has no input")?.write_all(dot.as_bytes());
+    let output = graphviz.wait_with_output()?;
+    ensure!(output.status.success(), "Graphviz failed ({})", output.status);
+    sent.context("cannot send the graph to Graphviz")?;
+    Ok(output.stdout)
+}

@@ -1,0 +1,11 @@
+//! One module per command.
+
+mod eval;
+mod graph;
+mod predict;
+mod train;
+
+pub use eval::eval;
+pub use graph::graph;
+pub use predict::predict;
+pub use train::train;

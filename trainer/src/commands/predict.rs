@@ -1,0 +1,43 @@
+//! `oarlock predict`
+
+use anyhow::Result;
+
+use crate::cli::PredictArguments;
+use crate::console::{counted, note};
+use crate::metrics::Classification;
+use crate::{data, inference, output_file, run_folder};
+
+pub fn predict(arguments: &PredictArguments) -> Result<()> {
+    let PredictArguments { out, inference: options } = arguments;
+    output_file::check_apart(out, run_folder::files(&options.run).iter().chain([&options.data]))?;
+    let (model, mut runtime) = inference::restore(options)?;
+    let data = data::load(&model.schema, &options.data, &options.read, false)?;
+    let classes = model.schema.class_names();
+    let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
+
+    output_file::write(out, |file| {
+        let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
+        csv.write_field("prediction")?;
+        csv.write_record(classes.iter().map(|class| format!("p_{class}")))?;
+        let mut probabilities = Vec::new();
+        inference::for_each_row(&model, &mut runtime, data.features, &data.source, |logits| {
+            if classes.is_empty() {
+                return Ok(csv.serialize(logits)?);
+            }
+            let verdict = Classification::new(logits);
+            probabilities.clear();
+            probabilities.extend((0..classes.len()).map(|class| verdict.log_probability(class).exp() as f32));
+            Ok(csv.serialize((&class_cells[verdict.class], &probabilities))?)
+        })?;
+        Ok(csv.flush()?)
+    })?;
+    note(format_args!("Wrote {} to {}", counted(data.rows, "prediction"), out.display()));
+    Ok(())
+}
+
+/// Keeps a spreadsheet from running a class name as a formula.
+fn as_plain_text(name: &str) -> String {
+    let is_number = name.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula = name.len() > 1 && name.starts_with(['=', '+', '-', '@']) && !is_number;
+    if is_formula { format!("'{name}") } else { name.to_owned() }
+}

@@ -1,0 +1,31 @@
+//! The built-in data: *Optical Recognition of Handwritten Digits* (E. Alpaydin and C. Kaynak, 1998, UCI
+//! Machine Learning Repository, CC BY 4.0), as scikit-learn ships it.
+
+use anyhow::{Context, Result};
+
+use super::table::Columns;
+use super::{RawRows, files};
+
+const COMPRESSED: &[u8] = include_bytes!("../../data/digits.csv.gz");
+const SOURCE: &str = "the built-in digits";
+const PIXELS: usize = 64;
+const BRIGHTEST: f32 = 16.0;
+const HELD_OUT_EVERY: usize = 5;
+
+/// The columns, the training rows and the held-out rows.
+pub fn read() -> Result<(Columns, RawRows, RawRows)> {
+    let text = String::from_utf8(files::gunzip(COMPRESSED)?)?;
+    let [mut train, mut held_out] = [(); 2].map(|()| RawRows::new(SOURCE.into(), PIXELS));
+    for (line, number) in text.lines().zip(1..) {
+        let rows = if number % HELD_OUT_EVERY == 0 { &mut held_out } else { &mut train };
+        let (pixels, digit) = line.rsplit_once(',').context(SOURCE)?;
+        for pixel in pixels.split(',') {
+            rows.features.push(pixel.parse::<f32>()? / BRIGHTEST);
+        }
+        rows.labels.push(digit, || format!("{SOURCE}, line {number}"));
+    }
+    let names = (0..PIXELS).map(|pixel| format!("x{pixel}")).chain(["label".into()]).collect();
+    let columns =
+        Columns { names, has_header: true, features: (0..PIXELS).collect(), label: PIXELS, weight: None };
+    Ok((columns, train, held_out))
+}

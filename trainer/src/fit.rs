@@ -1,0 +1,155 @@
+//! The training loop.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use oarlock_engine::{Feed, Tensor};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+use serde::Serialize;
+
+use crate::cli::TrainingOptions;
+use crate::console::{counted, note};
+use crate::data::Dataset;
+use crate::model::{FEATURES, LABEL, Loss, Model, ROW_WEIGHT};
+use crate::progress::Progress;
+use crate::run_folder::RunWriter;
+use crate::trainer::Trainer;
+
+const DEFAULT_EPOCHS: usize = 20;
+
+#[derive(Default, Serialize)]
+pub struct Totals {
+    /// Updates, skipped ones included.
+    pub steps: usize,
+    /// Rows of the updates that were applied.
+    pub rows: usize,
+    pub samples_per_second: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    skipped_non_finite: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    skipped_weightless: usize,
+}
+
+/// A line of `metrics.jsonl`.
+#[derive(Serialize)]
+struct StepLine {
+    step: usize,
+    loss: Option<f64>,
+    rows: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    skipped: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub fn fit(
+    trainer: &mut Trainer,
+    data: Dataset,
+    options: &TrainingOptions,
+    mut run: Option<&mut RunWriter>,
+) -> Result<Totals> {
+    let Trainer { model, runtime, step } = trainer;
+    let rows = data.rows;
+    let rows_per_update = options.batch.saturating_mul(options.merge_steps as usize);
+    let total_steps = total_steps(options, rows.div_ceil(rows_per_update));
+    let inputs = input_tensors(model, data)?;
+    let mut order: Vec<usize> = (0..rows).collect();
+    let mut progress = Progress::new(total_steps)?;
+    let mut totals = Totals::default();
+
+    let started = Instant::now();
+    let mut epoch = 0;
+    while totals.steps < total_steps {
+        epoch += 1;
+        if !options.no_shuffle {
+            shuffle(&mut order, options.seed, epoch);
+        }
+        let mut merged_rows = 0;
+        for start in (0..rows).step_by(options.batch) {
+            let end = rows.min(start.saturating_add(options.batch));
+            merged_rows += end - start;
+            let feed = inputs.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
+            let feed =
+                if options.no_shuffle { feed.range(start..end) } else { feed.select(&order[start..end]) };
+            let outcome = if end == rows {
+                step.run_and_flush(runtime, &feed, &[])
+            } else {
+                step.run(runtime, &feed, &[])
+            };
+            let outcome =
+                outcome.with_context(|| format!("training stopped at step {}", totals.steps + 1))?;
+            let Some(update) = outcome.update() else { continue };
+
+            totals.steps += 1;
+            let rows = std::mem::take(&mut merged_rows);
+            match (update.applied, update.non_finite) {
+                (true, _) => totals.rows += rows,
+                (false, true) => totals.skipped_non_finite += 1,
+                (false, false) => totals.skipped_weightless += 1,
+            }
+            let loss = update.applied.then_some(update.loss);
+            let reported = progress.advance(totals.steps, epoch, loss);
+            if let Some(run) = &mut run {
+                run.log(&StepLine { step: totals.steps, loss, rows, skipped: !update.applied })?;
+                if reported {
+                    run.flush()?;
+                }
+            }
+            if totals.steps == total_steps {
+                break;
+            }
+        }
+    }
+    totals.samples_per_second = totals.rows as f64 / started.elapsed().as_secs_f64().max(f64::MIN_POSITIVE);
+    drop(progress);
+    report_skipped(&totals)?;
+    Ok(totals)
+}
+
+fn total_steps(options: &TrainingOptions, steps_per_epoch: usize) -> usize {
+    match (options.epochs, options.steps) {
+        (None, Some(steps)) => steps,
+        (epochs, steps) => {
+            steps_per_epoch.saturating_mul(epochs.unwrap_or(DEFAULT_EPOCHS)).min(steps.unwrap_or(usize::MAX))
+        }
+    }
+}
+
+fn input_tensors(model: &Model, data: Dataset) -> Result<Vec<(&'static str, Tensor)>> {
+    let labels = match model.loss {
+        Loss::CrossEntropy => {
+            Tensor::new([data.rows], data.targets.iter().map(|&class| class as i64).collect::<Vec<_>>())
+        }
+        Loss::Bce | Loss::Mse => Tensor::new([data.rows], data.targets),
+    };
+    let features = Tensor::new([data.rows, model.schema.width()], data.features);
+    let mut inputs = vec![(FEATURES, features?), (LABEL, labels?)];
+    if let Some(weights) = data.weights {
+        inputs.push((ROW_WEIGHT, Tensor::new([data.rows], weights)?));
+    }
+    Ok(inputs)
+}
+
+/// Makes `order` a permutation that depends on the seed and the epoch alone.
+fn shuffle(order: &mut [usize], seed: u64, epoch: usize) {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    random.set_stream(epoch as u64);
+    order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
+    order.shuffle(&mut random);
+}
+
+fn report_skipped(totals: &Totals) -> Result<()> {
+    let causes = [
+        (totals.skipped_non_finite, "with a gradient that was not finite"),
+        (totals.skipped_weightless, "in which every row had weight 0"),
+    ];
+    for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
+        note(format_args!("warning: skipped {} {cause}", counted(count, "update")));
+    }
+    ensure!(totals.rows > 0 || totals.steps == 0, "every update was skipped, so nothing was learnt");
+    Ok(())
+}

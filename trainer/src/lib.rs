@@ -1,1 +1,0 @@
-//! Data-parallel training from the command line.

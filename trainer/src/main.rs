@@ -1,0 +1,36 @@
+//! The `oarlock` command: data-parallel training, evaluation and prediction.
+
+mod cli;
+mod commands;
+mod console;
+mod data;
+mod fit;
+mod inference;
+mod metrics;
+mod model;
+mod output_file;
+mod places;
+mod progress;
+mod run_folder;
+mod summary;
+mod trainer;
+mod weights;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+use console::UsageError;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Train(arguments) => commands::train(&arguments),
+        Command::Eval(arguments) => commands::eval(&arguments),
+        Command::Predict(arguments) => commands::predict(&arguments),
+        Command::Graph(arguments) => commands::graph(&arguments),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    console::note(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}

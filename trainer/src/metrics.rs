@@ -1,0 +1,174 @@
+//! From logits to predictions, and from predictions to scores.
+
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+use crate::data::Dataset;
+use crate::model::{Loss, Model};
+
+/// Means over the rows, by weight.
+#[derive(Serialize)]
+pub struct Scores {
+    rows: usize,
+    loss: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    auc: Option<f64>,
+}
+
+impl Display for Scores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(accuracy) = self.accuracy {
+            write!(f, "accuracy {:.2}%, ", 100.0 * accuracy)?;
+        }
+        if let Some(auc) = self.auc {
+            write!(f, "AUC {auc:.4}, ")?;
+        }
+        write!(f, "loss {:.4} on {}", self.loss, crate::console::counted(self.rows, "row"))
+    }
+}
+
+/// A classifier's verdict on one row.
+pub struct Classification<'a> {
+    logits: &'a [f32],
+    log_total: f64,
+    /// The most likely class; the first of them on a tie.
+    pub class: usize,
+}
+
+impl<'a> Classification<'a> {
+    /// A lone logit is that of class 1 against class 0.
+    pub fn new(logits: &'a [f32]) -> Self {
+        let mut this = Self { logits, log_total: 0.0, class: 0 };
+        let classes = 0..logits.len().max(2);
+        this.class = classes
+            .clone()
+            .fold(0, |best, class| if this.logit(class) > this.logit(best) { class } else { best });
+        this.log_total = classes.map(|class| this.below_best(class).exp()).sum::<f64>().ln();
+        this
+    }
+
+    pub fn log_probability(&self, class: usize) -> f64 {
+        self.below_best(class) - self.log_total
+    }
+
+    fn below_best(&self, class: usize) -> f64 {
+        self.logit(class) - self.logit(self.class)
+    }
+
+    fn logit(&self, class: usize) -> f64 {
+        match (self.logits, class) {
+            ([_], 0) => 0.0,
+            ([logit], _) => f64::from(*logit),
+            (logits, _) => f64::from(logits[class]),
+        }
+    }
+}
+
+/// Gathers scores row by row.
+pub struct Scorer<'a> {
+    targets: &'a [f32],
+    weights: Option<&'a [f32]>,
+    is_classifier: bool,
+    /// Kept for two classes only.
+    ranked: Option<Vec<Ranked>>,
+    rows: usize,
+    weight: f64,
+    loss: f64,
+    correct: f64,
+}
+
+struct Ranked {
+    /// Log-odds, since probabilities round to 0 or 1 and would tie.
+    score: f64,
+    positive: bool,
+    weight: f64,
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(model: &Model, data: &'a Dataset) -> Self {
+        Self {
+            targets: &data.targets,
+            weights: data.weights.as_deref(),
+            is_classifier: model.loss != Loss::Mse,
+            ranked: (model.schema.class_names().len() == 2).then(Vec::new),
+            rows: 0,
+            weight: 0.0,
+            loss: 0.0,
+            correct: 0.0,
+        }
+    }
+
+    /// Adds the next row of the data.
+    pub fn add(&mut self, logits: &[f32]) {
+        let target = self.targets[self.rows];
+        let weight = self.weights.map_or(1.0, |weights| f64::from(weights[self.rows]));
+        self.rows += 1;
+        self.weight += weight;
+        if !self.is_classifier {
+            self.loss += weight * (f64::from(logits[0]) - f64::from(target)).powi(2);
+            return;
+        }
+        let (verdict, class) = (Classification::new(logits), target as usize);
+        self.loss -= weight * verdict.log_probability(class);
+        if verdict.class == class {
+            self.correct += weight;
+        }
+        if let Some(ranked) = &mut self.ranked {
+            ranked.push(Ranked { score: verdict.logit(1) - verdict.logit(0), positive: class == 1, weight });
+        }
+    }
+
+    pub fn finish(self) -> Scores {
+        Scores {
+            rows: self.rows,
+            loss: self.loss / self.weight,
+            accuracy: self.is_classifier.then(|| self.correct / self.weight),
+            auc: self.ranked.and_then(area_under_curve),
+        }
+    }
+}
+
+/// The share of (positive, negative) pairs in the right order, a tie counting half. None without such a pair.
+fn area_under_curve(mut rows: Vec<Ranked>) -> Option<f64> {
+    rows.sort_by(|a, b| a.score.total_cmp(&b.score));
+    let (mut positives, mut negatives, mut ordered_pairs) = (0.0, 0.0, 0.0);
+    for tied in rows.chunk_by(|a, b| a.score == b.score) {
+        let weight =
+            |positive| tied.iter().filter(|row| row.positive == positive).map(|row| row.weight).sum::<f64>();
+        ordered_pairs += weight(true) * (negatives + weight(false) / 2.0);
+        positives += weight(true);
+        negatives += weight(false);
+    }
+    (positives > 0.0 && negatives > 0.0).then(|| ordered_pairs / (positives * negatives))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn auc(rows: &[(f64, bool, f64)]) -> Option<f64> {
+        area_under_curve(
+            rows.iter().map(|&(score, positive, weight)| Ranked { score, positive, weight }).collect(),
+        )
+    }
+
+    #[test]
+    fn auc_counts_weights_and_halves_ties() {
+        let rows = [(0.5, true, 2.0), (0.1, false, 1.0), (0.9, true, 1.0), (0.5, false, 3.0)];
+        assert_eq!(auc(&rows), Some((2.0 * 1.0 + 2.0 * 3.0 / 2.0 + 1.0 * 4.0) / (3.0 * 4.0)));
+        assert_eq!(auc(&[(0.1, true, 1.0), (0.2, true, 1.0)]), None);
+    }
+
+    #[test]
+    fn large_logits_keep_their_precision() {
+        let verdict = Classification::new(&[1000.0, -1000.0]);
+        assert_eq!(
+            (verdict.class, verdict.log_probability(0), verdict.log_probability(1)),
+            (0, 0.0, -2000.0)
+        );
+        assert_eq!(Classification::new(&[0.0]).log_probability(1), -std::f64::consts::LN_2);
+    }
+}

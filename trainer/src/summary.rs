@@ -1,0 +1,29 @@
+//! The result of a command, for people or as JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::console::{counted, print};
+use crate::fit::Totals;
+use crate::metrics::Scores;
+
+#[derive(Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub training: Option<Totals>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval: Option<Scores>,
+}
+
+impl Summary {
+    pub fn print(&self, as_json: bool) -> Result<()> {
+        if as_json {
+            return print(serde_json::to_string(self)?);
+        }
+        if let Some(totals) = &self.training {
+            let (steps, rows) = (counted(totals.steps, "step"), counted(totals.rows, "row"));
+            print(format_args!("Trained {steps} on {rows} at {:.0} samples/s", totals.samples_per_second))?;
+        }
+        self.eval.iter().try_for_each(|scores| print(format_args!("Test {scores}")))
+    }
+}

@@ -1,0 +1,85 @@
+//! Every way of spreading a step must reproduce PyTorch's runs in `tests/reference`.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+
+use common::{Scratch, finish, read_weights};
+use serde::Deserialize;
+
+// The tolerances of `tests/reference/check.py`.
+const LOSS_TOLERANCE: f64 = 1e-4;
+const WEIGHT_TOLERANCE: f64 = 1e-3;
+
+#[derive(Deserialize)]
+struct Case {
+    flags: Vec<String>,
+    losses: Vec<f64>,
+}
+
+fn distance(a: &[f64], b: &[f64]) -> f64 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
+}
+
+fn check_one(folder: &Path, options: &str) {
+    let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
+    let scratch = Scratch::new();
+    let mut command = scratch.command(&format!("train {options}"));
+    finish(command.args(&case.flags).arg("--out").arg(scratch.path("run")).current_dir(folder), 0);
+
+    let losses = scratch.losses("run");
+    assert_eq!(losses.len(), case.losses.len(), "{options}");
+    for ((found, expected), step) in losses.iter().zip(&case.losses).zip(1..) {
+        let allowed = (LOSS_TOLERANCE * found.abs().max(expected.abs())).max(1e-6);
+        assert!(
+            (found - expected).abs() <= allowed,
+            "{options}: loss {found} at step {step}, expected {expected}"
+        );
+    }
+    let trained = read_weights(&scratch.path("run/weights.safetensors"));
+    let [initial, expected] =
+        ["init.safetensors", "final.safetensors"].map(|name| read_weights(&folder.join(name)));
+    assert!(trained.keys().eq(expected.keys()));
+    for (name, expected) in &expected {
+        let error = distance(&trained[name], expected) / distance(&initial[name], expected);
+        assert!(error <= WEIGHT_TOLERANCE, "{options}: {name} is off by {error} of its movement");
+    }
+}
+
+fn check(case: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/cases").join(case);
+    for strategy in ["all-reduce", "reduce"] {
+        for fusion in ["", "--no-fuse"] {
+            for places in [1, 2, 3, 8] {
+                check_one(&folder, &format!("--strategy {strategy} --places {places} {fusion}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn momentum() {
+    check("mlp-momentum");
+}
+
+#[test]
+fn adagrad() {
+    check("mlp-adagrad");
+}
+
+#[test]
+fn adam() {
+    check("mlp-adam");
+}
+
+#[test]
+fn adamw_with_clipping() {
+    check("mlp-adamw-clip");
+}
+
+#[test]
+fn merged_steps() {
+    check("mlp-merge");
+}
