@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use oarlock_backend::Buffer;
+use oarlock_backend::{Buffer, Communicator};
 
 use crate::executor::Executor;
 use crate::fetch::Fetches;
@@ -29,6 +29,8 @@ pub(crate) struct Entry {
     arenas: Vec<Arc<Buffer>>,
     inputs: Vec<Arc<str>>,
     bound: BoundPlan,
+    /// Set if the plan has calls that other ranks take part in.
+    communicator: Option<Arc<dyn Communicator>>,
     has_succeeded: bool,
     last_used: u64,
     pub fetches: Fetches,
@@ -47,6 +49,7 @@ impl Entry {
             arenas: planned.arenas,
             inputs: planned.inputs,
             bound: BoundPlan::new(planned.plan, &scopes.contexts)?,
+            communicator: planned.has_remote_calls.then(|| Arc::clone(&planner.communicator)),
             has_succeeded: false,
             last_used: 0,
             fetches: Fetches::new(planned.fetch_slots, key.executable)?,
@@ -60,7 +63,9 @@ impl Entry {
 
     pub fn run(&mut self, executor: &mut Executor, feed: &Feed<'_>, scopes: &mut Scopes) -> Result<()> {
         self.inputs.iter().try_for_each(|name| feed.get(name).map(drop))?;
+        self.communicator.iter().for_each(|communicator| communicator.begin_run());
         if let Err(error) = self.bound.run(executor, feed, self.fetches.emptied_slots()) {
+            self.communicator.iter().for_each(|communicator| communicator.abandon(&error));
             if self.bound.has_changed_scopes() {
                 self.variables.mark_written(Health::Damaged);
                 scopes.generation += 1;

@@ -37,13 +37,16 @@ pub struct NonFiniteGradient {
     pub parameter: String,
     /// The place that computed it.
     pub place: Place,
+    /// That place's rank, if there are several.
+    pub rank: Option<usize>,
 }
 
 impl fmt::Display for NonFiniteGradient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rank = self.rank.map_or_else(String::new, |rank| format!(" of rank {rank}"));
         write!(
             f,
-            "the gradient of `{}` on {} is not finite, so the update was not made",
+            "the gradient of `{}` on {}{rank} is not finite, so the update was not made",
             self.parameter, self.place
         )
     }

@@ -50,7 +50,7 @@ pub use executable::Executable;
 pub use feed::Feed;
 pub use fetch::Fetched;
 pub use oarlock_backend::{Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
-pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType};
+pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
 pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
 pub use plan::PlanInfo;
 pub use runtime::Runtime;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use oarlock_backend::{DeviceContext, Tensor, Value};
-use oarlock_ir::{Graph, Place, Program, Schemas};
+use oarlock_ir::{Graph, Place, Program, Schemas, World};
 
 use crate::cache::{Key, PlanCache};
 use crate::executable::Naming;
@@ -56,6 +56,11 @@ impl Runtime {
     /// The number of places.
     pub fn places(&self) -> usize {
         self.shares.len()
+    }
+
+    /// This process's position among the ranks that its communicator connects.
+    pub fn world(&self) -> World {
+        self.planner.communicator.world()
     }
 
     /// The number of workers, the calling thread included.

@@ -18,7 +18,7 @@ pub use gradient::GradContext;
 pub use graph::Graph;
 pub use handle::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
 pub use op::{Attr, Op};
-pub use place::{Device, Place};
+pub use place::{Device, Place, World};
 pub use program::{Init, Program, Statement, Var};
 pub use schema::{CollectiveKind, OpSchema, Output, Role, Schemas, ShapeContext};
 pub use types::{Layout, VarType};

@@ -1,6 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use anyhow::{Result, ensure};
+
+use crate::Op;
+
 /// A replica's index. The runtime maps each place to a [`Device`]; several places may share one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place(pub usize);
@@ -51,5 +55,39 @@ impl Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.kind, self.ordinal)
+    }
+}
+
+/// This process's position among those that run one job. Every rank runs the same graph on the
+/// same number of places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct World {
+    rank: usize,
+    size: usize,
+}
+
+impl World {
+    /// A process on its own.
+    pub const ALONE: Self = Self { rank: 0, size: 1 };
+
+    /// Rank number `rank` of `size`.
+    pub fn new(rank: usize, size: usize) -> Result<Self> {
+        ensure!(rank < size, "there is no rank {rank} among {size}");
+        Ok(Self { rank, size })
+    }
+
+    /// This process's number, from 0.
+    pub fn rank(self) -> usize {
+        self.rank
+    }
+
+    /// The number of processes.
+    pub fn size(self) -> usize {
+        self.size
+    }
+
+    /// The ranks that a collective spans: all, unless its attribute `within_rank` is true.
+    pub fn spanned_by(self, op: &Op) -> Result<Self> {
+        Ok(if op.flag("within_rank")? { Self::ALONE } else { self })
     }
 }

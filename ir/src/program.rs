@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::{DType, Layout, Op, Role, Schemas, ShapeContext, VarType};
+use crate::{DType, Layout, Op, Role, Schemas, ShapeContext, VarType, World};
 
 /// A value in a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -203,7 +203,14 @@ impl Program {
             "a program is written for one device, and takes only compute ops"
         );
         let types = inputs.iter().map(|&input| self.var_type(input).cloned()).collect::<Result<Vec<_>>>()?;
-        let context = ShapeContext { op, inputs: &types, places: 1, input_places: &[], output_places: &[] };
+        let context = ShapeContext {
+            op,
+            inputs: &types,
+            places: 1,
+            world: World::ALONE,
+            input_places: &[],
+            output_places: &[],
+        };
         let reads_rows = types.iter().any(VarType::has_rows);
         let classify = |(ty, _): (VarType, _)| {
             let partial = reads_rows && !ty.has_rows();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::{DType, GradContext, Op, Place, VarType};
+use crate::{DType, GradContext, Op, Place, VarType, World};
 
 /// The pattern in which a collective moves data. Operands come variable by variable, and within a
 /// variable in place order.
@@ -60,6 +60,7 @@ pub struct ShapeContext<'a> {
     pub(crate) op: &'a Op,
     pub(crate) inputs: &'a [VarType],
     pub(crate) places: usize,
+    pub(crate) world: World,
     pub(crate) input_places: &'a [Place],
     pub(crate) output_places: &'a [Place],
 }
@@ -95,6 +96,11 @@ impl<'a> ShapeContext<'a> {
     /// The number of places in the graph.
     pub fn places(&self) -> usize {
         self.places
+    }
+
+    /// The processes that run the graph.
+    pub fn world(&self) -> World {
+        self.world
     }
 
     /// For a collective: the place of each input.

@@ -12,7 +12,9 @@ use petgraph::Direction::Incoming;
 use petgraph::algo::kosaraju_scc;
 
 use crate::graph::Node;
-use crate::{DType, Graph, Layout, OpId, Place, Role, Schemas, ShapeContext, VarHandle, VarId, VarType};
+use crate::{
+    DType, Graph, Layout, OpId, Place, Role, Schemas, ShapeContext, VarHandle, VarId, VarType, World,
+};
 
 /// More faults than this are counted, not listed.
 const LISTED_FAULTS: usize = 8;
@@ -64,13 +66,15 @@ impl Graph {
     pub fn infer_types(
         &self,
         schemas: &Schemas,
+        world: World,
         order: &[OpId],
         scope_type: &dyn Fn(&VarHandle) -> Result<VarType>,
     ) -> Result<Typing> {
         let count = self.vars().len();
         let mut typing = Typing { types: vec![None; count], overwritten_inputs: vec![None; count] };
         for &op in order {
-            self.infer_op(op, schemas, scope_type, &mut typing).with_context(|| self.describe_op(op))?;
+            self.infer_op(op, schemas, world, scope_type, &mut typing)
+                .with_context(|| self.describe_op(op))?;
         }
         Ok(typing)
     }
@@ -79,6 +83,7 @@ impl Graph {
         &self,
         id: OpId,
         schemas: &Schemas,
+        world: World,
         scope_type: &dyn Fn(&VarHandle) -> Result<VarType>,
         typing: &mut Typing,
     ) -> Result<()> {
@@ -103,6 +108,7 @@ impl Graph {
             op: handle.op(),
             inputs: &inputs,
             places: self.places(),
+            world,
             input_places: &places_of(handle.inputs()),
             output_places: &places_of(handle.outputs()),
         });

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::Reduction;
-use oarlock_ir::{CollectiveKind, DType, Layout, OpSchema, Output, Place, Role, ShapeContext, VarType};
+use oarlock_ir::{
+    CollectiveKind, DType, Layout, OpSchema, Output, Place, Role, ShapeContext, VarType, World,
+};
 
 use crate::Registry;
 
@@ -30,7 +32,7 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
 }
 
 fn shape(cx: &ShapeContext<'_>, kind: CollectiveKind, fused: bool) -> Result<Vec<Output>> {
-    let places = cx.places();
+    let (places, world) = (cx.places(), cx.world().spanned_by(cx.op())?);
     let (inputs_each, outputs_each) = match kind {
         CollectiveKind::Broadcast => (1, places),
         CollectiveKind::Reduce | CollectiveKind::Gather => (places, 1),
@@ -70,8 +72,8 @@ fn shape(cx: &ShapeContext<'_>, kind: CollectiveKind, fused: bool) -> Result<Vec
                 outputs
             }
             CollectiveKind::Gather if !ty.is_sparse() => bail!("gather takes selected rows, but found {ty}"),
-            CollectiveKind::Gather | CollectiveKind::AllGather => new(&joined(ty, places)),
-            _ => check_reducible(cx, ty).and_then(|()| scattered(ty, places))?,
+            CollectiveKind::Gather | CollectiveKind::AllGather => new(&joined(ty, places * world.size())),
+            _ => check_reducible(cx, ty).and_then(|()| scattered(ty, places, world))?,
         });
     }
     Ok(outputs)
@@ -107,11 +109,11 @@ fn joined(ty: &VarType, places: usize) -> VarType {
 }
 
 /// Rows are dealt out as a batch is: in runs of `ceil(rows / places)`, as long as they last.
-fn scattered(ty: &VarType, places: usize) -> Result<Vec<Output>> {
+fn scattered(ty: &VarType, places: usize, world: World) -> Result<Vec<Output>> {
     let (Layout::Fixed, &[rows, ref rest @ ..]) = (ty.layout(), ty.dims()) else {
         bail!("reduce-scatter takes a tensor with rows and no LoD, but found {ty}");
     };
-    let share = rows.div_ceil(places);
-    let kept = |place: usize| rows.saturating_sub(place * share).min(share);
+    let share = rows.div_ceil(places * world.size());
+    let kept = |place: usize| rows.saturating_sub((world.rank() * places + place) * share).min(share);
     Ok((0..places).map(|place| Output::New(ty.with_dims([&[kept(place)], rest].concat()))).collect())
 }

@@ -43,7 +43,7 @@ pub mod verdict {
     pub const NORM: usize = 5;
     /// The first gradient that is not finite, or -1.
     pub const BAD_VARIABLE: usize = 6;
-    /// Its place.
+    /// Its place, counting through all ranks.
     pub const BAD_PLACE: usize = 7;
     /// The number of elements.
     pub const LEN: usize = 8;
@@ -170,7 +170,8 @@ fn sum_of_squares(values: &[f32]) -> f64 {
 
 /// The inputs are the verdict, every place's report and, with `clip_norm`, the squared norm.
 fn gate_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
-    let mut expected = vec![verdict_type(), VarType::fixed(DType::F64, [report::LEN * cx.places()])];
+    let mut expected =
+        vec![verdict_type(), VarType::fixed(DType::F64, [report::LEN * cx.places() * cx.world().size()])];
     if cx.op().attr("clip_norm").is_some() {
         expected.push(VarType::fixed(DType::F64, [1]));
     }

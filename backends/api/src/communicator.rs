@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use oarlock_ir::{CollectiveKind, Op, Place, VarType};
+use anyhow::{Error, Result, bail};
+use oarlock_ir::{CollectiveKind, Op, Place, VarType, World};
 
 use crate::{DeviceContext, Kernel};
 
@@ -57,8 +57,13 @@ impl Reduction {
 /// | all-gather, reduce-scatter | `N` | `N` | none |
 ///
 /// Selected rows are never combined: their reduce and all-reduce come as gather and all-gather.
+///
+/// Across ranks, places count rank by rank. A reduce or gather delivers to the root place of every
+/// rank, and a broadcast sends the value of rank 0.
 #[derive(Clone, Copy)]
 pub struct Collective<'a> {
+    label: &'a str,
+    spans_ranks: bool,
     kind: CollectiveKind,
     reduction: Reduction,
     root: Place,
@@ -74,7 +79,23 @@ impl<'a> Collective<'a> {
         variables: &'a [VarType],
         contexts: &'a [Arc<dyn DeviceContext>],
     ) -> Self {
-        Self { kind, reduction, root, variables, contexts }
+        Self { label: "collective", spans_ranks: false, kind, reduction, root, variables, contexts }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn labelled(self, label: &'a str, spans_ranks: bool) -> Self {
+        Self { label, spans_ranks, ..self }
+    }
+
+    /// The op's kind and its variables' names, for messages and for checking that ranks agree.
+    pub fn label(&self) -> &'a str {
+        self.label
+    }
+
+    /// Whether the places of other ranks take part.
+    pub fn spans_ranks(&self) -> bool {
+        self.spans_ranks
     }
 
     /// The pattern of the exchange.
@@ -114,4 +135,17 @@ pub trait Communicator: Send + Sync + 'static {
     /// Turns a collective into parts, which run on the places' communication streams. No part may
     /// wait for another, since there may be only one thread.
     fn lower(&self, collective: &Collective<'_>) -> Result<Kernel>;
+
+    /// The processes that this communicator connects.
+    fn world(&self) -> World {
+        World::ALONE
+    }
+
+    /// Called before each run of a plan that has [remote](crate::Part::remote) parts.
+    fn begin_run(&self) {}
+
+    /// Called when such a run has failed, so that other ranks need not wait for this one.
+    fn abandon(&self, error: &Error) {
+        let _ = error;
+    }
 }

@@ -50,12 +50,19 @@ pub struct Part {
     pub regions: Option<(Vec<Region>, Vec<Region>)>,
     #[doc(hidden)]
     pub places: SmallVec<[Place; 1]>,
+    #[doc(hidden)]
+    pub is_remote: bool,
 }
 
 impl Part {
     /// A part whose [`Args`] are what it then lists with `reads` and `writes`, in that order.
     pub fn new(run: impl FnMut(&mut Args<'_>) -> Result<()> + Send + 'static) -> Self {
-        Self { run: Box::new(run), regions: Some(Default::default()), places: SmallVec::new() }
+        Self {
+            run: Box::new(run),
+            regions: Some(Default::default()),
+            places: SmallVec::new(),
+            is_remote: false,
+        }
     }
 
     /// Adds an input to the part.
@@ -78,6 +85,13 @@ impl Part {
     pub fn on(mut self, place: Place) -> Self {
         self.places.push(place);
         self
+    }
+
+    /// Lets the part wait, with a deadline, for other processes. Such parts run one at a time, in
+    /// the plan's order, and on a thread of their own whenever the workers have other things to do.
+    #[must_use]
+    pub fn remote(self) -> Self {
+        Self { is_remote: true, ..self }
     }
 }
 

@@ -4,6 +4,9 @@
 //! the next run, and either continues with the task or queues it for the worker that its place
 //! prefers. The caller is worker 0. A run is over when every task without successors is done.
 //!
+//! A remote task may wait for other processes. The plan chains such tasks, so at most one is ready
+//! at a time. It goes to the communication thread, unless its finder has nothing else to do.
+//!
 //! Tasks never wait for each other and never fail (a failed run's tasks do nothing), so every run
 //! drains, on any number of threads, and leaves the counters as it found them.
 
@@ -73,6 +76,8 @@ struct Shared {
     /// One for each worker, each with room for every task.
     queues: Box<[ArrayQueue<u32>]>,
     sleep: Sleep,
+    remote_queue: ArrayQueue<u32>,
+    remote_sleep: Sleep,
     /// Workers keep their own reference, and take the lock only when the id has changed.
     current: Mutex<Option<Arc<Graph>>>,
     current_id: CachePadded<AtomicUsize>,
@@ -84,15 +89,18 @@ struct Pool {
 }
 
 impl Pool {
-    fn start(workers: usize, capacity: usize) -> Result<Self> {
+    /// The communication thread, if there is one, has the index after the workers'.
+    fn start(workers: usize, capacity: usize, has_remote: bool) -> Result<Self> {
         let shared = Arc::new(Shared {
             queues: (0..workers).map(|_| ArrayQueue::new(capacity)).collect(),
             sleep: Sleep::new(workers),
+            remote_queue: ArrayQueue::new(1),
+            remote_sleep: Sleep::new(1),
             current: Mutex::default(),
             current_id: CachePadded::default(),
         });
         let mut pool = Self { shared, threads: Vec::new() };
-        for index in 1..workers {
+        for index in 1..workers + usize::from(has_remote) {
             let shared = Arc::clone(&pool.shared);
             let thread = thread::Builder::new().name(format!("oarlock-{index}"));
             let thread = thread.spawn(move || Worker { shared: &shared, index }.serve());
@@ -110,6 +118,7 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.sleep.shut_down();
+        self.shared.remote_sleep.shut_down();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
@@ -134,14 +143,20 @@ impl Executor {
 
     /// Runs every task once. An error means that none has run.
     pub fn run(&mut self, job: &mut Job) -> Result<()> {
-        if self.threads == 1 || job.graph.tasks.len() <= 1 {
+        let (needed, has_remote) = (job.graph.tasks.len(), job.graph.tasks.has_remote());
+        if needed <= 1 || (self.threads == 1 && !has_remote) {
             job.graph.work.run(&job.in_order);
             return Ok(());
         }
-        let needed = job.graph.tasks.len();
+        let (capacity, had_remote) = self.pool.as_ref().map_or((0, false), |pool| {
+            (pool.shared.queues[0].capacity(), pool.threads.len() == self.threads)
+        });
         let pool = match &mut self.pool {
-            Some(pool) if pool.shared.queues[0].capacity() >= needed => pool,
-            pool => pool.insert(Pool::start(self.threads, needed.next_power_of_two().max(256))?),
+            Some(pool) if capacity >= needed && (had_remote || !has_remote) => pool,
+            pool => {
+                let capacity = needed.next_power_of_two().max(capacity).max(256);
+                pool.insert(Pool::start(self.threads, capacity, had_remote || has_remote)?)
+            }
         };
         let start = Instant::now();
         if job.pace.is_serial() && !self.always_parallel {

@@ -25,10 +25,7 @@ impl Worker<'_> {
     /// The caller's part: starts the run, and works until it is over.
     pub fn lead(&self, graph: &Graph) {
         graph.unfinished_sinks.store(graph.tasks.sink_count(), Ordering::Relaxed);
-        let mut next = None;
-        for &root in graph.tasks.roots() {
-            self.keep_or_queue(graph, root, &mut next);
-        }
+        let mut next = self.keep_one(graph, graph.tasks.roots().iter().copied());
         // Acquire pairs with the decrement in `run_from`, after which every task's writes are visible.
         let is_over = || graph.unfinished_sinks.load(Ordering::Acquire) == 0;
         while let Some(task) = next.take().or_else(|| self.wait_for_task(is_over, || {})) {
@@ -57,11 +54,10 @@ impl Worker<'_> {
         while let Some(task) = next.take() {
             graph.work.run(graph.tasks.calls(task));
             let successors = graph.tasks.successors(task);
-            for &successor in successors {
-                if Self::count_down(graph, successor) {
-                    self.keep_or_queue(graph, successor, &mut next);
-                }
-            }
+            next = self.keep_one(
+                graph,
+                successors.iter().copied().filter(|&successor| Self::count_down(graph, successor)),
+            );
             if successors.is_empty()
                 && graph.unfinished_sinks.fetch_sub(1, Ordering::AcqRel) == 1
                 && self.index != 0
@@ -85,22 +81,54 @@ impl Worker<'_> {
         is_ready
     }
 
-    fn keep_or_queue(&self, graph: &Graph, task: u32, next: &mut Option<u32>) {
+    /// Queues the ready tasks, except for one that this worker should continue with.
+    fn keep_one(&self, graph: &Graph, ready: impl Iterator<Item = u32>) -> Option<u32> {
         let queues = &self.shared.queues;
         // A worker that no place prefers keeps what it makes ready, until someone steals it.
-        let is_spare = self.index >= graph.tasks.places();
-        let home = if is_spare { self.index } else { graph.tasks.place(task) % queues.len() };
-        if home == self.index && next.is_none() {
-            *next = Some(task);
-            return;
+        let is_spare = (graph.tasks.places()..queues.len()).contains(&self.index);
+        let (mut kept, mut remote) = (None, None);
+        for task in ready {
+            match graph
+                .tasks
+                .place(task)
+                .map(|place| if is_spare { self.index } else { place % queues.len() })
+            {
+                None => remote = Some(task),
+                Some(home) if home == self.index && kept.is_none() => kept = Some(task),
+                Some(home) => {
+                    queues[home].push(task).expect("a queue has room for every task");
+                    self.shared.sleep.wake_one(home);
+                }
+            }
         }
-        queues[home].push(task).expect("a queue has room for every task");
-        self.shared.sleep.wake_one(home);
+        let Some(remote) = remote else { return kept };
+        if kept.is_none() && queues.get(self.index).is_none_or(|own| own.is_empty()) {
+            return Some(remote);
+        }
+        self.shared.remote_queue.push(remote).expect("one remote task is ready at a time");
+        self.shared.remote_sleep.wake(0);
+        kept
+    }
+
+    /// The communication thread never spins, as it has no core of its own.
+    fn wait_for_remote_task(&self, mut before_parking: impl FnMut()) -> Option<u32> {
+        let Shared { remote_queue, remote_sleep, .. } = self.shared;
+        while !remote_sleep.is_shutting_down() {
+            if let Some(task) = remote_queue.pop() {
+                return Some(task);
+            }
+            before_parking();
+            remote_sleep.park(0, || !remote_queue.is_empty());
+        }
+        None
     }
 
     /// The next task, or `None` once `should_stop` holds.
     fn wait_for_task(&self, should_stop: impl Fn() -> bool, mut before_parking: impl FnMut()) -> Option<u32> {
         let queues = &self.shared.queues;
+        if self.index == queues.len() {
+            return self.wait_for_remote_task(before_parking);
+        }
         let (mut spins, mut yielding_since) = (0, None);
         loop {
             let reach = if spins < SPINS_BEFORE_STEALING { 1 } else { queues.len() };

@@ -22,7 +22,7 @@ pub(super) fn insert(step: &mut StepGraph<'_>) -> Result<()> {
     step.add(AllGatherOpHandle::new(), (&report, &everywhere), (&reports, &everywhere))?;
 
     let gradients = match training.loss_scale {
-        LossScale::Rows if training.merge_steps == 1 => "mean",
+        LossScale::Rows if training.knows_rows_early(step.world) => "mean",
         LossScale::Rows => "sum",
         LossScale::Constant(_) => "scaled",
     };
@@ -47,7 +47,11 @@ fn squared_norm(step: &mut StepGraph<'_>) -> Result<String> {
         step.add_each(&Op::new("square_sum"), &[place], &step.gradient_names(&members), &norm)?;
     }
     if step.training.strategy == Strategy::Reduce {
-        step.add(AllReduceOpHandle::new(Reduction::Sum), (&norm, &everywhere), (&norm, &everywhere))?;
+        step.add(
+            step.within_rank(AllReduceOpHandle::new(Reduction::Sum)),
+            (&norm, &everywhere),
+            (&norm, &everywhere),
+        )?;
     }
     let [norm] = norm;
     Ok(norm)

@@ -12,10 +12,10 @@ mod update;
 use anyhow::{Context, Result};
 pub(crate) use fetch::add_fetches;
 pub(crate) use names::Names;
-use oarlock_ir::{Graph, Op, OpHandle, Place, Schemas, VarId, VarType};
+use oarlock_ir::{Graph, Op, OpHandle, Place, VarId, VarType, World};
 pub(crate) use replicate::replicate;
 
-use crate::Training;
+use crate::{Runtime, Training};
 
 /// A parameter with its gradient.
 pub(crate) struct Gradient {
@@ -55,6 +55,7 @@ pub(crate) struct StepGraph<'a> {
     /// The variable that holds each place's report to the gate.
     pub report: String,
     pub state: Vec<State>,
+    world: World,
     buckets: Vec<Bucket>,
     /// Set once gradient merge gates the ops that follow.
     condition: Option<String>,
@@ -67,7 +68,7 @@ impl<'a> StepGraph<'a> {
         gradients: Vec<Gradient>,
         report: String,
         training: &'a Training,
-        schemas: &Schemas,
+        runtime: &Runtime,
     ) -> Result<Self> {
         type Pass = fn(&mut StepGraph<'_>) -> Result<()>;
         let passes: [(&str, Pass); 6] = [
@@ -84,12 +85,13 @@ impl<'a> StepGraph<'a> {
             gradients,
             report,
             state: Vec::new(),
+            world: runtime.world(),
             buckets: Vec::new(),
             condition: None,
         };
         for (name, pass) in passes {
             pass(&mut step)
-                .and_then(|()| step.graph.verify(schemas))
+                .and_then(|()| step.graph.verify(runtime.schemas()))
                 .with_context(|| format!("in the {name} pass"))?;
         }
         Ok(step)
@@ -125,6 +127,12 @@ impl<'a> StepGraph<'a> {
     /// Adds the same op to each of `places`.
     fn add_each(&mut self, op: &Op, places: &[Place], inputs: &[String], outputs: &[String]) -> Result<()> {
         places.iter().try_for_each(|&place| self.add(op.clone(), (inputs, &[place]), (outputs, &[place])))
+    }
+
+    /// The same collective among this rank's places alone.
+    fn within_rank(&self, collective: impl Into<OpHandle>) -> OpHandle {
+        let handle: OpHandle = collective.into();
+        if self.world.size() == 1 { handle } else { handle.op().clone().with("within_rank", true).into() }
     }
 
     fn gradient_names(&self, members: &[usize]) -> Vec<String> {

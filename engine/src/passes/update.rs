@@ -32,7 +32,7 @@ pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
             } else {
                 BroadcastOpHandle::new().into()
             };
-            step.add(broadcast, (&parameters, &[owner]), (&parameters, &everywhere))?;
+            step.add(step.within_rank(broadcast), (&parameters, &[owner]), (&parameters, &everywhere))?;
         }
     }
     Ok(())

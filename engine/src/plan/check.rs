@@ -172,6 +172,7 @@ mod tests {
             has_condition: false,
             writes_scope: false,
             is_fence: false,
+            is_remote: false,
         };
         let access =
             |bytes: &Range<usize>| Access { space: 0, extent: Extent::Bytes(bytes.clone(), DType::Bool) };

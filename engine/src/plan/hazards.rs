@@ -119,8 +119,8 @@ pub(super) fn find(calls: &[Call], accesses: &[Access], ordering: &Lists, spaces
         } else if call.is_fence {
             waits.push(last_join);
         }
-        // Calls that span places go out in one order, or the devices could wait for each other.
-        if call.places.len() > 1 {
+        // Calls that span places or ranks go out in one order, or these could wait for each other.
+        if call.places.len() > 1 || call.is_remote {
             waits.extend(last_group.replace(index));
         }
         waits.sort_unstable_by(|a, b| b.cmp(a));

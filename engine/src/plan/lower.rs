@@ -153,6 +153,9 @@ impl Lowerer<'_> {
         let is_broadcast = kind == CollectiveKind::Broadcast;
         let root = typed.place_of(if is_broadcast { handle.inputs()[0] } else { handle.outputs()[0] });
         let firsts = handle.inputs().iter().step_by(if is_broadcast { 1 } else { typed.shares.len() });
+        let names: Vec<&str> = firsts.clone().filter_map(|&var| Some(typed.graph.var(var)?.name())).collect();
+        let label = format!("{} of `{}`", handle.op().kind(), names.join("`, `"));
+        let spans_ranks = self.planner.communicator.world().spanned_by(handle.op())?.size() > 1;
         let variables: Vec<&VarType> = firsts.map(|&var| typed.typing.of(var)).collect();
         let kind = match kind {
             CollectiveKind::AllReduce if variables[0].is_sparse() => CollectiveKind::AllGather,
@@ -162,21 +165,27 @@ impl Lowerer<'_> {
         let (variables, operands) = join_neighbours(&variables, &operands);
         let contexts = &self.contexts[..typed.shares.len()];
         let collective = Collective::new((kind, Reduction::of(handle.op())?), root, &variables, contexts);
-        let kernel = self.planner.communicator.lower(&collective)?;
+        let kernel = self.planner.communicator.lower(&collective.labelled(&label, spans_ranks))?;
         self.push_parts(step, kernel, Stream::Communication, &operands)
     }
 
     fn push_parts(&mut self, step: &Step, kernel: Kernel, stream: Stream, operands: &Operands) -> Result<()> {
         for part in kernel.into_parts() {
             let action = Action::Kernel(part.run);
-            let Some((reads, writes)) = part.regions else {
-                self.push(step, action, &part.places, stream, (&operands.inputs, &operands.outputs))?;
-                continue;
-            };
             let narrow = |regions: &[Region]| {
                 regions.iter().map(|region| operands.narrow(region)).collect::<Result<Vec<_>>>()
             };
-            self.push(step, action, &part.places, stream, (&narrow(&reads)?, &narrow(&writes)?))?;
+            match part.regions {
+                None => {
+                    self.push(step, action, &part.places, stream, (&operands.inputs, &operands.outputs))?
+                }
+                Some((reads, writes)) => {
+                    self.push(step, action, &part.places, stream, (&narrow(&reads)?, &narrow(&writes)?))?
+                }
+            }
+            if let Some(call) = self.lowered.calls.last_mut() {
+                call.is_remote = part.is_remote;
+            }
         }
         Ok(())
     }
@@ -212,6 +221,7 @@ impl Lowerer<'_> {
             has_condition: condition.is_some(),
             writes_scope: !outputs.is_empty() && step.outputs.iter().any(in_scope),
             is_fence: self.typed.schemas[step.op.index()].is_fence(),
+            is_remote: false,
         });
         self.lowered.accesses.extend(inputs.iter().chain(outputs).chain(condition).cloned());
         self.lowered.actions.push(action);

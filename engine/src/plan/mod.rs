@@ -64,6 +64,7 @@ pub(crate) struct Plan {
 pub(crate) struct Planned {
     pub plan: CheckedPlan,
     pub info: PlanInfo,
+    pub has_remote_calls: bool,
     pub variables: ScopeVariables,
     pub arenas: Vec<Arc<Buffer>>,
     pub inputs: Vec<Arc<str>>,
@@ -84,7 +85,7 @@ impl Planner {
         let live = order::live_ops(&graph, &temporary);
         let uses = variables::Uses::find(&graph, &live, &temporary);
         let order = order::sort(&graph, &schemas, &live, &uses.storage_edges(&graph, &live, scopes)?)?;
-        let typing = graph.infer_types(all_schemas, &order, &|var| {
+        let typing = graph.infer_types(all_schemas, self.communicator.world(), &order, &|var| {
             Ok(scopes.readable(ScopeId::Execution(var.place()), var.name())?.var_type().clone())
         })?;
         let variables = uses.bind(&graph, &typing, shares, scopes)?;
@@ -103,11 +104,13 @@ impl Planner {
             tasks: tasks.len(),
             temporary_bytes: layout.temporary_bytes,
         };
+        let has_remote_calls = tasks.has_remote();
         let lower::Lowered { calls, actions, accesses, inputs, fetch_slots, .. } = lowered;
         let plan = Plan { graph, calls, actions, accesses, spaces: layout.spaces, tasks, events };
         Ok(Planned {
             plan: CheckedPlan::new(plan)?,
             info,
+            has_remote_calls,
             variables,
             arenas: layout.arenas,
             inputs,

@@ -9,7 +9,9 @@ pub(crate) struct Tasks {
     calls: Lists,
     pub(super) successors: Lists,
     predecessor_counts: Vec<u32>,
-    task_places: Vec<u16>,
+    /// `None` for a task that waits for other processes.
+    task_places: Vec<Option<u16>>,
+    has_remote: bool,
     roots: Vec<u32>,
     sink_count: usize,
     places: usize,
@@ -19,13 +21,9 @@ impl Tasks {
     /// A straight chain of calls on one place becomes one task.
     pub(super) fn group(calls: &[Call], predecessors: &Lists, places: usize) -> Self {
         let successors = predecessors.reversed();
+        let site = |call: u32| (calls[call as usize].place(), calls[call as usize].is_remote);
         let continuation = |call: u32| match *successors.get(call) {
-            [next]
-                if predecessors.get(next).len() == 1
-                    && calls[next as usize].place() == calls[call as usize].place() =>
-            {
-                Some(next)
-            }
+            [next] if predecessors.get(next).len() == 1 && site(next) == site(call) => Some(next),
             _ => None,
         };
         // Tasks are numbered in the order of their last calls.
@@ -48,7 +46,12 @@ impl Tasks {
         let ids = 0..lasts.len() as u32;
         Self {
             calls: Lists::from_pairs(lasts.len(), all.map(|call| (task_of[call as usize], call))),
-            task_places: lasts.iter().map(|&last| calls[last as usize].places[0]).collect(),
+            task_places: lasts
+                .iter()
+                .map(|&last| &calls[last as usize])
+                .map(|call| (!call.is_remote).then(|| call.places[0]))
+                .collect(),
+            has_remote: calls.iter().any(|call| call.is_remote),
             roots: ids.clone().filter(|&task| predecessor_counts[task as usize] == 0).collect(),
             sink_count: ids.filter(|&task| task_successors.get(task).is_empty()).count(),
             successors: task_successors,
@@ -81,8 +84,13 @@ impl Tasks {
         self.predecessor_counts[task as usize]
     }
 
-    pub fn place(&self, task: u32) -> usize {
-        self.task_places[task as usize].into()
+    /// `None` for a remote task.
+    pub fn place(&self, task: u32) -> Option<usize> {
+        self.task_places[task as usize].map(usize::from)
+    }
+
+    pub fn has_remote(&self) -> bool {
+        self.has_remote
     }
 
     pub fn places(&self) -> usize {

@@ -21,8 +21,8 @@ pub(super) struct Compiled {
 pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training) -> Result<Compiled> {
     training.validate()?;
     let seed = OpHandle::from(match training.loss_scale {
-        LossScale::Rows if training.merge_steps == 1 => ScaleLossGradOpHandle::by_rows(),
-        // The rows of later steps are not known yet, so the gate divides by their weight.
+        LossScale::Rows if training.knows_rows_early(runtime.world()) => ScaleLossGradOpHandle::by_rows(),
+
         LossScale::Rows => ScaleLossGradOpHandle::by(1.0),
         LossScale::Constant(scale) => ScaleLossGradOpHandle::by(scale),
     });
@@ -52,7 +52,7 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
     };
     let gradients = backward.parameter_gradients.iter().map(describe).collect::<Result<_>>()?;
     let graph = passes::replicate(&backward.program, &names, runtime.places())?;
-    let step = StepGraph::build(graph, gradients, names.of(report).to_owned(), training, runtime.schemas())?;
+    let step = StepGraph::build(graph, gradients, names.of(report).to_owned(), training, runtime)?;
     let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
     Ok(Compiled { executable: runtime.load_named(step.graph, names.naming)?, state: step.state, parameters })
 }

@@ -4,7 +4,7 @@ mod compile;
 mod step;
 
 use anyhow::{Result, ensure};
-use oarlock_ir::Var;
+use oarlock_ir::{Var, World};
 use oarlock_ops::Optimizer;
 pub use step::{Outcome, TrainStep, Update};
 
@@ -140,6 +140,12 @@ impl Training {
             ensure!((scale as f32).is_finite(), "the loss's scale must be finite, but is {scale}");
         }
         self.optimizer.to_op().map(drop)
+    }
+
+    /// Whether an update's number of rows is known when its backward pass starts. If not, that pass
+    /// gives sums over rows, and the gate divides them.
+    pub(crate) fn knows_rows_early(&self, world: World) -> bool {
+        self.merge_steps == 1 && world.size() == 1
     }
 
     pub(crate) fn variable(&self, role: &str) -> String {

@@ -58,6 +58,7 @@ pub struct TrainStep {
     rate: (String, Value),
     steps_in_group: usize,
     skipped: u64,
+    has_ranks: bool,
 }
 
 impl TrainStep {
@@ -75,6 +76,7 @@ impl TrainStep {
             rate: (training.rate(), Tensor::scalar(0f32).into()),
             steps_in_group: 0,
             skipped: 0,
+            has_ranks: runtime.world().size() > 1,
         };
         step.set_learning_rate(runtime, training.optimizer.rate())?;
         step.set_condition(runtime, false)?;
@@ -163,9 +165,9 @@ impl TrainStep {
         let non_finite = fields[verdict::BAD_VARIABLE] >= 0.0;
         if non_finite && self.training.on_non_finite == OnNonFinite::Stop {
             let parameter = self.parameters[fields[verdict::BAD_VARIABLE] as usize].clone();
-            return Err(
-                NonFiniteGradient { parameter, place: Place(fields[verdict::BAD_PLACE] as usize) }.into()
-            );
+            let (index, places) = (fields[verdict::BAD_PLACE] as usize, self.graph().places());
+            let (place, rank) = (Place(index % places), self.has_ranks.then_some(index / places));
+            return Err(NonFiniteGradient { parameter, place, rank }.into());
         }
         self.skipped += u64::from(non_finite);
         Ok(Update {
