@@ -63,7 +63,7 @@ fn encodings_and_compression() {
     let windows = encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned();
     for bytes in [utf16, windows, gzip(CLEAN)] {
         scratch.write("variant", bytes);
-        assert_reads_as_clean(&scratch, "--data variant --dense größe");
+        assert_reads_as_clean(&scratch, "--data variant --dense GRÖSSE");
     }
 }
 

@@ -122,7 +122,8 @@ struct Header<'a> {
 fn key(name: &str) -> String {
     let words =
         name.split(|c: char| c.is_whitespace() || c == '_' || c == '-').filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").to_lowercase().nfc().collect()
+    // Upper case, because `ß` becomes `SS` there and does not come back.
+    words.collect::<Vec<_>>().join(" ").to_uppercase().nfc().collect()
 }
 
 impl<'a> Header<'a> {
