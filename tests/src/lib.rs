@@ -3,7 +3,9 @@
 //! A backend's own tests expand [`op_handle_tests!`] with a function from a number of places to a
 //! `RuntimeBuilder`.
 
+pub mod models;
 pub mod op_handles;
+pub mod threads;
 pub mod values;
 
 use std::fmt::Debug;

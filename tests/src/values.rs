@@ -31,3 +31,19 @@ pub fn rows_of(ids: &[i64]) -> Value {
     let values = tensor(&[ids.len(), 2], |index| (ids[index / 2] * [1, -1][index % 2]) as f32);
     SelectedRows::new(100, ids.to_vec(), values).expect("the ids are below the height").into()
 }
+
+/// The elements of an `f32` tensor.
+#[track_caller]
+pub fn floats(tensor: &Tensor) -> &[f32] {
+    tensor.as_slice().expect("the tensor holds f32")
+}
+
+/// Asserts that no two matching elements are further apart than `tolerance`.
+#[track_caller]
+pub fn assert_close<T: Copy + Into<f64>>(found: &[T], expected: &[T], tolerance: f64, case: &str) {
+    assert_eq!(found.len(), expected.len(), "{case}");
+    for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
+        let (found, expected): (f64, f64) = (found.into(), expected.into());
+        assert!((found - expected).abs() <= tolerance, "{case}: element {index} is {found}, not {expected}");
+    }
+}

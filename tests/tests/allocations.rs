@@ -1,0 +1,86 @@
+//! Steady dense steps allocate nothing, on any thread of the process.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Result;
+use oarlock_engine::{Optimizer, Registry, Runtime, Strategy, Training, Var};
+use oarlock_tests::models::Model;
+use oarlock_tests::threads::{add_meeting, meet};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every request goes to the system's allocator unchanged. The provided `realloc` and
+// `alloc_zeroed` go through `alloc`, and so are counted.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promises are the ones that `System` asks for.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: `System` made this block, with this layout.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+type Settings = fn(Var) -> Training;
+
+fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings) -> Result<usize> {
+    let mut registry = Registry::default();
+    add_meeting(&mut registry, threads, |_| Ok(()))?;
+    let builder = Runtime::builder().cpu_places(places).threads(threads).registry(registry);
+    let mut runtime = builder.always_parallel(threads > 2).build()?;
+    let (model, mut program) = (Model::Mlp(&[40, 70, 33, 5]), runtime.program());
+    let training = settings(model.build(&mut program)?);
+    let mut step = runtime.compile_training(&program, &training)?;
+    let evaluation = runtime.compile(&program)?;
+    let (data, order): (_, Vec<usize>) = (model.data(100)?, (0..100).map(|row| row * 37 % 100).collect());
+
+    let mut run = |runtime: &mut Runtime, steps: usize| {
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        for index in 0..steps {
+            // Two sizes of batch, and an evaluation in between, make three plans take turns.
+            let rows = &order[index % 50..][..[32, 32, 13][index % 3]];
+            step.set_learning_rate(runtime, 0.01 / (1 + index) as f64)?;
+            let outcome = step.run(runtime, &data.feed().select(rows), &["logits", "w0@GRAD", "b1"])?;
+            assert_eq!(outcome.fetched().tensor("logits")?.shape(), [rows.len(), 5]);
+            if index % 10 == 0 {
+                runtime.run(&evaluation, &data.feed().range(0..7), &["logits"])?;
+            }
+        }
+        anyhow::Ok(ALLOCATIONS.load(Ordering::Relaxed) - before)
+    };
+    assert!(run(&mut runtime, 30)? > 0, "planning allocates, so the counter must have moved");
+    // A thread allocates as it starts, which on a busy machine may be late.
+    meet(&mut runtime)?;
+    run(&mut runtime, 30)?;
+    run(&mut runtime, 1000)
+}
+
+fn main() -> Result<()> {
+    let cases: [(&str, Settings); 5] = [
+        ("all-reduce", |loss| Training::new(loss, Optimizer::sgd(0.01).momentum(0.9))),
+        ("unfused", |loss| Training::new(loss, Optimizer::adagrad(0.01)).fuse(false)),
+        ("no reduce", |loss| Training::new(loss, Optimizer::sgd(0.01)).strategy(Strategy::NoReduce)),
+        ("merged", |loss| Training::new(loss, Optimizer::adamw(0.01)).merge_steps(4).bucket_bytes(4096)),
+        ("clipped reduce", |loss| {
+            Training::new(loss, Optimizer::adam(0.01)).strategy(Strategy::Reduce).clip_norm(0.1)
+        }),
+    ];
+    for (name, settings) in cases {
+        for (places, threads) in [(3, 1), (2, 2), (3, 4)] {
+            let count = allocations_in_steady_steps(places, threads, settings)?;
+            assert_eq!(count, 0, "allocations in {name} steps, on {places} places and {threads} threads");
+        }
+        println!("1,000 {name} steps allocate nothing");
+    }
+    Ok(())
+}
