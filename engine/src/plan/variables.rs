@@ -107,7 +107,12 @@ impl Uses {
                 variables.entry_of[id.index()] = Some(variables.entries.len() as u32);
             }
             let (is_read, is_written) = (used.initial.is_some(), !used.written.is_empty());
-            variables.entries.push(Entry { var: used.var, storage, is_read, is_written });
+            let mut writers = used.written.iter().filter_map(|&id| graph.writer(id));
+            let may_be_kept = writers.any(|op| graph.op(op).condition().is_some());
+            if may_be_kept && storage.health() == Health::Damaged {
+                scopes.readable(ScopeId::Execution(place), name)?;
+            }
+            variables.entries.push(Entry { var: used.var, storage, is_read, is_written, may_be_kept });
         }
         Ok(variables)
     }
@@ -157,6 +162,8 @@ struct Entry {
     storage: Arc<Storage>,
     is_read: bool,
     is_written: bool,
+    /// A skipped op leaves the old value, which must then not be a damaged one.
+    may_be_kept: bool,
 }
 
 /// The storage that a plan uses in the scopes.
@@ -171,10 +178,11 @@ impl ScopeVariables {
     }
 
     pub(super) fn are_current(&self, scopes: &Scopes) -> bool {
-        self.entries.iter().all(|Entry { var, storage, is_read, .. }| {
+        self.entries.iter().all(|Entry { var, storage, is_read, may_be_kept, .. }| {
             let is_same =
                 scopes.visible(var.place(), var.name()).is_some_and(|found| Arc::ptr_eq(found, storage));
-            is_same && (!is_read || storage.health() == Health::Sound)
+            let keeps_damage = *may_be_kept && storage.health() == Health::Damaged;
+            is_same && !keeps_damage && (!is_read || storage.health() == Health::Sound)
         })
     }
 
