@@ -31,18 +31,23 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+const MODEL: Model = Model::Mlp(&[40, 70, 33, 5]);
+
 type Settings = fn(Var) -> Training;
 
 fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings) -> Result<usize> {
     let mut registry = Registry::default();
-    add_meeting(&mut registry, threads, |_| Ok(()))?;
+    // faer takes a workspace for each thread at its first product, which a spare worker may meet late.
+    add_meeting(&mut registry, threads, move |_| {
+        MODEL.train(Runtime::builder().threads(1), &[32], settings).map(drop)
+    })?;
     let builder = Runtime::builder().cpu_places(places).threads(threads).registry(registry);
     let mut runtime = builder.always_parallel(threads > 2).build()?;
-    let (model, mut program) = (Model::Mlp(&[40, 70, 33, 5]), runtime.program());
-    let training = settings(model.build(&mut program)?);
+    let mut program = runtime.program();
+    let training = settings(MODEL.build(&mut program)?);
     let mut step = runtime.compile_training(&program, &training)?;
     let evaluation = runtime.compile(&program)?;
-    let (data, order): (_, Vec<usize>) = (model.data(100)?, (0..100).map(|row| row * 37 % 100).collect());
+    let (data, order): (_, Vec<usize>) = (MODEL.data(100)?, (0..100).map(|row| row * 37 % 100).collect());
 
     let mut run = |runtime: &mut Runtime, steps: usize| {
         let before = ALLOCATIONS.load(Ordering::Relaxed);

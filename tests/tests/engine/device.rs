@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oarlock_engine::extend::{DeviceContext, Event, HostMemory, Launch, Memory, Stream};
 use oarlock_engine::{Device, Runtime, RuntimeBuilder};
 use rand::{Rng, SeedableRng};
@@ -94,7 +94,18 @@ impl Event for QueuedEvent {
     }
 }
 
+/// A way in which the device misbehaves.
+pub enum Fault {
+    None,
+    /// Breaks the trait's promises. A test must itself keep the streams from touching memory at once.
+    DropsWaits {
+        after_collective: Arc<Milestone>,
+    },
+    FailsToSynchronize,
+}
+
 pub struct QueuedContext {
+    fault: Fault,
     device: Device,
     memory: Arc<dyn Memory>,
     streams: Streams,
@@ -103,12 +114,17 @@ pub struct QueuedContext {
 impl QueuedContext {
     pub fn new(ordinal: usize) -> Self {
         let (device, memory) = (Device::new("queued", ordinal), Arc::new(HostMemory::default()));
-        Self { device, memory, streams: Streams::start(ordinal as u64) }
+        Self { fault: Fault::None, device, memory, streams: Streams::start(ordinal as u64) }
+    }
+
+    pub fn with_fault(self, fault: Fault) -> Self {
+        Self { fault, ..self }
     }
 }
 
 // SAFETY: one thread takes each stream's launches and waits in order, a wait blocks that thread until
-// the event's latest milestone, and `synchronize` waits for the end of both streams.
+// the event's latest milestone, and `synchronize` waits for the end of both streams. The one
+// exception is `Fault::DropsWaits`, whose user orders the launches.
 unsafe impl DeviceContext for QueuedContext {
     fn device(&self) -> &Device {
         &self.device
@@ -128,6 +144,9 @@ unsafe impl DeviceContext for QueuedContext {
 
     fn launch(&self, stream: Stream, launch: Launch) -> Result<()> {
         self.streams.send(stream, Work::Launch(launch));
+        if let (Fault::DropsWaits { after_collective }, Stream::Communication) = (&self.fault, stream) {
+            self.streams.send(stream, Work::Reach(Arc::clone(after_collective)));
+        }
         Ok(())
     }
 
@@ -137,7 +156,9 @@ unsafe impl DeviceContext for QueuedContext {
 
     fn wait(&self, stream: Stream, event: &dyn Event) -> Result<()> {
         let event = (event as &dyn Any).downcast_ref::<QueuedEvent>().context("a foreign event")?;
-        self.streams.send(stream, Work::Wait(event.latest()?));
+        if !matches!(self.fault, Fault::DropsWaits { .. }) {
+            self.streams.send(stream, Work::Wait(event.latest()?));
+        }
         Ok(())
     }
 
@@ -145,6 +166,7 @@ unsafe impl DeviceContext for QueuedContext {
         for milestone in [Stream::Compute, Stream::Communication].map(|stream| self.streams.mark(stream)) {
             milestone.wait();
         }
+        ensure!(!matches!(self.fault, Fault::FailsToSynchronize), "the device's trouble");
         Ok(())
     }
 }

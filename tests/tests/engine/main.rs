@@ -1,6 +1,19 @@
 //! The engine, tested through its public API.
 
+mod bad_graphs;
 mod device;
+mod equivalence;
+mod extending;
+mod failures;
+mod feeds;
+mod gradients;
+mod optimizers;
+mod probe;
+mod random_graphs;
+mod sparse;
+mod strategies;
+mod text;
+mod weighting;
 
 mod cpu {
     oarlock_tests::op_handle_tests!(|places| oarlock_engine::Runtime::builder().cpu_places(places));
