@@ -28,7 +28,7 @@ fn registry() -> Result<Registry> {
     registry.add_kernel("cube", Device::CPU, DType::F32, |_| {
         Ok(Kernel::new(|args| {
             dawdle();
-            args.output::<f32>(0).iter_mut().for_each(|x| *x *= *x * *x);
+            args.output::<f32>(0).iter_mut().for_each(|x| *x = *x * *x * *x);
             Ok(())
         }))
     })?;

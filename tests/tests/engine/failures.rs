@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, bail};
-use oarlock_engine::extend::{Kernel, OpSchema, Output};
+use oarlock_engine::extend::{
+    Collective, CollectiveKind, Communicator, InProcessCommunicator, Kernel, OpSchema, Operand, Output, Part,
+    Span,
+};
 use oarlock_engine::testkit::GraphTester;
 use oarlock_engine::{
     DType, Device, Op, OpFailure, Optimizer, Place, Registry, Runtime, Strategy, Tensor, Training,
@@ -86,6 +89,47 @@ fn a_step_that_fails_while_others_wait_to_reduce_changes_nothing() -> Result<()>
             );
         }
     }
+    Ok(())
+}
+
+/// Its broadcasts, which come after an owner's update, fail unless the mode is `WORKS`.
+struct FragileBroadcasts(Arc<AtomicUsize>);
+
+impl Communicator for FragileBroadcasts {
+    fn lower(&self, collective: &Collective<'_>) -> Result<Kernel> {
+        let mode = Arc::clone(&self.0);
+        let check = Part::new(move |_| match mode.load(Ordering::Relaxed) {
+            WORKS => Ok(()),
+            _ => bail!("out of luck"),
+        });
+        // Reading the source makes the check wait for the update.
+        let check = check.reads(Operand::Output(collective.root().0), Span::Whole);
+        let check = (collective.kind() == CollectiveKind::Broadcast).then_some(check);
+        let parts = InProcessCommunicator::default().lower(collective)?.into_parts();
+        Ok(Kernel::from_parts(check.into_iter().chain(parts)))
+    }
+}
+
+#[test]
+fn after_a_failure_in_the_update_steps_are_refused_until_state_is_restored() -> Result<()> {
+    let (model, mode) = (Model::SMALL_MLP, Arc::new(AtomicUsize::new(FAILS)));
+    let builder =
+        Runtime::builder().cpu_places(3).communicator(Arc::new(FragileBroadcasts(Arc::clone(&mode))));
+    let training = |loss| Training::new(loss, Optimizer::adam(0.01)).strategy(Strategy::Reduce);
+    let (mut runtime, data) = (builder.clone().build()?, model.data(6)?);
+    let mut program = runtime.program();
+    let loss = model.build(&mut program)?;
+    let mut step = runtime.compile_training(&program, &training(loss))?;
+    let saved = program.parameters().map(|name| runtime.parameter(name)).collect::<Result<Vec<_>>>()?;
+
+    assert_fails(step.run(&mut runtime, &data.feed(), &[]), &["fused_broadcast", "out of luck"]);
+    mode.store(WORKS, Ordering::Relaxed);
+    assert_fails(runtime.parameter("w0"), &["`w0`", "half updated"]);
+    program.parameters().zip(&saved).try_for_each(|(name, value)| runtime.set_parameter(name, value))?;
+    assert_fails(step.run(&mut runtime, &data.feed(), &[]), &["train", "half updated"]);
+    step.reset(&mut runtime)?;
+    step.run(&mut runtime, &data.feed(), &[])?;
+    assert!(agreed_weights(&mut runtime, &program)? == model.train(builder, &[6], training)?.weights);
     Ok(())
 }
 

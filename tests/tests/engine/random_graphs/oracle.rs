@@ -9,10 +9,10 @@ use oarlock_engine::{Graph, Place};
 use super::ops::mixed;
 
 /// Values by name and place. A condition is one element, 0 or 1.
-pub type Values = BTreeMap<(String, Place), Vec<f32>>;
+pub type Values<T = Vec<f32>> = BTreeMap<(String, Place), T>;
 
 /// The newest version of every variable that the graph writes; `None` if it was not computed.
-pub fn interpret(graph: &Graph, scopes: &Values) -> Result<BTreeMap<(String, Place), Option<Vec<f32>>>> {
+pub fn interpret(graph: &Graph, scopes: &Values) -> Result<Values<Option<Vec<f32>>>> {
     let key = |var: VarId| graph.var(var).map(|var| (var.name().to_owned(), var.place())).unwrap();
     let (mut versions, mut newest) = (HashMap::<VarId, Option<Vec<f32>>>::new(), BTreeMap::new());
     for handle in graph.ops().map(|op| graph.op(op)) {
