@@ -1,0 +1,119 @@
+//! Measures Oarlock as the scripts in `peers/` measure the peers, and prints the same JSON lines.
+//!
+//! Usage: `measure allreduce | schedule | step | idle | memory | plan OPS`
+
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, bail};
+use oarlock_benches::Workload;
+use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
+use oarlock_benches::planning::Planning;
+use oarlock_benches::schedule::{self, Schedule};
+use oarlock_benches::training::{DEEP, Steps, WIDE};
+use oarlock_engine::{Runtime, Strategy};
+
+fn report(workload: &str, peer: &str, value: f64, unit: &str) {
+    println!("{}", serde_json::json!({"workload": workload, "peer": peer, "value": value, "unit": unit}));
+}
+
+fn all_reduce() -> Result<()> {
+    let single = [("1KiB", 8), ("64KiB", 14), ("1MiB", 18), ("16MiB", 22), ("64MiB", 24)];
+    let single = single.map(|(name, power)| (name, vec![1 << power], Exchange::each(2)));
+    let several = [
+        ("many-small-each", many_small(), Exchange::each(2)),
+        ("many-small-flat", many_small(), Exchange::fused(2)),
+        ("resnet50-each", resnet50(), Exchange::each(2)),
+        ("resnet50-flat", resnet50(), Exchange::fused(2)),
+    ];
+    for (name, sizes, exchange) in single.into_iter().chain(several) {
+        let repeats = match sizes.iter().sum::<usize>() {
+            ..=16_384 => 200,
+            16_385..=262_144 => 10,
+            _ => 1,
+        };
+        let time = Collective::all_reduce(&sizes, exchange)?.median(15, repeats)?;
+        report(&format!("allreduce/{name}"), "oarlock", time.as_secs_f64() * 1e6, "us");
+    }
+    Ok(())
+}
+
+fn scheduling() -> Result<()> {
+    for (name, shape) in [("chain", schedule::chain()), ("fan", schedule::fan()), ("layered", schedule::layered())] {
+        for threads in [1, 2] {
+            let time = Schedule::new(&shape, Duration::ZERO, threads)?.median(1001, 1)?;
+            let each = time.as_secs_f64() * 1e9 / shape.len() as f64;
+            report(&format!("schedule/{name}"), &format!("oarlock-{threads}t"), each, "ns/task");
+        }
+    }
+    let (shape, spin) = (schedule::layered(), Duration::from_micros(5));
+    let time = Schedule::new(&shape, spin, 2)?.median(11, 1)?;
+    report("schedule/layered-5us", "oarlock-2t", (spin * shape.len() as u32 / 2).div_duration_f64(time), "efficiency");
+    Ok(())
+}
+
+/// The engine alone, on generated rows: 64 for each place, or 128 on one.
+fn step() -> Result<()> {
+    for (model, hidden) in [("wide", WIDE), ("deep", DEEP)] {
+        let all_reduce = [(1, 1), (1, 2), (2, 2), (8, 2)].map(|(places, threads)| (places, threads, Strategy::AllReduce));
+        for (places, threads, strategy) in all_reduce.into_iter().chain([(2, 2, Strategy::Reduce)]) {
+            let (batch, runtime) = (64 * places.max(2), Runtime::builder().cpu_places(places).threads(threads));
+            let time = Steps::new(hidden, batch, runtime, |training| training.strategy(strategy))?.median(9, 30)?;
+            let peer = format!("oarlock-{places}p-{threads}t-{strategy:?}");
+            report(&format!("step/{model}"), &peer, batch as f64 / time.as_secs_f64(), "samples/s");
+        }
+    }
+    Ok(())
+}
+
+/// The processor time that this process's threads have had.
+fn processor_time() -> Result<Duration> {
+    let of_thread = |thread: std::io::Result<fs::DirEntry>| {
+        let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+        Ok(Duration::from_nanos(statistics.split(' ').next().context("empty schedstat")?.parse()?))
+    };
+    fs::read_dir("/proc/self/task")?.map(of_thread).sum()
+}
+
+fn idle() -> Result<()> {
+    let mut steps = Steps::new(WIDE, 128, Runtime::builder().cpu_places(2), |training| training)?;
+    steps.time(100)?;
+    thread::sleep(Duration::from_millis(10));
+    let before = processor_time()?;
+    thread::sleep(Duration::from_secs(1));
+    report("idle/processor-time", "oarlock", (processor_time()? - before).as_secs_f64() * 1e3, "ms/s");
+    steps.verify()
+}
+
+fn memory() -> Result<()> {
+    for batch in [128, 1024] {
+        for (peer, reuse) in [("oarlock-no-reuse", false), ("oarlock", true)] {
+            let runtime = Runtime::builder().cpu_places(2).reuse_memory(reuse);
+            let bytes = Steps::new(DEEP, batch, runtime, |training| training)?.plan()?.temporary_bytes;
+            report(&format!("temporaries/deep-batch-{batch}"), peer, bytes as f64 / 1024.0, "KiB");
+        }
+    }
+    Ok(())
+}
+
+fn plan(ops: usize) -> Result<()> {
+    let mut planning = Planning::new(ops);
+    report(&format!("plan/{ops}-ops"), "oarlock", planning.run()?.as_secs_f64(), "s");
+    let status = fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    report(&format!("plan-memory/{ops}-ops"), "oarlock", peak.context("no peak memory")? / 1024.0, "MiB");
+    planning.verify()
+}
+
+fn main() -> Result<()> {
+    let words: Vec<String> = env::args().skip(1).collect();
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["allreduce"] => all_reduce(),
+        ["schedule"] => scheduling(),
+        ["step"] => step(),
+        ["idle"] => idle(),
+        ["memory"] => memory(),
+        ["plan", ops] => plan(ops.parse()?),
+        _ => bail!("usage: measure allreduce | schedule | step | idle | memory | plan OPS"),
+    }
+}
