@@ -63,8 +63,8 @@ impl RuntimeBuilder {
         Self { seed, ..self }
     }
 
-    /// Whether temporaries take over the memory of those that are no longer needed. That makes
-    /// some independent ops wait for each other. Default: true.
+    /// Whether temporaries take over the memory of those that are no longer needed, in place or
+    /// later. That makes some independent ops wait for each other. Default: true.
     pub fn reuse_memory(self, reuse: bool) -> Self {
         Self { keeps_temporaries_apart: !reuse, ..self }
     }

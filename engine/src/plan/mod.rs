@@ -91,7 +91,7 @@ impl Planner {
         let variables = uses.bind(&graph, &typing, shares, scopes)?;
 
         let typed = cells::TypedGraph { graph: &graph, schemas: &schemas, typing: &typing, shares };
-        let steps = cells::assign(&typed, &order, &variables)?;
+        let steps = cells::assign(&typed, &order, &variables, self.reuses_memory)?;
         let layout = memory::lay_out(&typed, &steps, self.reuses_memory, scopes)?;
         let lowered = lower::lower(self, &typed, &steps, &layout, &scopes.contexts)?;
         let predecessors =
