@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use criterion::Criterion;
+use oarlock_benches::Workload;
 use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
 use oarlock_benches::planning::Planning;
 use oarlock_benches::schedule::{self, Schedule};
 use oarlock_benches::training::{DEEP, Steps, WIDE};
-use oarlock_benches::Workload;
 use oarlock_engine::{Runtime, Strategy};
 
 /// Sets the workload up only if the filter selects it, and verifies it afterwards.
@@ -24,7 +24,12 @@ fn bench<W: Workload>(criterion: &mut Criterion, name: &str, set_up: impl Fn() -
 fn collectives(criterion: &mut Criterion) {
     for (tensors, sizes) in [("many-small", many_small()), ("resnet50", resnet50())] {
         for places in [2, 4, 8] {
-            let buckets = [("unfused", None), ("64KiB", Some(64 << 10)), ("4MiB", Some(4 << 20)), ("whole", Some(usize::MAX))];
+            let buckets = [
+                ("unfused", None),
+                ("64KiB", Some(64 << 10)),
+                ("4MiB", Some(4 << 20)),
+                ("whole", Some(usize::MAX)),
+            ];
             for (bucket, bucket_bytes) in buckets {
                 let exchange = Exchange { bucket_bytes, ..Exchange::each(places) };
                 let name = format!("all-reduce/{tensors}/{places}-places/{bucket}");
@@ -40,8 +45,12 @@ fn collectives(criterion: &mut Criterion) {
         }
     }
     for places in [2, 4, 8] {
-        bench(criterion, &format!("reduce/dense-1MiB/{places}-places"), || Collective::dense_reduce(1 << 18, places));
-        bench(criterion, &format!("reduce/sparse-4096x16/{places}-places"), || Collective::sparse_reduce(4096, 16, places));
+        bench(criterion, &format!("reduce/dense-1MiB/{places}-places"), || {
+            Collective::dense_reduce(1 << 18, places)
+        });
+        bench(criterion, &format!("reduce/sparse-4096x16/{places}-places"), || {
+            Collective::sparse_reduce(4096, 16, places)
+        });
     }
 }
 
@@ -55,7 +64,9 @@ fn scheduling(criterion: &mut Criterion) {
     ];
     for (name, shape, spin) in workloads {
         for threads in [1, 2] {
-            bench(criterion, &format!("schedule/{name}/{threads}-threads"), || Schedule::new(&shape, spin, threads));
+            bench(criterion, &format!("schedule/{name}/{threads}-threads"), || {
+                Schedule::new(&shape, spin, threads)
+            });
         }
     }
     for ops in [1_000, 100_000] {
@@ -75,7 +86,9 @@ fn training(criterion: &mut Criterion) {
         for (variant, places, strategy, fuse, merge_steps) in variants {
             bench(criterion, &format!("step/{model}/{variant}"), || {
                 let runtime = Runtime::builder().cpu_places(places);
-                Steps::new(hidden, 128, runtime, |training| training.strategy(strategy).fuse(fuse).merge_steps(merge_steps))
+                Steps::new(hidden, 128, runtime, |training| {
+                    training.strategy(strategy).fuse(fuse).merge_steps(merge_steps)
+                })
             });
         }
     }

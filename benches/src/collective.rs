@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use oarlock_engine::extend::{Kernel, OpSchema, Output};
 use oarlock_engine::handles::{
-    AllReduceOpHandle, FusedAllReduceOpHandle, FusedGradMergeAllReduceOpHandle, GradMergeAllReduceOpHandle, OpHandle,
-    ReduceOpHandle, Reduction::Sum, VarId,
+    AllReduceOpHandle, FusedAllReduceOpHandle, FusedGradMergeAllReduceOpHandle, GradMergeAllReduceOpHandle,
+    OpHandle, ReduceOpHandle, Reduction::Sum, VarId,
 };
-use oarlock_engine::{DType, Device, Executable, Feed, Graph, Op, Place, Registry, Runtime, SelectedRows, Tensor, Value};
+use oarlock_engine::{
+    DType, Device, Executable, Feed, Graph, Op, Place, Registry, Runtime, SelectedRows, Tensor, Value,
+};
 
 use crate::{Workload, spin_until, timed};
 
@@ -92,10 +94,12 @@ impl Collective {
         let names: Vec<String> = (0..sizes.len()).map(|index| format!("tensor{index}")).collect();
         let mut graph = Graph::new(places);
         for bucket in exchange.buckets(sizes) {
-            let zeros = |index: usize| Ok((&*names[index], Tensor::zeros(DType::F32, [sizes[index]])?.into()));
+            let zeros =
+                |index: usize| Ok((&*names[index], Tensor::zeros(DType::F32, [sizes[index]])?.into()));
             let values: Vec<(&str, Value)> = bucket.clone().map(zeros).collect::<Result<_>>()?;
             Place::all(places).try_for_each(|place| runtime.local_scope(place)?.set_fused(&values))?;
-            let [inputs, outputs] = [0, 1].map(|version| handles(&mut graph, &names[bucket.clone()], version));
+            let [inputs, outputs] =
+                [0, 1].map(|version| handles(&mut graph, &names[bucket.clone()], version));
             graph.add_op(exchange.handle(), &inputs, &outputs)?;
         }
         runtime.local_scope(Place(0))?.set("condition", Tensor::flag(exchange.condition.unwrap_or(true)))?;
@@ -117,16 +121,29 @@ impl Collective {
     /// The concatenation of each place's `rows` selected rows, on the first place.
     pub fn sparse_reduce(rows: usize, width: usize, places: usize) -> Result<Self> {
         let ids: Vec<i64> = (0..rows as i64).map(|row| row * 7919 % 1_000_000).collect();
-        let value = SelectedRows::new(1_000_000, ids.clone(), Tensor::zeros(DType::F32, [rows, width])?)?.into();
+        let value =
+            SelectedRows::new(1_000_000, ids.clone(), Tensor::zeros(DType::F32, [rows, width])?)?.into();
         Self::reduce(&value, "sum", places, move |runtime| {
             let values: Vec<f32> = (1..=places).flat_map(|value| vec![value as f32; rows * width]).collect();
-            let expected = SelectedRows::new(1_000_000, ids.repeat(places), Tensor::new([rows * places, width], values)?)?;
-            ensure!(runtime.local_scope(Place(0))?.get("sum")? == expected.into(), "the rows were not concatenated");
+            let expected = SelectedRows::new(
+                1_000_000,
+                ids.repeat(places),
+                Tensor::new([rows * places, width], values)?,
+            )?;
+            ensure!(
+                runtime.local_scope(Place(0))?.get("sum")? == expected.into(),
+                "the rows were not concatenated"
+            );
             Ok(())
         })
     }
 
-    fn reduce(value: &Value, output: &str, places: usize, expected: impl Fn(&mut Runtime) -> Result<()> + 'static) -> Result<Self> {
+    fn reduce(
+        value: &Value,
+        output: &str,
+        places: usize,
+        expected: impl Fn(&mut Runtime) -> Result<()> + 'static,
+    ) -> Result<Self> {
         let (mut runtime, mut graph, names) = (runtime(places)?, Graph::new(places), ["x".to_owned()]);
         Place::all(places).try_for_each(|place| runtime.local_scope(place)?.set("x", value.clone()))?;
         let (inputs, output) = (handles(&mut graph, &names, 0), graph.add_var(output, 1, Place(0)));
@@ -134,13 +151,25 @@ impl Collective {
         Self::new(runtime, &names, graph, expected)
     }
 
-    fn new(runtime: Runtime, inputs: &[String], graph: Graph, expected: impl Fn(&mut Runtime) -> Result<()> + 'static) -> Result<Self> {
+    fn new(
+        runtime: Runtime,
+        inputs: &[String],
+        graph: Graph,
+        expected: impl Fn(&mut Runtime) -> Result<()> + 'static,
+    ) -> Result<Self> {
         let mut rewrite = Graph::new(runtime.places());
         for place in Place::all(runtime.places()) {
-            let [old, new] = [0, 1].map(|version| inputs.iter().map(|name| rewrite.add_var(name, version, place)).collect::<Vec<_>>());
+            let [old, new] = [0, 1].map(|version| {
+                inputs.iter().map(|name| rewrite.add_var(name, version, place)).collect::<Vec<_>>()
+            });
             rewrite.add_op(Op::new("rewrite"), &old, &new)?;
         }
-        Ok(Self { rewrite: runtime.load(rewrite)?, collective: runtime.load(graph)?, runtime, expected: Box::new(expected) })
+        Ok(Self {
+            rewrite: runtime.load(rewrite)?,
+            collective: runtime.load(graph)?,
+            runtime,
+            expected: Box::new(expected),
+        })
     }
 }
 
@@ -158,7 +187,8 @@ impl Workload for Collective {
 
 fn runtime(places: usize) -> Result<Runtime> {
     let mut registry = Registry::default();
-    registry.add_op(OpSchema::new("rewrite", |cx| Ok((0..cx.inputs().len()).map(Output::InPlace).collect())))?;
+    registry
+        .add_op(OpSchema::new("rewrite", |cx| Ok((0..cx.inputs().len()).map(Output::InPlace).collect())))?;
     registry.add_kernel("rewrite", Device::CPU, DType::F32, |request| {
         let value = request.place().0 as f32 + 1.0;
         Ok(Kernel::new(move |args| {
@@ -183,6 +213,9 @@ fn total(places: usize) -> usize {
 
 fn expect_filled(runtime: &mut Runtime, name: &str, place: Place, value: usize) -> Result<()> {
     let found = runtime.local_scope(place)?.get(name)?;
-    ensure!(found.tensor()?.as_slice::<f32>()?.iter().all(|&x| x == value as f32), "`{name}` on {place} is not all {value}");
+    ensure!(
+        found.tensor()?.as_slice::<f32>()?.iter().all(|&x| x == value as f32),
+        "`{name}` on {place} is not all {value}"
+    );
     Ok(())
 }

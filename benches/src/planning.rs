@@ -33,7 +33,9 @@ impl Planning {
                     graph.declare_temporary(&name);
                 }
                 let output = graph.add_var(&name, 0, place);
-                graph.add_op(Op::new("mul"), &[layer[column], layer[(column + 37) % WIDTH]], &[output]).map(|_| output)
+                graph
+                    .add_op(Op::new("mul"), &[layer[column], layer[(column + 37) % WIDTH]], &[output])
+                    .map(|_| output)
             };
             layer = (0..WIDTH).map(node).collect::<Result<_>>()?;
         }

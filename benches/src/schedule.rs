@@ -78,7 +78,11 @@ impl Schedule {
         let mut graph = Graph::new(1);
         let done: Vec<VarId> = shape.iter().map(|_| graph.add_dummy()).collect();
         for (waits_for, &own) in shape.iter().zip(&done) {
-            graph.add_op(Op::new("tick"), &waits_for.iter().map(|&op| done[op]).collect::<Vec<_>>(), &[own])?;
+            graph.add_op(
+                Op::new("tick"),
+                &waits_for.iter().map(|&op| done[op]).collect::<Vec<_>>(),
+                &[own],
+            )?;
         }
         let runtime = Runtime::builder().threads(threads).registry(registry).build()?;
         let executable = runtime.load(graph)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use oarlock_engine::{
-    DType, Feed, Init, Ops, Optimizer, PlanInfo, Runtime, RuntimeBuilder, Tensor, TrainStep, Training, VarType,
+    DType, Feed, Init, Ops, Optimizer, PlanInfo, Runtime, RuntimeBuilder, Tensor, TrainStep, Training,
+    VarType,
 };
 
 use crate::{Workload, timed};
@@ -32,7 +33,12 @@ pub struct Steps {
 
 impl Steps {
     /// A network with these hidden layers. `adjust` changes the default training settings.
-    pub fn new(hidden: &[usize], batch: usize, runtime: RuntimeBuilder, adjust: impl FnOnce(Training) -> Training) -> Result<Self> {
+    pub fn new(
+        hidden: &[usize],
+        batch: usize,
+        runtime: RuntimeBuilder,
+        adjust: impl FnOnce(Training) -> Training,
+    ) -> Result<Self> {
         let mut runtime = runtime.build()?;
         let mut program = runtime.program();
         let mut x = program.input("x", VarType::rows(DType::F32, [FEATURES]))?;
@@ -48,12 +54,22 @@ impl Steps {
         let step = runtime.compile_training(&program, &adjust(training))?;
 
         let pixel = |index: usize| {
-            let noise = ((index as u64).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as f32 / 256.0 - 0.5;
+            let noise =
+                ((index as u64).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as f32 / 256.0 - 0.5;
             noise + f32::from(index % FEATURES % CLASSES == index / FEATURES % CLASSES)
         };
         let features = Tensor::new([ROWS, FEATURES], (0..ROWS * FEATURES).map(pixel).collect())?;
         let labels = Tensor::vector((0..ROWS).map(|row| (row % CLASSES) as i64).collect());
-        Ok(Self { runtime, step, features, labels, batch, next_row: 0, first_loss: None, last_loss: f64::NAN })
+        Ok(Self {
+            runtime,
+            step,
+            features,
+            labels,
+            batch,
+            next_row: 0,
+            first_loss: None,
+            last_loss: f64::NAN,
+        })
     }
 
     /// The size of the step's plan.
@@ -68,7 +84,8 @@ impl Workload for Steps {
         let start = if self.next_row + self.batch > ROWS { 0 } else { self.next_row };
         self.next_row = start + self.batch;
         timed(|| {
-            let feed = Feed::new().with("x", &self.features).with("label", &self.labels).range(start..self.next_row);
+            let feed =
+                Feed::new().with("x", &self.features).with("label", &self.labels).range(start..self.next_row);
             if let Some(update) = self.step.run(&mut self.runtime, &feed, &[])?.update() {
                 self.first_loss.get_or_insert(update.loss);
                 self.last_loss = update.loss;

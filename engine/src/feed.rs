@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_backend::{Growable, Tensor};
 use oarlock_ir::{Layout, VarType};
-use smallvec::SmallVec;
 
 #[derive(Clone, Debug, Default)]
 enum Selection<'a> {
@@ -22,7 +21,9 @@ enum Selection<'a> {
 /// place copies its own share of the rows, so a feed may hold a whole data set and pick a batch.
 #[derive(Clone, Debug, Default)]
 pub struct Feed<'a> {
-    entries: SmallVec<[(&'a str, &'a Tensor); 8]>,
+    // Not a `SmallVec`, which would keep a feed from being used with shorter-lived rows.
+    first_entries: [Option<(&'a str, &'a Tensor)>; 8],
+    more_entries: Vec<(&'a str, &'a Tensor)>,
     selection: Selection<'a>,
     shares: Option<&'a [usize]>,
 }
@@ -36,7 +37,10 @@ impl<'a> Feed<'a> {
     /// Adds an input.
     #[must_use]
     pub fn with(mut self, name: &'a str, tensor: &'a Tensor) -> Self {
-        self.entries.push((name, tensor));
+        match self.first_entries.iter_mut().find(|entry| entry.is_none()) {
+            Some(free) => *free = Some((name, tensor)),
+            None => self.more_entries.push((name, tensor)),
+        }
         self
     }
 
@@ -59,8 +63,12 @@ impl<'a> Feed<'a> {
         Self { shares: Some(shares), ..self }
     }
 
+    fn entries(&self) -> impl Iterator<Item = (&'a str, &'a Tensor)> {
+        self.first_entries.iter().map_while(|entry| *entry).chain(self.more_entries.iter().copied())
+    }
+
     pub(crate) fn get(&self, name: &str) -> Result<&'a Tensor> {
-        let found = self.entries.iter().find(|entry| entry.0 == name);
+        let found = self.entries().find(|entry| entry.0 == name);
         Ok(found.with_context(|| format!("input `{name}` is not fed"))?.1)
     }
 
@@ -102,8 +110,8 @@ impl<'a> Feed<'a> {
 
     fn available_rows(&self, declared: &[(Arc<str>, VarType)]) -> Result<Option<usize>> {
         let mut first = None;
-        for (index, &(name, tensor)) in self.entries.iter().enumerate() {
-            ensure!(self.entries[..index].iter().all(|entry| entry.0 != name), "input `{name}` is fed twice");
+        for (index, (name, tensor)) in self.entries().enumerate() {
+            ensure!(self.entries().take(index).all(|entry| entry.0 != name), "input `{name}` is fed twice");
             let Some((_, ty)) = declared.iter().find(|input| *input.0 == *name) else {
                 let known: Vec<&str> = declared.iter().map(|input| &*input.0).collect();
                 bail!("`{name}` is fed, but the inputs are {known:?}");

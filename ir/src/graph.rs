@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use petgraph::Direction::{self, Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::{DummyVarHandle, OpHandle, OpId, Place, VarHandle, VarId};
@@ -18,7 +18,8 @@ pub(crate) enum Node {
 
 #[derive(Clone, Debug)]
 enum AnyVar {
-    Data(VarHandle),
+    /// With the index of its name.
+    Data(VarHandle, u32),
     Dummy(DummyVarHandle),
 }
 
@@ -33,14 +34,37 @@ enum AnyVar {
 pub struct Graph {
     places: usize,
     pub(crate) topology: DiGraph<Node, ()>,
-    vars: Vec<(AnyVar, NodeIndex)>,
+    vars: Vec<VarEntry>,
     ops: Vec<(OpHandle, NodeIndex)>,
-    /// Each name's handles, sorted by version, for each place that has any.
-    versions: FxHashMap<Arc<str>, PlacedVersions>,
-    pub(crate) temporaries: FxHashSet<Arc<str>>,
+    names: Vec<NameEntry>,
+    name_indices: FxHashMap<Arc<str>, u32>,
 }
 
-type PlacedVersions = SmallVec<[(Place, SmallVec<[VarId; 4]>); 1]>;
+#[derive(Clone, Debug)]
+struct VarEntry {
+    handle: AnyVar,
+    node: NodeIndex,
+    /// The first writer. Passes ask for it too often to walk the edges each time.
+    writer: Option<OpId>,
+}
+
+#[derive(Clone, Debug)]
+struct NameEntry {
+    name: Arc<str>,
+    is_temporary: bool,
+    /// The name's handles, sorted by version, for each place that has any.
+    versions: SmallVec<[(Place, SmallVec<[VarId; 4]>); 1]>,
+}
+
+impl NameEntry {
+    fn find(&self, place: Place) -> Result<usize, usize> {
+        self.versions.binary_search_by_key(&place, |(place, _)| *place)
+    }
+
+    fn on(&self, place: Place) -> &[VarId] {
+        self.find(place).map_or(&[], |index| &self.versions[index].1)
+    }
+}
 
 impl Graph {
     /// An empty graph over `places` places.
@@ -50,8 +74,8 @@ impl Graph {
             topology: DiGraph::default(),
             vars: Vec::new(),
             ops: Vec::new(),
-            versions: FxHashMap::default(),
-            temporaries: FxHashSet::default(),
+            names: Vec::new(),
+            name_indices: FxHashMap::default(),
         }
     }
 
@@ -62,18 +86,20 @@ impl Graph {
 
     /// The handle of a version of a variable, added if it is new.
     pub fn add_var(&mut self, name: &str, version: u32, place: Place) -> VarId {
-        let known = self.versions(name, place);
+        let name_index = self.intern(name);
+        let entry = &self.names[name_index as usize];
+        let known = entry.on(place);
         let position =
             match known.binary_search_by_key(&Some(version), |&id| self.var(id).map(VarHandle::version)) {
                 Ok(position) => return known[position],
                 Err(position) => position,
             };
-        let name = self.intern(name);
-        let id = self.push_var(AnyVar::Data(VarHandle { name: name.clone(), version, place }));
-        let placed = self.versions.entry(name).or_default();
-        match placed.binary_search_by_key(&place, |(place, _)| *place) {
-            Ok(index) => placed[index].1.insert(position, id),
-            Err(index) => placed.insert(index, (place, smallvec::smallvec![id])),
+        let id = self
+            .push_var(AnyVar::Data(VarHandle { name: Arc::clone(&entry.name), version, place }, name_index));
+        let entry = &mut self.names[name_index as usize];
+        match entry.find(place) {
+            Ok(index) => entry.versions[index].1.insert(position, id),
+            Err(index) => entry.versions.insert(index, (place, smallvec::smallvec![id])),
         }
         id
     }
@@ -96,7 +122,8 @@ impl Graph {
 
     /// Keeps a variable out of the scopes: the engine plans its memory, and only a fetch sees it.
     pub fn declare_temporary(&mut self, name: &str) {
-        self.temporaries.insert(self.intern(name));
+        let index = self.intern(name);
+        self.names[index as usize].is_temporary = true;
     }
 
     /// Adds an op handle. Dummies may stand anywhere among the inputs and outputs.
@@ -127,10 +154,12 @@ impl Graph {
 
         let node = self.topology.add_node(Node::Op(id));
         for input in inputs.iter().chain(&handle.condition) {
-            self.topology.add_edge(self.vars[input.index()].1, node, ());
+            self.topology.add_edge(self.vars[input.index()].node, node, ());
         }
         for output in outputs {
-            self.topology.add_edge(node, self.vars[output.index()].1, ());
+            let entry = &mut self.vars[output.index()];
+            entry.writer.get_or_insert(id);
+            self.topology.add_edge(node, entry.node, ());
         }
         self.ops.push((handle, node));
         Ok(id)
@@ -153,26 +182,31 @@ impl Graph {
 
     /// A var handle; `None` for a dummy.
     pub fn var(&self, id: VarId) -> Option<&VarHandle> {
-        match &self.vars[id.index()].0 {
-            AnyVar::Data(handle) => Some(handle),
+        match &self.vars[id.index()].handle {
+            AnyVar::Data(handle, _) => Some(handle),
             AnyVar::Dummy(DummyVarHandle) => None,
         }
     }
 
     /// The handles of a variable on a place, oldest first.
     pub fn versions(&self, name: &str, place: Place) -> &[VarId] {
-        let placed = self.versions.get(name).map_or(&[][..], |placed| placed);
-        placed.binary_search_by_key(&place, |(place, _)| *place).map_or(&[], |index| &placed[index].1)
+        self.entry(name).map_or(&[], |entry| entry.on(place))
     }
 
     /// Whether the variable was declared temporary.
     pub fn is_temporary(&self, name: &str) -> bool {
-        self.temporaries.contains(name)
+        self.entry(name).is_some_and(|entry| entry.is_temporary)
+    }
+
+    /// `is_temporary` for a handle, without hashing its name.
+    #[doc(hidden)]
+    pub fn holds_temporary(&self, var: VarId) -> bool {
+        matches!(self.vars[var.index()].handle, AnyVar::Data(_, name) if self.names[name as usize].is_temporary)
     }
 
     /// The op that writes a handle.
     pub fn writer(&self, var: VarId) -> Option<OpId> {
-        self.ops_beside(var, Incoming).next()
+        self.vars[var.index()].writer
     }
 
     /// The ops that read a handle, once for each time that they do.
@@ -208,7 +242,7 @@ impl Graph {
     }
 
     pub(crate) fn ops_beside(&self, var: VarId, direction: Direction) -> impl Iterator<Item = OpId> {
-        let nodes = self.topology.neighbors_directed(self.vars[var.index()].1, direction);
+        let nodes = self.topology.neighbors_directed(self.vars[var.index()].node, direction);
         nodes.filter_map(|node| if let Node::Op(op) = self.topology[node] { Some(op) } else { None })
     }
 
@@ -217,15 +251,26 @@ impl Graph {
         nodes.filter_map(|node| if let Node::Var(var) = self.topology[node] { Some(var) } else { None })
     }
 
-    fn intern(&self, name: &str) -> Arc<str> {
-        let known =
-            self.versions.get_key_value(name).map(|(name, _)| name).or_else(|| self.temporaries.get(name));
-        known.map_or_else(|| name.into(), Arc::clone)
+    pub(crate) fn temporaries(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().filter(|entry| entry.is_temporary).map(|entry| &*entry.name)
+    }
+
+    fn entry(&self, name: &str) -> Option<&NameEntry> {
+        Some(&self.names[*self.name_indices.get(name)? as usize])
+    }
+
+    fn intern(&mut self, name: &str) -> u32 {
+        self.name_indices.get(name).copied().unwrap_or_else(|| {
+            let (name, index) = (Arc::from(name), self.names.len() as u32);
+            self.name_indices.insert(Arc::clone(&name), index);
+            self.names.push(NameEntry { name, is_temporary: false, versions: SmallVec::new() });
+            index
+        })
     }
 
     fn push_var(&mut self, var: AnyVar) -> VarId {
         let id = VarId(self.vars.len() as u32);
-        self.vars.push((var, self.topology.add_node(Node::Var(id))));
+        self.vars.push(VarEntry { handle: var, node: self.topology.add_node(Node::Var(id)), writer: None });
         id
     }
 }

@@ -39,7 +39,9 @@ fn all_reduce() -> Result<()> {
 }
 
 fn scheduling() -> Result<()> {
-    for (name, shape) in [("chain", schedule::chain()), ("fan", schedule::fan()), ("layered", schedule::layered())] {
+    for (name, shape) in
+        [("chain", schedule::chain()), ("fan", schedule::fan()), ("layered", schedule::layered())]
+    {
         for threads in [1, 2] {
             let time = Schedule::new(&shape, Duration::ZERO, threads)?.median(1001, 1)?;
             let each = time.as_secs_f64() * 1e9 / shape.len() as f64;
@@ -48,17 +50,25 @@ fn scheduling() -> Result<()> {
     }
     let (shape, spin) = (schedule::layered(), Duration::from_micros(5));
     let time = Schedule::new(&shape, spin, 2)?.median(11, 1)?;
-    report("schedule/layered-5us", "oarlock-2t", (spin * shape.len() as u32 / 2).div_duration_f64(time), "efficiency");
+    report(
+        "schedule/layered-5us",
+        "oarlock-2t",
+        (spin * shape.len() as u32 / 2).div_duration_f64(time),
+        "efficiency",
+    );
     Ok(())
 }
 
 /// The engine alone, on generated rows: 64 for each place, or 128 on one.
 fn step() -> Result<()> {
     for (model, hidden) in [("wide", WIDE), ("deep", DEEP)] {
-        let all_reduce = [(1, 1), (1, 2), (2, 2), (8, 2)].map(|(places, threads)| (places, threads, Strategy::AllReduce));
+        let all_reduce =
+            [(1, 1), (1, 2), (2, 2), (8, 2)].map(|(places, threads)| (places, threads, Strategy::AllReduce));
         for (places, threads, strategy) in all_reduce.into_iter().chain([(2, 2, Strategy::Reduce)]) {
-            let (batch, runtime) = (64 * places.max(2), Runtime::builder().cpu_places(places).threads(threads));
-            let time = Steps::new(hidden, batch, runtime, |training| training.strategy(strategy))?.median(9, 30)?;
+            let (batch, runtime) =
+                (64 * places.max(2), Runtime::builder().cpu_places(places).threads(threads));
+            let time =
+                Steps::new(hidden, batch, runtime, |training| training.strategy(strategy))?.median(9, 30)?;
             let peer = format!("oarlock-{places}p-{threads}t-{strategy:?}");
             report(&format!("step/{model}"), &peer, batch as f64 / time.as_secs_f64(), "samples/s");
         }
@@ -100,7 +110,9 @@ fn plan(ops: usize) -> Result<()> {
     let mut planning = Planning::new(ops);
     report(&format!("plan/{ops}-ops"), "oarlock", planning.run()?.as_secs_f64(), "s");
     let status = fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
     report(&format!("plan-memory/{ops}-ops"), "oarlock", peak.context("no peak memory")? / 1024.0, "MiB");
     planning.verify()
 }

@@ -77,11 +77,18 @@ struct Assigner<'a> {
     exists_when: FxHashMap<VarId, VarId>,
 }
 
-pub(super) fn assign(typed: &TypedGraph<'_>, order: &[OpId], variables: &ScopeVariables, reuse: bool) -> Result<Steps> {
+pub(super) fn assign(
+    typed: &TypedGraph<'_>,
+    order: &[OpId],
+    variables: &ScopeVariables,
+    reuse: bool,
+) -> Result<Steps> {
     let vars = typed.graph.vars().len();
     let mut assigner = Assigner {
         typed,
-        variables, reuse, result: Steps { cells: Vec::new(), steps: Vec::with_capacity(order.len()) },
+        variables,
+        reuse,
+        result: Steps { cells: Vec::new(), steps: Vec::with_capacity(order.len()) },
         cell_of: vec![None; vars],
         scope_cells: FxHashMap::default(),
         unread: vec![0; vars],
@@ -106,8 +113,8 @@ impl Assigner<'_> {
         let mut condition = condition_var.map(|var| self.cell(var));
         let mut inputs: SmallVec<[_; 2]> = handle.inputs().iter().map(|&var| Some(self.cell(var))).collect();
         let mut outputs: SmallVec<[_; 4]> = SmallVec::new();
-// A collective's buckets would have to be packed if it could not work where its inputs are.
-let may_reuse = self.reuse || self.typed.schemas[op.index()].role() != Role::Compute;
+        // A collective's buckets would have to be packed if it could not work where its inputs are.
+        let may_reuse = self.reuse || self.typed.schemas[op.index()].role() != Role::Compute;
         for &output in handle.outputs() {
             let source = typing.overwritten_input(output).map(|input| handle.inputs()[input]);
             if let Some(source) = source.filter(|&source| may_reuse && self.can_take_over(source, output)) {

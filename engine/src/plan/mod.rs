@@ -78,10 +78,7 @@ impl Planner {
         let all_schemas = self.registry.schemas();
         let schemas: Vec<&OpSchema> =
             graph.ops().map(|op| all_schemas.get(graph.op(op).op().kind())).collect::<Result<_>>()?;
-        let temporary: Vec<bool> = graph
-            .vars()
-            .map(|var| graph.var(var).is_some_and(|var| graph.is_temporary(var.name())))
-            .collect();
+        let temporary: Vec<bool> = graph.vars().map(|var| graph.holds_temporary(var)).collect();
         let live = order::live_ops(&graph, &temporary);
         let uses = variables::Uses::find(&graph, &live, &temporary);
         let order = order::sort(&graph, &schemas, &live, &uses.storage_edges(&graph, &live, scopes)?)?;

@@ -40,7 +40,7 @@ impl Display for VarHandle {
 impl Display for Graph {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{MAGIC} {FORMAT_VERSION}\nplaces {}", self.places())?;
-        let mut temporaries: Vec<_> = self.temporaries.iter().collect();
+        let mut temporaries: Vec<_> = self.temporaries().collect();
         temporaries.sort();
         for temporary in temporaries {
             writeln!(f, "temporary {}", name(temporary))?;
