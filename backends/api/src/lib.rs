@@ -8,6 +8,7 @@ mod growable;
 mod kernel;
 mod lod;
 mod memory;
+mod parallel;
 mod tensor;
 mod value;
 
@@ -20,5 +21,6 @@ pub use half::{bf16, f16};
 pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region, Span};
 pub use lod::Lod;
 pub use memory::{ALIGNMENT, Buffer, Memory};
+pub use parallel::{Lane, ParallelContext};
 pub use tensor::Tensor;
 pub use value::{SelectedRows, Value};

@@ -97,18 +97,20 @@ fn combine_in_blocks<T: Number>(
 
 /// Only NaN is unordered against itself; once met, it wins.
 #[inline(always)]
-fn least<W: PartialOrd>(a: W, b: W) -> W {
+pub fn least<W: PartialOrd>(a: W, b: W) -> W {
     if a <= b || a.partial_cmp(&a).is_none() { a } else { b }
 }
 
+/// The counterpart of [`least`].
 #[inline(always)]
-fn greatest<W: PartialOrd>(a: W, b: W) -> W {
+pub fn greatest<W: PartialOrd>(a: W, b: W) -> W {
     if a >= b || a.partial_cmp(&a).is_none() { a } else { b }
 }
 
 /// An element type, with the type in which it accumulates.
-trait Number: Element {
-    type Wide: Copy + Default + PartialOrd;
+#[allow(missing_docs)]
+pub trait Number: Element {
+    type Wide: bytemuck::Pod + Default + PartialOrd;
 
     fn widen(self) -> Self::Wide;
     fn narrow(wide: Self::Wide) -> Self;

@@ -6,6 +6,8 @@ mod context;
 mod pieces;
 mod simd;
 
+#[doc(hidden)]
+pub use combine::{Number, greatest, least};
 pub use communicator::InProcessCommunicator;
 pub use context::{CpuContext, HostMemory};
 pub use simd::vectorized;

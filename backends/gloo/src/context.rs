@@ -1,0 +1,151 @@
+//! The connections of a rank, and what becomes of them when a call fails.
+
+use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use oarlock_backend::Communicator;
+use oarlock_ir::World;
+use oarlock_rendezvous::Job;
+
+use crate::communicator::GlooCommunicator;
+use crate::mesh::Mesh;
+use crate::ring::{Fault, Ring};
+
+const MAX_RINGS: usize = 64;
+
+/// The settings of a [`GlooContext`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GlooBuilder {
+    job: Arc<Job>,
+    rings: usize,
+    interface: Option<String>,
+}
+
+impl GlooBuilder {
+    /// Sets the number of rings, each with connections and a thread of its own. Default: 1.
+    pub fn rings(self, rings: usize) -> Self {
+        Self { rings, ..self }
+    }
+
+    /// Uses this network interface, such as `eth1`. Default: the one with the job's address.
+    pub fn interface(self, name: &str) -> Self {
+        Self { interface: Some(name.to_owned()), ..self }
+    }
+
+    /// Connects to every other rank, each of which must do the same.
+    pub fn connect(self) -> Result<GlooContext> {
+        let Self { job, rings, interface } = self;
+        ensure!((1..=MAX_RINGS).contains(&rings), "a context has 1 to {MAX_RINGS} rings, not {rings}");
+        let world = World::new(job.rank(), job.size())?;
+        job.agree(&[
+            ("the version of Oarlock", env!("CARGO_PKG_VERSION").to_owned()),
+            ("the kind of addresses", if job.address().is_ipv4() { "IPv4" } else { "IPv6" }.to_owned()),
+            ("the number of Gloo rings", rings.to_string()),
+        ])?;
+        let connect = |_| Ok(Mutex::new(Some(Ring::new(Mesh::connect(&job, interface.as_deref())?, world))));
+        let rings = (0..rings).map(connect).collect::<Result<_>>();
+        let rings = rings.inspect_err(|error| job.give_up(&format!("{error:#}")))?;
+        Ok(GlooContext(Arc::new(Shared { rings, world, failure: OnceLock::new(), job })))
+    }
+}
+
+/// A [`ParallelContext`](oarlock_backend::ParallelContext) for values in host memory. Clones share
+/// the connections.
+///
+/// The host has no streams: a call is complete when it returns, on either, so the waits have nothing
+/// to wait for. To overlap a collective with other work, make it on another thread.
+#[derive(Clone)]
+pub struct GlooContext(Arc<Shared>);
+
+struct Shared {
+    /// `None` once a ring is closed.
+    rings: Vec<Mutex<Option<Ring>>>,
+    world: World,
+    failure: OnceLock<String>,
+    job: Arc<Job>,
+}
+
+impl GlooContext {
+    /// Starts to set up a context among the ranks of a job.
+    pub fn builder(job: impl Into<Arc<Job>>) -> GlooBuilder {
+        GlooBuilder { job: job.into(), rings: 1, interface: None }
+    }
+
+    /// What makes a runtime of CPU places span the ranks. It uses ring 0.
+    pub fn communicator(&self) -> Arc<dyn Communicator> {
+        Arc::new(GlooCommunicator::new(self.clone()))
+    }
+
+    pub(crate) fn own_world(&self) -> World {
+        self.0.world
+    }
+
+    pub(crate) fn ring_count(&self) -> usize {
+        self.0.rings.len()
+    }
+
+    pub(crate) fn ring(&self, id: usize) -> Result<&Mutex<Option<Ring>>> {
+        let count = self.ring_count();
+        self.0.rings.get(id).with_context(|| format!("there is no ring {id}: the context has {count}"))
+    }
+
+    /// Makes one call on a ring. `description` must tell it from any call that it cannot meet.
+    pub(crate) fn call(
+        &self,
+        ring: usize,
+        description: &dyn Display,
+        work: impl FnOnce(&mut Ring) -> Result<(), Fault>,
+    ) -> Result<()> {
+        let (Shared { job, failure, .. }, rank) = (&*self.0, self.0.world.rank());
+        let mut slot = self.ring(ring)?.lock().unwrap_or_else(PoisonError::into_inner);
+        let (Some(ring), None) = (&mut *slot, failure.get()) else {
+            *slot = None;
+            bail!(
+                "rank {rank} refuses {description}, after a failure: {}",
+                failure.get().map_or("", |cause| cause)
+            );
+        };
+        ring.begin(description);
+        let Err(fault) = work(ring) else { return Ok(()) };
+
+        let call = ring.description().to_owned();
+        let mut disconnect = || {
+            *slot = None;
+            self.close_idle_rings();
+        };
+        let cause = match fault {
+            Fault::Transport(symptom) => job.investigate(&symptom, disconnect),
+            Fault::Disagreement(other, theirs) => {
+                let cause =
+                    format!("the ranks disagree: rank {rank} is in {call}, but rank {other} is in {theirs}");
+                job.give_up(&cause);
+                disconnect();
+                cause
+            }
+        };
+        Err(anyhow!(failure.get_or_init(|| cause).clone()).context(format!("rank {rank} failed in {call}")))
+    }
+
+    pub(crate) fn give_up(&self, error: &Error) {
+        let reason = format!("rank {} gave up: {error:#}", self.0.world.rank());
+        if self.0.failure.set(reason.clone()).is_ok() {
+            self.0.job.give_up(&reason);
+            self.close_idle_rings();
+        }
+    }
+
+    /// A ring that is in use closes when its call fails, or at its next.
+    fn close_idle_rings(&self) {
+        for mut ring in self.0.rings.iter().filter_map(|ring| ring.try_lock().ok()) {
+            *ring = None;
+        }
+    }
+}
+
+impl fmt::Debug for GlooContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GlooContext({:?}, {} rings)", self.0.job, self.ring_count())
+    }
+}

@@ -1,0 +1,185 @@
+//! One ring's collectives, on bytes.
+//!
+//! Gloo ends the process when ranks give different lengths, and mixes up different types. So every
+//! call starts with headers, and no data is used, or handed to Gloo's algorithms, unless all agree.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use oarlock_ir::World;
+use oarlock_rendezvous::Symptom;
+use smallvec::SmallVec;
+
+use crate::arithmetic::{Arithmetic, Fold, Order, Scratch};
+use crate::header::{HEADER_BYTES, Header, INLINE_BYTES, OwnHeader};
+use crate::mesh::{Exchange, Mesh};
+
+// Gloo's own algorithms use slots with a small number in the top byte.
+const HEADER_SLOT: u64 = 0x40 << 56;
+const DATA_SLOTS: u64 = 0x80 << 56;
+
+/// Up to here, two ranks swap their whole values: the traffic of a ring, in one round.
+const MAX_SWAP_BYTES: usize = 1 << 20;
+/// The most that a rank sends in headers for an all-reduce, which is its value to every other rank.
+const MAX_DIRECT_BYTES: usize = 128 << 10;
+const SEGMENT_BYTES: usize = 1 << 20;
+
+/// Why a call failed. The ring is of no use afterwards.
+pub(crate) enum Fault {
+    Transport(Symptom),
+    /// Another rank made this call instead.
+    Disagreement(usize, String),
+}
+
+impl From<Symptom> for Fault {
+    fn from(symptom: Symptom) -> Self {
+        Self::Transport(symptom)
+    }
+}
+
+pub(crate) struct Ring {
+    mesh: Mesh,
+    world: World,
+    own: OwnHeader,
+    /// A header from each rank.
+    headers: Scratch,
+    /// For each rank, a value that did not fit its header.
+    values: Vec<Scratch>,
+}
+
+impl Ring {
+    pub fn new(mesh: Mesh, world: World) -> Self {
+        let values = (0..world.size()).map(|_| Scratch::default()).collect();
+        Self { mesh, world, own: OwnHeader::default(), headers: Scratch::default(), values }
+    }
+
+    /// Starts a call. Ranks that give the same description must go on to the same collective, and,
+    /// unless it is a gather, with as many bytes.
+    pub fn begin(&mut self, call: &dyn Display) {
+        self.own.describe(call);
+    }
+
+    pub fn description(&self) -> &str {
+        self.own.description()
+    }
+
+    /// Shows `visit` every rank's bytes, in rank order.
+    pub fn gather(&mut self, own: &[u8], mut visit: impl FnMut(&[u8])) -> Result<(), Fault> {
+        let (world, header) = (self.world, self.own.encode(own));
+        let (inboxes, values) = (self.headers.take(HEADER_BYTES * world.size()), &mut self.values);
+        let slot = DATA_SLOTS | header.digest();
+        self.mesh.exchange(|exchange| {
+            let headers = greet(exchange, world, header, inboxes, |_| Ok(()))?;
+            let mut pending = SmallVec::<[_; 8]>::new();
+            for (peer, (theirs, value)) in headers.iter().zip(values).enumerate() {
+                if peer != world.rank() && theirs.inline_value().is_none() {
+                    pending.push(exchange.receive(peer, slot, value.take(theirs.value_bytes()))?);
+                }
+            }
+            if header.inline_value().is_none() {
+                peers(world).try_for_each(|peer| exchange.send(peer, slot, own))?;
+            }
+            let mut large = exchange.finish(slot, pending)?;
+            for (rank, theirs) in headers.iter().enumerate() {
+                let value = (rank == world.rank()).then_some(own).or(theirs.inline_value());
+                visit(value.or_else(|| large.next()).unwrap_or_default());
+            }
+            Ok(())
+        })
+    }
+
+    pub fn barrier(&mut self) -> Result<(), Fault> {
+        self.gather(&[], |_| {})
+    }
+
+    pub fn broadcast(&mut self, data: &mut [u8], root: usize) -> Result<(), Fault> {
+        self.barrier()?;
+        Ok(if data.is_empty() { Ok(()) } else { self.mesh.broadcast(data, root) }?)
+    }
+
+    /// Reduces elements in place, by way of `totals` if they need a wider type.
+    pub fn reduce_elements(
+        &mut self,
+        elements: &mut [u8],
+        arithmetic: &Arithmetic,
+        totals: &mut Scratch,
+    ) -> Result<(), Fault> {
+        if let Some(fold) = arithmetic.exact {
+            self.all_reduce(elements, fold)?;
+            (arithmetic.complete)(elements, self.world.size());
+        } else {
+            let totals = totals.take(arithmetic.wide_bytes(elements.len()));
+            (arithmetic.widen)(totals, elements);
+            self.all_reduce(totals, arithmetic.wide)?;
+            (arithmetic.narrow)(elements, totals, self.world.size());
+        }
+        Ok(())
+    }
+
+    /// Leaves the same bits on every rank. The order of a sum depends on the size alone.
+    pub fn all_reduce(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Fault> {
+        let ranks = self.world.size();
+        if ranks == 1 {
+            Ok(())
+        } else if data.len() <= INLINE_BYTES.min(MAX_DIRECT_BYTES / ranks) {
+            self.all_reduce_in_headers(data, fold)
+        } else if ranks == 2 && data.len() <= MAX_SWAP_BYTES {
+            self.swap(data, fold)
+        } else {
+            self.barrier()?;
+            Ok(self.mesh.all_reduce(data, fold, SEGMENT_BYTES)?)
+        }
+    }
+
+    fn all_reduce_in_headers(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Fault> {
+        let (world, header) = (self.world, self.own.encode(data));
+        let inboxes = self.headers.take(HEADER_BYTES * world.size());
+        let headers = self.mesh.exchange(|exchange| greet(exchange, world, header, inboxes, |_| Ok(())))?;
+        for (rank, value) in headers.iter().filter_map(|header| header.inline_value()).enumerate() {
+            if rank == 0 { data.copy_from_slice(value) } else { (fold.apply)(data, value, Order::OwnFirst) }
+        }
+        Ok(())
+    }
+
+    /// The data need not wait for the headers: its slot comes from the call's digest, so none moves
+    /// between ranks that disagree.
+    fn swap(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Fault> {
+        let (world, header) = (self.world, self.own.encode(&[]));
+        let (peer, slot) = (1 - world.rank(), DATA_SLOTS | header.digest());
+        let inboxes = self.headers.take(HEADER_BYTES * world.size());
+        let theirs = self.values[peer].take(data.len());
+        self.mesh.exchange(|exchange| {
+            exchange.receive(peer, slot, theirs)?;
+            greet(exchange, world, header, inboxes, |exchange| exchange.send(peer, slot, data))?;
+            exchange.finish(slot, []).map(drop).map_err(Fault::from)
+        })?;
+        (fold.apply)(data, theirs, if peer == 1 { Order::OwnFirst } else { Order::OtherFirst });
+        Ok(())
+    }
+}
+
+fn peers(world: World) -> impl Iterator<Item = usize> {
+    (0..world.size()).filter(move |&peer| peer != world.rank())
+}
+
+/// Swaps headers with every rank, calling `meanwhile` before it waits. Gives them in rank order.
+fn greet<'mesh, 'a>(
+    exchange: &mut Exchange<'mesh, 'a>,
+    world: World,
+    own: Header<'a>,
+    inboxes: &'a mut [u8],
+    meanwhile: impl FnOnce(&mut Exchange<'mesh, 'a>) -> Result<(), Symptom>,
+) -> Result<SmallVec<[Header<'a>; 8]>, Fault> {
+    let mut pending = SmallVec::<[_; 8]>::new();
+    for (peer, inbox) in peers(world).zip(inboxes.chunks_mut(HEADER_BYTES)) {
+        pending.push(exchange.receive(peer, HEADER_SLOT, inbox)?);
+    }
+    peers(world).try_for_each(|peer| exchange.send(peer, HEADER_SLOT, own.0))?;
+    meanwhile(exchange)?;
+    let mut headers: SmallVec<[_; 8]> = exchange.finish(HEADER_SLOT, pending)?.map(Header).collect();
+    headers.insert(world.rank(), own);
+    match headers.iter().position(|theirs| !theirs.is_same_call(own)) {
+        Some(rank) => Err(Fault::Disagreement(rank, headers[rank].description())),
+        None => Ok(headers),
+    }
+}

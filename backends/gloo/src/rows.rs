@@ -1,0 +1,106 @@
+//! Values whose number of rows differs between ranks: packing them, and joining them in order.
+
+use anyhow::{Context, Result};
+use bytemuck::{cast_slice, pod_read_unaligned};
+use oarlock_backend::{Growable, Lod, Value};
+use oarlock_ir::{Layout, VarType};
+
+const WORD: usize = size_of::<usize>();
+
+/// Runs of rows, with their ids or LoD, end to end. The allocations are kept from use to use.
+#[derive(Default)]
+pub(crate) struct Packed(pub Vec<u8>);
+
+impl Packed {
+    pub fn push(&mut self, rows: usize, ids: &[i64], lod: &Lod, elements: &[u8]) {
+        self.0.extend(rows.to_ne_bytes());
+        let levels = lod.levels().iter().map(|level| cast_slice(level));
+        for field in [cast_slice(ids), elements].into_iter().chain(levels) {
+            self.0.extend(field.len().to_ne_bytes());
+            self.0.extend(field);
+        }
+    }
+
+    pub fn push_growable(&mut self, value: &Growable) {
+        self.push(value.rows(), value.ids(), value.lod(), value.value_bytes());
+    }
+
+    pub fn push_value(&mut self, value: &Value) {
+        let (ids, tensor) = value.parts();
+        self.push(tensor.shape().first().copied().unwrap_or(1), ids, tensor.lod(), tensor.as_bytes());
+    }
+}
+
+/// Packed runs as one value.
+#[derive(Default)]
+pub(crate) struct Joined {
+    rows: usize,
+    ids: Vec<i64>,
+    lod: Lod,
+    elements: Vec<u8>,
+}
+
+impl Joined {
+    /// Becomes the concatenation of runs of a value with this layout.
+    pub fn unpack(&mut self, mut packed: &[u8], layout: Layout) -> Result<()> {
+        let levels = if let Layout::Sequences { levels, .. } = layout { levels } else { 0 };
+        self.rows = 0;
+        self.ids.clear();
+        self.lod.reset(levels);
+        self.elements.clear();
+        while !packed.is_empty() {
+            self.rows += word(&mut packed)?;
+            self.ids
+                .extend(field(&mut packed)?.chunks_exact(size_of::<i64>()).map(pod_read_unaligned::<i64>));
+            self.elements.extend(field(&mut packed)?);
+            let level = |_| Ok(field(&mut packed)?.chunks_exact(WORD).map(pod_read_unaligned).collect());
+            let lod = Lod::new((0..levels).map(level).collect::<Result<_>>()?)?;
+            self.lod.append(&lod, 0..lod.sequences());
+        }
+        Ok(())
+    }
+
+    pub fn write_growable(&self, value: &mut Growable) -> Result<()> {
+        if value.var_type().is_sparse() { value.resize(self.rows) } else { value.set_lod(&self.lod) }?;
+        let (ids, elements) = value.bytes_mut();
+        ids.copy_from_slice(&self.ids);
+        elements.copy_from_slice(&self.elements);
+        Ok(())
+    }
+
+    /// `like` is the type of the runs' values.
+    pub fn write_value(&self, value: &mut Value, like: &VarType) -> Result<()> {
+        let (ids, tensor) = retype(value, like)?.parts_mut();
+        tensor.resize(Some(self.rows), row_dims(like))?;
+        tensor.lod_mut().clone_from(&self.lod);
+        tensor.as_bytes_mut().copy_from_slice(&self.elements);
+        ids.into_iter().for_each(|ids| ids.clone_from(&self.ids));
+        Ok(())
+    }
+}
+
+/// The shape of one row. A scalar counts as one row.
+pub(crate) fn row_dims(ty: &VarType) -> &[usize] {
+    if ty.layout() == Layout::Fixed { ty.dims().get(1..).unwrap_or_default() } else { ty.dims() }
+}
+
+/// Gives a value the dtype and kind of `like`, keeping its memory if it has them already.
+pub(crate) fn retype<'a>(value: &'a mut Value, like: &VarType) -> Result<&'a mut Value> {
+    let fits = match value {
+        Value::Dense(tensor) => !like.is_sparse() && tensor.dtype() == like.dtype(),
+        _ => value.var_type() == *like,
+    };
+    if !fits {
+        *value = Value::empty(like)?;
+    }
+    Ok(value)
+}
+
+fn word(packed: &mut &[u8]) -> Result<usize> {
+    packed.split_off(..WORD).map(pod_read_unaligned).context("a rank's rows are cut short")
+}
+
+fn field<'a>(packed: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let bytes = word(packed)?;
+    packed.split_off(..bytes).context("a rank's rows are cut short")
+}

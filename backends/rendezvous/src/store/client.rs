@@ -1,0 +1,72 @@
+//! A rank's side of the HTTP store.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::header::{AUTHORIZATION, HOST};
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+
+use super::{MAX_VALUE_BYTES, Refused, Store};
+
+pub(crate) struct HttpStore {
+    address: SocketAddr,
+    authorization: String,
+    runtime: Runtime,
+}
+
+impl HttpStore {
+    pub fn new(address: SocketAddr, authorization: String) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { address, authorization, runtime })
+    }
+
+    /// Gives the body if the answer is `yes`, and nothing if it is `no`.
+    fn ask(
+        &self,
+        (method, key, value): (Method, &str, &[u8]),
+        [yes, no]: [StatusCode; 2],
+        limit: Duration,
+    ) -> Result<Option<Bytes>> {
+        let answer = self.runtime.block_on(async {
+            let (status, body) =
+                tokio::time::timeout(limit, self.send(method, key, value)).await.context("no answer")??;
+            if status != yes && status != no {
+                let reason: String = String::from_utf8_lossy(&body).chars().take(100).collect();
+                return Err(Refused(format!("{reason:?} ({status})")).into());
+            }
+            anyhow::Ok((status == yes).then_some(body))
+        });
+        answer.with_context(|| format!("rank 0's store at {}", self.address))
+    }
+
+    async fn send(&self, method: Method, key: &str, value: &[u8]) -> Result<(StatusCode, Bytes)> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("/{key}"))
+            .header(HOST, self.address.to_string())
+            .header(AUTHORIZATION, &self.authorization)
+            .body(Full::new(Bytes::copy_from_slice(value)))?;
+        let stream = TokioIo::new(TcpStream::connect(self.address).await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_VALUE_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+        Ok((head.status, body.to_bytes()))
+    }
+}
+
+impl Store for HttpStore {
+    fn create(&self, key: &str, value: &[u8], limit: Duration) -> Result<bool> {
+        Ok(self.ask((Method::PUT, key, value), [StatusCode::CREATED, StatusCode::CONFLICT], limit)?.is_some())
+    }
+
+    fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>> {
+        Ok(self.ask((Method::GET, key, &[]), [StatusCode::OK, StatusCode::NOT_FOUND], limit)?.map(Vec::from))
+    }
+}
