@@ -55,7 +55,7 @@ pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
 pub use plan::PlanInfo;
 pub use runtime::Runtime;
 pub use scope::Scope;
-pub use training::{LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
+pub use training::{Compression, LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
 
 /// The nodes of a [`Graph`], for building one by hand.
 pub mod handles {

@@ -5,6 +5,8 @@ mod activation;
 mod arithmetic;
 mod builder;
 mod collective;
+#[doc(hidden)]
+pub mod dgc;
 mod embedding;
 #[doc(hidden)]
 pub mod gate;

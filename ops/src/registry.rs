@@ -22,6 +22,7 @@ impl Default for Registry {
                 crate::activation::register,
                 crate::arithmetic::register,
                 crate::collective::register,
+                crate::dgc::register,
                 crate::embedding::register,
                 crate::gate::register,
                 crate::loss::register,

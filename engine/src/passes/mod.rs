@@ -1,6 +1,7 @@
 //! Passes over graphs, one a file. Those that build a training step are verified after each.
 
 mod bucket;
+mod compress;
 mod exchange;
 mod fetch;
 mod gate;
@@ -57,6 +58,8 @@ pub(crate) struct StepGraph<'a> {
     pub state: Vec<State>,
     world: World,
     buckets: Vec<Bucket>,
+    /// Gradients that were taken out of `gradients`, to be compressed.
+    compressed: Vec<Gradient>,
     /// Set once gradient merge gates the ops that follow.
     condition: Option<String>,
 }
@@ -71,12 +74,14 @@ impl<'a> StepGraph<'a> {
         runtime: &Runtime,
     ) -> Result<Self> {
         type Pass = fn(&mut StepGraph<'_>) -> Result<()>;
-        let passes: [(&str, Pass); 6] = [
+        let passes: [(&str, Pass); 8] = [
+            ("compression", compress::set_aside),
             ("bucketing", bucket::assign),
             ("gradient merge", grad_merge::accumulate),
             ("exchange", exchange::insert_collectives),
             ("gate", gate::insert),
             ("update", update::insert_optimizers),
+            ("compression", compress::exchange_and_update),
             ("gradient merge", grad_merge::clear),
         ];
         let mut step = Self {
@@ -87,6 +92,7 @@ impl<'a> StepGraph<'a> {
             state: Vec::new(),
             world: runtime.world(),
             buckets: Vec::new(),
+            compressed: Vec::new(),
             condition: None,
         };
         for (name, pass) in passes {

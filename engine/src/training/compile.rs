@@ -80,8 +80,9 @@ fn name_gradients(backward: &Backward, training: &Training) -> Result<Names> {
         _ => None,
     });
     let is_exchanged = training.merge_steps == 1 && training.strategy != Strategy::NoReduce;
-    for whole in summed.chain(backward.parameter_gradients.iter().map(|pair| pair.1).filter(|_| is_exchanged))
-    {
+    let is_whole =
+        |&gradient: &Var| is_exchanged && program.var_type(gradient).is_ok_and(|ty| !training.compresses(ty));
+    for whole in summed.chain(backward.parameter_gradients.iter().map(|pair| pair.1).filter(is_whole)) {
         let name = names.of(whole).to_owned();
         names.naming.partial.remove(&name);
     }

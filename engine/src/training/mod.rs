@@ -1,10 +1,12 @@
 //! How a program trains.
 
 mod compile;
+mod compression;
 mod step;
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{Var, World};
+pub use compression::Compression;
+use oarlock_ir::{Var, VarType, World};
 use oarlock_ops::Optimizer;
 pub use step::{Outcome, TrainStep, Update};
 
@@ -59,6 +61,7 @@ pub struct Training {
     pub(crate) merge_steps: usize,
     pub(crate) fuse: bool,
     pub(crate) bucket_bytes: usize,
+    pub(crate) compression: Option<Compression>,
 }
 
 impl Training {
@@ -76,6 +79,7 @@ impl Training {
             merge_steps: 1,
             fuse: true,
             bucket_bytes: 4 << 20,
+            compression: None,
         }
     }
 
@@ -116,6 +120,11 @@ impl Training {
         Self { bucket_bytes, ..self }
     }
 
+    /// Sends only the largest elements of large gradients. Default: all are sent.
+    pub fn compress(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
     /// Sets what a gradient that is not finite leads to. Default: an error.
     pub fn on_non_finite(self, on_non_finite: OnNonFinite) -> Self {
         Self { on_non_finite, ..self }
@@ -139,7 +148,12 @@ impl Training {
         if let LossScale::Constant(scale) = self.loss_scale {
             ensure!((scale as f32).is_finite(), "the loss's scale must be finite, but is {scale}");
         }
+        self.compression.iter().try_for_each(|compression| compression.validate(self))?;
         self.optimizer.to_op().map(drop)
+    }
+
+    pub(crate) fn compresses(&self, gradient: &VarType) -> bool {
+        self.compression.is_some_and(|compression| compression.applies_to(gradient))
     }
 
     /// Whether an update's number of rows is known when its backward pass starts. If not, that pass
