@@ -17,6 +17,18 @@ impl Display for UsageError {
 
 impl std::error::Error for UsageError {}
 
+/// A signal asked the command to stop. The process exits with 128 plus its number.
+#[derive(Debug)]
+pub struct Interrupted(pub i32);
+
+impl Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stopped by signal {}", self.0)
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
 /// Like `anyhow::ensure!`, for a [`UsageError`].
 macro_rules! ensure_usage {
     ($condition:expr, $($message:tt)+) => {
@@ -28,10 +40,10 @@ macro_rules! ensure_usage {
 }
 pub(crate) use ensure_usage;
 
-/// Writes a line to standard error.
+/// Writes a line to standard error, in one piece, as other ranks may share the stream.
 pub fn note(message: impl Display) {
     // There is nowhere left to report that standard error failed.
-    let _ = writeln!(io::stderr(), "{message}");
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
 /// Writes a line to standard output. A reader that has left, as `head` does, is not a failure.

@@ -14,6 +14,7 @@ use crate::console::{counted, note};
 use crate::data::Dataset;
 use crate::model::{FEATURES, LABEL, Loss, Model, ROW_WEIGHT};
 use crate::progress::Progress;
+use crate::ranks::own_share;
 use crate::run_folder::RunWriter;
 use crate::trainer::Trainer;
 
@@ -53,12 +54,12 @@ pub fn fit(
     mut run: Option<&mut RunWriter>,
 ) -> Result<Totals> {
     let Trainer { model, runtime, step } = trainer;
-    let rows = data.rows;
+    let (rows, world) = (data.rows, runtime.world());
     let rows_per_update = options.batch.saturating_mul(options.merge_steps as usize);
     let total_steps = total_steps(options, rows.div_ceil(rows_per_update));
     let inputs = input_tensors(model, data)?;
     let mut order: Vec<usize> = (0..rows).collect();
-    let mut progress = Progress::new(total_steps)?;
+    let mut progress = Progress::new(total_steps, world.rank() > 0)?;
     let mut totals = Totals::default();
 
     let started = Instant::now();
@@ -73,8 +74,8 @@ pub fn fit(
             let end = rows.min(start.saturating_add(options.batch));
             merged_rows += end - start;
             let feed = inputs.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
-            let feed =
-                if options.no_shuffle { feed.range(start..end) } else { feed.select(&order[start..end]) };
+            let own = own_share(start..end, world);
+            let feed = if options.no_shuffle { feed.range(own) } else { feed.select(&order[own]) };
             let outcome = if end == rows {
                 step.run_and_flush(runtime, &feed, &[])
             } else {
@@ -106,7 +107,10 @@ pub fn fit(
     }
     totals.samples_per_second = totals.rows as f64 / started.elapsed().as_secs_f64().max(f64::MIN_POSITIVE);
     drop(progress);
-    report_skipped(&totals)?;
+    if world.rank() == 0 {
+        report_skipped(&totals);
+    }
+    ensure!(totals.rows > 0 || totals.steps == 0, "every update was skipped, so nothing was learnt");
     Ok(totals)
 }
 
@@ -142,7 +146,7 @@ fn shuffle(order: &mut [usize], seed: u64, epoch: usize) {
     order.shuffle(&mut random);
 }
 
-fn report_skipped(totals: &Totals) -> Result<()> {
+fn report_skipped(totals: &Totals) {
     let causes = [
         (totals.skipped_non_finite, "with a gradient that was not finite"),
         (totals.skipped_weightless, "in which every row had weight 0"),
@@ -150,6 +154,4 @@ fn report_skipped(totals: &Totals) -> Result<()> {
     for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
         note(format_args!("warning: skipped {} {cause}", counted(count, "update")));
     }
-    ensure!(totals.rows > 0 || totals.steps == 0, "every update was skipped, so nothing was learnt");
-    Ok(())
 }

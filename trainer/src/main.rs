@@ -11,6 +11,7 @@ mod model;
 mod output_file;
 mod places;
 mod progress;
+mod ranks;
 mod run_folder;
 mod summary;
 mod trainer;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use cli::{Cli, Command};
-use console::UsageError;
+use console::{Interrupted, UsageError};
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
@@ -29,8 +30,12 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => commands::eval(&arguments),
         Command::Predict(arguments) => commands::predict(&arguments),
         Command::Graph(arguments) => commands::graph(&arguments),
+        Command::Launch(arguments) => commands::launch(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     console::note(format_args!("error: {error:#}"));
-    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    match error.downcast_ref() {
+        Some(Interrupted(signal)) => ExitCode::from(128 + *signal as u8),
+        None => ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 }),
+    }
 }

@@ -18,7 +18,7 @@ pub const LOGITS: &str = "logits";
 const MOST_LAYERS: usize = 256;
 const WIDEST_LAYER: usize = 65_536;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loss {
     CrossEntropy,

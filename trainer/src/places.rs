@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use oarlock_engine::Runtime;
+use oarlock_engine::{Runtime, RuntimeBuilder};
 
 const MOST_PLACES: u16 = 256;
 const MOST_THREADS: u16 = 1024;
@@ -25,10 +25,14 @@ impl PlaceOptions {
     }
 
     pub fn runtime(&self, seed: u64) -> Result<Runtime> {
+        self.builder(seed)?.build()
+    }
+
+    pub fn builder(&self, seed: u64) -> Result<RuntimeBuilder> {
         let builder = Runtime::builder().cpu_places(self.count()).seed(seed);
-        match self.threads {
-            Some(threads) => builder.threads(threads.into()).build(),
-            None => builder.build(),
-        }
+        Ok(match self.threads {
+            Some(threads) => builder.threads(threads.into()),
+            None => builder,
+        })
     }
 }

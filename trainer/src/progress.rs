@@ -12,6 +12,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Progress {
     bar: ProgressBar,
+    is_silent: bool,
     total_steps: usize,
     last_report: Instant,
     interval: Duration,
@@ -20,12 +21,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(total_steps: usize) -> Result<Self> {
+    pub fn new(total_steps: usize, is_silent: bool) -> Result<Self> {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {msg}, {eta} left")?;
-        let bar =
-            ProgressBar::new(total_steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = if is_silent { ProgressBar::hidden() } else { ProgressBar::new(total_steps as u64) };
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         let interval = if bar.is_hidden() { LINE_INTERVAL } else { BAR_INTERVAL };
-        Ok(Self { bar, total_steps, last_report: Instant::now(), interval, losses: (0.0, 0) })
+        Ok(Self { bar, is_silent, total_steps, last_report: Instant::now(), interval, losses: (0.0, 0) })
     }
 
     /// Takes note of a step, with its loss unless it was skipped. Says whether it was time to report.
@@ -33,7 +34,7 @@ impl Progress {
         if let Some(loss) = loss {
             self.losses = (self.losses.0 + loss, self.losses.1 + 1);
         }
-        if self.last_report.elapsed() < self.interval && step < self.total_steps {
+        if self.is_silent || (self.last_report.elapsed() < self.interval && step < self.total_steps) {
             return false;
         }
         let message = match std::mem::take(&mut self.losses) {

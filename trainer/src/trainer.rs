@@ -1,12 +1,15 @@
 //! From the options to a compiled training step, with its model and data.
 
 use anyhow::Result;
-use oarlock_engine::{DType, OnNonFinite, Optimizer, Runtime, Strategy, TrainStep, Training, Var, VarType};
+use oarlock_engine::{
+    Compression, DType, OnNonFinite, Optimizer, Runtime, Strategy, TrainStep, Training, Var, VarType,
+};
 
 use crate::cli::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 use crate::console::ensure_usage;
 use crate::data::{self, Dataset, TrainingData};
 use crate::model::{Model, ROW_WEIGHT};
+use crate::ranks::Ranks;
 use crate::weights;
 
 pub struct Trainer {
@@ -17,12 +20,12 @@ pub struct Trainer {
 
 impl Trainer {
     /// Loads the data and compiles the step. Gives the training and evaluation rows too.
-    pub fn prepare(options: &TrainingOptions) -> Result<(Self, Dataset, Option<Dataset>)> {
+    pub fn prepare(options: &TrainingOptions, ranks: &Ranks) -> Result<(Self, Dataset, Option<Dataset>)> {
         let TrainingData { schema, train, eval } = data::load_for_training(&options.data, options.loss)?;
         let model = Model { layers: options.model.clone(), loss: options.loss, schema };
         check_memory(&model, options, train.rows)?;
 
-        let mut runtime = options.places.runtime(options.seed)?;
+        let mut runtime = ranks.runtime(&options.places, options.seed)?;
         let mut program = runtime.program();
         let logits = model.add_logits(&mut program)?;
         let mut training = training(model.add_loss(&mut program, logits)?, options);
@@ -54,6 +57,10 @@ fn training(loss: Var, options: &TrainingOptions) -> Training {
     }
     if let Some(bytes) = options.bucket_bytes {
         training = training.bucket_bytes(bytes);
+    }
+    if let Some(sparsity) = options.dgc {
+        let compression = Compression::top_k(sparsity).dense_updates(options.dgc_dense_steps);
+        training = training.compress(compression.ramp_updates(options.dgc_ramp_steps));
     }
     training
 }

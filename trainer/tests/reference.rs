@@ -26,7 +26,7 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 fn check_one(folder: &Path, options: &str) {
     let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
     let scratch = Scratch::new();
-    let mut command = scratch.command(&format!("train {options}"));
+    let mut command = scratch.command(options);
     finish(command.args(&case.flags).arg("--out").arg(scratch.path("run")).current_dir(folder), 0);
 
     let losses = scratch.losses("run");
@@ -53,8 +53,16 @@ fn check(case: &str) {
     for strategy in ["all-reduce", "reduce"] {
         for fusion in ["", "--no-fuse"] {
             for places in [1, 2, 3, 8] {
-                check_one(&folder, &format!("--strategy {strategy} --places {places} {fusion}"));
+                check_one(&folder, &format!("train --strategy {strategy} --places {places} {fusion}"));
             }
+        }
+        // A run with ranks fails unless they all end with the same bits.
+        #[cfg(feature = "gloo")]
+        for (ranks, places) in [(2, 1), (2, 2), (3, 1), (3, 2)] {
+            check_one(
+                &folder,
+                &format!("launch --ranks {ranks} -- train --strategy {strategy} --places {places}"),
+            );
         }
     }
 }

@@ -3,6 +3,7 @@
 mod numbers;
 mod training;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -11,12 +12,14 @@ pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOpt
 
 use crate::data::ReadOptions;
 use crate::places::PlaceOptions;
+use crate::ranks::RankOptions;
 
 const EXAMPLES: &str = "Examples:
   oarlock train
   oarlock train --data flowers.csv --label species --ignore id --out run
   oarlock eval run --data more-flowers.csv
   oarlock predict run --data unknown.csv --out predictions.csv
+  oarlock launch --ranks 2 -- train --data flowers.csv
   oarlock graph --places 2 --out step.dot";
 
 /// Data-parallel training from the command line.
@@ -39,6 +42,8 @@ pub enum Command {
     /// Write the multi-device graph of a training step
     #[command(args_override_self = true, allow_negative_numbers = true)]
     Graph(GraphArguments),
+    /// Train with several processes on this host; if one fails, all end
+    Launch(LaunchArguments),
 }
 
 #[derive(Args)]
@@ -54,6 +59,21 @@ pub struct TrainArguments {
     pub json: bool,
     #[command(flatten)]
     pub training: TrainingOptions,
+    #[command(flatten)]
+    pub ranks: RankOptions,
+}
+
+#[derive(Args)]
+pub struct LaunchArguments {
+    /// Number of processes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub ranks: u16,
+    /// Let every rank use every core, instead of giving each its own share
+    #[arg(long)]
+    pub no_pin: bool,
+    /// `train` and its options
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::numbers::{count, non_negative, positive};
+use super::numbers::{count, fraction, non_negative, positive};
 use crate::console::ensure_usage;
 use crate::data::DataOptions;
 use crate::model::{HiddenLayers, Loss};
@@ -43,7 +43,7 @@ pub struct TrainingOptions {
     /// Scale the gradient down to this norm when it is larger
     #[arg(long, value_parser = positive, help_heading = "Training")]
     pub clip_norm: Option<f64>,
-    /// Rows per batch, over all places
+    /// Rows per batch, over all places and ranks
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = count, help_heading = "Training")]
     pub batch: usize,
     /// Merge the gradients of K batches into each update
@@ -78,9 +78,19 @@ pub struct TrainingOptions {
     /// Size of a bucket of fused gradients [default: 4 MiB]
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "no_fuse", help_heading = "Places")]
     pub bucket_bytes: Option<usize>,
+    /// Hold back this share of each large gradient, such as 0.999, until it has grown; needs sgd
+    #[arg(long, value_name = "SPARSITY", value_parser = fraction, help_heading = "Compression")]
+    #[arg(conflicts_with = "clip_norm")]
+    pub dgc: Option<f64>,
+    /// Hold nothing back in the first N updates
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "dgc", help_heading = "Compression")]
+    pub dgc_dense_steps: u32,
+    /// Then reach the sparsity over N updates
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "dgc", help_heading = "Compression")]
+    pub dgc_ramp_steps: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum OptimizerChoice {
     Sgd,
     Adagrad,
@@ -88,13 +98,13 @@ pub enum OptimizerChoice {
     Adamw,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum StrategyChoice {
     AllReduce,
     Reduce,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum NonFiniteChoice {
     Stop,
     Skip,
@@ -110,6 +120,14 @@ impl TrainingOptions {
         ensure_usage!(
             self.data.positive.is_empty() || self.loss != Loss::Mse,
             "--positive makes two classes, but --loss mse fits a number: use --loss bce"
+        );
+        let can_compress = matches!(
+            (self.optimizer, self.strategy, self.merge_steps),
+            (OptimizerChoice::Sgd, StrategyChoice::AllReduce, 1)
+        );
+        ensure_usage!(
+            self.dgc.is_none() || can_compress,
+            "--dgc needs --optimizer sgd, and goes with neither --strategy reduce nor --merge-steps"
         );
         Ok(())
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cli::GraphArguments;
 use crate::console::{ensure_usage, note};
 use crate::output_file;
+use crate::ranks::Ranks;
 use crate::trainer::Trainer;
 
 pub fn graph(arguments: &GraphArguments) -> Result<()> {
@@ -22,7 +23,7 @@ pub fn graph(arguments: &GraphArguments) -> Result<()> {
     let inputs = [&options.data.data, &options.data.eval_data, &options.init];
     output_file::check_apart(out, inputs.into_iter().flatten())?;
 
-    let (trainer, ..) = Trainer::prepare(options)?;
+    let (trainer, ..) = Trainer::prepare(options, &Ranks::default())?;
     let graph = trainer.step.graph();
     let contents = match extension.as_str() {
         "txt" => graph.to_string().into_bytes(),

@@ -2,10 +2,12 @@
 
 mod eval;
 mod graph;
+mod launch;
 mod predict;
 mod train;
 
 pub use eval::eval;
 pub use graph::graph;
+pub use launch::launch;
 pub use predict::predict;
 pub use train::train;

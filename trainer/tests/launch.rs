@@ -1,0 +1,37 @@
+//! What holds for ranks in any build.
+
+mod common;
+
+use common::{Scratch, finish};
+
+#[test]
+fn a_launch_of_one_rank_trains_as_train_does() {
+    let (scratch, train) = (Scratch::new(), "train --model mlp:8 --steps 3 --places 1");
+    scratch.succeeds(&format!("launch --ranks 1 -- {train} --out launched"));
+    scratch.succeeds(&format!("{train} --out direct"));
+    assert_eq!(scratch.bytes("launched/weights.safetensors"), scratch.bytes("direct/weights.safetensors"));
+    scratch.fails("launch --ranks 1 -- train --data absent.csv", 1, &["absent.csv", "rank 0 failed"]);
+}
+
+#[test]
+fn mistakes_are_usage_errors() {
+    let scratch = Scratch::new();
+    scratch.fails("launch --ranks 0 -- train", 2, &["--ranks"]);
+    scratch.fails("launch --ranks 2 -- train --batch 0", 2, &["--batch"]);
+    scratch.fails("launch --ranks 2 -- eval run --data x", 2, &["launch runs `train`"]);
+    scratch.fails("launch --ranks 2 -- train --rendezvous meet", 2, &["ranks that others start"]);
+    scratch.fails("train --rendezvous meet", 2, &["set RANK and WORLD_SIZE"]);
+    scratch.fails("train --rendezvous ftp://host", 2, &["expected http://HOST:PORT"]);
+    scratch.fails("train --dgc 0.99", 2, &["--optimizer sgd"]);
+    scratch.fails("train --optimizer sgd --dgc 1", 2, &["below 1"]);
+    scratch.fails("train --dgc-ramp-steps 5", 2, &["--dgc"]);
+    scratch.fails("train --timeout nan", 2, &["--timeout"]);
+    let stderr = finish(scratch.command("train").env("RANK", "2").env("WORLD_SIZE", "2"), 2).stderr;
+    assert!(stderr.contains("RANK is 2"), "{stderr}");
+}
+
+#[test]
+#[cfg(not(feature = "gloo"))]
+fn a_build_without_gloo_says_how_to_get_it() {
+    Scratch::new().fails("launch --ranks 2 -- train", 1, &["libgloo-dev", "--features gloo"]);
+}
