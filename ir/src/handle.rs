@@ -98,7 +98,7 @@ impl OpHandle {
     }
 
     /// Runs the op only when the boolean variable `condition`, seen from the first place, is true.
-    /// Otherwise whatever it changes in place stays as it was.
+    /// Otherwise its outputs in the scopes stay as they were, or start as zeros if they are new.
     #[must_use]
     pub fn when(mut self, condition: &str) -> Self {
         self.condition_name = Some(condition.into());

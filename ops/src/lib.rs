@@ -23,5 +23,7 @@ mod update;
 
 pub use builder::{Ops, Pooling};
 pub use handles::*;
+#[doc(hidden)]
+pub use matmul::prepare_thread;
 pub use optimizer::Optimizer;
 pub use registry::Registry;

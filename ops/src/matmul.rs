@@ -144,3 +144,12 @@ fn multiply(a: MatRef<'_, f32>, b: MatRef<'_, f32>, product: &mut [f32]) {
     let product = MatMut::from_column_major_slice_mut(product, b.ncols(), a.nrows());
     matmul(product, Accum::Replace, b.transpose(), a.transpose(), 1.0, Par::Seq);
 }
+
+/// Has faer allocate the calling thread's workspace now, and not in the middle of some later step.
+pub fn prepare_thread() {
+    // Small products take a path that needs no workspace.
+    const SIDE: usize = 64;
+    let zeros = vec![0.0; SIDE * SIDE];
+    let factor = MatRef::from_row_major_slice(&zeros, SIDE, SIDE);
+    multiply(factor, factor.transpose(), &mut zeros.clone());
+}

@@ -5,9 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use oarlock_engine::{Optimizer, Registry, Runtime, Strategy, Training, Var};
+use oarlock_engine::{Optimizer, Runtime, Strategy, Training, Var};
 use oarlock_tests::models::Model;
-use oarlock_tests::threads::{add_meeting, meet};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -36,12 +35,7 @@ const MODEL: Model = Model::Mlp(&[40, 70, 33, 5]);
 type Settings = fn(Var) -> Training;
 
 fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings) -> Result<usize> {
-    let mut registry = Registry::default();
-    // faer takes a workspace for each thread at its first product, which a spare worker may meet late.
-    add_meeting(&mut registry, threads, move |_| {
-        MODEL.train(Runtime::builder().threads(1), &[32], settings).map(drop)
-    })?;
-    let builder = Runtime::builder().cpu_places(places).threads(threads).registry(registry);
+    let builder = Runtime::builder().cpu_places(places).threads(threads);
     let mut runtime = builder.always_parallel(threads > 2).build()?;
     let mut program = runtime.program();
     let training = settings(MODEL.build(&mut program)?);
@@ -64,9 +58,6 @@ fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings
         anyhow::Ok(ALLOCATIONS.load(Ordering::Relaxed) - before)
     };
     assert!(run(&mut runtime, 30)? > 0, "planning allocates, so the counter must have moved");
-    // A thread allocates as it starts, which on a busy machine may be late.
-    meet(&mut runtime)?;
-    run(&mut runtime, 30)?;
     run(&mut runtime, 1000)
 }
 

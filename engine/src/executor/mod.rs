@@ -20,7 +20,7 @@ mod sync {
 }
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -100,12 +100,21 @@ impl Pool {
             current_id: CachePadded::default(),
         });
         let mut pool = Self { shared, threads: Vec::new() };
+        let (starting, all_started) = mpsc::channel::<()>();
         for index in 1..workers + usize::from(has_remote) {
-            let shared = Arc::clone(&pool.shared);
+            let (shared, starting) = (Arc::clone(&pool.shared), starting.clone());
             let thread = thread::Builder::new().name(format!("oarlock-{index}"));
-            let thread = thread.spawn(move || Worker { shared: &shared, index }.serve());
+            let thread = thread.spawn(move || {
+                oarlock_ops::prepare_thread();
+                drop(starting);
+                Worker { shared: &shared, index }.serve();
+            });
             pool.threads.push(thread.context("cannot start a worker thread")?);
         }
+        // Threads allocate as they start, which must not spill into later runs.
+        oarlock_ops::prepare_thread();
+        drop(starting);
+        let _ = all_started.recv();
         Ok(pool)
     }
 

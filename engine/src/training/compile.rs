@@ -90,10 +90,10 @@ fn name_gradients(backward: &Backward, training: &Training) -> Result<Names> {
 }
 
 /// Puts state on the places that hold it and takes it off the others, where it would go stale.
-/// With `keep`, optimizer state that some place already has is carried over.
+/// With `keep`, state that some place already has is carried over.
 pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> Result<()> {
     let places = Place::all(scopes.contexts.len());
-    for State { variables, owner, is_merge_total } in state {
+    for State { variables, owner, .. } in state {
         let holds = |place: Place| owner.is_none_or(|owner| owner == place);
         let mut values: Vec<Vec<(&str, Value)>> = Vec::new();
         for place in places.clone().filter(|&place| holds(place)) {
@@ -101,9 +101,7 @@ pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> 
                 let has_it =
                     |&scope: &ScopeId| scopes.own(scope, name).is_some_and(|found| found.var_type() == ty);
                 match [place].into_iter().chain(places.clone()).map(ScopeId::Local).find(has_it) {
-                    Some(scope) if keep && !is_merge_total => {
-                        scopes.readable(scope, name).and_then(|found| found.read())
-                    }
+                    Some(scope) if keep => scopes.readable(scope, name).and_then(|found| found.read()),
                     _ => Value::empty(ty),
                 }
             };

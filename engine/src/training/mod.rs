@@ -83,7 +83,8 @@ impl Training {
         }
     }
 
-    /// Weighs each row by an `f32` that is not negative. A weight of 0 masks its row.
+    /// Weighs each row by an `f32` that is not negative. A weight of 0 masks its row, whose
+    /// inputs must still be valid and finite.
     pub fn row_weights(self, weights: Var) -> Self {
         Self { row_weights: Some(weights), ..self }
     }
@@ -131,7 +132,8 @@ impl Training {
     }
 
     /// Names the step's state in the scopes. Steps of one name share their optimizer state, update
-    /// count and learning rate; give independent optimizers different names. Default: `train`.
+    /// count, learning rate and merged rows; give independent optimizers different names.
+    /// Default: `train`.
     pub fn name(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
     }

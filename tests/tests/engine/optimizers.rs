@@ -151,3 +151,33 @@ fn settings_out_of_range_are_refused() {
     assert_fails(Probe::new(1, |training| training.merge_steps(0)).map(drop), &["at least 1"]);
     assert_fails(Probe::new(1, |training| training.clip_norm(0.0)).map(drop), &["positive"]);
 }
+
+#[test]
+fn state_that_decays_never_becomes_denormal() -> Result<()> {
+    use oarlock_engine::{DType, Feed, Init, Ops, Place, Runtime, Tensor, Training, VarType};
+    let cases = [
+        (Optimizer::sgd(0.1).momentum(0.5), &["w@train.velocity"][..]),
+        (Optimizer::sgd(0.5).weight_decay(1.0), &["w"]),
+        (Optimizer::adam(0.1).betas(0.5, 0.5), &["w@train.first_moment", "w@train.second_moment"]),
+    ];
+    for (optimizer, decaying) in cases {
+        let mut runtime = Runtime::builder().build()?;
+        let mut program = runtime.program();
+        let x = program.input("x", VarType::rows(DType::F32, []))?;
+        let w = program.parameter("w", [], Init::Zeros)?;
+        let loss = program.mul(x, w)?;
+        let mut step = runtime.compile_training(&program, &Training::new(loss, optimizer))?;
+        for number in 0..200 {
+            let x = Tensor::vector(vec![f32::from(number == 0)]);
+            step.run(&mut runtime, &Feed::new().with("x", &x), &[])?;
+            for name in decaying {
+                let value = runtime.local_scope(Place(0))?.get(name)?.tensor()?.as_slice::<f32>()?[0];
+                assert!(
+                    if number == 0 { value.is_normal() } else { !value.is_subnormal() },
+                    "{name} = {value:e}"
+                );
+            }
+        }
+    }
+    Ok(())
+}

@@ -136,3 +136,17 @@ fn gradients_add_up_in_place_order_in_any_bucket() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn compiling_again_keeps_the_rows_merged_so_far() -> Result<()> {
+    let mut runtime = Runtime::builder().cpu_places(2).build()?;
+    let mut program = runtime.program();
+    let training = Training::new(Model::SMALL_MLP.build(&mut program)?, Optimizer::sgd(0.1)).merge_steps(2);
+    let data = Model::SMALL_MLP.data(8)?;
+    let mut step = runtime.compile_training(&program, &training)?;
+    step.run(&mut runtime, &data.feed().range(0..5), &[])?;
+    runtime.compile_training(&program, &training)?;
+    let update = step.run(&mut runtime, &data.feed().range(5..8), &[])?.update();
+    assert_eq!(update.map(|update| update.weight), Some(8.0));
+    Ok(())
+}
