@@ -4,9 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::{Feed, Tensor};
-use rand::SeedableRng;
-use rand::seq::SliceRandom;
-use rand_chacha::ChaCha8Rng;
+
 use serde::Serialize;
 
 use crate::cli::TrainingOptions;
@@ -16,6 +14,7 @@ use crate::model::{FEATURES, LABEL, Loss, Model, ROW_WEIGHT};
 use crate::progress::Progress;
 use crate::ranks::own_share;
 use crate::run_folder::RunWriter;
+use crate::shuffle::Shuffler;
 use crate::trainer::Trainer;
 
 const DEFAULT_EPOCHS: usize = 20;
@@ -57,8 +56,10 @@ pub fn fit(
     let (rows, world) = (data.rows, runtime.world());
     let rows_per_update = options.batch.saturating_mul(options.merge_steps as usize);
     let total_steps = total_steps(options, rows.div_ceil(rows_per_update));
+    let class_of = |&target: &f32| if model.loss == Loss::Mse { 0 } else { target.round() as usize };
+    let shuffler =
+        (!options.no_shuffle).then(|| Shuffler::new(options.seed, data.targets.iter().map(class_of)));
     let inputs = input_tensors(model, data)?;
-    let mut order: Vec<usize> = (0..rows).collect();
     let mut progress = Progress::new(total_steps, world.rank() > 0)?;
     let mut totals = Totals::default();
 
@@ -66,16 +67,17 @@ pub fn fit(
     let mut epoch = 0;
     while totals.steps < total_steps {
         epoch += 1;
-        if !options.no_shuffle {
-            shuffle(&mut order, options.seed, epoch);
-        }
+        let order = shuffler.as_ref().map(|shuffler| shuffler.order(epoch));
         let mut merged_rows = 0;
         for start in (0..rows).step_by(options.batch) {
             let end = rows.min(start.saturating_add(options.batch));
             merged_rows += end - start;
             let feed = inputs.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
             let own = own_share(start..end, world);
-            let feed = if options.no_shuffle { feed.range(own) } else { feed.select(&order[own]) };
+            let feed = match &order {
+                Some(order) => feed.select(&order[own]),
+                None => feed.range(own),
+            };
             let outcome = if end == rows {
                 step.run_and_flush(runtime, &feed, &[])
             } else {
@@ -136,14 +138,6 @@ fn input_tensors(model: &Model, data: Dataset) -> Result<Vec<(&'static str, Tens
         inputs.push((ROW_WEIGHT, Tensor::new([data.rows], weights)?));
     }
     Ok(inputs)
-}
-
-/// Makes `order` a permutation that depends on the seed and the epoch alone.
-fn shuffle(order: &mut [usize], seed: u64, epoch: usize) {
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    random.set_stream(epoch as u64);
-    order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
-    order.shuffle(&mut random);
 }
 
 fn report_skipped(totals: &Totals) {

@@ -13,6 +13,7 @@ mod places;
 mod progress;
 mod ranks;
 mod run_folder;
+mod shuffle;
 mod summary;
 mod trainer;
 mod weights;
