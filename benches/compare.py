@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,10 +17,10 @@ HERE = Path(__file__).resolve().parent
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")) / "release"
 PEERS_HOME = Path(os.environ.get("PEERS_HOME", Path.home() / ".cache/oarlock-peers"))
 FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+TORCH = [str(PEERS_HOME / "torch/bin/python"), "-B", str(HERE / "peers/train_dense.py")]
 MODELS = {"wide": "mlp:256,128", "deep": "mlp:" + ",".join(["64"] * 16)}
+PEER_SUITES = {"allreduce", "memcpy", "schedule"}
 HIGHER_IS_BETTER = {"samples/s", "efficiency"}
-# These show what the hardware allows; they are no rivals.
-LIMITS = ("sgemm/", "memcpy/")
 
 
 @dataclass
@@ -47,10 +48,23 @@ def figures(*command: str | Path) -> Iterator[Figure]:
     return (Figure(**json.loads(line)) for line in output.splitlines() if line.startswith("{"))
 
 
-def train_command(model: str, epochs: int, places: int = 2, batch: int = 128) -> list[str]:
+def train_command(model: str, epochs: int = 2, places: int = 2, batch: int = 128) -> list[str]:
     flags = f"--model {MODELS[model]} --optimizer sgd --lr 0.05 --momentum 0.9 --no-shuffle --json"
     sizes = f"--batch {batch} --epochs {epochs} --places {places} --threads 2"
-    return [str(RELEASE / "oarlock"), "train", "--data", FASHION_MNIST, *flags.split(), *sizes.split()]
+    files = ["--data", FASHION_MNIST, "--init", str(PEERS_HOME / f"{model}.safetensors")]
+    return [str(RELEASE / "oarlock"), "train", *files, *flags.split(), *sizes.split()]
+
+
+def check_loss(model: str) -> None:
+    """From the peers' starting weights, Oarlock must reproduce the loss that they must."""
+    step, expected = json.loads((PEERS_HOME / f"{model}.json").read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*train_command(model), "--steps", str(step + 1), "--out", f"{folder}/run"]
+        subprocess.run(command, check=True, capture_output=True)
+        lines = map(json.loads, Path(folder, "run/metrics.jsonl").read_text().splitlines())
+        loss = next(line["loss"] for line in lines if line.get("step") == step + 1)
+    if abs(loss - expected) >= 1e-3:
+        sys.exit(f"{model}: wrong loss {loss}")
 
 
 def throughput(command: list[str], jobs: int = 1) -> float:
@@ -61,10 +75,7 @@ def throughput(command: list[str], jobs: int = 1) -> float:
         output, errors = job.communicate()
         if job.returncode:
             sys.exit(errors.decode())
-        summary = json.loads(output.splitlines()[-1])
-        if summary["eval"]["accuracy"] < 0.5:
-            sys.exit(f"the model did not learn: {summary}")
-        rates.append(summary["samples_per_second"])
+        rates.append(json.loads(output.splitlines()[-1])["samples_per_second"])
     return jobs * min(rates)
 
 
@@ -79,7 +90,9 @@ def peak_mebibytes(command: list[str]) -> float:
 def dense() -> Iterator[Figure]:
     yield from figures(HERE / "peers/run.sh", "dense")
     for model in MODELS:
-        yield Figure(f"dense/{model}", "oarlock", throughput(train_command(model, 3)), "samples/s")
+        check_loss(model)
+        rate = statistics.median(throughput(train_command(model)) for _ in range(5))
+        yield Figure(f"dense/{model}", "oarlock", rate, "samples/s")
 
 
 def beside_peers(suite: str) -> Iterator[Figure]:
@@ -88,14 +101,14 @@ def beside_peers(suite: str) -> Iterator[Figure]:
 
 
 def sharing() -> Iterator[Figure]:
-    for model in MODELS:
+    for model in [*MODELS] * 2:
         variants = {
-            "2 places": throughput(train_command(model, 3)),
-            "8 places": throughput(train_command(model, 3, places=8, batch=512)),
-            "2 jobs": throughput(train_command(model, 3), jobs=2),
-            "20 epochs": throughput(train_command(model, 20)),
+            "2 places": throughput(train_command(model)),
+            "8 places": throughput(train_command(model, places=8, batch=512)),
+            "2 jobs": throughput(train_command(model), jobs=2),
         }
         yield from (Figure(f"sharing/{model}", name, rate, "samples/s") for name, rate in variants.items())
+    yield Figure("sharing/wide", "2 places, 15 epochs", throughput(train_command("wide", 15)), "samples/s")
     yield from figures(RELEASE / "measure", "step")
     yield from figures(RELEASE / "measure", "idle")
 
@@ -108,8 +121,7 @@ def planning() -> Iterator[Figure]:
 def memory() -> Iterator[Figure]:
     yield from figures(RELEASE / "measure", "memory")
     yield Figure("peak-memory/deep", "oarlock", peak_mebibytes(train_command("deep", 1)), "MiB")
-    torch = [str(PEERS_HOME / "torch/bin/python"), "-B", str(HERE / "peers/train_dense.py"), "memory"]
-    yield Figure("peak-memory/deep", "torch-eager", peak_mebibytes(torch), "MiB")
+    yield Figure("peak-memory/deep", "torch-eager", peak_mebibytes([*TORCH, "memory"]), "MiB")
 
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -156,9 +168,9 @@ def chart(comparisons: list[Comparison]) -> str:
     left, row, width = 250, 20, 400
     scale = width / max(comparison.ratio for comparison in comparisons)
     height = row * (len(comparisons) + 2)
+    size = f'width="{left + width + 60}" height="{height}"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + width + 60}" height="{height}"'
-        ' font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{left}" y="16">Times better than the best peer (the line marks 1)</text>',
     ]
@@ -182,7 +194,8 @@ def main() -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
 
-    everyone = [f for f in medians(options.suites or list(SUITES), options.rounds) if not f.workload.startswith(LIMITS)]
+    subprocess.run([*TORCH, "export", PEERS_HOME], check=True)
+    everyone = medians(options.suites or list(SUITES), options.rounds)
     comparisons = [found for figure in everyone if (found := compare(figure, everyone))]
     print("| Workload | Oarlock | Best peer | Ratio |\n|---|---|---|---|")
     for each in comparisons:
@@ -190,7 +203,7 @@ def main() -> None:
     compared = {each.ours.workload for each in comparisons}
     print("\n| Workload | Variant | Median |\n|---|---|---|")
     for figure in everyone:
-        if figure.workload not in compared:
+        if figure.workload not in compared and figure.workload.split("/")[0] not in PEER_SUITES:
             print(f"| `{figure.workload}` | {figure.peer} | {show(figure)} |")
     if options.chart and comparisons:
         options.chart.write_text(chart(comparisons))
