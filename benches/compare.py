@@ -114,8 +114,9 @@ def sharing() -> Iterator[Figure]:
 
 
 def planning() -> Iterator[Figure]:
-    for ops in (100_000, 1_000_000):
-        yield from figures(RELEASE / "measure", "plan", str(ops))
+    for kind in ("plan", "compile"):
+        for ops in (100_000, 1_000_000):
+            yield from figures(RELEASE / "measure", kind, str(ops))
 
 
 def memory() -> Iterator[Figure]:

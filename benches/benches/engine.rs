@@ -6,7 +6,7 @@ use anyhow::Result;
 use criterion::Criterion;
 use oarlock_benches::Workload;
 use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
-use oarlock_benches::planning::Planning;
+use oarlock_benches::planning::{Compiling, Planning};
 use oarlock_benches::schedule::{self, Schedule};
 use oarlock_benches::training::{DEEP, Steps, WIDE};
 use oarlock_engine::{Runtime, Strategy};
@@ -71,6 +71,7 @@ fn scheduling(criterion: &mut Criterion) {
     }
     for ops in [1_000, 100_000] {
         bench(criterion, &format!("plan/{ops}-ops"), || Ok(Planning::new(ops)));
+        bench(criterion, &format!("compile/{ops}-ops"), || Compiling::new(ops));
     }
 }
 

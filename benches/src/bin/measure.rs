@@ -1,6 +1,6 @@
 //! Measures Oarlock as the scripts in `peers/` measure the peers, and prints the same JSON lines.
 //!
-//! Usage: `measure allreduce | schedule | step | idle | memory | plan OPS`
+//! Usage: `measure allreduce | schedule | step | idle | memory | plan OPS | compile OPS`
 
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, bail};
 use oarlock_benches::Workload;
 use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
-use oarlock_benches::planning::Planning;
+use oarlock_benches::planning::{Compiling, Planning};
 use oarlock_benches::schedule::{self, Schedule};
 use oarlock_benches::training::{DEEP, Steps, WIDE};
 use oarlock_engine::{Runtime, Strategy};
@@ -106,14 +106,13 @@ fn memory() -> Result<()> {
     Ok(())
 }
 
-fn plan(ops: usize) -> Result<()> {
-    let mut planning = Planning::new(ops);
-    report(&format!("plan/{ops}-ops"), "oarlock", planning.run()?.as_secs_f64(), "s");
+fn plan(name: &str, ops: usize, mut planning: impl Workload) -> Result<()> {
+    report(&format!("{name}/{ops}-ops"), "oarlock", planning.run()?.as_secs_f64(), "s");
     let status = fs::read_to_string("/proc/self/status")?;
     let peak = status
         .lines()
         .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    report(&format!("plan-memory/{ops}-ops"), "oarlock", peak.context("no peak memory")? / 1024.0, "MiB");
+    report(&format!("{name}-memory/{ops}-ops"), "oarlock", peak.context("no peak memory")? / 1024.0, "MiB");
     planning.verify()
 }
 
@@ -125,7 +124,8 @@ fn main() -> Result<()> {
         ["step"] => step(),
         ["idle"] => idle(),
         ["memory"] => memory(),
-        ["plan", ops] => plan(ops.parse()?),
-        _ => bail!("usage: measure allreduce | schedule | step | idle | memory | plan OPS"),
+        ["plan", ops] => plan("plan", ops.parse()?, Planning::new(ops.parse()?)),
+        ["compile", ops] => plan("compile", ops.parse()?, Compiling::new(ops.parse()?)?),
+        _ => bail!("usage: measure allreduce | schedule | step | idle | memory | plan OPS | compile OPS"),
     }
 }
