@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use oarlock_backend::{Communicator, DeviceContext};
+use oarlock_backend::{Communicator, DeviceContext, Devices, Kernels};
 use oarlock_cpu::{CpuContext, InProcessCommunicator};
 use oarlock_ir::Place;
 use oarlock_ops::Registry;
@@ -22,6 +22,7 @@ pub struct RuntimeBuilder {
     asked_for_places: Option<usize>,
     communicator: Option<Arc<dyn Communicator>>,
     registry: Option<Registry>,
+    device_kernels: Kernels,
     threads: Option<usize>,
     seed: u64,
     keeps_temporaries_apart: bool,
@@ -41,6 +42,12 @@ impl RuntimeBuilder {
         self.places.push(Some(context));
         self.asked_for_places = Some(self.asked_for_places.unwrap_or(0).saturating_add(1));
         self
+    }
+
+    /// Adds a backend's places, such as GPUs, with its communicator and kernels.
+    pub fn devices(mut self, devices: Devices) -> Self {
+        self.device_kernels.fill_from(&devices.kernels);
+        devices.contexts.into_iter().fold(self, Self::place).communicator(devices.communicator)
     }
 
     /// Sets what carries out collectives. Default: the one for places in host memory.
@@ -90,14 +97,29 @@ impl RuntimeBuilder {
             "a runtime has 1 to {MAX_THREADS} threads, not {threads}"
         );
         self.places.resize(places, None);
-        let contexts =
-            self.places.into_iter().map(|place| place.unwrap_or_else(|| Arc::new(CpuContext::default())));
+        let contexts: Vec<_> = self
+            .places
+            .into_iter()
+            .map(|place| place.unwrap_or_else(|| Arc::new(CpuContext::default())))
+            .collect();
+        let accelerators: Vec<_> = contexts.iter().map(|context| context.accelerator()).collect();
+        if let Some(first) = accelerators.iter().flatten().next() {
+            ensure!(
+                accelerators
+                    .iter()
+                    .all(|other| other.as_ref().is_some_and(|other| Arc::ptr_eq(first, other))),
+                "places on an accelerator cannot share a runtime with others: open them all together"
+            );
+            ensure!(first.claim(), "these devices already serve another runtime: open them again");
+        }
+        let mut registry = self.registry.unwrap_or_default();
+        registry.kernels_mut().fill_from(&self.device_kernels);
         let planner = Planner {
-            registry: self.registry.unwrap_or_default(),
+            registry,
             communicator: self.communicator.unwrap_or_else(|| Arc::new(InProcessCommunicator::default())),
             reuses_memory: !self.keeps_temporaries_apart,
         };
-        Ok(Runtime::new(contexts.collect(), planner, Executor::new(threads, self.always_parallel), self.seed))
+        Ok(Runtime::new(contexts, planner, Executor::new(threads, self.always_parallel), self.seed))
     }
 }
 

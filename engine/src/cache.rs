@@ -62,9 +62,20 @@ impl Entry {
     }
 
     pub fn run(&mut self, executor: &mut Executor, feed: &Feed<'_>, scopes: &mut Scopes) -> Result<()> {
+        self.start(executor, feed)?;
+        self.finish(scopes)
+    }
+
+    /// Unless this fails, `finish` must come before any other run.
+    pub fn start(&mut self, executor: &mut Executor, feed: &Feed<'_>) -> Result<()> {
         self.inputs.iter().try_for_each(|name| feed.get(name).map(drop))?;
         self.communicator.iter().for_each(|communicator| communicator.begin_run());
-        if let Err(error) = self.bound.run(executor, feed, self.fetches.emptied_slots()) {
+        self.bound.start(executor, feed, self.fetches.emptied_slots());
+        Ok(())
+    }
+
+    pub fn finish(&mut self, scopes: &mut Scopes) -> Result<()> {
+        if let Err(error) = self.bound.finish(self.fetches.slots()) {
             self.communicator.iter().for_each(|communicator| communicator.abandon(&error));
             if self.bound.has_changed_scopes() {
                 self.variables.mark_written(Health::Damaged);
@@ -114,6 +125,23 @@ impl PlanCache {
         self.clock += 1;
         self.entries[index].last_used = self.clock;
         Ok(&mut self.entries[index])
+    }
+
+    /// The entry that `get` gave last.
+    pub fn latest(&mut self) -> Option<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.last_used == self.clock)
+    }
+
+    /// Lets the plan for `key`, if there is one, send its next feed early. A failure only means
+    /// that the run sends the feed itself, and reports it then.
+    pub fn send_ahead(&mut self, key: &Key<'_>, feed: &Feed<'_>) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.matches(key)) {
+            let _ = entry.bound.send_ahead(feed);
+        }
+    }
+
+    pub fn recall_feeds(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.bound.recall());
     }
 
     fn drop_stale(&mut self, scopes: &Scopes, executor: &mut Executor) {

@@ -83,6 +83,10 @@ impl Fetches {
         &mut self.slots
     }
 
+    pub fn slots(&mut self) -> &mut [FetchSlot] {
+        &mut self.slots
+    }
+
     pub fn merge(&mut self) -> Result<()> {
         for variable in &mut self.variables {
             let parts = variable.slots.iter().map(|&slot| &self.slots[slot].value);

@@ -49,7 +49,7 @@ pub use error::{NonFiniteGradient, OpFailure};
 pub use executable::Executable;
 pub use feed::Feed;
 pub use fetch::Fetched;
-pub use oarlock_backend::{Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
+pub use oarlock_backend::{Devices, Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
 pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
 pub use plan::PlanInfo;
@@ -72,8 +72,8 @@ pub mod handles {
 /// What a new op, device or communicator is written against.
 pub mod extend {
     pub use oarlock_backend::{
-        ALIGNMENT, Args, Buffer, Collective, Communicator, DeviceContext, Event, Growable, Kernel,
-        KernelRequest, Launch, Memory, Operand, Part, Span, Stream,
+        ALIGNMENT, Accelerator, Args, Buffer, Collective, Communicator, DeviceContext, Event, FeedBuffer,
+        FetchBuffer, Growable, Kernel, KernelRequest, Launch, Memory, Operand, Part, Recording, Span, Stream,
     };
     pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, vectorized};
     pub use oarlock_ir::{CollectiveKind, GradContext, OpSchema, Output, Schemas, ShapeContext};

@@ -26,6 +26,8 @@ pub struct Runtime {
     pub(crate) scopes: Scopes,
     /// Each place's rows of the current batch.
     shares: Vec<usize>,
+    /// Whether the latest plan was started and not yet finished.
+    is_running: bool,
 }
 
 impl Runtime {
@@ -50,6 +52,7 @@ impl Runtime {
             planner,
             scopes: Scopes::new(contexts),
             shares,
+            is_running: false,
         }
     }
 
@@ -164,6 +167,36 @@ impl Runtime {
         self.check_place(place).map(|()| self.scopes.view(ScopeId::Execution(place)))
     }
 
+    /// Sends the feed of the next `start` while the run before it goes on.
+    pub(crate) fn send_ahead(&mut self, executable: &Executable, feed: &Feed<'_>) {
+        if self.is_running && feed.share_out(executable.inputs(), &mut self.shares).is_ok() {
+            self.plans.send_ahead(&Key { executable, fetches: &[], shares: &self.shares }, feed);
+        }
+    }
+
+    /// Undoes `send_ahead`.
+    pub(crate) fn recall_feeds(&mut self) {
+        self.plans.recall_feeds();
+    }
+
+    /// The first half of a run with no fetches but the graph's own.
+    pub(crate) fn start(&mut self, executable: &Executable, feed: &Feed<'_>) -> Result<()> {
+        self.share_out(executable, feed)?;
+        let key = Key { executable, fetches: &[], shares: &self.shares };
+        self.plans
+            .get(&key, &self.planner, &mut self.scopes, &mut self.executor)?
+            .start(&mut self.executor, feed)?;
+        self.is_running = true;
+        Ok(())
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<Fetched<'_>> {
+        let was_running = std::mem::take(&mut self.is_running);
+        let entry = self.plans.latest().filter(|_| was_running).context("no run was started")?;
+        entry.finish(&mut self.scopes)?;
+        Ok(Fetched(&entry.fetches))
+    }
+
     pub(crate) fn schemas(&self) -> &Schemas {
         self.planner.registry.schemas()
     }
@@ -194,6 +227,7 @@ impl Runtime {
 
     fn share_out(&mut self, executable: &Executable, feed: &Feed<'_>) -> Result<()> {
         self.check_owns(executable)?;
+        ensure!(!self.is_running, "a submitted training step is still open: call its `finish` first");
         feed.share_out(executable.inputs(), &mut self.shares)
     }
 

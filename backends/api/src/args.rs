@@ -123,6 +123,18 @@ impl<'a> Args<'a> {
 }
 
 impl RawOperand {
+    /// # Safety
+    ///
+    /// The operand is live, and nothing writes it.
+    pub unsafe fn is_in_host_memory(self) -> bool {
+        match self {
+            Self::Fixed { is_host, .. } => is_host,
+            // SAFETY: the caller's promise.
+            Self::Growable(growable) => unsafe { &*growable }.is_host(),
+            Self::Overwritten => false,
+        }
+    }
+
     #[inline]
     fn extent(self) -> (*mut u8, usize, DType) {
         match self {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use oarlock_ir::Device;
 
-use crate::Memory;
+use crate::{Accelerator, Memory};
 
 /// One of a place's queues. Work on a stream runs in order; events order work between streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,6 +92,12 @@ pub unsafe trait DeviceContext: Any + Send + Sync {
     /// directly and uses no events of this context.
     fn is_asynchronous(&self) -> bool {
         false
+    }
+
+    /// What drives this place together with all others of its runtime, if its kernels only enqueue
+    /// work.
+    fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
+        None
     }
 
     /// Enqueues a call. Where the kernels themselves only enqueue work, run it at once.

@@ -224,6 +224,24 @@ impl Kernels {
         Ok(())
     }
 
+    /// Adds those of another set's factories that this one lacks.
+    pub fn fill_from(&mut self, other: &Self) {
+        for (op, entries) in &other.0 {
+            for entry in entries {
+                if self.find(op, &entry.0, entry.1).is_none() {
+                    self.0.entry(op.clone()).or_default().push(entry.clone());
+                }
+            }
+        }
+    }
+
+    /// Each op and dtype that has a kernel for a device kind, in no order.
+    pub fn listed<'a>(&'a self, device_kind: &'a str) -> impl Iterator<Item = (&'a str, DType)> {
+        self.0.iter().flat_map(move |(op, entries)| {
+            entries.iter().filter(move |entry| entry.0 == device_kind).map(|entry| (op.as_str(), entry.1))
+        })
+    }
+
     /// Builds the kernel for a request.
     pub fn build(&self, request: &KernelRequest<'_>) -> Result<Kernel> {
         let (op, dtype, context) = (request.op.kind(), request.dtype(), request.context);

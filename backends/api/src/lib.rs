@@ -1,5 +1,6 @@
 //! Oarlock's values, and the traits that a device implements.
 
+mod accelerator;
 mod args;
 mod communicator;
 mod context;
@@ -12,6 +13,7 @@ mod parallel;
 mod tensor;
 mod value;
 
+pub use accelerator::{Accelerator, Devices, FeedBuffer, FetchBuffer, Recording};
 pub use args::{Args, RawOperand};
 pub use communicator::{Collective, Communicator, Reduction};
 pub use context::{DeviceContext, Event, Launch, LaunchTarget, Stream};

@@ -9,9 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use oarlock_backend::{Args, Buffer, DeviceContext, Launch, LaunchTarget, RawOperand};
+use oarlock_backend::{Args, Buffer, DeviceContext, Launch, LaunchTarget, Memory, RawOperand};
+use oarlock_cpu::HostMemory;
 use oarlock_ir::{Graph, Place};
 
+use super::accelerated::Accelerated;
 use super::storage::{Body, Storage};
 use crate::executor::{Executor, Job, Work};
 use crate::feed::Feed;
@@ -23,7 +25,7 @@ struct BoundCall {
     site: Call,
 }
 
-struct Calls {
+pub(super) struct Calls {
     graph: Arc<Graph>,
     contexts: Arc<[Arc<dyn DeviceContext>]>,
     calls: Box<[BoundCall]>,
@@ -35,12 +37,12 @@ struct Calls {
     /// The current run's feed and fetch slots.
     feed: AtomicPtr<Feed<'static>>,
     fetch_slots: AtomicPtr<FetchSlot>,
-    has_failed: AtomicBool,
-    has_changed_scopes: AtomicBool,
+    pub has_failed: AtomicBool,
+    pub has_changed_scopes: AtomicBool,
     first_error: Mutex<Option<Error>>,
 }
 
-// SAFETY: the pointers lead into `_spaces`, which is `Send` and `Sync`, or to what `run` borrows.
+// SAFETY: the pointers lead into `_spaces`, which is `Send` and `Sync`, or to what `start` borrows.
 unsafe impl Send for Calls {}
 // SAFETY: each action is used by its one call in a run, and fact 2 keeps the operands from conflicting.
 unsafe impl Sync for Calls {}
@@ -49,14 +51,16 @@ pub(crate) struct BoundPlan {
     calls: Arc<Calls>,
     job: Job,
     fetch_slots: usize,
+    accelerated: Option<Box<Accelerated>>,
 }
 
 impl BoundPlan {
     pub fn new(plan: CheckedPlan, contexts: &Arc<[Arc<dyn DeviceContext>]>) -> Result<Self> {
-        let plan = plan.into_inner();
-        let operands =
+        let mut plan = plan.into_inner();
+        let operands: Box<[RawOperand]> =
             plan.accesses.iter().map(|access| resolve(access, &plan.spaces)).collect::<Result<_>>()?;
         let fetch_slots = plan.actions.iter().filter(|action| matches!(action, Action::Fetch { .. })).count();
+        let accelerated = Accelerated::new(&mut plan, &operands, contexts)?.map(Box::new);
         let bind = |(site, action): (Call, Action)| BoundCall { site, action: action.into() };
         let calls = Arc::new(Calls {
             graph: plan.graph,
@@ -71,22 +75,38 @@ impl BoundPlan {
             has_changed_scopes: AtomicBool::new(false),
             first_error: Mutex::default(),
         });
-        Ok(Self { job: Job::new(plan.tasks, Box::new(Dispatcher(Arc::clone(&calls)))), calls, fetch_slots })
+        Ok(Self {
+            job: Job::new(plan.tasks, Box::new(Dispatcher(Arc::clone(&calls)))),
+            calls,
+            fetch_slots,
+            accelerated,
+        })
     }
 
-    /// Makes every call. The feed must have been checked against the graph.
-    pub fn run(
-        &mut self,
-        executor: &mut Executor,
-        feed: &Feed<'_>,
-        fetch_slots: &mut [FetchSlot],
-    ) -> Result<()> {
+    /// Where a place can take it early, sends the feed that the next `start` will be given.
+    pub fn send_ahead(&mut self, feed: &Feed<'_>) -> Result<()> {
+        self.accelerated.as_mut().map_or(Ok(()), |accelerated| accelerated.send_ahead(feed))
+    }
+
+    /// Undoes `send_ahead`.
+    pub fn recall(&mut self) {
+        self.accelerated.iter_mut().for_each(|accelerated| accelerated.recall());
+    }
+
+    /// Makes every call; `finish` must follow, and reports any failure. The feed must have been
+    /// checked against the graph.
+    pub fn start(&mut self, executor: &mut Executor, feed: &Feed<'_>, fetch_slots: &mut [FetchSlot]) {
         assert_eq!(fetch_slots.len(), self.fetch_slots);
         let calls = &*self.calls;
         calls.feed.store(ptr::from_ref(feed).cast_mut().cast(), Ordering::Relaxed);
         calls.fetch_slots.store(fetch_slots.as_mut_ptr(), Ordering::Relaxed);
         calls.has_changed_scopes.store(false, Ordering::Relaxed);
-        executor.run(&mut self.job)?;
+        if let Some(accelerated) = &mut self.accelerated {
+            return accelerated.start(&self.calls, feed);
+        }
+        if let Err(error) = executor.run(&mut self.job) {
+            return calls.fail(error);
+        }
         if calls.events.is_some() {
             for (place, context) in Place::all(calls.contexts.len()).zip(calls.contexts.iter()) {
                 if let Err(error) = guarded(|| context.synchronize()) {
@@ -95,11 +115,14 @@ impl BoundPlan {
                 }
             }
         }
-        if !calls.has_failed.load(Ordering::Relaxed) {
-            return Ok(());
+    }
+
+    /// Waits for what an accelerator still has to do, and returns the run's first failure.
+    pub fn finish(&mut self, fetch_slots: &mut [FetchSlot]) -> Result<()> {
+        if let Some(accelerated) = &mut self.accelerated {
+            accelerated.finish(&self.calls, fetch_slots);
         }
-        calls.has_failed.store(false, Ordering::Relaxed);
-        calls.first_error.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+        self.calls.take_error()
     }
 
     /// Whether the last run got as far as writing a scope's value.
@@ -128,7 +151,7 @@ fn resolve(access: &Access, spaces: &[Space]) -> Result<RawOperand> {
     }
 }
 
-struct Dispatcher(Arc<Calls>);
+pub(super) struct Dispatcher(pub Arc<Calls>);
 
 impl Work for Dispatcher {
     fn run(&self, indices: &[u32]) {
@@ -156,6 +179,34 @@ impl LaunchTarget for Calls {
 }
 
 impl Calls {
+    pub fn len(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// Whether a call has no condition, or a true one. Only while no call is being made.
+    pub fn is_due(&self, call: usize) -> bool {
+        self.calls[call].site.condition().is_none_or(|condition| {
+            // SAFETY: conditions are in host memory, which only calls write during a run.
+            unsafe { Args::new(&self.operands[condition..=condition], &[]) }.input::<u8>(0)[0] != 0
+        })
+    }
+
+    pub fn blame(&self, call: usize, error: Error) -> Error {
+        match self.calls.get(call) {
+            Some(call) => call.site.blame(&self.graph, error),
+            None => error,
+        }
+    }
+
+    #[inline]
+    pub fn take_error(&self) -> Result<()> {
+        if !self.has_failed.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.has_failed.store(false, Ordering::Relaxed);
+        self.first_error.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+    }
+
     /// # Safety
     ///
     /// During a run, once, and after every call that this one depends on.
@@ -213,10 +264,12 @@ impl Calls {
         args: &mut Args<'_>,
         first: Option<&RawOperand>,
     ) -> Result<()> {
-        let memory = self.contexts[site.place().0].memory();
-        let bytes = match *first.context("a transfer has an operand")? {
-            RawOperand::Fixed { bytes, .. } => Some(bytes),
-            _ => None,
+        let (own, host) = (&**self.contexts[site.place().0].memory(), HostMemory::default());
+        let (bytes, memory): (_, &dyn Memory) = match *first.context("a transfer has an operand")? {
+            // Conditions and the global scope are in host memory on every device.
+            RawOperand::Fixed { bytes, is_host: true, .. } if !own.is_host() => (Some(bytes), &host),
+            RawOperand::Fixed { bytes, .. } => (Some(bytes), own),
+            _ => (None, own),
         };
         match (action, bytes) {
             (Action::Copy, None) => {
@@ -230,14 +283,14 @@ impl Calls {
                 unsafe { memory.copy(from, to, bytes) }
             }
             (Action::Feed(share), _) => {
-                // SAFETY: `run` borrows the feed until every call is over.
+                // SAFETY: `start` borrows the feed until every call is over.
                 let source = share.source(unsafe { &*self.feed.load(Ordering::Relaxed) })?;
                 let Some(bytes) = bytes else { return source.write_sequences(args.growable_output(0)) };
                 // SAFETY: the range is this call's output.
                 unsafe { memory.upload(args.output_address(0).0, bytes, &mut |to| source.write(to)) }
             }
             (Action::Fetch { slot }, _) => {
-                // SAFETY: `run` borrows a slot for each fetch exclusively, and each has its own index.
+                // SAFETY: `start` borrows a slot for each fetch exclusively, and each has its own index.
                 let value = unsafe { &mut *self.fetch_slots.load(Ordering::Relaxed).add(*slot) }.fill();
                 let Some(bytes) = bytes else { return args.growable_input(0).download(value) };
                 // SAFETY: the range is this call's input.
@@ -250,7 +303,7 @@ impl Calls {
     }
 
     #[cold]
-    fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         self.first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
         self.has_failed.store(true, Ordering::Relaxed);
     }

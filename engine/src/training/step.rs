@@ -58,6 +58,8 @@ pub struct TrainStep {
     rate: (String, Value),
     steps_in_group: usize,
     skipped: u64,
+    /// A submitted step: whether it updates, or why it could not start.
+    submitted: Option<Result<bool>>,
     has_ranks: bool,
 }
 
@@ -76,6 +78,7 @@ impl TrainStep {
             rate: (training.rate(), Tensor::scalar(0f32).into()),
             steps_in_group: 0,
             skipped: 0,
+            submitted: None,
             has_ranks: runtime.world().size() > 1,
         };
         step.set_learning_rate(runtime, training.optimizer.rate())?;
@@ -102,6 +105,31 @@ impl TrainStep {
         fetches: &[&str],
     ) -> Result<Outcome<'r>> {
         self.step(runtime, feed, fetches, true)
+    }
+
+    /// Starts to train on one batch, and returns what [`finish`](Self::finish) makes of the batch
+    /// that was submitted before it. If that is an error, this batch is not started.
+    ///
+    /// A GPU then receives each batch while it trains on the one before, and works on while the
+    /// caller does. Until `finish`, the runtime runs nothing else. `flush` is as for
+    /// [`run_and_flush`](Self::run_and_flush).
+    pub fn submit(&mut self, runtime: &mut Runtime, feed: &Feed<'_>, flush: bool) -> Result<Option<Update>> {
+        runtime.check_owns(&self.executable)?;
+        runtime.send_ahead(&self.executable, feed);
+        let earlier = self.finish(runtime).inspect_err(|_| runtime.recall_feeds())?;
+        let updates = flush || self.steps_in_group + 1 == self.training.merge_steps;
+        let started =
+            self.set_condition(runtime, updates).and_then(|()| runtime.start(&self.executable, feed));
+        self.submitted = Some(started.map(|()| updates).inspect_err(|_| runtime.recall_feeds()));
+        Ok(earlier)
+    }
+
+    /// Waits for the submitted step, and returns its update or its failure. `None` if there is no
+    /// such step, or if it only added its gradients to a group of merged steps.
+    pub fn finish(&mut self, runtime: &mut Runtime) -> Result<Option<Update>> {
+        runtime.check_owns(&self.executable)?;
+        let Some(updates) = self.submitted.take().transpose()? else { return Ok(None) };
+        self.conclude(runtime.finish()?, updates)
     }
 
     /// Makes and checks the plan that a step would use, without running it.
@@ -146,9 +174,12 @@ impl TrainStep {
     ) -> Result<Outcome<'r>> {
         self.set_condition(runtime, updates)?;
         let fetched = runtime.run(&self.executable, feed, fetches)?;
+        Ok(Outcome { update: self.conclude(fetched, updates)?, fetched })
+    }
+
+    fn conclude(&mut self, fetched: Fetched<'_>, updates: bool) -> Result<Option<Update>> {
         self.steps_in_group = if updates { 0 } else { self.steps_in_group + 1 };
-        let update = updates.then(|| self.read_verdict(fetched)).transpose()?;
-        Ok(Outcome { update, fetched })
+        updates.then(|| self.read_verdict(fetched)).transpose()
     }
 
     fn set_condition(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {
