@@ -28,10 +28,11 @@ pub fn assert_fails<T: Debug>(result: anyhow::Result<T>, parts: &[&str]) -> anyh
 }
 
 /// Defines a `#[test]` for each body in [`op_handles`], run on the given [`Backend`] function.
+/// A second argument, `ignore = "reason"`, marks them all as ignored.
 #[macro_export]
 macro_rules! op_handle_tests {
-    ($backend:expr) => {
-        $crate::op_handle_tests! { @each $backend;
+    ($backend:expr $(, ignore = $reason:literal)?) => {
+        $crate::op_handle_tests! { @each [$(#[ignore = $reason])?] $backend;
             dense_reduce_sums_on_any_place
             sparse_reduce_concatenates_on_any_place
             gather_concatenates_on_any_place
@@ -53,10 +54,14 @@ macro_rules! op_handle_tests {
             grad_merge_names_a_bad_condition
         }
     };
-    (@each $backend:expr; $($body:ident)*) => {$(
+    (@each $attributes:tt $backend:expr; $($body:ident)*) => {
+        $($crate::op_handle_tests! { @one $attributes $backend; $body })*
+    };
+    (@one [$($attribute:tt)*] $backend:expr; $body:ident) => {
         #[test]
+        $($attribute)*
         fn $body() -> $crate::Outcome {
             $crate::op_handles::$body(&$backend)
         }
-    )*};
+    };
 }

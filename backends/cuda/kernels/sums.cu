@@ -1,0 +1,54 @@
+// Sums along an axis. None uses atomics, so the same input always gives the same bits.
+
+#define STRIP 32
+
+// Each block sums a strip of columns over a slab of rows. `sums` has a row for each slab.
+struct SumRows { const float* values; float* sums; i64 rows, width, slab_rows; };
+
+KERNEL(sum_rows, SumRows) {
+    __shared__ float cells[THREADS];
+    const i64 strips = (p.width + STRIP - 1) / STRIP, slab = blockIdx.x / strips;
+    const i64 column = blockIdx.x % strips * STRIP + threadIdx.x % STRIP;
+    const i64 start = slab * p.slab_rows, end = start + p.slab_rows < p.rows ? start + p.slab_rows : p.rows;
+    float sum = 0.0f;
+    if (column < p.width) {
+        for (i64 row = start + threadIdx.x / STRIP; row < end; row += THREADS / STRIP) {
+            sum += p.values[row * p.width + column];
+        }
+    }
+    cells[threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.x >= STRIP || column >= p.width) return;
+    for (u32 other = threadIdx.x + STRIP; other < THREADS; other += STRIP) sum += cells[other];
+    p.sums[slab * p.width + column] = sum;
+}
+
+struct SumColumns { Rows rows; const float* values; float* sums; };
+
+KERNEL(sum_columns, SumColumns) {
+    const RowShare share = share_of(p.rows);
+    float sum = 0.0f;
+    for (i64 i = share.lane; i < share.width; i += p.rows.lanes) sum += p.values[share.start + i];
+    sum = sum_lanes(sum, p.rows.lanes);
+    if (share.leads) p.sums[share.row] = sum;
+}
+
+// `offsets` bound each sequence's entries. `pooled` has a row for each sequence.
+struct Pool { float* entries; float* pooled; const i64* offsets; i64 sequences, width, mean; };
+
+KERNEL(pool_sequences, Pool) {
+    FOR_EACH(i, p.sequences * p.width) {
+        const i64 start = p.offsets[i / p.width], end = p.offsets[i / p.width + 1];
+        float sum = 0.0f;
+        for (i64 entry = start; entry < end; ++entry) sum += p.entries[entry * p.width + i % p.width];
+        p.pooled[i] = p.mean && end > start ? sum / (float)(end - start) : sum;
+    }
+}
+
+KERNEL(spread_sequences, Pool) {
+    FOR_EACH(i, p.sequences * p.width) {
+        const i64 start = p.offsets[i / p.width], end = p.offsets[i / p.width + 1];
+        const float value = p.pooled[i] / (p.mean ? (float)(end - start) : 1.0f);
+        for (i64 entry = start; entry < end; ++entry) p.entries[entry * p.width + i % p.width] = value;
+    }
+}

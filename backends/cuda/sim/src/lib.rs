@@ -1,0 +1,261 @@
+//! Simulated GPUs under the CUDA backend's seam, for tests on machines that have none.
+//!
+//! Kernels are the backend's own source, compiled for the host. Streams do nothing until the host
+//! waits, and then run in a random order that respects only their events.
+#![allow(unsafe_code)]
+
+mod heap;
+mod streams;
+mod work;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use oarlock_cuda::seam::{
+    Address, Command, Driver, Handle, MAX_WORDS, NcclCall, NcclId, Resource, kernel_names,
+};
+
+use crate::streams::{Op, Streams};
+use crate::work::Work;
+
+/// What a stream is for. The backend makes each place's three in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Role {
+    Compute,
+    Communication,
+    Transfer,
+}
+
+/// What the backend has asked of the simulator so far.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Kernels that were launched or captured, by name.
+    pub kernels: BTreeMap<&'static str, usize>,
+    /// Launches of graphs.
+    pub replays: usize,
+    /// NCCL's collectives that were called or captured, without their arguments.
+    pub nccl_ops: BTreeSet<String>,
+    /// Allocations of device and pinned memory.
+    pub allocations: usize,
+    /// Resources that were made and not yet released.
+    pub live: usize,
+    /// Copies that were enqueued on a transfer stream while a compute stream was busy.
+    pub overlapped_copies: usize,
+}
+
+/// Some simulated GPUs.
+pub struct Simulator {
+    gpus: usize,
+    streams: Mutex<Streams>,
+}
+
+impl Simulator {
+    /// `seed` decides the order in which streams run.
+    pub fn new(gpus: usize, seed: u64) -> Arc<Self> {
+        Arc::new(Self { gpus, streams: Mutex::new(Streams::new(seed)) })
+    }
+
+    /// Drops every wait of a stream of the first role for an event of the second.
+    pub fn ignore_waits(&self, waiter: Role, signaller: Role) {
+        self.lock().ignored_wait = Some((waiter, signaller));
+    }
+
+    /// Keeps NCCL's collectives from finishing until they are aborted.
+    pub fn hang_nccl(&self) {
+        self.lock().nccl_hangs = true;
+    }
+
+    /// Sets the size of each GPU's memory.
+    pub fn limit_memory(&self, bytes: usize) {
+        self.lock().heap.limit = Some(bytes);
+    }
+
+    /// What has been asked so far.
+    pub fn counts(&self) -> Counts {
+        self.lock().counts.clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Streams> {
+        self.streams.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn create(&self, gpu: usize, make: impl FnOnce(&mut Streams) -> Result<u64>) -> Result<Handle> {
+        let mut streams = self.lock();
+        let raw = make(&mut streams)?;
+        streams.counts.live += 1;
+        Ok(Handle { gpu, raw })
+    }
+
+    fn allocate_in(&self, gpu: usize, is_pinned: bool, bytes: usize) -> Result<Handle> {
+        self.create(gpu, |streams| {
+            streams.check_not_capturing("an allocation")?;
+            streams.counts.allocations += 1;
+            streams.heap.allocate((!is_pinned).then_some(gpu), bytes)
+        })
+    }
+}
+
+impl Drop for Simulator {
+    fn drop(&mut self) {
+        // A write past an allocation shows only when that is freed, which may be after every query.
+        let failure = self.lock().failure.take().filter(|_| !std::thread::panicking());
+        assert!(failure.is_none(), "the simulated GPU failed: {failure:?}");
+    }
+}
+
+// SAFETY: allocations come from the global allocator, aligned to 256 bytes; each stream runs in
+// order, and passes a wait only after its record, unless a test has asked to break that.
+unsafe impl Driver for Simulator {
+    fn gpu_count(&self) -> usize {
+        self.gpus
+    }
+
+    fn open(&self, _: usize) -> Result<()> {
+        for name in kernel_names() {
+            let bytes = work::parameter_bytes(name);
+            ensure!(
+                (1..=8 * MAX_WORDS).contains(&bytes),
+                "`{name}` is missing, or takes too much: {bytes} bytes"
+            );
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        self.allocate_in(gpu, false, bytes)
+    }
+
+    fn allocate_pinned(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        self.allocate_in(gpu, true, bytes)
+    }
+
+    fn create_stream(&self, gpu: usize, _: bool) -> Result<Handle> {
+        self.create(gpu, |streams| {
+            let (raw, role) = (streams.new_number(), streams.roles.len() % 3);
+            streams.roles.insert(raw, [Role::Compute, Role::Communication, Role::Transfer][role]);
+            Ok(raw)
+        })
+    }
+
+    fn create_event(&self, gpu: usize) -> Result<Handle> {
+        self.create(gpu, |streams| Ok(streams.new_number()))
+    }
+
+    fn create_blas(&self, stream: Handle, _: (Address, usize), _: bool) -> Result<Handle> {
+        self.create(stream.gpu, |_| Ok(stream.raw))
+    }
+
+    unsafe fn release(&self, kind: Resource, handle: Handle) {
+        let mut streams = self.lock();
+        streams.counts.live -= 1;
+        let released = match kind {
+            Resource::Memory | Resource::Pinned => streams.heap.free(handle.raw),
+            Resource::Graph => Ok(_ = streams.graphs.remove(&handle.raw)),
+            _ => Ok(()),
+        };
+        if let Err(error) = released.and(streams.check_not_capturing("a release")) {
+            streams.failure.get_or_insert(format!("{error:#}"));
+        }
+    }
+
+    unsafe fn enqueue(&self, stream: Handle, command: Command<'_>) -> Result<()> {
+        let mut streams = self.lock();
+        let work = match command {
+            Command::Record(event) => return streams.record(stream, event),
+            Command::Wait(event) => return streams.wait(stream, event),
+            Command::Graph(graph) => {
+                streams.counts.replays += 1;
+                return streams.launch_graph(stream, graph);
+            }
+            Command::Copy { from, to, bytes } => {
+                let overlaps = streams.roles[&stream.raw] == Role::Transfer && streams.has_work_left();
+                streams.counts.overlapped_copies += usize::from(overlaps);
+                Work::Copy { from, to, bytes }
+            }
+            Command::Zero { to, bytes } => Work::Zero { to, bytes },
+            Command::Kernel { name, blocks, words } => {
+                let (given, taken) = (size_of_val(words), work::parameter_bytes(name));
+                ensure!(
+                    given == taken && blocks > 0,
+                    "`{name}` takes {taken} bytes, but got {given} for {blocks} blocks"
+                );
+                *streams.counts.kernels.entry(name).or_default() += 1;
+                Work::Kernel { name, blocks, words: words.to_vec() }
+            }
+            Command::Gemm(gemm) => {
+                ensure!(gemm.blas == stream, "the cuBLAS handle is another stream's");
+                Work::Gemm(gemm)
+            }
+        };
+        streams.push(stream, Op::Work(work))
+    }
+
+    fn is_idle(&self, stream: Handle) -> Result<bool> {
+        self.lock().is_idle(stream)
+    }
+
+    fn is_reached(&self, event: Handle) -> Result<bool> {
+        self.lock().is_reached(event)
+    }
+
+    fn begin_capture(&self, stream: Handle) -> Result<()> {
+        self.lock().begin_capture(stream)
+    }
+
+    fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        self.create(stream.gpu, |streams| streams.end_capture(stream))
+    }
+
+    fn nccl_id(&self) -> Result<NcclId> {
+        let mut id = [0; 128];
+        id[..8].copy_from_slice(&self.lock().new_number().to_ne_bytes());
+        Ok(id)
+    }
+
+    fn nccl_join(
+        &self,
+        id: &NcclId,
+        size: usize,
+        members: &[(usize, usize)],
+        _: Duration,
+    ) -> Result<Vec<Handle>> {
+        let clique = u64::from_ne_bytes(id.as_chunks().0[0]);
+        let join = |&(gpu, rank): &(usize, usize)| {
+            ensure!(members.iter().filter(|member| member.0 == gpu).count() == 1, "duplicate GPU");
+            self.create(gpu, |streams| {
+                let raw = streams.new_number();
+                streams.ranks.insert(raw, (clique, rank, size));
+                Ok(raw)
+            })
+        };
+        members.iter().map(join).collect()
+    }
+
+    unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
+        let (mut streams, mut by_stream) = (self.lock(), HashMap::<Handle, Vec<NcclCall>>::new());
+        ensure!(!streams.nccl_is_aborted, "the communicator was aborted");
+        for call in calls {
+            ensure!(call.communicator.gpu == call.stream.gpu, "the stream is on another GPU than the rank");
+            streams
+                .counts
+                .nccl_ops
+                .insert(format!("{:?}", call.op).chars().take_while(|c| c.is_alphabetic()).collect());
+            by_stream.entry(call.stream).or_default().push(*call);
+        }
+        by_stream.into_iter().try_for_each(|(stream, calls)| streams.push(stream, Op::Group(calls)))
+    }
+
+    fn nccl_check(&self, _: Handle) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn nccl_abort(&self, communicators: &[Handle]) {
+        let mut streams = self.lock();
+        streams.nccl_is_aborted = true;
+        streams.counts.live -= communicators.len();
+    }
+}

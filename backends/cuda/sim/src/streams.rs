@@ -1,0 +1,264 @@
+//! Streams that run late, in any order that their events allow, and CUDA's rules for capture.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use anyhow::{Context, Result, ensure};
+use oarlock_cuda::seam::{Handle, NcclCall};
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::heap::Heap;
+use crate::work::{self, Work};
+use crate::{Counts, Role};
+
+/// Names one record of an event.
+type Ticket = u64;
+
+#[derive(Clone)]
+pub(crate) enum Op {
+    Work(Work),
+    /// One rank's calls of an NCCL group.
+    Group(Vec<NcclCall>),
+    Signal(Ticket),
+    Await(Ticket),
+}
+
+/// A queue for each stream, by its number, with its GPU.
+type Queues = BTreeMap<u64, (usize, VecDeque<Op>)>;
+
+#[derive(Clone, Copy)]
+struct Record {
+    ticket: Ticket,
+    role: Role,
+    /// The capture that it was made in.
+    capture: Option<u64>,
+}
+
+struct Capture {
+    id: u64,
+    origin: u64,
+    queues: Queues,
+}
+
+pub(crate) struct Streams {
+    pub heap: Heap,
+    pub roles: HashMap<u64, Role>,
+    /// Each communicator's clique, rank and number of ranks.
+    pub ranks: HashMap<u64, (u64, usize, usize)>,
+    pub graphs: HashMap<u64, Queues>,
+    pub ignored_wait: Option<(Role, Role)>,
+    pub nccl_hangs: bool,
+    pub nccl_is_aborted: bool,
+    pub counts: Counts,
+    /// Once set, every query fails, as on a real GPU.
+    pub failure: Option<String>,
+    queues: Queues,
+    records: HashMap<u64, Record>,
+    pending: HashSet<Ticket>,
+    capture: Option<Capture>,
+    random: ChaCha8Rng,
+    last_number: u64,
+}
+
+impl Streams {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            heap: Heap::default(),
+            roles: HashMap::new(),
+            ranks: HashMap::new(),
+            graphs: HashMap::new(),
+            ignored_wait: None,
+            nccl_hangs: false,
+            nccl_is_aborted: false,
+            counts: Counts::default(),
+            failure: None,
+            queues: Queues::new(),
+            records: HashMap::new(),
+            pending: HashSet::new(),
+            capture: None,
+            random: ChaCha8Rng::seed_from_u64(seed),
+            last_number: 0,
+        }
+    }
+
+    pub fn new_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn check_not_capturing(&self, action: &str) -> Result<()> {
+        ensure!(self.capture.is_none(), "{action} during a capture");
+        Ok(())
+    }
+
+    pub fn push(&mut self, stream: Handle, op: Op) -> Result<()> {
+        let queue = match &mut self.capture {
+            Some(capture) => {
+                capture.queues.get_mut(&stream.raw).context("work on a stream outside the capture")?
+            }
+            None => self.queues.entry(stream.raw).or_insert((stream.gpu, VecDeque::new())),
+        };
+        queue.1.push_back(op);
+        Ok(())
+    }
+
+    pub fn record(&mut self, stream: Handle, event: Handle) -> Result<()> {
+        ensure!(
+            stream.gpu == event.gpu,
+            "an event of cuda:{} was recorded on cuda:{}",
+            event.gpu,
+            stream.gpu
+        );
+        let (ticket, capture) = (self.new_number(), self.capture.as_ref().map(|capture| capture.id));
+        self.pending.extend(capture.is_none().then_some(ticket));
+        self.records.insert(event.raw, Record { ticket, role: self.roles[&stream.raw], capture });
+        self.push(stream, Op::Signal(ticket))
+    }
+
+    pub fn wait(&mut self, stream: Handle, event: Handle) -> Result<()> {
+        let record = *self.records.get(&event.raw).context("a wait for an event that was never recorded")?;
+        ensure!(
+            record.capture == self.capture.as_ref().map(|capture| capture.id),
+            "a wait crosses the edge of a capture"
+        );
+        if let Some(capture) = &mut self.capture {
+            capture.queues.entry(stream.raw).or_insert((stream.gpu, VecDeque::new()));
+        }
+        let is_ignored = self.ignored_wait == Some((self.roles[&stream.raw], record.role));
+        if is_ignored { Ok(()) } else { self.push(stream, Op::Await(record.ticket)) }
+    }
+
+    pub fn begin_capture(&mut self, stream: Handle) -> Result<()> {
+        self.check_not_capturing("a capture began")?;
+        let queues = Queues::from([(stream.raw, (stream.gpu, VecDeque::new()))]);
+        self.capture = Some(Capture { id: self.new_number(), origin: stream.raw, queues });
+        Ok(())
+    }
+
+    pub fn end_capture(&mut self, stream: Handle) -> Result<u64> {
+        let Capture { origin, queues, .. } = self.capture.take().context("no capture has begun")?;
+        ensure!(origin == stream.raw, "a capture must end on the stream where it began");
+        let is_awaited = |last: &Ticket| {
+            queues[&origin].1.iter().any(|op| matches!(op, Op::Await(ticket) if ticket == last))
+        };
+        for (_, (_, ops)) in queues.iter().filter(|(number, _)| **number != origin) {
+            let is_joined = matches!(ops.back(), Some(Op::Signal(last)) if is_awaited(last));
+            ensure!(is_joined || self.ignored_wait.is_some(), "a stream of the capture was not joined");
+        }
+        let graph = self.new_number();
+        self.graphs.insert(graph, queues);
+        Ok(graph)
+    }
+
+    /// Gives each of the graph's branches a stream of its own, between two points of `stream`.
+    pub fn launch_graph(&mut self, stream: Handle, graph: Handle) -> Result<()> {
+        self.check_not_capturing("a graph was launched")?;
+        let (branches, start) = (self.graphs[&graph.raw].clone(), self.new_number());
+        // Captured tickets are small numbers, which this launch makes its own.
+        let renamed = |ticket: Ticket| start << 32 | ticket;
+        self.pending.insert(start);
+        self.push(stream, Op::Signal(start))?;
+        for (gpu, mut ops) in branches.into_values() {
+            for op in &mut ops {
+                if let Op::Signal(ticket) | Op::Await(ticket) = op {
+                    *ticket = renamed(*ticket);
+                    self.pending.insert(*ticket);
+                }
+            }
+            let end = self.new_number();
+            self.pending.insert(end);
+            ops.push_front(Op::Await(start));
+            ops.push_back(Op::Signal(end));
+            self.queues.insert(end, (gpu, ops));
+            self.push(stream, Op::Await(end))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a kernel or a product is still waiting to run.
+    pub fn has_work_left(&self) -> bool {
+        let mut ops = self.queues.values().flat_map(|queue| &queue.1);
+        ops.any(|op| matches!(op, Op::Work(Work::Kernel { .. } | Work::Gemm(_))))
+    }
+
+    pub fn is_idle(&mut self, stream: Handle) -> Result<bool> {
+        self.run_until(|streams| !streams.queues.contains_key(&stream.raw))
+    }
+
+    pub fn is_reached(&mut self, event: Handle) -> Result<bool> {
+        let Some(record) = self.records.get(&event.raw).copied() else { return Ok(true) };
+        ensure!(record.capture.is_none(), "a query of a captured event");
+        self.run_until(|streams| !streams.pending.contains(&record.ticket))
+    }
+
+    /// Work runs only here, and stops as soon as the host's question has its answer. A stream that
+    /// gets a turn usually goes as far as it can, and so overtakes whatever it fails to wait for.
+    fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
+        self.check_not_capturing("the host waited")?;
+        while self.failure.is_none() && !is_done(self) {
+            let ready: Vec<u64> =
+                self.queues.keys().copied().filter(|&stream| self.can_advance(stream)).collect();
+            let Some(&stream) = ready.choose(&mut self.random) else { return Ok(false) };
+            while self.can_advance(stream) && !is_done(self) && self.random.random_ratio(15, 16) {
+                if let Err(error) = self.advance(stream) {
+                    self.failure.get_or_insert(format!("{error:#}"));
+                }
+            }
+        }
+        self.failure
+            .as_ref()
+            .map_or(Ok(true), |failure| Err(anyhow::anyhow!("the simulated GPU failed: {failure}")))
+    }
+
+    fn can_advance(&self, stream: u64) -> bool {
+        match self.queues.get(&stream).and_then(|queue| queue.1.front()) {
+            Some(Op::Await(ticket)) => !self.pending.contains(ticket),
+            Some(Op::Group(calls)) => {
+                self.nccl_is_aborted || (!self.nccl_hangs && self.peers(calls).is_some())
+            }
+            other => other.is_some(),
+        }
+    }
+
+    /// The stream of each rank of these calls' communicator, once all have come to a group.
+    fn peers(&self, calls: &[NcclCall]) -> Option<Vec<u64>> {
+        let (clique, _, size) = self.ranks[&calls[0].communicator.raw];
+        let is_rank = |op: Option<&Op>, rank| matches!(op, Some(Op::Group(calls)) if self.ranks[&calls[0].communicator.raw] == (clique, rank, size));
+        (0..size)
+            .map(|rank| Some(*self.queues.iter().find(|(_, queue)| is_rank(queue.1.front(), rank))?.0))
+            .collect()
+    }
+
+    fn pop(&mut self, stream: u64) -> Option<(usize, Op)> {
+        let (gpu, ops) = self.queues.get_mut(&stream)?;
+        let popped = (*gpu, ops.pop_front()?);
+        if ops.is_empty() {
+            self.queues.remove(&stream);
+        }
+        Some(popped)
+    }
+
+    fn advance(&mut self, stream: u64) -> Result<()> {
+        if let Some(Op::Group(calls)) = self.queues[&stream].1.front().filter(|_| !self.nccl_is_aborted) {
+            let mut groups = Vec::new();
+            for peer in self.peers(calls).unwrap_or_default() {
+                if let Some((_, Op::Group(calls))) = self.pop(peer) {
+                    groups.push(calls);
+                }
+            }
+            ensure!(
+                groups.iter().all(|group| group.len() == groups[0].len()),
+                "the ranks' NCCL groups differ in size"
+            );
+            let calls_at = |index: usize| groups.iter().map(|group| group[index]).collect::<Vec<_>>();
+            return (0..groups[0].len()).try_for_each(|index| work::collective(&self.heap, &calls_at(index)));
+        }
+        match self.pop(stream) {
+            Some((gpu, Op::Work(work))) => work.run(&self.heap, gpu, self.random.random())?,
+            Some((_, Op::Signal(ticket))) => _ = self.pending.remove(&ticket),
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! What streams carry out: copies, kernels, products and NCCL's collectives.
+
+use std::ptr;
+
+use anyhow::{Result, bail, ensure};
+use oarlock_backend::Reduction;
+use oarlock_cuda::seam::{Address, Factor, Gemm, NcclCall, NcclOp};
+use oarlock_ir::DType;
+
+use crate::heap::Heap;
+
+unsafe extern "C" {
+    fn oarlock_parameter_bytes(name: *const u8, length: usize) -> usize;
+    fn oarlock_run_kernel(
+        name: *const u8,
+        length: usize,
+        blocks: u32,
+        words: *const u64,
+        backwards: bool,
+    ) -> bool;
+}
+
+/// The size of a kernel's parameters; 0 if it was not compiled.
+pub(crate) fn parameter_bytes(name: &str) -> usize {
+    // SAFETY: the name is valid for its length.
+    unsafe { oarlock_parameter_bytes(name.as_ptr(), name.len()) }
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    Copy { from: Address, to: Address, bytes: usize },
+    Zero { to: Address, bytes: usize },
+    Kernel { name: &'static str, blocks: u32, words: Vec<u64> },
+    Gemm(Gemm),
+}
+
+impl Work {
+    pub fn run(&self, heap: &Heap, gpu: usize, backwards: bool) -> Result<()> {
+        match *self {
+            Self::Copy { from, to, bytes } => {
+                heap.check(None, from, bytes).and(heap.check(None, to, bytes))?;
+                ensure!(from.abs_diff(to) >= bytes as u64, "a copy overlaps itself");
+                // SAFETY: both ranges were checked.
+                unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+            }
+            Self::Zero { to, bytes } => {
+                heap.check(Some(gpu), to, bytes)?;
+                // SAFETY: the range was checked.
+                unsafe { (to as *mut u8).write_bytes(0, bytes) };
+            }
+            Self::Kernel { name, blocks, ref words } => {
+                words.iter().try_for_each(|&word| heap.check_word(gpu, word))?;
+                // SAFETY: the words have the parameters' size, and their enqueuer vouched for them.
+                let is_uniform = unsafe {
+                    oarlock_run_kernel(name.as_ptr(), name.len(), blocks, words.as_ptr(), backwards)
+                };
+                ensure!(is_uniform, "the threads of `{name}` do not all reach the same barriers");
+            }
+            Self::Gemm(gemm) => multiply(heap, gpu, gemm)?,
+        }
+        Ok(())
+    }
+}
+
+fn read<T: Clone>(heap: &Heap, gpu: usize, address: Address, count: usize) -> Result<Vec<T>> {
+    heap.check(Some(gpu), address, count * size_of::<T>())?;
+    // SAFETY: the range was checked, and holds plain numbers.
+    Ok(unsafe { std::slice::from_raw_parts(address as *const T, count) }.to_vec())
+}
+
+fn write<T>(heap: &Heap, gpu: usize, address: Address, values: &[T]) -> Result<()> {
+    heap.check(Some(gpu), address, size_of_val(values))?;
+    // SAFETY: the range was checked.
+    unsafe { ptr::copy_nonoverlapping(values.as_ptr(), address as *mut T, values.len()) };
+    Ok(())
+}
+
+/// As the reference BLAS defines `sgemm`.
+fn multiply(heap: &Heap, gpu: usize, Gemm { m, n, k, a, b, c, .. }: Gemm) -> Result<()> {
+    let [m, n, k] = [m, n, k].map(|size| size as usize);
+    let load = |factor: Factor, rows: usize, columns: usize| {
+        let (stored_rows, stored_columns) = if factor.transposed { (columns, rows) } else { (rows, columns) };
+        let stride = factor.stride as usize;
+        ensure!(stride >= stored_rows.max(1), "a leading dimension of {stride} for {stored_rows} rows");
+        let values: Vec<f32> = read(heap, gpu, factor.address, stride * (stored_columns - 1) + stored_rows)?;
+        let [down, across] = if factor.transposed { [stride, 1] } else { [1, stride] };
+        Ok(move |row: usize, column: usize| values[row * down + column * across])
+    };
+    let (a, b) = (load(a, m, k)?, load(b, k, n)?);
+    let element = |index: usize| (0..k).map(|inner| a(index % m, inner) * b(inner, index / m)).sum();
+    write(heap, gpu, c, &(0..m * n).map(element).collect::<Vec<f32>>())
+}
+
+/// Carries out one collective, given each rank's call in rank order.
+pub(crate) fn collective(heap: &Heap, calls: &[NcclCall]) -> Result<()> {
+    let NcclCall { op, count, dtype, .. } = calls[0];
+    let agree = calls.iter().all(|call| (call.op, call.count, call.dtype) == (op, count, dtype));
+    ensure!(agree, "the ranks' NCCL calls differ: {calls:?}");
+    let share = count * dtype.size();
+    let sent_bytes = if matches!(op, NcclOp::ReduceScatter(_)) { share * calls.len() } else { share };
+    let sent = calls.iter().map(|call| read::<u8>(heap, call.stream.gpu, call.send, sent_bytes));
+    let sent = sent.collect::<Result<Vec<_>>>()?;
+    let result = match op {
+        NcclOp::Broadcast { root } => sent[root].clone(),
+        NcclOp::AllGather => sent.concat(),
+        NcclOp::AllReduce(reduction)
+        | NcclOp::Reduce { reduction, .. }
+        | NcclOp::ReduceScatter(reduction) => reduce(&sent, dtype, reduction)?,
+    };
+    calls.iter().enumerate().try_for_each(|(rank, call)| match op {
+        NcclOp::Reduce { root, .. } if root != rank => Ok(()),
+        NcclOp::ReduceScatter(_) => {
+            write(heap, call.stream.gpu, call.receive, &result[rank * share..][..share])
+        }
+        _ => write(heap, call.stream.gpu, call.receive, &result),
+    })
+}
+
+fn reduce(sent: &[Vec<u8>], dtype: DType, reduction: Reduction) -> Result<Vec<u8>> {
+    let mut result = sent[0].clone();
+    macro_rules! fold {
+        ($ty:ty, $combine:expr) => {
+            for other in &sent[1..] {
+                for (a, b) in result.as_chunks_mut().0.iter_mut().zip(other.as_chunks().0) {
+                    *a = $combine(<$ty>::from_ne_bytes(*a), <$ty>::from_ne_bytes(*b)).to_ne_bytes();
+                }
+            }
+        };
+    }
+    match (dtype, reduction) {
+        (DType::F32, Reduction::Sum) => fold!(f32, <f32 as std::ops::Add>::add),
+        (DType::F64, Reduction::Sum) => fold!(f64, <f64 as std::ops::Add>::add),
+        (DType::I32, Reduction::Sum) => fold!(i32, i32::wrapping_add),
+        (DType::I64, Reduction::Sum) => fold!(i64, i64::wrapping_add),
+        (DType::I32, Reduction::Min) => fold!(i32, i32::min),
+        (DType::I64, Reduction::Min) => fold!(i64, i64::min),
+        (DType::I32, Reduction::Max) => fold!(i32, i32::max),
+        (DType::I64, Reduction::Max) => fold!(i64, i64::max),
+        _ => bail!("the simulated NCCL has no {} of {dtype}", reduction.name()),
+    }
+    Ok(result)
+}

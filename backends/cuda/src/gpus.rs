@@ -1,0 +1,265 @@
+//! What the places of one runtime share: their streams, NCCL's ranks, waiting, and releasing.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+
+use crate::Cuda;
+use crate::faults::Faults;
+use crate::seam::{Command, Driver, Handle, Resource};
+
+/// A wait spins for this long, and then naps.
+const SPIN: Duration = Duration::from_millis(5);
+const NAP: Duration = Duration::from_micros(100);
+/// How long aborted work may take to drain.
+const GRACE: Duration = Duration::from_secs(10);
+/// What cuBLAS asks for on Hopper.
+const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A stream, with an event by which others can follow it.
+#[derive(Clone, Copy)]
+pub(crate) struct Lane {
+    pub stream: Handle,
+    mark: Handle,
+}
+
+pub(crate) struct Streams {
+    pub gpu: usize,
+    pub compute: Lane,
+    pub communication: Lane,
+    /// Feeds, and the zeroing of new memory.
+    pub transfer: Lane,
+    blas: Mutex<Option<Handle>>,
+}
+
+pub(crate) struct Gpus {
+    pub driver: Arc<dyn Driver>,
+    pub settings: Cuda,
+    pub places: Vec<Streams>,
+    pub faults: Faults,
+    /// One for each place, or none.
+    pub communicators: Vec<Handle>,
+    /// Counts the stretches that were enqueued or recorded.
+    pub stretch: AtomicU64,
+    /// Why NCCL was aborted.
+    aborted: OnceLock<String>,
+    /// Released on drop, last first.
+    lasting: Mutex<Vec<(Resource, Handle)>>,
+    /// Released when the streams are next idle.
+    retired: Mutex<Vec<(Resource, Handle)>>,
+}
+
+impl Gpus {
+    pub fn open(driver: Arc<dyn Driver>, settings: Cuda) -> Result<Self> {
+        let mut gpus = Self {
+            driver,
+            settings,
+            places: Vec::new(),
+            faults: Faults::default(),
+            communicators: Vec::new(),
+            stretch: AtomicU64::new(0),
+            aborted: OnceLock::new(),
+            lasting: Mutex::default(),
+            retired: Mutex::default(),
+        };
+        for gpu in gpus.settings.ordinals.clone() {
+            let streams = gpus.open_place(gpu).with_context(|| format!("cannot open cuda:{gpu}"))?;
+            gpus.places.push(streams);
+        }
+        gpus.faults = Faults::new(&gpus)?;
+        if gpus.settings.uses_nccl() {
+            gpus.communicators = gpus.join().context("cannot connect the GPUs")?;
+        }
+        Ok(gpus)
+    }
+
+    fn open_place(&self, gpu: usize) -> Result<Streams> {
+        self.driver.open(gpu)?;
+        let lane = |is_urgent| {
+            let stream = self.keep(Resource::Stream, self.driver.create_stream(gpu, is_urgent)?);
+            anyhow::Ok(Lane { stream, mark: self.keep(Resource::Event, self.driver.create_event(gpu)?) })
+        };
+        Ok(Streams {
+            gpu,
+            compute: lane(false)?,
+            communication: lane(true)?,
+            transfer: lane(false)?,
+            blas: Mutex::default(),
+        })
+    }
+
+    fn join(&self) -> Result<Vec<Handle>> {
+        let members: Vec<(usize, usize)> = self.places.iter().map(|place| place.gpu).zip(0..).collect();
+        self.driver.nccl_join(&self.driver.nccl_id()?, members.len(), &members, self.settings.timeout)
+    }
+
+    /// Keeps a resource for as long as the places last.
+    pub fn keep(&self, kind: Resource, handle: Handle) -> Handle {
+        lock(&self.lasting).push((kind, handle));
+        handle
+    }
+
+    pub fn own(self: &Arc<Self>, kind: Resource, handle: Handle) -> Owned {
+        Owned { gpus: Arc::clone(self), kind, handle }
+    }
+
+    pub fn retire(&self, kind: Resource, handle: Handle) {
+        lock(&self.retired).push((kind, handle));
+    }
+
+    /// Waits for all streams and releases what was retired, if anything was.
+    pub fn release_retired(&self) -> Result<()> {
+        let retired = std::mem::take(&mut *lock(&self.retired));
+        if !retired.is_empty() {
+            self.drain_all()?;
+        }
+        // SAFETY: their owners are gone, and the work that was enqueued before that is done.
+        retired.into_iter().for_each(|(kind, handle)| unsafe { self.driver.release(kind, handle) });
+        Ok(())
+    }
+
+    /// Device memory with undefined contents.
+    pub fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        let retry = |_| self.release_retired().and_then(|()| self.driver.allocate(gpu, bytes));
+        self.driver
+            .allocate(gpu, bytes)
+            .or_else(retry)
+            .with_context(|| format!("cannot allocate {bytes} bytes on cuda:{gpu}"))
+    }
+
+    pub fn allocate_pinned(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        self.driver
+            .allocate_pinned(gpu, bytes)
+            .with_context(|| format!("cannot pin {bytes} bytes of host memory"))
+    }
+
+    /// The cuBLAS handle of a place's compute stream, made when first needed.
+    pub fn blas(&self, place: usize) -> Result<Handle> {
+        let Streams { gpu, compute, blas, .. } = &self.places[place];
+        let mut blas = lock(blas);
+        if let Some(handle) = *blas {
+            return Ok(handle);
+        }
+        let workspace = self.allocate(*gpu, BLAS_WORKSPACE_BYTES)?;
+        let made = self.driver.create_blas(
+            compute.stream,
+            (workspace.raw, BLAS_WORKSPACE_BYTES),
+            self.settings.tf32,
+        );
+        let handle = made.inspect_err(|_| self.retire(Resource::Memory, workspace))?;
+        self.keep(Resource::Memory, workspace);
+        Ok(*blas.insert(self.keep(Resource::Blas, handle)))
+    }
+
+    pub fn record(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: it touches no memory.
+        unsafe { self.driver.enqueue(stream, Command::Record(event)) }
+    }
+
+    pub fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: it touches no memory.
+        unsafe { self.driver.enqueue(stream, Command::Wait(event)) }
+    }
+
+    /// Makes each follower's later work wait for the leader's work so far. Returns the event that
+    /// marks that point.
+    pub fn follow(&self, leader: Lane, followers: impl IntoIterator<Item = Lane>) -> Result<Handle> {
+        self.record(leader.stream, leader.mark)?;
+        followers.into_iter().try_for_each(|follower| self.hold(follower.stream, leader.mark))?;
+        Ok(leader.mark)
+    }
+
+    pub fn wait_for(&self, event: Handle) -> Result<()> {
+        self.poll(|| self.driver.is_reached(event))
+    }
+
+    pub fn drain(&self, lane: Lane) -> Result<()> {
+        self.poll(|| self.driver.is_idle(lane.stream))
+    }
+
+    pub fn drain_all(&self) -> Result<()> {
+        let mut lanes =
+            self.places.iter().flat_map(|place| [place.compute, place.communication, place.transfer]);
+        lanes.try_for_each(|lane| self.drain(lane))
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        self.aborted
+            .get()
+            .map_or(Ok(()), |reason| bail!("these GPUs' communicator was aborted earlier: {reason}"))
+    }
+
+    /// Polls, because a blocking wait could not notice that NCCL is stuck.
+    fn poll(&self, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while !is_done()? {
+            let waited = start.elapsed();
+            if waited < SPIN {
+                hint::spin_loop();
+                continue;
+            }
+            if self.aborted.get().is_none() {
+                self.check_nccl(waited).map_err(|error| self.abort(error))?;
+            } else if waited > GRACE {
+                return self.check_usable();
+            }
+            thread::sleep(NAP);
+        }
+        Ok(())
+    }
+
+    fn check_nccl(&self, waited: Duration) -> Result<()> {
+        for (place, &communicator) in self.communicators.iter().enumerate() {
+            self.driver.nccl_check(communicator).with_context(|| format!("on place {place}"))?;
+        }
+        if !self.communicators.is_empty() && waited > self.settings.timeout {
+            bail!("the GPUs did not finish within {:?}", self.settings.timeout);
+        }
+        Ok(())
+    }
+
+    /// Gives up on NCCL for good.
+    pub fn abort(&self, error: Error) -> Error {
+        if self.aborted.set(format!("{error:#}")).is_ok() {
+            // SAFETY: every use of the communicators comes after a look at `aborted`.
+            unsafe { self.driver.nccl_abort(&self.communicators) };
+        }
+        anyhow!("NCCL was aborted: {error:#}")
+    }
+}
+
+impl Drop for Gpus {
+    fn drop(&mut self) {
+        // What stuck or failed work may still use is leaked.
+        if self.drain_all().and_then(|()| self.release_retired()).is_err() {
+            return;
+        }
+        let live = self.communicators.iter().filter(|_| self.aborted.get().is_none());
+        lock(&self.lasting).extend(live.map(|&handle| (Resource::Communicator, handle)));
+        // SAFETY: the streams are idle, and nothing is left to use these.
+        lock(&self.lasting)
+            .drain(..)
+            .rev()
+            .for_each(|(kind, handle)| unsafe { self.driver.release(kind, handle) });
+    }
+}
+
+/// A resource that is released once it has been dropped and the streams have been idle.
+pub(crate) struct Owned {
+    pub gpus: Arc<Gpus>,
+    kind: Resource,
+    pub handle: Handle,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.gpus.retire(self.kind, self.handle);
+    }
+}

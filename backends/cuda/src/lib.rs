@@ -1,0 +1,34 @@
+//! Oarlock's CUDA device. It loads NVIDIA's libraries when first asked, so it builds without them.
+//!
+//! ```no_run
+//! use oarlock_cuda::Cuda;
+//! use oarlock_engine::Runtime;
+//!
+//! let runtime = Runtime::builder().devices(Cuda::places([0, 1]).open()?).build()?;
+//! # anyhow::Ok(())
+//! ```
+//!
+//! The crate calls C libraries throughout. What keeps its device accesses sound is the engine's
+//! plan: a kernel touches only its call's operands and its own scratch, events order conflicting
+//! calls, and nothing is released while a stream is busy.
+#![allow(unsafe_code)]
+
+mod accelerator;
+mod collectives;
+mod context;
+mod faults;
+mod gpus;
+mod memory;
+mod nvidia;
+mod ops;
+mod queue;
+#[doc(hidden)]
+pub mod seam;
+mod settings;
+mod survey;
+
+pub use settings::Cuda;
+pub use survey::{Finding, Survey};
+
+/// The device kind of CUDA places.
+pub const KIND: &str = "cuda";

@@ -1,0 +1,140 @@
+//! A place's device memory, and the pinned blocks through which the host reaches it.
+
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use oarlock_backend::Memory;
+
+use crate::gpus::{Gpus, Owned, lock};
+use crate::queue::Queue;
+use crate::seam::{Address, Handle, Resource};
+
+/// Uploads take turns among this many blocks, so that the host seldom waits for one.
+const BLOCKS: usize = 8;
+/// A larger block is given back after its one use.
+const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// Pinned memory, with an event that follows the GPU's last use of it.
+pub(crate) struct Pinned {
+    memory: Owned,
+    last_use: Owned,
+    bytes: usize,
+}
+
+impl Pinned {
+    pub fn new(queue: &Queue, bytes: usize) -> Result<Self> {
+        let gpus = &queue.gpus;
+        let memory = gpus.own(Resource::Pinned, gpus.allocate_pinned(queue.gpu(), bytes)?);
+        // SAFETY: the allocation is new, of this size, and the host's to write.
+        unsafe { (memory.handle.raw as *mut u8).write_bytes(0, bytes) };
+        Ok(Self {
+            memory,
+            last_use: gpus.own(Resource::Event, gpus.driver.create_event(queue.gpu())?),
+            bytes,
+        })
+    }
+
+    pub fn address(&self) -> Address {
+        self.memory.handle.raw
+    }
+
+    /// Has `fill` write `bytes` bytes, and enqueues their copy. Returns the event that follows it.
+    pub fn upload(
+        &mut self,
+        queue: &Queue,
+        to: Address,
+        bytes: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Handle> {
+        fill(&mut self.when_free()?[..bytes]);
+        queue.copy(self.address(), to, bytes)?;
+        self.mark(queue)
+    }
+
+    fn download(&mut self, queue: &Queue, from: Address, to: &mut [u8]) -> Result<()> {
+        queue.copy(from, self.address(), to.len())?;
+        self.mark(queue)?;
+        to.copy_from_slice(&self.when_free()?[..to.len()]);
+        Ok(())
+    }
+
+    fn mark(&self, queue: &Queue) -> Result<Handle> {
+        queue.gpus.record(queue.lane.stream, self.last_use.handle).map(|()| self.last_use.handle)
+    }
+
+    fn when_free(&mut self) -> Result<&mut [u8]> {
+        self.memory.gpus.wait_for(self.last_use.handle)?;
+        // SAFETY: the block is initialised, the GPU is done with it, and `self` stays borrowed.
+        Ok(unsafe { slice::from_raw_parts_mut(self.address() as *mut u8, self.bytes) })
+    }
+}
+
+pub(crate) struct CudaMemory {
+    compute: Queue,
+    transfer: Queue,
+    /// The one that was used longest ago comes first.
+    blocks: Mutex<[Option<Pinned>; BLOCKS]>,
+}
+
+impl CudaMemory {
+    pub fn new(gpus: &Arc<Gpus>, place: usize) -> Self {
+        Self {
+            compute: Queue::compute(gpus, place),
+            transfer: Queue::transfer(gpus, place),
+            blocks: Mutex::default(),
+        }
+    }
+
+    fn with_block(&self, bytes: usize, work: impl FnOnce(&mut Pinned) -> Result<()>) -> Result<()> {
+        if bytes > MAX_KEPT_BYTES {
+            return work(&mut Pinned::new(&self.compute, bytes)?);
+        }
+        let mut blocks = lock(&self.blocks);
+        blocks.rotate_left(1);
+        work(match &mut blocks[BLOCKS - 1] {
+            Some(block) if block.bytes >= bytes => block,
+            slot => slot.insert(Pinned::new(&self.compute, bytes.next_power_of_two().max(4096))?),
+        })
+    }
+}
+
+// SAFETY: the driver's allocations are distinct and aligned, and `allocate` waits for their zeroing.
+unsafe impl Memory for CudaMemory {
+    fn is_host(&self) -> bool {
+        false
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let Queue { gpus, lane, .. } = &self.transfer;
+        let memory = gpus.allocate(self.transfer.gpu(), bytes)?;
+        // Any stream may be the first to use the memory, so the zeroing cannot be left in one.
+        let zeroed = self.transfer.zero(memory.raw, bytes).and_then(|()| gpus.drain(*lane));
+        zeroed.inspect_err(|_| gpus.retire(Resource::Memory, memory))?;
+        NonNull::new(memory.raw as *mut u8).context("the driver allocated at address 0")
+    }
+
+    unsafe fn free(&self, address: NonNull<u8>, _bytes: usize) {
+        self.compute
+            .gpus
+            .retire(Resource::Memory, Handle { gpu: self.compute.gpu(), raw: address.as_ptr() as Address });
+    }
+
+    unsafe fn upload(&self, to: *mut u8, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.with_block(bytes, |block| block.upload(&self.compute, to as Address, bytes, fill).map(drop))
+    }
+
+    unsafe fn download(&self, from: *const u8, to: &mut [u8]) -> Result<()> {
+        to.chunks_mut(MAX_KEPT_BYTES).zip((from as Address..).step_by(MAX_KEPT_BYTES)).try_for_each(
+            |(to, from)| self.with_block(to.len(), |block| block.download(&self.compute, from, to)),
+        )
+    }
+
+    unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        self.compute.copy_nearby(from as Address, to as Address, bytes)
+    }
+}

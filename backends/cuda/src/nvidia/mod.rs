@@ -1,0 +1,249 @@
+//! The seam on NVIDIA's libraries, through cudarc's raw bindings.
+
+pub(crate) mod blas;
+mod gpu;
+mod libraries;
+pub(crate) mod nccl;
+pub(crate) mod nvrtc;
+
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{self, CUresult};
+pub(crate) use nvrtc::compile;
+
+use self::gpu::{Gpu, Properties};
+use self::nccl::Nccl;
+use crate::seam::{Address, Command, Driver, Handle, NcclCall, NcclId, Resource};
+
+const OLDEST_DRIVER: i32 = 12_000;
+
+/// The outcome of something that a process tries once.
+type Found<T> = Result<T>;
+
+fn found<T>(outcome: &Found<T>) -> Result<&T> {
+    outcome.as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+fn check(result: CUresult) -> Result<()> {
+    if result == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let error = DriverError(result);
+    let text = error.error_string().map_or("no description".into(), |text| text.to_string_lossy());
+    bail!("{text} ({result:?})")
+}
+
+fn is_done(result: CUresult) -> Result<bool> {
+    if result == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(result).map(|()| true) }
+}
+
+#[derive(Clone)]
+pub(crate) struct Nvidia {
+    /// The newest CUDA that the driver supports.
+    pub version: String,
+    gpus: Arc<[OnceLock<Gpu>]>,
+}
+
+impl Nvidia {
+    pub fn get() -> Result<Arc<Self>> {
+        static DRIVER: LazyLock<Found<Arc<Nvidia>>> = LazyLock::new(|| Nvidia::start().map(Arc::new));
+        found(&DRIVER).cloned()
+    }
+
+    fn start() -> Result<Self> {
+        let (mut code, mut count) = (0, 0);
+        // SAFETY: cudarc is called only once its library is known to load; the pointers are valid.
+        let version = unsafe {
+            ensure!(
+                sys::is_culib_present(),
+                "the NVIDIA driver (libcuda.so.1) was not found. Install it with the system's package \
+                 manager, or start the container with its GPUs"
+            );
+            check(sys::cuDriverGetVersion(&mut code)).context("the NVIDIA driver does not answer")?;
+            let version = format!("{}.{}", code / 1000, code % 1000 / 10);
+            ensure!(
+                code >= OLDEST_DRIVER,
+                "the NVIDIA driver is for CUDA {version}, but 12.0 or later is needed"
+            );
+            check(sys::cuInit(0)).context("the NVIDIA driver cannot start")?;
+            check(sys::cuDeviceGetCount(&mut count))?;
+            version
+        };
+        Ok(Self { version, gpus: (0..count).map(|_| OnceLock::new()).collect() })
+    }
+
+    pub fn properties(&self, gpu: usize) -> Result<Properties> {
+        Properties::of(gpu)
+    }
+
+    fn enter(&self, gpu: usize) -> Result<&Gpu> {
+        self.gpus.get(gpu).and_then(OnceLock::get).with_context(|| format!("cuda:{gpu} is not open"))?.enter()
+    }
+
+    /// Has `create` fill in a new object, with the GPU's context current.
+    fn create<T>(&self, gpu: usize, create: impl FnOnce(&mut *mut T) -> CUresult) -> Result<Handle> {
+        self.enter(gpu)?;
+        let mut raw = ptr::null_mut();
+        check(create(&mut raw)).map(|()| Handle { gpu, raw: raw as u64 })
+    }
+}
+
+// SAFETY: these are CUDA's own allocations, streams and events. With unified addressing, which every
+// 64-bit Linux driver has, pinned memory has one address for the host and all GPUs.
+unsafe impl Driver for Nvidia {
+    fn gpu_count(&self) -> usize {
+        self.gpus.len()
+    }
+
+    fn open(&self, gpu: usize) -> Result<()> {
+        let slot = self.gpus.get(gpu).with_context(|| format!("there is no cuda:{gpu}"))?;
+        if slot.get().is_none() {
+            let _ = slot.set(Gpu::open(gpu)?);
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        self.enter(gpu)?;
+        let (mut raw, mut free, mut total) = (0, 0, 0);
+        // SAFETY: the pointers are valid.
+        unsafe {
+            check(sys::cuMemAlloc_v2(&mut raw, bytes)).with_context(|| {
+                sys::cuMemGetInfo_v2(&mut free, &mut total);
+                format!("{} of {} MiB are free", free >> 20, total >> 20)
+            })?;
+        }
+        Ok(Handle { gpu, raw })
+    }
+
+    fn allocate_pinned(&self, gpu: usize, bytes: usize) -> Result<Handle> {
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the pointer is valid.
+        self.create(gpu, |raw| unsafe { sys::cuMemHostAlloc(raw, bytes, flags) })
+    }
+
+    fn create_stream(&self, gpu: usize, is_urgent: bool) -> Result<Handle> {
+        // Lower numbers run first, and the driver clamps them to its range.
+        let (flags, priority) = (sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32, -i32::from(is_urgent));
+        // SAFETY: the pointer is valid.
+        self.create(gpu, |raw| unsafe { sys::cuStreamCreateWithPriority(raw, flags, priority) })
+    }
+
+    fn create_event(&self, gpu: usize) -> Result<Handle> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the pointer is valid.
+        self.create(gpu, |raw| unsafe { sys::cuEventCreate(raw, flags) })
+    }
+
+    fn create_blas(&self, stream: Handle, workspace: (Address, usize), tf32: bool) -> Result<Handle> {
+        self.enter(stream.gpu)?;
+        blas::create(stream, workspace, tf32)
+    }
+
+    unsafe fn release(&self, kind: Resource, handle: Handle) {
+        if self.enter(handle.gpu).is_err() {
+            return;
+        }
+        // SAFETY: the caller gives up a live handle of this kind. A failure only leaks it.
+        unsafe {
+            match kind {
+                Resource::Memory => _ = sys::cuMemFree_v2(handle.raw),
+                Resource::Pinned => _ = sys::cuMemFreeHost(handle.raw as _),
+                Resource::Stream => _ = sys::cuStreamDestroy_v2(handle.raw as _),
+                Resource::Event => _ = sys::cuEventDestroy_v2(handle.raw as _),
+                Resource::Graph => _ = sys::cuGraphExecDestroy(handle.raw as _),
+                Resource::Blas => blas::destroy(handle),
+                Resource::Communicator => _ = Nccl::get().map(|nccl| nccl.destroy(handle)),
+            }
+        }
+    }
+
+    unsafe fn enqueue(&self, stream: Handle, command: Command<'_>) -> Result<()> {
+        let (gpu, raw) = (self.enter(stream.gpu)?, stream.raw as sys::CUstream);
+        // SAFETY: the caller vouches for the handles and the memory.
+        unsafe {
+            match command {
+                Command::Copy { from, to, bytes } => check(sys::cuMemcpyAsync(to, from, bytes, raw)),
+                Command::Zero { to, bytes } => check(sys::cuMemsetD8Async(to, 0, bytes, raw)),
+                Command::Kernel { name, blocks, words } => gpu.launch(stream, name, blocks, words),
+                Command::Gemm(gemm) => blas::gemm(gemm),
+                Command::Record(event) => check(sys::cuEventRecord(event.raw as _, raw)),
+                Command::Wait(event) => check(sys::cuStreamWaitEvent(raw, event.raw as _, 0)),
+                Command::Graph(graph) => check(sys::cuGraphLaunch(graph.raw as _, raw)),
+            }
+        }
+    }
+
+    fn is_idle(&self, stream: Handle) -> Result<bool> {
+        self.enter(stream.gpu)?;
+        // SAFETY: the stream is live.
+        is_done(unsafe { sys::cuStreamQuery(stream.raw as _) })
+    }
+
+    fn is_reached(&self, event: Handle) -> Result<bool> {
+        self.enter(event.gpu)?;
+        // SAFETY: the event is live.
+        is_done(unsafe { sys::cuEventQuery(event.raw as _) })
+    }
+
+    fn begin_capture(&self, stream: Handle) -> Result<()> {
+        self.enter(stream.gpu)?;
+        // Other threads of the embedding program may go on using CUDA.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the stream is live.
+        check(unsafe { sys::cuStreamBeginCapture_v2(stream.raw as _, mode) })
+    }
+
+    fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        // SAFETY: the stream is live; an instantiated graph does not need the one that it came from.
+        unsafe {
+            let graph = self.create(stream.gpu, |raw| sys::cuStreamEndCapture(stream.raw as _, raw))?.raw;
+            let instance =
+                self.create(stream.gpu, |raw| sys::cuGraphInstantiateWithFlags(raw, graph as _, 0));
+            sys::cuGraphDestroy(graph as _);
+            instance
+        }
+    }
+
+    fn nccl_id(&self) -> Result<NcclId> {
+        Nccl::get()?.new_id()
+    }
+
+    fn nccl_join(
+        &self,
+        id: &NcclId,
+        size: usize,
+        members: &[(usize, usize)],
+        timeout: Duration,
+    ) -> Result<Vec<Handle>> {
+        let (nccl, driver, id, members) = (Nccl::get()?, self.clone(), *id, members.to_vec());
+        // Joining blocks until all ranks have come, so a thread does it, and is left behind if late.
+        let (sender, receiver) = mpsc::channel();
+        let join = move || _ = sender.send(nccl.join(id, size, &members, |gpu| driver.enter(gpu).map(drop)));
+        thread::Builder::new().name("oarlock-nccl".to_owned()).spawn(join)?;
+        receiver
+            .recv_timeout(timeout)
+            .map_err(|_| anyhow!("NCCL's {size} ranks did not meet within {timeout:?}"))?
+    }
+
+    unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
+        let Some(first) = calls.first() else { return Ok(()) };
+        // NCCL switches to each communicator's GPU itself.
+        self.enter(first.stream.gpu)?;
+        // SAFETY: the caller's promise.
+        unsafe { Nccl::get()?.group(calls) }
+    }
+
+    fn nccl_check(&self, communicator: Handle) -> Result<()> {
+        Nccl::get()?.check_async(communicator)
+    }
+
+    unsafe fn nccl_abort(&self, communicators: &[Handle]) {
+        // SAFETY: the caller's promise.
+        let _ = Nccl::get().map(|nccl| unsafe { nccl.abort(communicators) });
+    }
+}

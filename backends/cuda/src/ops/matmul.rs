@@ -1,0 +1,77 @@
+//! Matrix products, on cuBLAS.
+
+use anyhow::{Context, Result};
+use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
+use oarlock_ir::Layout;
+
+use super::{F32, define, input, output};
+use crate::queue::Queue;
+use crate::seam::{Command, Factor, Gemm};
+
+pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    define(kernels, "matmul", F32, kernel)
+}
+
+/// A row-major input, whose number of rows may be known only when the kernel runs.
+struct Stored {
+    input: usize,
+    rows: Option<usize>,
+    columns: usize,
+    transposed: bool,
+}
+
+impl Stored {
+    fn new(request: &KernelRequest<'_>, input: usize, flag: &str) -> Result<Self> {
+        let ty = &request.inputs()[input];
+        let rows = match ty.layout() {
+            Layout::Fixed => Some(ty.dims()[0]),
+            Layout::Rows => Some(request.rows()),
+            _ => None,
+        };
+        Ok(Self {
+            input,
+            rows,
+            columns: ty.dims()[ty.dims().len() - 1],
+            transposed: request.op().flag(flag)?,
+        })
+    }
+
+    fn size(&self, args: &Args<'_>) -> [usize; 2] {
+        let rows = self.rows.unwrap_or_else(|| args.growable_input(self.input).rows());
+        if self.transposed { [self.columns, rows] } else { [rows, self.columns] }
+    }
+
+    fn factor(&self, args: &Args<'_>) -> Result<Factor> {
+        Ok(Factor {
+            address: input(args, self.input).address,
+            stride: narrow(self.columns)?,
+            transposed: self.transposed,
+        })
+    }
+}
+
+fn narrow(size: usize) -> Result<i32> {
+    i32::try_from(size).ok().with_context(|| format!("a dimension of {size} is too large for cuBLAS"))
+}
+
+fn kernel(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
+    let (a, b) = (Stored::new(request, 0, "transpose_a")?, Stored::new(request, 1, "transpose_b")?);
+    let blas = queue.gpus.blas(queue.place)?;
+    Ok(Kernel::new(move |args| {
+        let ([rows, inner], [_, columns], product) = (a.size(args), b.size(args), output(args, 0));
+        if inner == 0 || product.count == 0 {
+            return queue.zero(product.address, product.count * size_of::<f32>());
+        }
+        // cuBLAS is column-major, so ask for the transposed product.
+        let (m, n, k) = (narrow(columns)?, narrow(rows)?, narrow(inner)?);
+        queue.push(Command::Gemm(Gemm {
+            blas,
+            m,
+            n,
+            k,
+            a: b.factor(args)?,
+            b: a.factor(args)?,
+            c: product.address,
+        }))
+    }))
+}

@@ -1,0 +1,51 @@
+use anyhow::Result;
+
+use crate::nvidia::nccl::Nccl;
+use crate::nvidia::{Nvidia, blas, nvrtc};
+use crate::seam::Driver;
+
+/// One thing that CUDA places need.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The library or GPU.
+    pub name: String,
+    /// Its version or description, or else what is wrong and how to mend it.
+    pub outcome: Result<String>,
+}
+
+/// What this machine has of NVIDIA's libraries and GPUs.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The driver, NVRTC and cuBLAS, which every CUDA place needs.
+    pub libraries: Vec<Finding>,
+    /// NCCL, which only several GPUs need.
+    pub nccl: Finding,
+    /// The GPUs, by ordinal.
+    pub gpus: Vec<Finding>,
+}
+
+impl Survey {
+    /// Loads each library that is there, and asks the driver for its GPUs.
+    pub fn take() -> Self {
+        let finding = |name: &str, outcome| Finding { name: name.to_owned(), outcome };
+        let (driver, mut gpus) = (Nvidia::get(), Vec::new());
+        if let Ok(driver) = &driver {
+            gpus.extend(
+                (0..driver.gpu_count()).map(|gpu| finding(&format!("cuda:{gpu}"), describe(driver, gpu))),
+            );
+        }
+        let libraries = vec![
+            finding("driver", driver.map(|driver| format!("for CUDA {}", driver.version))),
+            finding("NVRTC", nvrtc::version()),
+            finding("cuBLAS", blas::version()),
+        ];
+        Self { libraries, nccl: finding("NCCL", Nccl::get().and_then(Nccl::version)), gpus }
+    }
+}
+
+fn describe(driver: &Nvidia, gpu: usize) -> Result<String> {
+    let gpu = driver.properties(gpu)?;
+    Ok(format!("{}, sm_{}, {} MiB", gpu.name, gpu.capability, gpu.memory_bytes >> 20))
+}

@@ -1,0 +1,129 @@
+//! What only a real GPU can show. `scripts/gpu-run` runs these.
+#![allow(unsafe_code)]
+
+use std::process::Command as Process;
+use std::time::{Duration, Instant};
+use std::{env, fs, slice, thread};
+
+use anyhow::{Context, Result, ensure};
+use oarlock_cuda::Cuda;
+use oarlock_cuda::seam::{self, Command, NcclCall, NcclId, NcclOp};
+use oarlock_engine::handles::Reduction;
+use oarlock_engine::{DType, Runtime, RuntimeBuilder};
+
+use crate::{failures, pipeline};
+
+const TIMEOUT: Duration = Duration::from_secs(40);
+
+fn open(cuda: Cuda) -> RuntimeBuilder {
+    Runtime::builder().devices(cuda.open().unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+fn on_first_gpu(places: usize) -> RuntimeBuilder {
+    open(Cuda::places(vec![0; places]))
+}
+
+mod op_handles {
+    oarlock_tests::op_handle_tests!(super::on_first_gpu, ignore = "needs a GPU");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nothing_is_frozen_into_a_graph() -> Result<()> {
+    pipeline::replays_follow_the_step_count_the_rate_and_the_condition(on_first_gpu(2))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn bad_data_closes_the_gate() -> Result<()> {
+    failures::bad_data_is_named_and_changes_nothing(&|| on_first_gpu(2))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_full_gpu_is_an_error() -> Result<()> {
+    let devices = Cuda::places([0]).open()?;
+    let buffer = oarlock_engine::extend::Buffer::zeroed(devices.contexts[0].memory(), 1 << 42);
+    oarlock_tests::assert_fails(buffer, &["cannot allocate", "MiB are free"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nccl_with_one_rank() -> Result<()> {
+    [false, true].into_iter().try_for_each(|graphs| {
+        let cuda = Cuda::places([0]).nccl(true).graphs(graphs).timeout(TIMEOUT);
+        pipeline::replays_follow_the_step_count_the_rate_and_the_condition(open(cuda))
+    })
+}
+
+/// Starts itself once for each rank. On one GPU, which NCCL would refuse, the ranks claim to be on
+/// different hosts, and talk over the loopback interface.
+#[test]
+#[ignore = "needs a GPU"]
+fn nccl_with_two_processes() -> Result<()> {
+    const ID_FILE: &str = "OARLOCK_TEST_ID_FILE";
+    const RANK: &str = "OARLOCK_TEST_RANK";
+    if let (Ok(path), Ok(rank)) = (env::var(ID_FILE), env::var(RANK)) {
+        return all_reduce_as(rank.parse()?, &path);
+    }
+    let folder = tempfile::tempdir()?;
+    let start = |rank: usize| {
+        let mut process = Process::new(env::current_exe()?);
+        process.args(["--ignored", "--exact", "gpu::nccl_with_two_processes"]);
+        process.env(ID_FILE, folder.path().join("id")).env(RANK, rank.to_string());
+        process
+            .env("NCCL_HOSTID", format!("oarlock-{rank}"))
+            .env("NCCL_SOCKET_IFNAME", "lo")
+            .env("NCCL_IB_DISABLE", "1");
+        process.spawn()
+    };
+    let statuses = [start(0)?, start(1)?].map(|mut rank| rank.wait());
+    ensure!(
+        statuses.iter().all(|status| status.as_ref().is_ok_and(|status| status.success())),
+        "{statuses:?}"
+    );
+    Ok(())
+}
+
+fn wait_until<T>(what: &str, attempt: impl Fn() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = attempt()? {
+            return Ok(found);
+        }
+        ensure!(start.elapsed() < TIMEOUT, "{what} did not come within {TIMEOUT:?}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn all_reduce_as(rank: usize, id_path: &str) -> Result<()> {
+    const COUNT: usize = 1001;
+    let (driver, bytes) = (seam::nvidia()?, COUNT * size_of::<f32>());
+    let gpu = rank.checked_rem(driver.gpu_count()).context("there is no GPU")?;
+    driver.open(gpu)?;
+    if rank == 0 {
+        fs::write(id_path, driver.nccl_id()?)?;
+    }
+    let id =
+        wait_until("the id", || Ok(fs::read(id_path).ok().and_then(|bytes| NcclId::try_from(bytes).ok())))?;
+    let (communicator, stream) =
+        (driver.nccl_join(&id, 2, &[(gpu, rank)], TIMEOUT)?[0], driver.create_stream(gpu, false)?);
+    let (host, device) = (driver.allocate_pinned(gpu, bytes)?.raw, driver.allocate(gpu, bytes)?.raw);
+    let op = NcclOp::AllReduce(Reduction::Sum);
+    let call =
+        NcclCall { communicator, stream, op, send: device, receive: device, count: COUNT, dtype: DType::F32 };
+    // SAFETY: both allocations hold `COUNT` floats, and the host uses its own only on an idle stream.
+    let sums = unsafe {
+        (0..COUNT).for_each(|index| (host as *mut f32).add(index).write((index * (rank + 1)) as f32));
+        driver.enqueue(stream, Command::Copy { from: host, to: device, bytes })?;
+        driver.nccl_group(&[call])?;
+        driver.enqueue(stream, Command::Copy { from: device, to: host, bytes })?;
+        wait_until("the sum", || {
+            Ok(driver.nccl_check(communicator).and(driver.is_idle(stream))?.then_some(()))
+        })?;
+        slice::from_raw_parts(host as *const f32, COUNT)
+    };
+    ensure!(sums.iter().enumerate().all(|(index, &sum)| sum == 3.0 * index as f32), "wrong sums: {sums:?}");
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The CUDA backend on simulated GPUs and, in the ignored tests of `gpu`, on a real one.
+
+mod failures;
+mod gpu;
+mod pipeline;
+mod reference;
+
+use std::sync::Arc;
+
+use oarlock_cuda::{Cuda, seam};
+use oarlock_cuda_sim::Simulator;
+use oarlock_engine::{Runtime, RuntimeBuilder};
+
+fn simulated(simulator: &Arc<Simulator>, cuda: Cuda) -> RuntimeBuilder {
+    Runtime::builder().devices(cuda.open_on(Arc::clone(simulator) as _).expect("the simulated GPUs open"))
+}
+
+/// Places whose GPUs are given by `gpu_of`.
+fn places_on(places: usize, gpu_of: fn(usize) -> usize) -> RuntimeBuilder {
+    simulated(&Simulator::new(places, places as u64), Cuda::places((0..places).map(gpu_of)).graphs(true))
+}
+
+mod a_gpu_each {
+    oarlock_tests::op_handle_tests!(|places| super::places_on(places, |place| place));
+}
+
+mod one_shared_gpu {
+    oarlock_tests::op_handle_tests!(|places| super::places_on(places, |_| 0));
+}
+
+mod two_places_a_gpu {
+    oarlock_tests::op_handle_tests!(|places| super::places_on(places, |place| place / 2));
+}
+
+#[test]
+fn nvrtc_compiles_every_kernel() {
+    // The oldest GPUs that CUDA 13 supports, and the H100.
+    for capability in [75, 90] {
+        let cubin = seam::compile_kernels(capability)
+            .unwrap_or_else(|error| panic!("{error:#}; try scripts/install-nvrtc"));
+        for name in seam::kernel_names() {
+            let section = format!(".text.{name}\0");
+            assert!(
+                cubin.windows(section.len()).any(|bytes| bytes == section.as_bytes()),
+                "no code for `{name}`"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_op_with_a_cpu_kernel_has_a_cuda_kernel() -> anyhow::Result<()> {
+    let (cpu, cuda) = (oarlock_engine::Registry::default(), Cuda::places([0]).open_on(Simulator::new(1, 0))?);
+    let ours: Vec<_> = cuda.kernels.listed(oarlock_cuda::KIND).collect();
+    let missing: Vec<_> = cpu.kernels().listed("cpu").filter(|kernel| !ours.contains(kernel)).collect();
+    assert!(missing.is_empty() && !ours.is_empty(), "no CUDA kernel for {missing:?}");
+    Ok(())
+}
