@@ -27,6 +27,7 @@ pub const KERNEL_SOURCE: &str = concat!(
     include_str!("../kernels/update.cu"),
     include_str!("../kernels/sparse.cu"),
     include_str!("../kernels/combine.cu"),
+    include_str!("../kernels/compression.cu"),
 );
 
 /// The kernels in [`KERNEL_SOURCE`].

@@ -46,6 +46,7 @@ unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4);
 #include "update.cu"
 #include "sparse.cu"
 #include "combine.cu"
+#include "compression.cu"
 
 struct Fiber { jmp_buf state; bool is_started = false, is_waiting = false; char stack[32 << 10]; };
 

@@ -1,6 +1,7 @@
 //! The kernels of the standard ops. Each fills in the parameters of its namesake in `kernels/`.
 
 mod accumulate;
+mod compression;
 mod elementwise;
 mod gate;
 mod loss;
@@ -27,6 +28,7 @@ const FLOATS: &[DType] = &[DType::F32, DType::F64];
 pub(crate) fn kernels() -> Result<Kernels> {
     let families = [
         accumulate::register,
+        compression::register,
         elementwise::register,
         gate::register,
         loss::register,

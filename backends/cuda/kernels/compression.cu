@@ -1,0 +1,79 @@
+// Top-k gradient compression. A radix search finds the k-th largest key, a byte at a time.
+
+struct Correct { float *velocities, *totals; const float *grads, *weights; i64 count; double momentum, decay, factor; };
+
+KERNEL(correct_momentum, Correct) {
+    FOR_EACH(i, p.count) {
+        const float grad = p.grads[i] * (float)p.factor + (float)p.decay * p.weights[i];
+        p.velocities[i] = flush((float)p.momentum * p.velocities[i] + grad);
+        p.totals[i] = flush(p.totals[i] + p.velocities[i]);
+    }
+}
+
+// No two keys are equal: of equal magnitudes, the first element has the larger one.
+DEVICE u64 key_of(const float* totals, i64 i) { return (u64)__float_as_uint(fabsf(totals[i])) << 32 | ~(u32)i; }
+
+// Starts as zeros. `least` holds the bytes found so far, and `larger` counts the keys above those.
+struct Radix { u64 least, larger; u32 bins[THREADS], block_counts[THREADS]; };
+struct Digit { const float* totals; i64 count; Radix* radix; i64 shift, wanted; };
+
+KERNEL(count_digits, Digit) {
+    __shared__ u32 bins[THREADS];
+    bins[threadIdx.x] = 0;
+    __syncthreads();
+    FOR_EACH(i, p.count) {
+        const u64 digit = (key_of(p.totals, i) ^ p.radix->least) >> p.shift;
+        if (digit < THREADS) atomicAdd(&bins[digit], 1u);
+    }
+    __syncthreads();
+    if (bins[threadIdx.x]) atomicAdd(&p.radix->bins[threadIdx.x], bins[threadIdx.x]);
+}
+
+// One block.
+KERNEL(pick_digit, Digit) {
+    if (threadIdx.x == 0) {
+        u64 digit = THREADS - 1, larger = p.radix->larger;
+        while (digit > 0 && larger + p.radix->bins[digit] < (u64)p.wanted) larger += p.radix->bins[digit--];
+        p.radix->least |= digit << p.shift;
+        p.radix->larger = larger;
+    }
+    __syncthreads();
+    p.radix->bins[threadIdx.x] = 0;
+}
+
+// At most THREADS blocks. Each thread has a run of `each` elements. `velocities` may be null.
+struct Take { float* totals; i64 count; Radix* radix; i64 each; float* velocities; i64* ids; float* values; };
+
+#define FOR_OWN_CHOSEN(i, p)                                                                  \
+    for (i64 i = ((i64)blockIdx.x * THREADS + threadIdx.x) * p.each, end = i + p.each; i < end && i < p.count; ++i) \
+        if (key_of(p.totals, i) >= p.radix->least)
+
+KERNEL(count_chosen, Take) {
+    u32 own = 0;
+    FOR_OWN_CHOSEN(i, p) ++own;
+    own = sum_lanes(own, THREADS);
+    if (threadIdx.x == 0) p.radix->block_counts[blockIdx.x] = own;
+}
+
+KERNEL(take_chosen, Take) {
+    __shared__ u32 counts[THREADS];
+    u32 own = 0;
+    FOR_OWN_CHOSEN(i, p) ++own;
+    counts[threadIdx.x] = own;
+    // The fold's barriers also publish `counts`.
+    u32 position = sum_lanes(threadIdx.x < blockIdx.x ? p.radix->block_counts[threadIdx.x] : 0u, THREADS);
+    for (u32 earlier = 0; earlier < threadIdx.x; ++earlier) position += counts[earlier];
+    FOR_OWN_CHOSEN(i, p) {
+        p.ids[position] = i;
+        p.values[position++] = p.totals[i];
+        p.totals[i] = 0.0f;
+        if (p.velocities) p.velocities[i] = 0.0f;
+    }
+}
+
+// The ids are distinct.
+struct ApplySent { float* weights; const i64* ids; const float* values; i64 count; const float* rate; };
+
+KERNEL(apply_sent, ApplySent) {
+    FOR_EACH(i, p.count) p.weights[p.ids[i]] = flush(p.weights[p.ids[i]] - *p.rate * p.values[i]);
+}

@@ -1,0 +1,78 @@
+//! Top-k gradient compression.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use oarlock_backend::{Kernel, KernelRequest, Kernels};
+use oarlock_ir::Op;
+
+use super::{F32, define, input, output};
+use crate::queue::{Queue, Scratch};
+use crate::seam::{Address, THREADS};
+
+/// The size of a `Radix`.
+const RADIX_BYTES: usize = 16 + 8 * THREADS;
+
+pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    define(kernels, "dgc_select", F32, select)?;
+    define(kernels, "dgc_apply", F32, |_, queue| {
+        Ok(Kernel::new(move |args| {
+            let (ids, values) = (args.growable_input(1).ids_address() as Address, input(args, 1));
+            let fields: [&[u64]; 3] =
+                [&[output(args, 0).address, ids], &values.words(), &[input(args, 2).address]];
+            queue.for_each("apply_sent", values.count, &fields)
+        }))
+    })
+}
+
+/// From an update's number to how many elements it sends; `None` while updates are dense.
+fn schedule(op: &Op) -> Result<impl Fn(usize) -> Option<usize> + use<>> {
+    let counts = op.ints("counts")?.to_vec();
+    let (dense, ramp, last) = (op.count("dense_updates")?, op.count("ramp_updates")?, counts.len() - 1);
+    Ok(move |number: usize| {
+        let stage = number.checked_sub(dense + 1)?.saturating_mul(last).checked_div(ramp).unwrap_or(last);
+        Some(counts[stage.min(last)] as usize)
+    })
+}
+
+fn select(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
+    let (op, len) = (request.op(), request.inputs()[0].width());
+    ensure!(u32::try_from(len).is_ok(), "a gradient of {len} elements is too large to compress");
+    let (count_for, settings) =
+        (schedule(op)?, [op.float("momentum")?, op.float("weight_decay")?].map(f64::to_bits));
+    let (memory, mut scratch) = (Arc::clone(request.context().memory()), Scratch::default());
+    Ok(Kernel::new(move |args| {
+        // The host keeps each value's number of rows, which here follows from the verdict.
+        let mut verdict = [0f64; 3];
+        // SAFETY: the input is a whole verdict, and these are its first fields.
+        unsafe { memory.download(input(args, 4).address as _, bytemuck::cast_slice_mut(&mut verdict)) }?;
+        let [apply, factor, number] = verdict;
+        args.growable_output(2).resize(0)?;
+        if apply == 0.0 {
+            return Ok(());
+        }
+        let [velocities, totals] = [output(args, 0), output(args, 1)];
+        let operands =
+            [velocities.address, totals.address, input(args, 2).address, input(args, 3).address, len as u64];
+        queue.for_each("correct_momentum", len, &[&operands, &settings, &[factor.to_bits()]])?;
+
+        let (count, radix) = (count_for(number as usize), scratch.reserve(&queue, RADIX_BYTES)?);
+        let wanted = count.unwrap_or(len).min(len);
+        queue.zero(radix, RADIX_BYTES)?;
+        for shift in (0..8).rev().map(|byte| 8 * byte) {
+            let digit: [&[u64]; 2] = [&totals.words(), &[radix, shift, wanted as u64]];
+            queue.for_each("count_digits", len.div_ceil(8), &digit)?;
+            queue.launch("pick_digit", 1, &digit)?;
+        }
+
+        let sent = args.growable_output(2);
+        sent.resize(wanted)?;
+        let (blocks, forgotten) =
+            (len.div_ceil(THREADS).min(THREADS), count.map_or(0, |_| velocities.address));
+        let each = len.div_ceil(blocks * THREADS) as u64;
+        let rest = [radix, each, forgotten, sent.ids_address() as Address, sent.values_address() as Address];
+        ["count_chosen", "take_chosen"]
+            .into_iter()
+            .try_for_each(|name| queue.launch(name, blocks, &[&totals.words(), &rest]))
+    }))
+}
