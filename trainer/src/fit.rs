@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_engine::{Feed, Tensor};
-
+use oarlock_engine::{Feed, Tensor, Update};
 use serde::Serialize;
 
 use crate::cli::TrainingOptions;
@@ -63,50 +62,47 @@ pub fn fit(
     let mut progress = Progress::new(total_steps, world.rank() > 0)?;
     let mut totals = Totals::default();
 
+    // A batch's outcome comes when the next is submitted, so that a GPU need not wait for this loop.
+    let mut count = |outcome: Result<Option<Update>>, (epoch, rows): (usize, usize)| {
+        let outcome = outcome.with_context(|| format!("training stopped at step {}", totals.steps + 1))?;
+        let Some(update) = outcome else { return Ok(()) };
+        totals.steps += 1;
+        match (update.applied, update.non_finite) {
+            (true, _) => totals.rows += rows,
+            (false, true) => totals.skipped_non_finite += 1,
+            (false, false) => totals.skipped_weightless += 1,
+        }
+        let loss = update.applied.then_some(update.loss);
+        let reported = progress.advance(totals.steps, epoch, loss);
+        let Some(run) = &mut run else { return Ok(()) };
+        run.log(&StepLine { step: totals.steps, loss, rows, skipped: !update.applied })?;
+        if reported { run.flush() } else { Ok(()) }
+    };
+
     let started = Instant::now();
-    let mut epoch = 0;
-    while totals.steps < total_steps {
+    let (mut epoch, mut submitted_updates) = (0, 0);
+    // The epoch of the last batch submitted, and the rows of its update.
+    let mut latest = (0, 0);
+    while submitted_updates < total_steps {
         epoch += 1;
         let order = shuffler.as_ref().map(|shuffler| shuffler.order(epoch));
-        let mut merged_rows = 0;
         for start in (0..rows).step_by(options.batch) {
             let end = rows.min(start.saturating_add(options.batch));
-            merged_rows += end - start;
             let feed = inputs.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
             let own = own_share(start..end, world);
             let feed = match &order {
                 Some(order) => feed.select(&order[own]),
                 None => feed.range(own),
             };
-            let outcome = if end == rows {
-                step.run_and_flush(runtime, &feed, &[])
-            } else {
-                step.run(runtime, &feed, &[])
-            };
-            let outcome =
-                outcome.with_context(|| format!("training stopped at step {}", totals.steps + 1))?;
-            let Some(update) = outcome.update() else { continue };
-
-            totals.steps += 1;
-            let rows = std::mem::take(&mut merged_rows);
-            match (update.applied, update.non_finite) {
-                (true, _) => totals.rows += rows,
-                (false, true) => totals.skipped_non_finite += 1,
-                (false, false) => totals.skipped_weightless += 1,
-            }
-            let loss = update.applied.then_some(update.loss);
-            let reported = progress.advance(totals.steps, epoch, loss);
-            if let Some(run) = &mut run {
-                run.log(&StepLine { step: totals.steps, loss, rows, skipped: !update.applied })?;
-                if reported {
-                    run.flush()?;
-                }
-            }
-            if totals.steps == total_steps {
+            count(step.submit(runtime, &feed, end == rows), latest)?;
+            latest = (epoch, start % rows_per_update + (end - start));
+            submitted_updates += usize::from(end == rows || end.is_multiple_of(rows_per_update));
+            if submitted_updates == total_steps {
                 break;
             }
         }
     }
+    count(step.finish(runtime), latest)?;
     totals.samples_per_second = totals.rows as f64 / started.elapsed().as_secs_f64().max(f64::MIN_POSITIVE);
     drop(progress);
     if world.rank() == 0 {

@@ -1,5 +1,6 @@
 //! The `oarlock` command: data-parallel training, evaluation and prediction.
 
+mod check;
 mod cli;
 mod commands;
 mod console;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => commands::eval(&arguments),
         Command::Predict(arguments) => commands::predict(&arguments),
         Command::Graph(arguments) => commands::graph(&arguments),
+        Command::Check(places) => commands::check(&places),
         Command::Launch(arguments) => commands::launch(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -44,6 +44,8 @@ pub enum Command {
     Graph(GraphArguments),
     /// Train with several processes on this host; if one fails, all end
     Launch(LaunchArguments),
+    /// List devices and libraries, verify every kernel and collective, and print bandwidths
+    Check(PlaceOptions),
 }
 
 #[derive(Args)]

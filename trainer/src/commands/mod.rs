@@ -1,11 +1,13 @@
 //! One module per command.
 
+mod check;
 mod eval;
 mod graph;
 mod launch;
 mod predict;
 mod train;
 
+pub use check::check;
 pub use eval::eval;
 pub use graph::graph;
 pub use launch::launch;
