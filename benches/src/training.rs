@@ -72,6 +72,20 @@ impl Steps {
         })
     }
 
+    /// The time of `count` steps, each submitted while the one before it runs.
+    pub fn submit(&mut self, count: usize) -> Result<Duration> {
+        let whole = Feed::new().with("x", &self.features).with("label", &self.labels);
+        timed(|| {
+            for start in (0..=ROWS - self.batch).step_by(self.batch).cycle().take(count) {
+                let feed = whole.clone().range(start..start + self.batch);
+                let earlier = self.step.submit(&mut self.runtime, &feed, false)?;
+                self.first_loss = self.first_loss.or(earlier.map(|update| update.loss));
+            }
+            self.last_loss = self.step.finish(&mut self.runtime)?.map_or(f64::NAN, |update| update.loss);
+            Ok(())
+        })
+    }
+
     /// The size of the step's plan.
     pub fn plan(&mut self) -> Result<PlanInfo> {
         let feed = Feed::new().with("x", &self.features).with("label", &self.labels).range(0..self.batch);

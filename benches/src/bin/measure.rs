@@ -1,6 +1,6 @@
 //! Measures Oarlock as the scripts in `peers/` measure the peers, and prints the same JSON lines.
 //!
-//! Usage: `measure allreduce | schedule | step | idle | memory | plan OPS | compile OPS`
+//! Usage: `measure allreduce | schedule | step | cuda | idle | memory | plan OPS | compile OPS`
 
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -11,6 +11,7 @@ use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
 use oarlock_benches::planning::{Compiling, Planning};
 use oarlock_benches::schedule::{self, Schedule};
 use oarlock_benches::training::{DEEP, Steps, WIDE};
+use oarlock_cuda::Cuda;
 use oarlock_engine::{Runtime, Strategy};
 
 fn report(workload: &str, peer: &str, value: f64, unit: &str) {
@@ -76,6 +77,29 @@ fn step() -> Result<()> {
     Ok(())
 }
 
+/// On the first GPU, as `peers/train_dense_cuda.py` measures PyTorch.
+fn cuda() -> Result<()> {
+    const BATCH: usize = 128;
+    const WINDOW: usize = 500;
+    for (model, hidden) in [("wide", WIDE), ("deep", DEEP)] {
+        for (peer, graphs) in [("oarlock", true), ("oarlock-no-graphs", false)] {
+            let runtime = Runtime::builder().devices(Cuda::places([0]).graphs(graphs).open()?);
+            let mut steps = Steps::new(hidden, BATCH, runtime, |training| training)?;
+            steps.submit(WINDOW)?;
+            let mut times = (0..9).map(|_| steps.submit(WINDOW)).collect::<Result<Vec<_>>>()?;
+            steps.verify()?;
+            times.sort();
+            report(
+                &format!("cuda/{model}"),
+                peer,
+                (WINDOW * BATCH) as f64 / times[4].as_secs_f64(),
+                "samples/s",
+            );
+        }
+    }
+    Ok(())
+}
+
 /// The processor time that this process's threads have had.
 fn processor_time() -> Result<Duration> {
     let of_thread = |thread: std::io::Result<fs::DirEntry>| {
@@ -122,10 +146,13 @@ fn main() -> Result<()> {
         ["allreduce"] => all_reduce(),
         ["schedule"] => scheduling(),
         ["step"] => step(),
+        ["cuda"] => cuda(),
         ["idle"] => idle(),
         ["memory"] => memory(),
         ["plan", ops] => plan("plan", ops.parse()?, Planning::new(ops.parse()?)),
         ["compile", ops] => plan("compile", ops.parse()?, Compiling::new(ops.parse()?)?),
-        _ => bail!("usage: measure allreduce | schedule | step | idle | memory | plan OPS | compile OPS"),
+        _ => bail!(
+            "usage: measure allreduce | schedule | step | cuda | idle | memory | plan OPS | compile OPS"
+        ),
     }
 }
