@@ -86,7 +86,11 @@ impl Graph {
 
     /// The handle of a version of a variable, added if it is new.
     pub fn add_var(&mut self, name: &str, version: u32, place: Place) -> VarId {
-        let name_index = self.intern(name);
+        let name = self.intern(name);
+        self.add_version(name, version, place)
+    }
+
+    fn add_version(&mut self, name_index: u32, version: u32, place: Place) -> VarId {
         let entry = &self.names[name_index as usize];
         let known = entry.on(place);
         let position =
@@ -106,13 +110,16 @@ impl Graph {
 
     /// The newest version of a variable, to read; version 0 is added if there is none.
     pub fn latest(&mut self, name: &str, place: Place) -> VarId {
-        self.versions(name, place).last().copied().unwrap_or_else(|| self.add_var(name, 0, place))
+        let name = self.intern(name);
+        let newest = self.names[name as usize].on(place).last().copied();
+        newest.unwrap_or_else(|| self.add_version(name, 0, place))
     }
 
     /// A new version of a variable, to write.
     pub fn next_version(&mut self, name: &str, place: Place) -> VarId {
-        let newest = self.versions(name, place).last().and_then(|&id| self.var(id));
-        self.add_var(name, newest.map_or(0, |var| var.version.saturating_add(1)), place)
+        let name = self.intern(name);
+        let newest = self.names[name as usize].on(place).last().and_then(|&id| self.var(id));
+        self.add_version(name, newest.map_or(0, |var| var.version.saturating_add(1)), place)
     }
 
     /// Adds a [`DummyVarHandle`].
@@ -191,6 +198,15 @@ impl Graph {
     /// The handles of a variable on a place, oldest first.
     pub fn versions(&self, name: &str, place: Place) -> &[VarId] {
         self.entry(name).map_or(&[], |entry| entry.on(place))
+    }
+
+    /// `versions` for a handle, without hashing its name; none for a dummy.
+    #[doc(hidden)]
+    pub fn versions_of(&self, var: VarId) -> &[VarId] {
+        match &self.vars[var.index()].handle {
+            AnyVar::Data(handle, name) => self.names[*name as usize].on(handle.place),
+            AnyVar::Dummy(_) => &[],
+        }
     }
 
     /// Whether the variable was declared temporary.

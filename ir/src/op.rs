@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -42,7 +41,8 @@ pub struct Op(Arc<OpData>);
 #[derive(Clone, Debug, PartialEq)]
 struct OpData {
     kind: String,
-    attrs: BTreeMap<String, Attr>,
+    /// In name order.
+    attrs: Vec<(String, Attr)>,
 }
 
 macro_rules! getter {
@@ -61,13 +61,18 @@ macro_rules! getter {
 impl Op {
     /// An op of the schema called `kind`, with no attributes.
     pub fn new(kind: &str) -> Self {
-        Self(Arc::new(OpData { kind: kind.to_owned(), attrs: BTreeMap::new() }))
+        Self(Arc::new(OpData { kind: kind.to_owned(), attrs: Vec::new() }))
     }
 
     /// Sets an attribute.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl Into<Attr>) -> Self {
-        Arc::make_mut(&mut self.0).attrs.insert(name.to_owned(), value.into());
+        let position = self.position(name);
+        let attrs = &mut Arc::make_mut(&mut self.0).attrs;
+        match position {
+            Ok(index) => attrs[index].1 = value.into(),
+            Err(index) => attrs.insert(index, (name.to_owned(), value.into())),
+        }
         self
     }
 
@@ -78,7 +83,11 @@ impl Op {
 
     /// An attribute, if it is set.
     pub fn attr(&self, name: &str) -> Option<&Attr> {
-        self.0.attrs.get(name)
+        Some(&self.0.attrs[self.position(name).ok()?].1)
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.0.attrs.binary_search_by(|attr| attr.0.as_str().cmp(name))
     }
 
     /// Every attribute, in name order.

@@ -142,7 +142,7 @@ impl Graph {
         let Some(var) = self.var(id) else { return Ok(()) };
         ensure!(var.place.0 < self.places(), "the graph has only {} places", self.places());
         if let (None, Some(reader)) = (writer, self.readers(id).next()) {
-            let from_scope = !self.is_temporary(&var.name) && self.versions(&var.name, var.place)[0] == id;
+            let from_scope = !self.holds_temporary(id) && self.versions_of(id)[0] == id;
             ensure!(from_scope, "{} reads it, but no op writes it", self.describe_op(reader));
         }
         Ok(())
@@ -168,8 +168,7 @@ impl Graph {
 
     fn verify_acyclic(&self) -> Result<()> {
         // Most graphs are built in order, which is much cheaper to see than the components are.
-        let in_order =
-            |op| self.reads(op).all(|var| self.ops_beside(var, Incoming).all(|writer| writer < op));
+        let in_order = |op| self.reads(op).all(|var| self.writer(var).is_none_or(|writer| writer < op));
         if self.ops().all(in_order) {
             return Ok(());
         }

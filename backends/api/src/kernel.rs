@@ -1,10 +1,10 @@
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_ir::{DType, Op, Place, VarType};
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Args, DeviceContext};
@@ -205,7 +205,7 @@ type Factory = Arc<dyn Fn(&KernelRequest<'_>) -> Result<Kernel> + Send + Sync>;
 
 /// Kernel factories by op, device kind and dtype.
 #[derive(Clone, Default)]
-pub struct Kernels(HashMap<String, Vec<(String, DType, Factory)>>);
+pub struct Kernels(FxHashMap<String, Vec<(String, DType, Factory)>>);
 
 impl Kernels {
     /// Adds a factory, which is called each time a plan needs the op.

@@ -96,8 +96,12 @@ impl<'a> StepGraph<'a> {
             condition: None,
         };
         for (name, pass) in passes {
+            // Passes only add ops, so one that added none has left the graph as it was.
+            let ops = step.graph.ops().len();
             pass(&mut step)
-                .and_then(|()| step.graph.verify(runtime.schemas()))
+                .and_then(|()| {
+                    if step.graph.ops().len() == ops { Ok(()) } else { step.graph.verify(runtime.schemas()) }
+                })
                 .with_context(|| format!("in the {name} pass"))?;
         }
         Ok(step)

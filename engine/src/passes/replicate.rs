@@ -4,13 +4,20 @@ use anyhow::Result;
 use oarlock_backend::Reduction;
 use oarlock_ir::{Graph, OpHandle, Place, Program, Statement, Var, VarId};
 use oarlock_ops::{AllReduceOpHandle, FeedOpHandle};
+use smallvec::SmallVec;
 
 use super::Names;
 
 pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Result<Graph> {
     let mut graph = Graph::new(places);
-    let handles = |graph: &mut Graph, vars: &[Var], place| -> Vec<VarId> {
-        vars.iter().map(|&var| graph.add_var(names.of(var), 0, place)).collect()
+    // Remembering the handles saves looking each use up by name.
+    let mut known: Vec<Option<VarId>> = vec![None; program.var_count() * places];
+    let mut handles = |graph: &mut Graph, vars: &[Var], place: Place| -> SmallVec<[VarId; 4]> {
+        let handle = |&var: &Var| {
+            *known[var.index() * places + place.0]
+                .get_or_insert_with(|| graph.add_var(names.of(var), 0, place))
+        };
+        vars.iter().map(handle).collect()
     };
     let is_collective = |statement: &Statement| matches!(statement, Statement::SumPlaces { .. });
     for stretch in program.statements().split_inclusive(is_collective) {
@@ -25,12 +32,14 @@ pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Resu
                     ),
                     Statement::Apply { op, inputs, outputs } => (op.clone().into(), inputs, outputs),
                     Statement::Parameter(var, _) => {
-                        graph.add_var(names.of(*var), 0, place);
+                        handles(&mut graph, &[*var], place);
                         continue;
                     }
                     Statement::SumPlaces { .. } => continue,
                 };
-                outputs.iter().for_each(|&output| graph.declare_temporary(names.of(output)));
+                if place == Place(0) {
+                    outputs.iter().for_each(|&output| graph.declare_temporary(names.of(output)));
+                }
                 let (inputs, outputs) =
                     (handles(&mut graph, inputs, place), handles(&mut graph, outputs, place));
                 graph.add_op(handle.on(place), &inputs, &outputs)?;

@@ -80,8 +80,8 @@ impl Planner {
             graph.ops().map(|op| all_schemas.get(graph.op(op).op().kind())).collect::<Result<_>>()?;
         let temporary: Vec<bool> = graph.vars().map(|var| graph.holds_temporary(var)).collect();
         let live = order::live_ops(&graph, &temporary);
-        let uses = variables::Uses::find(&graph, &live, &temporary);
-        let order = order::sort(&graph, &schemas, &live, &uses.storage_edges(&graph, &live, scopes)?)?;
+        let uses = variables::Uses::find(&graph, &live, &temporary, scopes);
+        let order = order::sort(&graph, &schemas, &live, &uses.storage_edges(&graph, &live)?)?;
         let typing = graph.infer_types(all_schemas, self.communicator.world(), &order, &|var| {
             Ok(scopes.readable(ScopeId::Execution(var.place()), var.name())?.var_type().clone())
         })?;

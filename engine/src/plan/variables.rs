@@ -18,16 +18,18 @@ struct Use {
     initial: Option<VarId>,
     /// Oldest first.
     written: SmallVec<[VarId; 2]>,
+    /// What the name stands for before the run, and in which scope.
+    found: Option<(ScopeId, Arc<Storage>)>,
 }
 
 pub(super) struct Uses(Vec<Use>);
 
 impl Uses {
-    pub fn find(graph: &Graph, live: &[bool], temporary: &[bool]) -> Self {
+    pub fn find(graph: &Graph, live: &[bool], temporary: &[bool], scopes: &Scopes) -> Self {
         let mut uses = Vec::new();
         for id in graph.vars().filter(|id| !temporary[id.index()]) {
             let Some(var) = graph.var(id) else { continue };
-            let versions = graph.versions(var.name(), var.place());
+            let versions = graph.versions_of(id);
             if versions[0] != id {
                 continue;
             }
@@ -35,7 +37,9 @@ impl Uses {
             let written: SmallVec<_> =
                 versions.iter().copied().filter(|&id| graph.writer(id).is_some()).collect();
             if is_read || !written.is_empty() {
-                uses.push(Use { var: var.clone(), initial: is_read.then_some(id), written });
+                let found = scopes.find(ScopeId::Execution(var.place()), var.name());
+                let found = found.map(|(scope, storage)| (scope, Arc::clone(storage)));
+                uses.push(Use { var: var.clone(), initial: is_read.then_some(id), written, found });
             }
         }
         Self(uses)
@@ -43,8 +47,8 @@ impl Uses {
 
     /// Versions, and names that share storage, overwrite each other. These edges let every op see
     /// the value that it would with storage of its own.
-    pub fn storage_edges(&self, graph: &Graph, live: &[bool], scopes: &Scopes) -> Result<Vec<StorageEdge>> {
-        let storage = |used: &Use| scopes.visible(used.var.place(), used.var.name()).map(Arc::as_ptr);
+    pub fn storage_edges(&self, graph: &Graph, live: &[bool]) -> Result<Vec<StorageEdge>> {
+        let storage = |used: &Use| used.found.as_ref().map(|found| Arc::as_ptr(&found.1));
         let mut writers = FxHashMap::default();
         for used in self.0.iter().filter(|used| !used.written.is_empty()) {
             if let Some(other) = storage(used).and_then(|storage| writers.insert(storage, used)) {
@@ -86,16 +90,13 @@ impl Uses {
         shares: &[usize],
         scopes: &mut Scopes,
     ) -> Result<ScopeVariables> {
-        let types = self
-            .0
-            .iter()
-            .map(|used| used.stored_type(graph, typing, shares, scopes))
-            .collect::<Result<Vec<_>>>()?;
+        let types =
+            self.0.iter().map(|used| used.stored_type(graph, typing, shares)).collect::<Result<Vec<_>>>()?;
         let mut variables = ScopeVariables { entries: Vec::new(), entry_of: vec![None; graph.vars().len()] };
         for (used, ty) in self.0.into_iter().zip(types) {
             let (name, place) = (used.var.name(), used.var.place());
-            let storage = match scopes.find(ScopeId::Execution(place), name) {
-                Some((_, storage)) if *storage.var_type() == ty => Arc::clone(storage),
+            let storage = match used.found {
+                Some((_, storage)) if *storage.var_type() == ty => storage,
                 found => {
                     let scope = found.map_or(ScopeId::Local(place), |found| found.0);
                     let storage = scopes.create(scope, &[(name, ty)])?.remove(0);
@@ -120,15 +121,9 @@ impl Uses {
 
 impl Use {
     /// The one type that all versions must have, with the row axis made definite.
-    fn stored_type(
-        &self,
-        graph: &Graph,
-        typing: &Typing,
-        shares: &[usize],
-        scopes: &Scopes,
-    ) -> Result<VarType> {
+    fn stored_type(&self, graph: &Graph, typing: &Typing, shares: &[usize]) -> Result<VarType> {
         let (name, place) = (self.var.name(), self.var.place());
-        let is_global = matches!(scopes.find(ScopeId::Execution(place), name), Some((ScopeId::Global, _)));
+        let is_global = matches!(self.found, Some((ScopeId::Global, _)));
         ensure!(
             !is_global || self.written.is_empty(),
             "`{name}` is in the global scope, which graphs only read"
