@@ -12,6 +12,7 @@ use crate::seam::{Address, Factor, Gemm, Handle};
 
 const CUBLAS: Wanted = Wanted {
     title: "cuBLAS",
+    toolkit_file: Some("libcublas.so"),
     files: &["libcublas.so.13", "libcublas.so.12"],
     companion: Some("libcublasLt.so."),
     wheel: "nvidia-cublas==13.*",

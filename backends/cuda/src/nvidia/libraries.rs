@@ -12,6 +12,8 @@ const FOLDERS_VARIABLE: &str = "OARLOCK_CUDA_LIBS";
 /// One of the libraries that come apart from the driver.
 pub(super) struct Wanted {
     pub title: &'static str,
+    /// The name that cudarc tries first, which only a toolkit provides.
+    pub toolkit_file: Option<&'static str>,
     /// Its file names, the preferred one first.
     pub files: &'static [&'static str],
     /// How the names begin of the files that it loads from its own folder.
@@ -22,6 +24,10 @@ pub(super) struct Wanted {
 impl Wanted {
     /// Loads the library for good. Once loaded, cudarc finds it by its name.
     pub fn load(&self) -> Result<&'static Library> {
+        // cudarc will take a toolkit's library anyway, which must not meet a wheel's companion.
+        if let Some(library) = self.toolkit_file.and_then(|file| open(file.as_ref()).ok()) {
+            return Ok(library);
+        }
         let chosen = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
         let chosen = env::split_paths(&chosen).filter(|folder| folder.is_dir());
         // The empty folder stands for the loader's own search.

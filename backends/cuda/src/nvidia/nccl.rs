@@ -14,8 +14,13 @@ use super::libraries::Wanted;
 use super::{Found, found};
 use crate::seam::{Handle, NcclCall, NcclId, NcclOp};
 
-const NCCL: Wanted =
-    Wanted { title: "NCCL", files: &["libnccl.so.2"], companion: None, wheel: "nvidia-nccl-cu13" };
+const NCCL: Wanted = Wanted {
+    title: "NCCL",
+    toolkit_file: None,
+    files: &["libnccl.so.2"],
+    companion: None,
+    wheel: "nvidia-nccl-cu13",
+};
 
 /// An `ncclResult_t`. It is no enum here, since later versions add values.
 type Status = c_int;

@@ -13,6 +13,7 @@ use crate::seam::KERNEL_SOURCE;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",
+    toolkit_file: Some("libnvrtc.so"),
     files: &["libnvrtc.so.13", "libnvrtc.so.12"],
     companion: Some("libnvrtc-builtins.so."),
     wheel: "nvidia-cuda-nvrtc==13.0.*",

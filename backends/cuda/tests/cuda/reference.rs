@@ -168,7 +168,6 @@ fn training_goes_wrong_without_any_one_kind_of_wait() -> Result<()> {
         [(Communication, Compute), (Compute, Communication), (Compute, Transfer), (Compute, Compute)]
     {
         for graphs in [false, true] {
-            // Between compute streams, only the end of a run and the gate need an event.
             let simulator = Simulator::new(2, 0);
             let builder = simulated(&simulator, Cuda::places([0, 1]).graphs(graphs));
             simulator.ignore_waits(waiter, signaller);
