@@ -83,9 +83,11 @@ pub struct Collective {
     runtime: Runtime,
     rewrite: Executable,
     collective: Executable,
-    /// Variables that must end up as a value.
-    expected: Box<dyn Fn(&mut Runtime) -> Result<()>>,
+    expected: Check,
 }
+
+/// Fails unless the scopes hold the collective's result.
+type Check = Box<dyn Fn(&mut Runtime) -> Result<()>>;
 
 impl Collective {
     /// An in-place sum of `f32` tensors with these numbers of elements.
