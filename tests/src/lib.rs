@@ -5,6 +5,7 @@
 
 pub mod models;
 pub mod op_handles;
+pub mod ranks;
 pub mod threads;
 pub mod values;
 

@@ -59,7 +59,6 @@ unsafe extern "C" {
         address: *mut u8,
         bytes: usize,
         element_bytes: usize,
-        segment_bytes: usize,
         fold: FoldCall,
         failure: *mut Failure,
     ) -> bool;
@@ -110,12 +109,12 @@ impl Mesh {
     }
 
     /// Gloo's ring. Every rank must give as many bytes, or Gloo ends the process.
-    pub fn all_reduce(&mut self, data: &mut [u8], fold: Fold, segment_bytes: usize) -> Result<(), Symptom> {
+    pub fn all_reduce(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Symptom> {
         let call = FoldCall { state: (&raw const fold).cast(), apply: apply_fold };
         let (mesh, address, bytes) = (self.0.as_ptr(), data.as_mut_ptr(), data.len());
         // SAFETY: the mesh is live, and Gloo lets go of `data` and `fold` before it returns.
         checked(|failure| unsafe {
-            oarlock_gloo_all_reduce(mesh, address, bytes, fold.element_bytes, segment_bytes, call, failure)
+            oarlock_gloo_all_reduce(mesh, address, bytes, fold.element_bytes, call, failure)
         })
     }
 

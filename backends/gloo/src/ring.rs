@@ -18,11 +18,10 @@ use crate::mesh::{Exchange, Mesh};
 const HEADER_SLOT: u64 = 0x40 << 56;
 const DATA_SLOTS: u64 = 0x80 << 56;
 
-/// Up to here, two ranks swap their whole values: the traffic of a ring, in one round.
-const MAX_SWAP_BYTES: usize = 1 << 20;
 /// The most that a rank sends in headers for an all-reduce, which is its value to every other rank.
 const MAX_DIRECT_BYTES: usize = 128 << 10;
-const SEGMENT_BYTES: usize = 1 << 20;
+/// Two ranks swap this much at a time, so that it is still in the cache when it is combined.
+const SWAP_BYTES: usize = 2 << 20;
 
 /// Why a call failed. The ring is of no use afterwards.
 pub(crate) enum Fault {
@@ -123,11 +122,11 @@ impl Ring {
             Ok(())
         } else if data.len() <= INLINE_BYTES.min(MAX_DIRECT_BYTES / ranks) {
             self.all_reduce_in_headers(data, fold)
-        } else if ranks == 2 && data.len() <= MAX_SWAP_BYTES {
+        } else if ranks == 2 {
             self.swap(data, fold)
         } else {
             self.barrier()?;
-            Ok(self.mesh.all_reduce(data, fold, SEGMENT_BYTES)?)
+            Ok(self.mesh.all_reduce(data, fold)?)
         }
     }
 
@@ -141,19 +140,30 @@ impl Ring {
         Ok(())
     }
 
+    /// Two ranks send each other everything: the traffic of a ring, in half its rounds.
+    ///
     /// The data need not wait for the headers: its slot comes from the call's digest, so none moves
     /// between ranks that disagree.
     fn swap(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Fault> {
         let (world, header) = (self.world, self.own.encode(&[]));
         let (peer, slot) = (1 - world.rank(), DATA_SLOTS | header.digest());
-        let inboxes = self.headers.take(HEADER_BYTES * world.size());
-        let theirs = self.values[peer].take(data.len());
-        self.mesh.exchange(|exchange| {
-            exchange.receive(peer, slot, theirs)?;
-            greet(exchange, world, header, inboxes, |exchange| exchange.send(peer, slot, data))?;
-            exchange.finish(slot, []).map(drop).map_err(Fault::from)
-        })?;
-        (fold.apply)(data, theirs, if peer == 1 { Order::OwnFirst } else { Order::OtherFirst });
+        let mut inboxes = Some(self.headers.take(HEADER_BYTES));
+        for own in data.chunks_mut(SWAP_BYTES) {
+            let theirs = self.values[peer].take(own.len());
+            self.mesh.exchange(|exchange| {
+                exchange.receive(peer, slot, theirs)?;
+                match inboxes.take() {
+                    Some(inboxes) => {
+                        _ = greet(exchange, world, header, inboxes, |exchange| {
+                            exchange.send(peer, slot, own)
+                        })?
+                    }
+                    None => exchange.send(peer, slot, own)?,
+                }
+                exchange.finish(slot, []).map(drop).map_err(Fault::from)
+            })?;
+            (fold.apply)(own, theirs, if peer == 1 { Order::OwnFirst } else { Order::OtherFirst });
+        }
         Ok(())
     }
 }

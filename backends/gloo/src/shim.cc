@@ -177,7 +177,7 @@ bool oarlock_gloo_finish(void* opaque, uint64_t slot, Failure* failure) {
 void oarlock_gloo_cancel(void* mesh) { static_cast<Mesh*>(mesh)->started.clear(); }
 
 bool oarlock_gloo_all_reduce(void* opaque, void* address, size_t bytes, size_t element_bytes,
-                             size_t segment_bytes, Fold fold, Failure* failure) {
+                             Fold fold, Failure* failure) {
   auto* mesh = static_cast<Mesh*>(opaque);
   return attempt(failure, [&] {
     gloo::AllreduceOptions options(mesh->context);
@@ -194,7 +194,6 @@ bool oarlock_gloo_all_reduce(void* opaque, void* address, size_t bytes, size_t e
       }
       fold.apply(fold.state, into, into == second ? first : second, count * element_bytes);
     });
-    options.setMaxSegmentSize(segment_bytes);
     options.setTimeout(mesh->timeout);
     gloo::allreduce(options);
   });

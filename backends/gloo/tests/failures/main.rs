@@ -94,8 +94,10 @@ fn a_rank_that_runs_out_of_data_feeds_empty_batches() {
 #[test]
 fn gradients_meet_by_name_whichever_is_ready_first() {
     Ranks::new(2).run(|rank, context| {
-        let mut tester =
-            tester_with(runtime(&context), |_| Ok(std::thread::sleep(Duration::from_millis(200))))?;
+        let mut tester = tester_with(runtime(&context), |_| {
+            std::thread::sleep(Duration::from_millis(200));
+            Ok(())
+        })?;
         touch(&mut tester, ["b", "a"][rank], Place(0))?;
         for (name, value) in [("a", 1f32), ("b", 10.0)] {
             tester.fill(name, Place(0), Tensor::scalar(value))?;
