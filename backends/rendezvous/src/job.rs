@@ -51,7 +51,9 @@ impl Job {
             store.create("size", size.to_string().as_bytes(), timeout)?;
         }
         let expected = await_rank_0(deadline, timeout, || {
-            store.get("size", deadline.saturating_duration_since(Instant::now()))?.context("no job is there")
+            store
+                .get("size", deadline.saturating_duration_since(Instant::now()).max(timeout / 20))?
+                .context("no job is there")
         })?;
         let expected = String::from_utf8_lossy(&expected);
         ensure!(expected == size.to_string(), "refused: the job has {expected} ranks, not {size}");

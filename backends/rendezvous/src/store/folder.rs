@@ -27,12 +27,15 @@ pub(crate) struct FolderStore {
     attempt: PathBuf,
     /// Rank 0's lock, and its duty to remove the attempt.
     owned: Option<(File, TempDir)>,
+    /// Whether this store made the folder around the attempt too.
+    made_folder: bool,
 }
 
 impl FolderStore {
     /// Starts an attempt, as rank 0.
     pub fn host(folder: &Path, token: &str) -> Result<Self> {
         let start = || {
+            let made_folder = !folder.exists();
             fs::create_dir_all(folder)?;
             if let Some(earlier) = newest_attempt(folder)? {
                 ensure!(!is_alive(&earlier)?, "it is in use by a running job, or another process is rank 0");
@@ -47,7 +50,7 @@ impl FolderStore {
             fs::write(attempt.path().join(TOKEN), token)?;
             let name = attempt.path().file_name().unwrap_or_default();
             staged(folder, name.as_encoded_bytes())?.persist(folder.join(POINTER))?;
-            Ok(Self { attempt: attempt.path().to_owned(), owned: Some((lock, attempt)) })
+            Ok(Self { attempt: attempt.path().to_owned(), owned: Some((lock, attempt)), made_folder })
         };
         start().with_context(|| format!("rank 0 cannot use the rendezvous folder {}", folder.display()))
     }
@@ -60,7 +63,7 @@ impl FolderStore {
             if !bool::from(fs::read(attempt.join(TOKEN))?.ct_eq(token.as_bytes())) {
                 return Err(Refused("the token is not this job's".into()).into());
             }
-            Ok(Self { attempt, owned: None })
+            Ok(Self { attempt, owned: None, made_folder: false })
         };
         open().with_context(|| format!("the rendezvous folder {}", folder.display()))
     }
@@ -72,8 +75,12 @@ impl FolderStore {
 
 impl Drop for FolderStore {
     fn drop(&mut self) {
-        if let (Some(_), Some(folder)) = (&self.owned, self.attempt.parent()) {
+        if let (Some(owned), Some(folder)) = (self.owned.take(), self.attempt.parent()) {
             let _ = fs::remove_file(folder.join(POINTER));
+            drop(owned);
+            if self.made_folder {
+                let _ = fs::remove_dir(folder);
+            }
         }
     }
 }
@@ -90,7 +97,7 @@ impl Store for FolderStore {
 
     fn get(&self, key: &str, _: Duration) -> Result<Option<Vec<u8>>> {
         let value = if_present(fs::read(self.attempt.join(key))).with_context(|| self.describe())?;
-        ensure!(value.is_some() || self.attempt.exists(), "{} is gone", self.describe());
+        ensure!(value.is_some() || refresh(&self.attempt), "{} is gone", self.describe());
         Ok(value)
     }
 }
@@ -103,7 +110,13 @@ fn staged(folder: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+/// Says whether a folder is there. Opening it also makes NFS forget which files were missing in it.
+fn refresh(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok()
+}
+
 fn newest_attempt(folder: &Path) -> io::Result<Option<PathBuf>> {
+    refresh(folder);
     let name = if_present(fs::read_to_string(folder.join(POINTER)))?;
     Ok(name
         .filter(|name| name.starts_with(ATTEMPT_PREFIX) && is_valid_key(name))
