@@ -1,12 +1,14 @@
 //! Where the work runs: from `--places` and `--threads` to a runtime.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use oarlock_cuda::Cuda;
 use oarlock_engine::{Runtime, RuntimeBuilder};
+use oarlock_rendezvous::{Environment, Job};
 
 use crate::console::{counted, ensure_usage};
 
@@ -20,7 +22,16 @@ enum Places {
     Cuda(Vec<usize>),
 }
 
+/// The GPU of this rank's index on its host; the first for a process on its own.
+fn local_gpu() -> Result<usize, String> {
+    let Some(environment) = Environment::read().map_err(|error| format!("{error:#}"))? else { return Ok(0) };
+    environment.local_rank.ok_or_else(|| "the launcher gave this rank no local index: set LOCAL_RANK".into())
+}
+
 fn places(text: &str) -> Result<Places, String> {
+    if text == "cuda:local" {
+        return Ok(Places::Cuda(vec![local_gpu()?]));
+    }
     let gpu = |item: &str| item.trim().strip_prefix("cuda:")?.parse().ok();
     match (text.parse(), text.split(',').map(gpu).collect()) {
         (Ok(count @ 1..=MOST_PLACES), _) => Ok(Places::Cpu(count)),
@@ -40,7 +51,7 @@ enum Switch {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Places")]
 pub struct PlaceOptions {
-    /// Number of CPU places, or GPUs such as cuda:0,cuda:1; each has a copy of the model [default: one per core]
+    /// Number of CPU places, GPUs such as cuda:0,cuda:1, or cuda:local for a rank's own; each has a copy of the model [default: one per core]
     #[arg(long, value_name = "P", value_parser = places)]
     places: Option<Places>,
     /// Number of worker threads; it never changes the result [default: one per core]
@@ -112,9 +123,18 @@ impl PlaceOptions {
     }
 
     pub fn builder(&self, seed: u64) -> Result<RuntimeBuilder> {
+        self.builder_in(None, seed)
+    }
+
+    /// CUDA places span the ranks of `job` by themselves. CPU places need a communicator for that.
+    pub fn builder_in(&self, job: Option<&Arc<Job>>, seed: u64) -> Result<RuntimeBuilder> {
         let builder = Runtime::builder().seed(seed);
         let builder = if let Some(cuda) = self.cuda() {
-            builder.devices(cuda.open()?)
+            ensure_usage!(job.is_none() || self.gpu.nccl != Some(Switch::Off), "ranks on GPUs need NCCL");
+            builder.devices(match job {
+                Some(job) => cuda.open_in_job(Arc::clone(job)),
+                None => cuda.open(),
+            }?)
         } else {
             ensure_usage!(self.gpu == GpuOptions::default(), "the options for GPUs need --places cuda:N");
             builder.cpu_places(self.count())

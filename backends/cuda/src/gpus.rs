@@ -44,7 +44,7 @@ pub(crate) struct Gpus {
     pub settings: Cuda,
     pub places: Vec<Streams>,
     pub faults: Faults,
-    /// One for each place, or none.
+    /// One for each place if they use NCCL among themselves, and then any that reach other ranks.
     pub communicators: Vec<Handle>,
     /// Counts the stretches that were enqueued or recorded.
     pub stretch: AtomicU64,
@@ -216,8 +216,8 @@ impl Gpus {
     }
 
     fn check_nccl(&self, waited: Duration) -> Result<()> {
-        for (place, &communicator) in self.communicators.iter().enumerate() {
-            self.driver.nccl_check(communicator).with_context(|| format!("on place {place}"))?;
+        for &communicator in &self.communicators {
+            self.driver.nccl_check(communicator).with_context(|| format!("on cuda:{}", communicator.gpu))?;
         }
         if !self.communicators.is_empty() && waited > self.settings.timeout {
             bail!("the GPUs did not finish within {:?}", self.settings.timeout);

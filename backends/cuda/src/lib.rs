@@ -27,6 +27,7 @@ pub mod seam;
 mod settings;
 mod survey;
 
+pub use collectives::ranks::{DeviceValue, NcclBuilder, NcclContext};
 pub use settings::Cuda;
 pub use survey::{Finding, Survey};
 

@@ -53,7 +53,7 @@ impl Pinned {
         self.mark(queue)
     }
 
-    fn download(&mut self, queue: &Queue, from: Address, to: &mut [u8]) -> Result<()> {
+    pub fn download(&mut self, queue: &Queue, from: Address, to: &mut [u8]) -> Result<()> {
         queue.copy(from, self.address(), to.len())?;
         self.mark(queue)?;
         to.copy_from_slice(&self.when_free()?[..to.len()]);

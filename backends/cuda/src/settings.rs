@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_backend::{Accelerator, DeviceContext, Devices};
+use oarlock_backend::{Accelerator, Communicator, DeviceContext, Devices};
 
 use crate::accelerator::CudaAccelerator;
 use crate::collectives::CudaCommunicator;
@@ -74,13 +74,20 @@ impl Cuda {
 
     #[doc(hidden)]
     pub fn open_on(self, driver: Arc<dyn Driver>) -> Result<Devices> {
+        let gpus = Arc::new(self.open_gpus(driver)?);
+        Self::devices(&gpus, Arc::new(CudaCommunicator(Arc::clone(&gpus))))
+    }
+
+    pub(crate) fn open_gpus(self, driver: Arc<dyn Driver>) -> Result<Gpus> {
         self.validate(driver.gpu_count())?;
-        let gpus = Arc::new(Gpus::open(driver, self)?);
-        let accelerator: Arc<dyn Accelerator> = Arc::new(CudaAccelerator::new(&gpus));
-        let context =
-            |place| Arc::new(CudaContext::new(&gpus, place, &accelerator)) as Arc<dyn DeviceContext>;
+        Gpus::open(driver, self)
+    }
+
+    pub(crate) fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {
+        let accelerator: Arc<dyn Accelerator> = Arc::new(CudaAccelerator::new(gpus));
+        let context = |place| Arc::new(CudaContext::new(gpus, place, &accelerator)) as Arc<dyn DeviceContext>;
         let contexts = (0..gpus.places.len()).map(context).collect();
-        Ok(Devices::new(contexts, Arc::new(CudaCommunicator(gpus)), ops::kernels()?))
+        Ok(Devices::new(contexts, communicator, ops::kernels()?))
     }
 
     pub(crate) fn uses_graphs(&self) -> bool {

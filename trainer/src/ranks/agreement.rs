@@ -20,7 +20,6 @@ pub fn before_training(
     let given = |value: Option<f64>| value.map_or_else(|| "not given".to_owned(), |value| value.to_string());
     let count = |value: Option<usize>| given(value.map(|value| value as f64));
     Ok(vec![
-        ("--places", trainer.runtime.places().to_string()),
         ("--model", options.model.clone().into()),
         ("--loss", format!("{:?}", options.loss)),
         ("--optimizer", format!("{:?}", options.optimizer)),

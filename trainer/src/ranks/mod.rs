@@ -37,6 +37,8 @@ impl Ranks {
         check_support(places)?;
         let has_secret = options.has_secret(&environment);
         let job = options.job(environment)?.join()?;
+        let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
+        job.agree(&[("--places", format!("{} on {kind}", places.count()))])?;
         if job.rank() == 0 && !has_secret && !job.address().is_loopback() {
             note("warning: without --token-file, anyone who can reach this host can join or disturb the job");
         }
@@ -50,8 +52,10 @@ impl Ranks {
     /// A runtime whose collectives span the ranks.
     pub fn runtime(&self, places: &PlaceOptions, seed: u64) -> Result<Runtime> {
         match &self.0 {
-            None => places.runtime(seed),
-            Some(job) => places.builder(seed)?.communicator(gloo_communicator(job)?).build(),
+            Some(job) if places.cuda().is_none() => {
+                places.builder(seed)?.communicator(gloo_communicator(job)?).build()
+            }
+            job => places.builder_in(job.as_ref(), seed)?.build(),
         }
     }
 
@@ -69,8 +73,8 @@ impl Ranks {
 }
 
 /// Fails if these places cannot span ranks in this build.
-pub fn check_support(_places: &PlaceOptions) -> Result<()> {
-    ensure!(cfg!(feature = "gloo"), NO_GLOO);
+pub fn check_support(places: &PlaceOptions) -> Result<()> {
+    ensure!(cfg!(feature = "gloo") || places.cuda().is_some(), NO_GLOO);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod direct;
 mod nccl;
+pub(crate) mod ranks;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,19 +19,27 @@ use crate::queue::Slice;
 
 pub(crate) struct CudaCommunicator(pub Arc<Gpus>);
 
+impl CudaCommunicator {
+    fn check_places(&self, collective: &Collective<'_>) -> Result<()> {
+        for (place, context) in collective.contexts().iter().enumerate() {
+            let queue = &CudaContext::of(context)?.queue;
+            ensure!(
+                Arc::ptr_eq(&queue.gpus, &self.0) && queue.place == place,
+                "place {place} is another communicator's"
+            );
+        }
+        Ok(())
+    }
+}
+
 impl Communicator for CudaCommunicator {
     fn lower(&self, collective: &Collective<'_>) -> Result<Kernel> {
         let gpus = Arc::clone(&self.0);
         ensure!(!collective.spans_ranks(), "the CUDA communicator connects the places of one process only");
-        for (place, context) in collective.contexts().iter().enumerate() {
-            let queue = &CudaContext::of(context)?.queue;
-            ensure!(
-                Arc::ptr_eq(&queue.gpus, &gpus) && queue.place == place,
-                "place {place} is another communicator's"
-            );
-        }
+        self.check_places(collective)?;
         let exchange = Exchange::new(collective)?;
-        let uses_nccl = gpus.communicators.len() == exchange.places && nccl::can_do(&exchange);
+        let uses_nccl =
+            gpus.settings.uses_nccl() && gpus.places.len() == exchange.places && nccl::can_do(&exchange);
         if !uses_nccl && exchange.places == 1 && exchange.is_in_place() {
             return Ok(Kernel::from_parts([]));
         }

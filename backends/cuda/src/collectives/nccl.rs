@@ -13,12 +13,16 @@ use crate::seam::{NcclCall, NcclOp};
 
 /// Whether NCCL's result is the CPU's, up to the order of a sum. It is not for halves, which it
 /// rounds at every step, for extremes of floats, where it drops NaN, or for means of integers.
-pub(super) fn can_do(exchange: &Exchange) -> bool {
-    let agrees = |ty: &VarType| match ty.dtype() {
-        DType::F32 | DType::F64 => matches!(exchange.reduction, Reduction::Sum | Reduction::Mean),
-        DType::I32 | DType::I64 => exchange.reduction != Reduction::Mean,
+pub(super) fn agrees_with_cpu(dtype: DType, reduction: Reduction) -> bool {
+    match dtype {
+        DType::F32 | DType::F64 => matches!(reduction, Reduction::Sum | Reduction::Mean),
+        DType::I32 | DType::I64 => reduction != Reduction::Mean,
         _ => false,
-    };
+    }
+}
+
+pub(super) fn can_do(exchange: &Exchange) -> bool {
+    let agrees = |ty: &VarType| agrees_with_cpu(ty.dtype(), exchange.reduction);
     match exchange.kind {
         CollectiveKind::Broadcast | CollectiveKind::AllGather => {
             !exchange.variables.iter().any(VarType::is_growable)

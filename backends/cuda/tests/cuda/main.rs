@@ -3,6 +3,7 @@
 mod failures;
 mod gpu;
 mod pipeline;
+mod ranks;
 mod reference;
 
 use std::sync::Arc;

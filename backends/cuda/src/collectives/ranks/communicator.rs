@@ -1,0 +1,204 @@
+//! A graph's collectives over the CUDA places of all ranks. Each is one remote part.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Error, Result};
+use oarlock_backend::{Args, Collective, Communicator, Growable, Kernel, Operand, Part, Span};
+use oarlock_ir::{CollectiveKind, Place, World};
+use oarlock_rendezvous::Job;
+
+use super::super::{CudaCommunicator, Exchange};
+use super::control::{Control, Shape, joined};
+use super::team::{Member, Share, Team};
+use crate::gpus::{Gpus, lock};
+use crate::ops::ID_BYTES;
+use crate::queue::Queue;
+use crate::seam::{Address, Handle};
+
+pub(super) struct RankCommunicator {
+    local: CudaCommunicator,
+    world: World,
+    job: Arc<Job>,
+    across: Arc<Mutex<Across>>,
+}
+
+struct Across {
+    control: Control,
+    team: Team,
+    step: u64,
+}
+
+impl RankCommunicator {
+    pub fn new(gpus: &Arc<Gpus>, job: Arc<Job>, control: Handle, data: Vec<Handle>) -> Result<Self> {
+        let world = World::new(job.rank(), job.size())?;
+        let member = |(place, communicator)| Member::new(Queue::communication(gpus, place), communicator);
+        let team = Team { world, members: data.into_iter().enumerate().map(member).collect() };
+        let across = Across {
+            control: Control::new(Arc::clone(&job), Queue::transfer(gpus, 0), control),
+            team,
+            step: 0,
+        };
+        Ok(Self {
+            local: CudaCommunicator(Arc::clone(gpus)),
+            world,
+            job,
+            across: Arc::new(Mutex::new(across)),
+        })
+    }
+}
+
+impl Communicator for RankCommunicator {
+    fn lower(&self, collective: &Collective<'_>) -> Result<Kernel> {
+        if !collective.spans_ranks() {
+            return self.local.lower(collective);
+        }
+        let (exchange, gpus) = (Exchange::new(collective)?, Arc::clone(&self.local.0));
+        self.local.check_places(collective)?;
+        let reduces = !matches!(
+            exchange.kind,
+            CollectiveKind::Broadcast | CollectiveKind::Gather | CollectiveKind::AllGather
+        );
+        for ty in exchange.variables.iter().filter(|_| reduces) {
+            lock(&self.across).team.check_reduction(ty.dtype(), exchange.reduction)?;
+        }
+        let (places, variables) = (exchange.places, 0..exchange.variables.len());
+        let reads: Vec<usize> =
+            variables.clone().flat_map(|variable| exchange.read_inputs(variable)).collect();
+        let writes = 0..variables.len() * exchange.outputs_each();
+        let (across, label) = (Arc::clone(&self.across), collective.label().to_owned());
+        let part = Part::new(move |args| {
+            let mut across = lock(&across);
+            for (variable, ty) in exchange.variables.iter().enumerate() {
+                let action = if reduces { exchange.reduction.name() } else { "copy" };
+                let call = format!("step {}, {action} of {ty}, for {label}", across.step);
+                match exchange.kind {
+                    _ if reduces => across.reduce(call, &exchange, args, variable),
+                    CollectiveKind::Broadcast => across.broadcast(&call, &exchange, args, variable),
+                    _ => across.gather(&call, &exchange, args, variable),
+                }?;
+            }
+            if gpus.settings.waits_after_collectives { gpus.drain_all() } else { Ok(()) }
+        });
+        let part = reads.into_iter().fold(part, |part, input| part.reads(Operand::Input(input), Span::Whole));
+        let part = writes.fold(part, |part, output| part.writes(output, Span::Whole));
+        Ok(Kernel::from_parts([Place::all(places).fold(part, Part::on).remote()]))
+    }
+
+    fn world(&self) -> World {
+        self.world
+    }
+
+    fn begin_run(&self) {
+        lock(&self.across).step += 1;
+    }
+
+    fn abandon(&self, error: &Error) {
+        super::abandon(&self.job, &self.local.0, error);
+    }
+}
+
+impl Across {
+    fn reduce(
+        &mut self,
+        mut call: String,
+        exchange: &Exchange,
+        args: &mut Args<'_>,
+        variable: usize,
+    ) -> Result<()> {
+        let ty = &exchange.variables[variable];
+        exchange.check_same_lod(args, variable)?;
+        if ty.is_growable() {
+            call += &format!(" with LoD {:?}", exchange.growable_source(args, variable, 0).lod().levels());
+        }
+        self.control.greet(&call, &[])?;
+        let count = exchange.source_slice(args, variable, 0).count;
+        let stride = match (exchange.kind, ty.dims()) {
+            (CollectiveKind::ReduceScatter, [rows, rest @ ..]) => {
+                rows.div_ceil(self.team.size()) * rest.iter().product::<usize>()
+            }
+            _ => 0,
+        };
+        let share = |place| {
+            let has_target = exchange.targets().contains(&place);
+            let target = has_target.then(|| exchange.target_slice(args, variable, place)).unwrap_or_default();
+            let start = (stride * (self.team.world.rank() * exchange.places + place)).min(count);
+            let source = exchange.source_slice(args, variable, place).address;
+            Share { source, target: target.address, wanted: start..start + target.count }
+        };
+        let shares: Vec<Share> = (0..exchange.places).map(share).collect();
+        self.team.reduce((ty.dtype(), exchange.reduction), count, &shares)
+    }
+
+    fn broadcast(
+        &mut self,
+        call: &str,
+        exchange: &Exchange,
+        args: &mut Args<'_>,
+        variable: usize,
+    ) -> Result<()> {
+        let (ty, root, is_sender) =
+            (&exchange.variables[variable], exchange.root, self.team.world.rank() == 0);
+        let own =
+            (is_sender && ty.is_growable()).then(|| shape_of(exchange.growable_source(args, variable, root)));
+        if let [shape] = &self.control.greet(call, own.as_slice())?[..] {
+            let mut ids = Vec::new();
+            for place in 0..exchange.places {
+                let value = args.growable_output(exchange.target(variable, place));
+                if !is_sender || place != root {
+                    reshape(value, shape)?;
+                }
+                ids.push(value.ids_address() as Address);
+            }
+            self.team.broadcast(root, &ids, if ty.is_sparse() { shape.rows * ID_BYTES } else { 0 })?;
+        }
+        let target = |place| exchange.target_slice(args, variable, place);
+        let addresses: Vec<Address> = (0..exchange.places).map(|place| target(place).address).collect();
+        self.team.broadcast(root, &addresses, target(root).count * ty.dtype().size())
+    }
+
+    fn gather(
+        &mut self,
+        call: &str,
+        exchange: &Exchange,
+        args: &mut Args<'_>,
+        variable: usize,
+    ) -> Result<()> {
+        let (ty, places) = (&exchange.variables[variable], 0..exchange.places);
+        let growables = places.clone().filter(|_| ty.is_growable());
+        let own: Vec<Shape> =
+            growables.map(|place| shape_of(exchange.growable_source(args, variable, place))).collect();
+        let mut shapes = self.control.greet(call, &own)?;
+        if ty.is_growable() {
+            let all = joined(&shapes);
+            exchange.targets().try_for_each(|place| {
+                reshape(args.growable_output(exchange.target(variable, place)), &all)
+            })?;
+        } else {
+            shapes.resize(self.team.size(), Shape { rows: 1, ..Shape::default() });
+        }
+        let sizes = |row_bytes: usize| shapes.iter().map(|shape| shape.rows * row_bytes).collect::<Vec<_>>();
+        let target = |place| exchange.targets().contains(&place).then(|| exchange.target(variable, place));
+        if ty.is_sparse() {
+            let ids = |place| {
+                let source = exchange.growable_source(args, variable, place).ids_address() as Address;
+                (source, target(place).map(|output| args.growable_output(output).ids_address() as Address))
+            };
+            self.team.gather(&sizes(ID_BYTES), &places.clone().map(ids).collect::<Vec<_>>())?;
+        }
+        let values = |place| {
+            let source = exchange.source_slice(args, variable, place).address;
+            (source, target(place).map(|output| args.output_address(output).0 as Address))
+        };
+        self.team.gather(&sizes(ty.width() * ty.dtype().size()), &places.map(values).collect::<Vec<_>>())
+    }
+}
+
+fn shape_of(value: &Growable) -> Shape {
+    Shape { rows: value.rows(), lod: value.lod().clone() }
+}
+
+fn reshape(value: &mut Growable, shape: &Shape) -> Result<()> {
+    // Growing copies the old rows on the compute stream, which the collective does not wait for.
+    value.resize(0)?;
+    if value.var_type().is_sparse() { value.resize(shape.rows) } else { value.set_lod(&shape.lod) }
+}

@@ -1,0 +1,148 @@
+//! NCCL across ranks, each a thread with simulated GPUs of its own, against CPU places in one process.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use oarlock_backend::{Lane, ParallelContext, Reduction, Stream};
+use oarlock_cuda::{Cuda, NcclContext};
+use oarlock_cuda_sim::Simulator;
+use oarlock_engine::{Lod, Runtime, RuntimeBuilder, SelectedRows, Strategy, Tensor, Training, Value, f16};
+use oarlock_rendezvous::{Job, JobOptions, Rendezvous};
+use oarlock_tests::assert_fails;
+use oarlock_tests::ranks::{check_handles, compressed, train};
+
+const LANE: Lane = Lane::ring(0);
+
+struct Rank {
+    job: Arc<Job>,
+    simulator: Arc<Simulator>,
+}
+
+impl Rank {
+    fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
+        let cuda = Cuda::places((0..places).map(|place| self.job.rank() * places + place)).graphs(false);
+        Ok(Runtime::builder().devices(cuda.open_in_job_on(Arc::clone(&self.job), self.simulator.clone())?))
+    }
+
+    fn context(&self) -> Result<NcclContext> {
+        NcclContext::builder(Arc::clone(&self.job), self.job.rank())
+            .rings(2)
+            .connect_on(self.simulator.clone())
+    }
+}
+
+fn on_ranks<T: Send>(size: usize, seconds: u64, work: impl Fn(usize, Rank) -> Result<T> + Sync) -> Vec<T> {
+    let (folder, simulator) = (tempfile::tempdir().unwrap(), Simulator::new(2 * size, size as u64));
+    let run = |rank| {
+        let options = JobOptions::new(rank, size, Rendezvous::Folder(folder.path().into()));
+        let job = Arc::new(options.timeout(Duration::from_secs(seconds)).join()?);
+        work(rank, Rank { job, simulator: Arc::clone(&simulator) })
+    };
+    thread::scope(|scope| {
+        let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
+        ranks.into_iter().map(|rank| rank.join().unwrap().unwrap()).collect()
+    })
+}
+
+#[test]
+fn every_handle_gives_what_one_process_gives() {
+    for (ranks, places) in [(3, 1), (2, 2)] {
+        on_ranks(ranks, 120, |_, rank| check_handles(rank.runtime(places)?));
+    }
+}
+
+#[test]
+fn ranks_train_as_cpu_places_do() {
+    type Configure = fn(Training) -> Training;
+    let variants: [Configure; 3] = [
+        |training| training.clip_norm(0.3),
+        |training| training.clip_norm(0.3).strategy(Strategy::Reduce).merge_steps(2),
+        compressed,
+    ];
+    for (places, configure) in [1, 2, 1].into_iter().zip(variants) {
+        let expected = train(Runtime::builder().cpu_places(2 * places), configure).unwrap();
+        let all = on_ranks(2, 120, |_, rank| train(rank.runtime(places)?, configure));
+        assert_eq!(all[0], all[1]);
+        assert!(all[0].iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-5), "{all:?}\n{expected:?}");
+    }
+}
+
+fn sparse(ids: &[i64]) -> Result<Value> {
+    Ok(SelectedRows::new(9, ids.to_vec(), Tensor::vector(ids.iter().map(|&id| id as f32).collect()))?.into())
+}
+
+fn sequences(lengths: &[usize]) -> Result<Value> {
+    let values = Tensor::vector(lengths.iter().flat_map(|&length| vec![length as i32; length]).collect());
+    Ok(values.with_lod(Lod::from_lengths(lengths.iter().copied()))?.into())
+}
+
+#[test]
+fn the_context_works_alone_on_either_stream() {
+    on_ranks(3, 120, |rank, own| {
+        let (context, aside) = (own.context()?, Lane::ring(1).on(Stream::Communication));
+        let mut destination = context.upload(&Tensor::scalar(0i64).into())?;
+        let halves = Value::from(Tensor::vector([30_000.0, 2f32.powi(-24)].map(f16::from_f32).to_vec()));
+        let cases = [
+            (
+                Tensor::vector(vec![rank as f32; 300]).into(),
+                Reduction::Sum,
+                Tensor::vector(vec![3f32; 300]).into(),
+            ),
+            (Tensor::scalar(rank as f64).into(), Reduction::Mean, Tensor::scalar(1f64).into()),
+            (Tensor::scalar(rank as i32).into(), Reduction::Max, Tensor::scalar(2i32).into()),
+            (halves.clone(), Reduction::Mean, halves),
+            (sparse(&vec![rank as i64; rank])?, Reduction::Sum, sparse(&[1, 2, 2])?),
+        ];
+        for (source, reduction, expected) in cases {
+            let mut value = context.upload(&source)?;
+            context.communication_waits_for_compute(1)?;
+            context.all_reduce_into(&value, &mut destination, reduction, aside)?;
+            context.compute_waits_for_communication(1)?;
+            assert_eq!((destination.download()?, value.download()?), (expected.clone(), source.clone()));
+            context.all_reduce(&mut value, reduction, LANE)?;
+            assert_eq!(value.download()?, expected);
+
+            let mut value = context.upload(&source)?;
+            context.reduce(&mut value, reduction, 1, LANE)?;
+            assert_eq!(value.download()?, if rank == 1 { expected } else { source });
+        }
+        let mut value = context.upload(&sequences(&vec![rank; rank])?)?;
+        context.all_gather(&value, &mut destination, LANE)?;
+        context.broadcast(&mut value, 2, LANE)?;
+        assert_eq!(
+            [destination.download()?, value.download()?],
+            [sequences(&[1, 2, 2])?, sequences(&[2, 2])?]
+        );
+        context.barrier(LANE).and_then(|()| context.wait_for_compute())
+    });
+}
+
+#[test]
+fn calls_that_differ_are_shown_on_both_ranks() {
+    on_ranks(2, 120, |rank, own| {
+        let context = own.context()?;
+        let mut value = context.upload(&Tensor::vector(vec![1f32; 1000 - 2 * rank]).into())?;
+        assert_fails(
+            context.all_reduce(&mut value, Reduction::Sum, LANE),
+            &["disagree", "1000 rows", "998 rows"],
+        );
+        assert!(context.barrier(LANE).is_err());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_never_calls_is_named_at_the_timeout() {
+    let is_over = std::sync::Barrier::new(2);
+    on_ranks(2, 4, |rank, own| {
+        let context = own.context()?;
+        let result = (rank == 0).then(|| context.barrier(LANE));
+        is_over.wait();
+        result
+            .into_iter()
+            .for_each(|result| drop(assert_fails(result, &["rank 1 is dead, frozen", "a barrier"])));
+        Ok(())
+    });
+}
