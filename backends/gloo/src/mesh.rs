@@ -147,6 +147,16 @@ impl<'memory> Exchange<'_, 'memory> {
         self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send: true })
     }
 
+    /// Like [`send`](Self::send), for memory that is wanted back before the exchange is over.
+    pub fn lend(
+        &mut self,
+        peer: usize,
+        slot: u64,
+        data: &'memory mut [u8],
+    ) -> Result<Pending<'memory>, Symptom> {
+        self.start_pending(peer, slot, data, true)
+    }
+
     /// The memory comes back from [`finish`](Self::finish), or when the exchange is over.
     pub fn receive(
         &mut self,
@@ -154,27 +164,37 @@ impl<'memory> Exchange<'_, 'memory> {
         slot: u64,
         data: &'memory mut [u8],
     ) -> Result<Pending<'memory>, Symptom> {
-        let data = NonNull::from(data);
-        let (address, bytes) = (data.as_ptr().cast(), data.len());
-        self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send: false })?;
-        Ok(Pending { data, slot, mesh: self.mesh.0, memory: PhantomData })
+        self.start_pending(peer, slot, data, false)
     }
 
-    /// Waits for every transfer on a slot, and gives back the memory of the receives `pending`.
+    /// Waits for every transfer on a slot, and gives back the memory of those in `pending`.
     pub fn finish<P: IntoIterator<Item = Pending<'memory>>>(
         &mut self,
         slot: u64,
         pending: P,
-    ) -> Result<impl Iterator<Item = &'memory [u8]> + use<'memory, P>, Symptom> {
+    ) -> Result<impl Iterator<Item = &'memory mut [u8]> + use<'memory, P>, Symptom> {
         let mesh = self.mesh.0;
         // SAFETY: the mesh is live, and so is the memory of its transfers.
         checked(|failure| unsafe { oarlock_gloo_finish(mesh.as_ptr(), slot, failure) })?;
         let pending: smallvec::SmallVec<[_; 8]> = pending.into_iter().collect();
-        Ok(pending.into_iter().map(move |pending| {
-            assert!(pending.slot == slot && pending.mesh == mesh, "this receive has not finished");
+        Ok(pending.into_iter().map(move |mut pending| {
+            assert!(pending.slot == slot && pending.mesh == mesh, "this transfer has not finished");
             // SAFETY: the memory is ours for `'memory`, and Gloo has let go of this slot's.
-            unsafe { pending.data.as_ref() }
+            unsafe { pending.data.as_mut() }
         }))
+    }
+
+    fn start_pending(
+        &mut self,
+        peer: usize,
+        slot: u64,
+        data: &'memory mut [u8],
+        is_send: bool,
+    ) -> Result<Pending<'memory>, Symptom> {
+        let data = NonNull::from(data);
+        let (address, bytes) = (data.as_ptr().cast(), data.len());
+        self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send })?;
+        Ok(Pending { data, slot, mesh: self.mesh.0, memory: PhantomData })
     }
 
     fn start(&mut self, transfer: Transfer) -> Result<(), Symptom> {
@@ -191,7 +211,7 @@ impl Drop for Exchange<'_, '_> {
     }
 }
 
-/// Memory that Gloo may still be writing.
+/// Memory that Gloo may still be using.
 pub(crate) struct Pending<'memory> {
     data: NonNull<[u8]>,
     slot: u64,

@@ -21,7 +21,9 @@ const DATA_SLOTS: u64 = 0x80 << 56;
 /// The most that a rank sends in headers for an all-reduce, which is its value to every other rank.
 const MAX_DIRECT_BYTES: usize = 128 << 10;
 /// Two ranks swap this much at a time, so that it is still in the cache when it is combined.
-const SWAP_BYTES: usize = 2 << 20;
+const SWAP_BYTES: usize = 512 << 10;
+/// With two pieces under way, the network need not wait for a sum. More spill out of the cache.
+const SWAPS_UNDER_WAY: usize = 2;
 
 /// Why a call failed. The ring is of no use afterwards.
 pub(crate) enum Fault {
@@ -81,7 +83,7 @@ impl Ring {
             let mut large = exchange.finish(slot, pending)?;
             for (rank, theirs) in headers.iter().enumerate() {
                 let value = (rank == world.rank()).then_some(own).or(theirs.inline_value());
-                visit(value.or_else(|| large.next()).unwrap_or_default());
+                visit(value.or_else(|| large.next().map(|value| &*value)).unwrap_or_default());
             }
             Ok(())
         })
@@ -146,25 +148,33 @@ impl Ring {
     /// between ranks that disagree.
     fn swap(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Fault> {
         let (world, header) = (self.world, self.own.encode(&[]));
-        let (peer, slot) = (1 - world.rank(), DATA_SLOTS | header.digest());
-        let mut inboxes = Some(self.headers.take(HEADER_BYTES));
-        for own in data.chunks_mut(SWAP_BYTES) {
-            let theirs = self.values[peer].take(own.len());
-            self.mesh.exchange(|exchange| {
-                exchange.receive(peer, slot, theirs)?;
-                match inboxes.take() {
-                    Some(inboxes) => {
-                        _ = greet(exchange, world, header, inboxes, |exchange| {
-                            exchange.send(peer, slot, own)
-                        })?
-                    }
-                    None => exchange.send(peer, slot, own)?,
+        let peer = 1 - world.rank();
+        let order = if peer == 1 { Order::OwnFirst } else { Order::OtherFirst };
+        let inboxes = self.headers.take(HEADER_BYTES);
+        let rooms =
+            self.values[peer].take(data.len().min(SWAPS_UNDER_WAY * SWAP_BYTES)).chunks_mut(SWAP_BYTES);
+        let mut pieces =
+            data.chunks_mut(SWAP_BYTES).zip((0..).map(|piece| DATA_SLOTS | (header.digest() ^ piece)));
+        self.mesh.exchange(|exchange| {
+            let mut under_way = SmallVec::<[_; SWAPS_UNDER_WAY]>::new();
+            greet(exchange, world, header, inboxes, |exchange| {
+                for (room, (own, slot)) in rooms.zip(&mut pieces) {
+                    under_way
+                        .push((slot, [exchange.receive(peer, slot, room)?, exchange.lend(peer, slot, own)?]));
                 }
-                exchange.finish(slot, []).map(drop).map_err(Fault::from)
+                Ok(())
             })?;
-            (fold.apply)(own, theirs, if peer == 1 { Order::OwnFirst } else { Order::OtherFirst });
-        }
-        Ok(())
+            while let Some((slot, pending)) = (!under_way.is_empty()).then(|| under_way.remove(0)) {
+                let mut memory = exchange.finish(slot, pending)?;
+                let [room, own] = std::array::from_fn(|_| memory.next().unwrap_or_default());
+                (fold.apply)(own, &room[..own.len()], order);
+                if let Some((own, slot)) = pieces.next() {
+                    under_way
+                        .push((slot, [exchange.receive(peer, slot, room)?, exchange.lend(peer, slot, own)?]));
+                }
+            }
+            Ok(())
+        })
     }
 }
 
@@ -186,7 +196,8 @@ fn greet<'mesh, 'a>(
     }
     peers(world).try_for_each(|peer| exchange.send(peer, HEADER_SLOT, own.0))?;
     meanwhile(exchange)?;
-    let mut headers: SmallVec<[_; 8]> = exchange.finish(HEADER_SLOT, pending)?.map(Header).collect();
+    let mut headers: SmallVec<[_; 8]> =
+        exchange.finish(HEADER_SLOT, pending)?.map(|bytes| Header(bytes)).collect();
     headers.insert(world.rank(), own);
     match headers.iter().position(|theirs| !theirs.is_same_call(own)) {
         Some(rank) => Err(Fault::Disagreement(rank, headers[rank].description())),
