@@ -12,7 +12,7 @@ use super::control::{Control, Shape, joined};
 use super::team::{Member, Share, Team};
 use crate::gpus::{Gpus, lock};
 use crate::ops::ID_BYTES;
-use crate::queue::Queue;
+use crate::queue::{Queue, Slice};
 use crate::seam::{Address, Handle};
 
 pub(super) struct RankCommunicator {
@@ -120,7 +120,8 @@ impl Across {
         };
         let share = |place| {
             let has_target = exchange.targets().contains(&place);
-            let target = has_target.then(|| exchange.target_slice(args, variable, place)).unwrap_or_default();
+            let target =
+                if has_target { exchange.target_slice(args, variable, place) } else { Slice::default() };
             let start = (stride * (self.team.world.rank() * exchange.places + place)).min(count);
             let source = exchange.source_slice(args, variable, place).address;
             Share { source, target: target.address, wanted: start..start + target.count }
