@@ -1,58 +1,67 @@
 //! cuBLAS. The caller makes the handle's context current.
 
+use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use cudarc::cublas::sys::{self, cublasMath_t, cublasOperation_t, libraryPropertyType};
+use cudarc::cublas::sys::{
+    cublasHandle_t, cublasMath_t, cublasOperation_t, cublasStatus_t, cudaStream_t, libraryPropertyType,
+};
 
-use super::libraries::Wanted;
-use super::{Found, found};
+use super::libraries::{Wanted, functions};
 use crate::seam::{Address, Factor, Gemm, Handle};
 
 const CUBLAS: Wanted = Wanted {
     title: "cuBLAS",
-    toolkit_file: Some("libcublas.so"),
     files: &["libcublas.so.13", "libcublas.so.12"],
     companion: Some("libcublasLt.so."),
     wheel: "nvidia-cublas==13.*",
 };
 
-/// Loads the library.
-pub(crate) fn version() -> Result<String> {
-    static VERSION: LazyLock<Found<String>> = LazyLock::new(|| {
-        CUBLAS.load()?;
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the library is loaded under a name that cudarc tries, and both pointers are valid.
-        unsafe {
-            check(sys::cublasGetProperty(libraryPropertyType::MAJOR_VERSION, &mut major))?;
-            check(sys::cublasGetProperty(libraryPropertyType::MINOR_VERSION, &mut minor))?;
-        }
-        ensure!(major >= 12, "cuBLAS {major}.{minor} is too old: 12.0 or later is needed");
-        Ok(format!("{major}.{minor}"))
-    });
-    found(&VERSION).cloned()
+functions! {
+    Blas from CUBLAS, "12.0";
+    get_property = "cublasGetProperty" (libraryPropertyType, *mut c_int) -> cublasStatus_t;
+    create = "cublasCreate_v2" (*mut cublasHandle_t) -> cublasStatus_t;
+    destroy = "cublasDestroy_v2" (cublasHandle_t) -> cublasStatus_t;
+    set_stream = "cublasSetStream_v2" (cublasHandle_t, cudaStream_t) -> cublasStatus_t;
+    set_workspace = "cublasSetWorkspace_v2" (cublasHandle_t, *mut c_void, usize) -> cublasStatus_t;
+    set_math_mode = "cublasSetMathMode" (cublasHandle_t, cublasMath_t) -> cublasStatus_t;
+    sgemm = "cublasSgemm_v2" (
+        cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int,
+        *const f32, *const f32, c_int, *const f32, c_int, *const f32, *mut f32, c_int
+    ) -> cublasStatus_t;
 }
 
-fn check(status: sys::cublasStatus_t) -> Result<()> {
-    ensure!(status == sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS, "cuBLAS failed with {status:?}");
+/// Loads the library.
+pub(crate) fn version() -> Result<String> {
+    let (api, mut major, mut minor) = (Blas::get()?, 0, 0);
+    // SAFETY: both pointers are valid.
+    unsafe {
+        check((api.get_property)(libraryPropertyType::MAJOR_VERSION, &mut major))?;
+        check((api.get_property)(libraryPropertyType::MINOR_VERSION, &mut minor))?;
+    }
+    Ok(format!("{major}.{minor}"))
+}
+
+fn check(status: cublasStatus_t) -> Result<()> {
+    ensure!(status == cublasStatus_t::CUBLAS_STATUS_SUCCESS, "cuBLAS failed with {status:?}");
     Ok(())
 }
 
 pub(super) fn create(stream: Handle, (workspace, bytes): (Address, usize), tf32: bool) -> Result<Handle> {
-    version()?;
+    let api = Blas::get()?;
     // The default mode never lowers the precision of an `f32` product.
     let mode =
         if tf32 { cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH } else { cublasMath_t::CUBLAS_DEFAULT_MATH };
     let mut raw = ptr::null_mut();
     // SAFETY: the stream and the workspace are live, and the handle is used only once it is made.
     unsafe {
-        check(sys::cublasCreate_v2(&mut raw))?;
+        check((api.create)(&mut raw))?;
         // Setting the stream resets the workspace. With one of its own, cuBLAS does not allocate
         // during a capture.
-        let ready = check(sys::cublasSetStream_v2(raw, stream.raw as _))
-            .and_then(|()| check(sys::cublasSetWorkspace_v2(raw, workspace as _, bytes)))
-            .and_then(|()| check(sys::cublasSetMathMode(raw, mode)));
+        let ready = check((api.set_stream)(raw, stream.raw as _))
+            .and_then(|()| check((api.set_workspace)(raw, workspace as _, bytes)))
+            .and_then(|()| check((api.set_math_mode)(raw, mode)));
         let handle = Handle { gpu: stream.gpu, raw: raw as u64 };
         ready.map(|()| handle).inspect_err(|_| destroy(handle))
     }
@@ -62,8 +71,10 @@ pub(super) fn create(stream: Handle, (workspace, bytes): (Address, usize), tf32:
 ///
 /// The handle is live, and is not used again.
 pub(super) unsafe fn destroy(blas: Handle) {
-    // SAFETY: the caller's promise.
-    unsafe { sys::cublasDestroy_v2(blas.raw as _) };
+    if let Ok(api) = Blas::get() {
+        // SAFETY: the caller's promise.
+        unsafe { (api.destroy)(blas.raw as _) };
+    }
 }
 
 /// # Safety
@@ -76,7 +87,7 @@ pub(super) unsafe fn gemm(Gemm { blas, m, n, k, a, b, c }: Gemm) -> Result<()> {
     };
     // SAFETY: the caller vouches for the matrices; cuBLAS reads the two scalars before it returns.
     check(unsafe {
-        sys::cublasSgemm_v2(
+        (Blas::get()?.sgemm)(
             blas.raw as _,
             operation(a),
             operation(b),

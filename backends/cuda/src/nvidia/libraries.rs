@@ -12,8 +12,6 @@ const FOLDERS_VARIABLE: &str = "OARLOCK_CUDA_LIBS";
 /// One of the libraries that come apart from the driver.
 pub(super) struct Wanted {
     pub title: &'static str,
-    /// The name that cudarc tries first, which only a toolkit provides.
-    pub toolkit_file: Option<&'static str>,
     /// Its file names, the preferred one first.
     pub files: &'static [&'static str],
     /// How the names begin of the files that it loads from its own folder.
@@ -22,12 +20,8 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    /// Loads the library for good. Once loaded, cudarc finds it by its name.
+    /// Loads the library for good.
     pub fn load(&self) -> Result<&'static Library> {
-        // cudarc will take a toolkit's library anyway, which must not meet a wheel's companion.
-        if let Some(library) = self.toolkit_file.and_then(|file| open(file.as_ref()).ok()) {
-            return Ok(library);
-        }
         let chosen = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
         let chosen = env::split_paths(&chosen).filter(|folder| folder.is_dir());
         // The empty folder stands for the loader's own search.
@@ -55,6 +49,34 @@ impl Wanted {
         )
     }
 }
+
+/// Defines a struct of a library's functions, with a `get` that loads them once.
+///
+/// cudarc supplies only the types. Its own loader prefers a toolkit's copy to the one chosen here,
+/// which would mix versions, and it does not know the name under which NCCL ships.
+macro_rules! functions {
+    ($name:ident from $wanted:ident, $oldest:literal;
+     $($field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)*) => {
+        pub(crate) struct $name {
+            $($field: unsafe extern "C" fn($($parameter),*) -> $result,)*
+        }
+
+        impl $name {
+            pub fn get() -> anyhow::Result<&'static Self> {
+                use anyhow::Context;
+                static LOADED: std::sync::LazyLock<super::Found<$name>> = std::sync::LazyLock::new(|| {
+                    let library = $wanted.load()?;
+                    let too_old = || format!("{} is too old: {} or later is needed", $wanted.title, $oldest);
+                    // SAFETY: the types are those of the library's header, and it is never unloaded.
+                    unsafe { Ok($name { $($field: *library.get($symbol).with_context(too_old)?,)* }) }
+                });
+                super::found(&LOADED)
+            }
+        }
+    };
+}
+
+pub(super) use functions;
 
 fn open(path: &Path) -> Result<&'static Library, libloading::Error> {
     // SAFETY: NVIDIA's libraries have sound initialisers, and this one is never unloaded.

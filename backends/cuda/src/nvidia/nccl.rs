@@ -1,8 +1,7 @@
-//! NCCL, with cudarc's types but loaded here: cudarc does not try `libnccl.so.2`, the only name
-//! under which NVIDIA ships it to users.
+//! NCCL.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::LazyLock;
+
 use std::{ptr, thread};
 
 use anyhow::{Context, Result, bail};
@@ -10,40 +9,19 @@ use cudarc::nccl::sys::{cudaStream_t, ncclComm_t, ncclDataType_t, ncclRedOp_t, n
 use oarlock_backend::Reduction;
 use oarlock_ir::DType;
 
-use super::libraries::Wanted;
-use super::{Found, found};
+use super::libraries::{Wanted, functions};
 use crate::seam::{Handle, NcclCall, NcclId, NcclOp};
 
-const NCCL: Wanted = Wanted {
-    title: "NCCL",
-    toolkit_file: None,
-    files: &["libnccl.so.2"],
-    companion: None,
-    wheel: "nvidia-nccl-cu13",
-};
+const NCCL: Wanted =
+    Wanted { title: "NCCL", files: &["libnccl.so.2"], companion: None, wheel: "nvidia-nccl-cu13" };
 
 /// An `ncclResult_t`. It is no enum here, since later versions add values.
 type Status = c_int;
 type Source = *const c_void;
 type Target = *mut c_void;
 
-macro_rules! functions {
-    ($($field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)*) => {
-        pub(crate) struct Nccl {
-            $($field: unsafe extern "C" fn($($parameter),*) -> $result,)*
-        }
-
-        fn load() -> Result<Nccl> {
-            let library = NCCL.load()?;
-            // SAFETY: the types are those of `nccl.h`, and the library is never unloaded.
-            unsafe {
-                Ok(Nccl { $($field: *library.get($symbol).context("NCCL is too old: 2.13 or later is needed")?,)* })
-            }
-        }
-    };
-}
-
 functions! {
+    Nccl from NCCL, "2.13";
     get_version = "ncclGetVersion" (*mut c_int) -> Status;
     get_unique_id = "ncclGetUniqueId" (*mut ncclUniqueId) -> Status;
     error_string = "ncclGetErrorString" (Status) -> *const c_char;
@@ -62,11 +40,6 @@ functions! {
 }
 
 impl Nccl {
-    pub fn get() -> Result<&'static Self> {
-        static LOADED: LazyLock<Found<Nccl>> = LazyLock::new(load);
-        found(&LOADED)
-    }
-
     pub fn version(&self) -> Result<String> {
         let mut code = 0;
         // SAFETY: the pointer is valid.

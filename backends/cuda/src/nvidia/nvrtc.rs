@@ -1,76 +1,81 @@
 //! Compiles the kernels to machine code, so that the driver need not understand NVRTC's PTX.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_char, c_int};
 use std::ptr;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use cudarc::nvrtc::sys;
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
-use super::libraries::Wanted;
-use super::{Found, found};
+use super::libraries::{Wanted, functions};
 use crate::seam::KERNEL_SOURCE;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",
-    toolkit_file: Some("libnvrtc.so"),
     files: &["libnvrtc.so.13", "libnvrtc.so.12"],
     companion: Some("libnvrtc-builtins.so."),
     wheel: "nvidia-cuda-nvrtc==13.0.*",
 };
 
-/// Loads the library.
-pub(crate) fn version() -> Result<String> {
-    static VERSION: LazyLock<Found<String>> = LazyLock::new(|| {
-        NVRTC.load()?;
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the library is loaded under a name that cudarc tries, and both pointers are valid.
-        check(unsafe { sys::nvrtcVersion(&mut major, &mut minor) })?;
-        ensure!(major >= 12, "NVRTC {major}.{minor} is too old: 12.0 or later is needed");
-        Ok(format!("{major}.{minor}"))
-    });
-    found(&VERSION).cloned()
+type Text = *const c_char;
+
+functions! {
+    Nvrtc from NVRTC, "12.0";
+    version = "nvrtcVersion" (*mut c_int, *mut c_int) -> nvrtcResult;
+    create = "nvrtcCreateProgram" (*mut nvrtcProgram, Text, Text, c_int, *const Text, *const Text) -> nvrtcResult;
+    compile = "nvrtcCompileProgram" (nvrtcProgram, c_int, *const Text) -> nvrtcResult;
+    destroy = "nvrtcDestroyProgram" (*mut nvrtcProgram) -> nvrtcResult;
+    log_size = "nvrtcGetProgramLogSize" (nvrtcProgram, *mut usize) -> nvrtcResult;
+    log = "nvrtcGetProgramLog" (nvrtcProgram, *mut c_char) -> nvrtcResult;
+    cubin_size = "nvrtcGetCUBINSize" (nvrtcProgram, *mut usize) -> nvrtcResult;
+    cubin = "nvrtcGetCUBIN" (nvrtcProgram, *mut c_char) -> nvrtcResult;
 }
 
-fn check(result: sys::nvrtcResult) -> Result<()> {
-    ensure!(result == sys::nvrtcResult::NVRTC_SUCCESS, "NVRTC failed with {result:?}");
+/// Loads the library.
+pub(crate) fn version() -> Result<String> {
+    let (api, mut major, mut minor) = (Nvrtc::get()?, 0, 0);
+    // SAFETY: both pointers are valid.
+    check(unsafe { (api.version)(&mut major, &mut minor) })?;
+    Ok(format!("{major}.{minor}"))
+}
+
+fn check(result: nvrtcResult) -> Result<()> {
+    ensure!(result == nvrtcResult::NVRTC_SUCCESS, "NVRTC failed with {result:?}");
     Ok(())
 }
 
-struct Program(sys::nvrtcProgram);
+struct Program(nvrtcProgram, &'static Nvrtc);
 
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: the program is live, and this is its last use.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { (self.1.destroy)(&mut self.0) };
     }
 }
 
 /// The kernels as a cubin.
 pub(crate) fn compile(capability: u32) -> Result<Vec<u8>> {
-    let version = version()?;
+    let (api, version) = (Nvrtc::get()?, version()?);
     let source = CString::new(KERNEL_SOURCE)?;
     let architecture = CString::new(format!("--gpu-architecture=sm_{capability}"))?;
     let options = [architecture.as_ptr(), c"--std=c++17".as_ptr(), c"--generate-line-info".as_ptr()];
     let (mut raw, mut size, name) = (ptr::null_mut(), 0, c"oarlock.cu".as_ptr());
     // SAFETY: the strings end in NUL and outlive the calls; each buffer has the size just reported.
     unsafe {
-        check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name, 0, ptr::null(), ptr::null()))?;
-        let program = Program(raw);
-        if let Err(error) = check(sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()))
-        {
-            check(sys::nvrtcGetProgramLogSize(program.0, &mut size))?;
+        check((api.create)(&mut raw, source.as_ptr(), name, 0, ptr::null(), ptr::null()))?;
+        let program = Program(raw, api);
+        if let Err(error) = check((api.compile)(program.0, options.len() as i32, options.as_ptr())) {
+            check((api.log_size)(program.0, &mut size))?;
             let mut log = vec![0u8; size + 1];
-            check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
+            check((api.log)(program.0, log.as_mut_ptr().cast()))?;
             let log = String::from_utf8_lossy(&log);
             bail!(
                 "NVRTC {version} cannot compile the kernels for sm_{capability}: {error}\n{}",
                 log.trim_end_matches(['\0', '\n'])
             );
         }
-        check(sys::nvrtcGetCUBINSize(program.0, &mut size))?;
+        check((api.cubin_size)(program.0, &mut size))?;
         let mut cubin = vec![0u8; size];
-        check(sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast())).context("no machine code")?;
+        check((api.cubin)(program.0, cubin.as_mut_ptr().cast())).context("no machine code")?;
         Ok(cubin)
     }
 }
