@@ -210,7 +210,7 @@ impl Calls {
     /// # Safety
     ///
     /// During a run, once, and after every call that this one depends on.
-    #[inline]
+    #[inline(always)]
     unsafe fn make(&self, index: usize) {
         if self.has_failed.load(Ordering::Relaxed) {
             return;
@@ -225,8 +225,27 @@ impl Calls {
     /// # Safety
     ///
     /// As for `make`.
-    #[inline]
-    unsafe fn perform(&self, BoundCall { action, site }: &BoundCall) -> Result<()> {
+    #[inline(always)]
+    unsafe fn perform(&self, call @ BoundCall { action, site }: &BoundCall) -> Result<()> {
+        // The commonest call needs none of the general case's work, which costs as much as the rest.
+        if !(site.has_condition || site.writes_scope || tracing::level_enabled!(tracing::Level::TRACE))
+            // SAFETY: only this call uses its action.
+            && let Action::Kernel(kernel) = unsafe { &mut *action.get() }
+        {
+            // SAFETY: as in `perform_any`.
+            return kernel(&mut unsafe {
+                Args::new(&self.operands[site.inputs()], &self.operands[site.outputs()])
+            });
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.perform_any(call) }
+    }
+
+    /// # Safety
+    ///
+    /// As for `make`.
+    #[inline(never)]
+    unsafe fn perform_any(&self, BoundCall { action, site }: &BoundCall) -> Result<()> {
         let (inputs, outputs) = (&self.operands[site.inputs()], &self.operands[site.outputs()]);
         if let Some(condition) = site.condition() {
             // SAFETY: the condition is one of the call's reads, so by fact 2 nothing writes it.
@@ -310,7 +329,7 @@ impl Calls {
 }
 
 /// Turns a panic into an error.
-#[inline]
+#[inline(always)]
 fn guarded(work: impl FnOnce() -> Result<()>) -> Result<()> {
     #[cold]
     fn describe(payload: Box<dyn Any + Send>) -> Result<()> {

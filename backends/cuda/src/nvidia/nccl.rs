@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use std::{ptr, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use cudarc::nccl::sys::{cudaStream_t, ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use oarlock_backend::Reduction;
 use oarlock_ir::DType;
