@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 
@@ -87,12 +87,13 @@ def peak_mebibytes(command: list[str]) -> float:
     return usage.ru_maxrss / 1024
 
 
-def dense() -> Iterator[Figure]:
-    yield from figures(HERE / "peers/run.sh", "dense")
+def training(suite: str) -> Iterator[Figure]:
+    for figure in figures(HERE / "peers/run.sh", suite):
+        yield replace(figure, workload=figure.workload.replace("dense", suite))
     for model in MODELS:
         check_loss(model)
         rate = statistics.median(throughput(train_command(model)) for _ in range(5))
-        yield Figure(f"dense/{model}", "oarlock", rate, "samples/s")
+        yield Figure(f"{suite}/{model}", "oarlock", rate, "samples/s")
 
 
 def beside_peers(suite: str) -> Iterator[Figure]:
@@ -126,7 +127,9 @@ def memory() -> Iterator[Figure]:
 
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
-    "dense": dense,
+    "dense": lambda: training("dense"),
+    # The fastest peer alone, so that turns are short beside the changes in a shared machine's speed.
+    "scan": lambda: training("scan"),
     "allreduce": lambda: beside_peers("allreduce"),
     "schedule": lambda: beside_peers("schedule"),
     "sharing": sharing,
