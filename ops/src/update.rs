@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Args, Kernel, KernelRequest};
-use oarlock_cpu::vectorized;
+use oarlock_cpu::{prefetch, vectorized};
 use oarlock_ir::{DType, Layout, OpSchema, Output, ShapeContext, VarType};
 
 use crate::Registry;
@@ -185,11 +185,26 @@ fn update<const N: usize>(
     vectorized(
         #[inline(always)]
         move || {
-            let len = stretch.len();
-            let values = values.each_mut().map(|values| &mut values[stretch.start..][..len]);
-            match grads.map(|grads| &grads[..len]) {
-                Some(grads) => apply(values, len, |index| grads[index] * factor, rule),
-                None => apply(values, len, |_| 0.0, rule),
+            let Some(grads) = grads else {
+                let (start, len) = (stretch.start, stretch.len());
+                return apply(
+                    values.each_mut().map(|values| &mut values[start..][..len]),
+                    len,
+                    |_| 0.0,
+                    rule,
+                );
+            };
+            for part in prefetch::strides::<f32>(stretch.len()) {
+                // Another place may have just written the sum, and the next step writes here again.
+                prefetch::claim_ahead(grads, &part);
+                let (start, len) = (stretch.start + part.start, part.len());
+                let grads = &grads[part.start..][..len];
+                apply(
+                    values.each_mut().map(|values| &mut values[start..][..len]),
+                    len,
+                    |index| grads[index] * factor,
+                    rule,
+                );
             }
         },
     );

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use oarlock_backend::{Args, Element, Operand, Reduction, bf16, f16};
 use oarlock_ir::DType;
 
-use crate::vectorized;
+use crate::{prefetch, vectorized};
 
 /// Elements combined at a time, so that the running values stay in the first-level cache.
 const BLOCK: usize = 512;
@@ -49,9 +49,13 @@ fn combine<T: Number>(
             // Two places need no running values: one pass reads and writes both.
             [Operand::Output(a), Operand::Output(b)] => {
                 let [a, b] = args.outputs::<T, 2>([a, b]);
-                for (a, b) in a.iter_mut().zip(b) {
-                    *a = pair(*a, *b);
-                    *b = *a;
+                for stretch in prefetch::strides::<T>(a.len()) {
+                    prefetch::claim_ahead(a, &stretch);
+                    prefetch::claim_ahead(b, &stretch);
+                    for (a, b) in a[stretch.clone()].iter_mut().zip(&mut b[stretch]) {
+                        *a = pair(*a, *b);
+                        *b = *a;
+                    }
                 }
             }
             _ => combine_in_blocks(args, sources, targets, &fold, &finish),

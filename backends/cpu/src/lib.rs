@@ -4,6 +4,8 @@ mod combine;
 mod communicator;
 mod context;
 mod pieces;
+#[doc(hidden)]
+pub mod prefetch;
 mod simd;
 
 #[doc(hidden)]
