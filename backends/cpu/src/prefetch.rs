@@ -30,6 +30,12 @@ pub fn claim_ahead<T>(values: &[T], stretch: &Range<usize>) {
     }
 }
 
+/// The same for the line of one value that will soon be written.
+#[inline(always)]
+pub fn claim_one<T>(value: &T) {
+    claim(std::ptr::from_ref(value).cast());
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn claim(line: *const u8) {

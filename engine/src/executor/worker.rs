@@ -5,6 +5,8 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
+use oarlock_cpu::prefetch;
+
 use super::{Graph, Shared};
 
 /// Looks at its own queue before a worker steals, which leaves the owner time to take a task whose
@@ -15,6 +17,9 @@ const SPINS_BEFORE_YIELDING: u32 = 200;
 /// Longer than the usual gaps within and between steps, since waking a thread takes tens of
 /// microseconds.
 const YIELDING_TIME: Duration = Duration::from_micros(500);
+
+/// About as many cache misses as a core keeps under way.
+const CLAIMED_COUNTERS: usize = 8;
 
 pub(super) struct Worker<'a> {
     pub shared: &'a Shared,
@@ -52,8 +57,12 @@ impl Worker<'_> {
     fn run_from(&self, graph: &Graph, first: u32) {
         let mut next = Some(first);
         while let Some(task) = next.take() {
-            graph.work.run(graph.tasks.calls(task));
             let successors = graph.tasks.successors(task);
+            // The counters then travel here while the task runs, and not afterwards.
+            for &successor in successors.iter().take(CLAIMED_COUNTERS) {
+                prefetch::claim_one(&graph.waiting_for[successor as usize]);
+            }
+            graph.work.run(graph.tasks.calls(task));
             next = self.keep_one(
                 graph,
                 successors.iter().copied().filter(|&successor| Self::count_down(graph, successor)),
