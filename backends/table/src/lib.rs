@@ -1,0 +1,1 @@
+//! The pass-based sparse table.
