@@ -10,6 +10,7 @@ mod kernel;
 mod lod;
 mod memory;
 mod parallel;
+mod sparse;
 mod tensor;
 mod value;
 
@@ -24,5 +25,6 @@ pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region
 pub use lod::Lod;
 pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use parallel::{Lane, ParallelContext};
+pub use sparse::{PassKeys, SparseRule, SparseTable};
 pub use tensor::Tensor;
 pub use value::{SelectedRows, Value};
