@@ -57,6 +57,12 @@ impl Scratch {
         command
     }
 
+    /// Runs a Python program here, with the packages of `tests/requirements.txt`, and gives what it prints.
+    #[track_caller]
+    pub fn python(&self, program: &str, arguments: &[&str]) -> String {
+        finish(python().arg("-c").arg(program).args(arguments).current_dir(self.0.path()), 0).stdout
+    }
+
     #[track_caller]
     pub fn succeeds(&self, words: &str) -> Finished {
         finish(&mut self.command(words), 0)
@@ -95,6 +101,14 @@ impl Scratch {
         self.succeeds(&format!("train --out latest --overwrite {options}"));
         self.bytes("latest/weights.safetensors")
     }
+}
+
+/// The Python that `scripts/test` installs `tests/requirements.txt` for.
+#[track_caller]
+pub fn python() -> Command {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/python/bin/python");
+    assert!(path.exists(), "{} is missing: run scripts/test once, which installs it", path.display());
+    Command::new(path)
 }
 
 #[track_caller]
