@@ -25,6 +25,8 @@ pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region
 pub use lod::Lod;
 pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use parallel::{Lane, ParallelContext};
+#[doc(hidden)]
+pub use sparse::scattered;
 pub use sparse::{PassKeys, SparseRule, SparseTable};
 pub use tensor::Tensor;
 pub use value::{SelectedRows, Value};

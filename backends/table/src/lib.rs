@@ -1,1 +1,28 @@
-//! The pass-based sparse table.
+//! The pass-based sparse table: rows under 64-bit keys, in memory or, past a budget, on disk.
+//!
+//! Start at [`Table`].
+
+mod builder;
+mod clock;
+mod disk;
+mod evict;
+mod header;
+mod held;
+mod index;
+mod load;
+mod memory;
+mod record;
+mod save;
+mod scan;
+mod selection;
+mod shard;
+mod staging;
+mod state;
+mod table;
+
+pub use builder::TableBuilder;
+pub use header::{SaveHeader, SaveKind};
+pub use oarlock_backend::{PassKeys, SparseRule, SparseTable};
+pub use selection::Selection;
+pub use shard::shard_of;
+pub use table::Table;

@@ -2,6 +2,7 @@
 
 mod keys;
 mod rule;
+pub mod scattered;
 
 use anyhow::Result;
 pub use keys::PassKeys;

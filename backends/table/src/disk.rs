@@ -1,0 +1,146 @@
+//! The rows that the memory budget has no room for. A row in memory overrides its copy here.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fjall::config::{
+    BlockSizePolicy, BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry,
+    PartitioningPolicy, PinningPolicy,
+};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
+use tempfile::TempDir;
+
+use crate::record::{self, STAMP};
+
+/// A lookup asks every file that is not yet merged, so writing waits while there are more than this.
+const MOST_UNMERGED_FILES: usize = 16;
+
+pub(crate) struct Disk {
+    /// Opened by the first write. Declared first, so that it closes before its folder goes.
+    store: Option<Store>,
+    folder: TempDir,
+    cache_bytes: u64,
+}
+
+struct Store {
+    rows: Keyspace,
+    database: Database,
+}
+
+impl Disk {
+    pub fn new(parent: &Path, cache_bytes: u64) -> Result<Self> {
+        let folder = std::fs::create_dir_all(parent)
+            .and_then(|()| tempfile::Builder::new().prefix("oarlock-table-").tempdir_in(parent))
+            .with_context(|| format!("cannot make the table's scratch folder in {}", parent.display()))?;
+        Ok(Self { store: None, folder, cache_bytes })
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.store.is_some()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.store.as_ref().map_or(0, |store| store.rows.disk_space())
+    }
+
+    pub fn open(&mut self) -> Result<()> {
+        if self.store.is_none() {
+            self.store = Some(self.checked(Store::open(self.folder.path(), self.cache_bytes))?);
+        }
+        Ok(())
+    }
+
+    /// Fills `record` if the key is here. Ascending keys are found fastest.
+    pub fn get(&self, key: u64, record: &mut [u32]) -> Result<bool> {
+        let Some(store) = &self.store else { return Ok(false) };
+        let Some(value) = self.checked(store.rows.get(key.to_be_bytes()))? else { return Ok(false) };
+        self.decode(&key.to_be_bytes(), &value, record)?;
+        Ok(true)
+    }
+
+    /// Visits the records, of `words` each, in key order. It does not see what is written meanwhile.
+    pub fn scan(&self, words: usize, mut visit: impl FnMut(&mut [u32]) -> Result<()>) -> Result<()> {
+        let mut record = vec![0; words];
+        for entry in self.store.iter().flat_map(|store| store.rows.iter()) {
+            let (key, value) = self.checked(entry.into_inner())?;
+            self.decode(&key, &value, &mut record)?;
+            visit(&mut record)?;
+        }
+        Ok(())
+    }
+
+    /// Applies all the changes that `produce` gives, in ascending key order, or none. A change is a
+    /// key's new record, or `None` to delete it.
+    pub fn write(
+        &self,
+        produce: impl FnOnce(&mut dyn FnMut(u64, Option<&[u32]>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let store = self.store.as_ref().context("the table's disk store is not open")?;
+        while store.rows.l0_table_count() > MOST_UNMERGED_FILES && store.database.active_compactions() > 0 {
+            // This reports a merge that failed in the background.
+            self.checked(store.database.persist(PersistMode::Buffer))?;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.checked(store.database.persist(PersistMode::Buffer))?;
+        // Started by the first change, since an empty batch would leave a file behind.
+        let mut batch = None;
+        produce(&mut |key, record| {
+            let batch = match &mut batch {
+                Some(batch) => batch,
+                None => batch.insert(self.checked(store.rows.start_ingestion())?),
+            };
+            let key = Slice::new(&key.to_be_bytes());
+            self.checked(match record {
+                Some(record) => batch.write(key, Slice::new(bytemuck::cast_slice(&record[STAMP..]))),
+                None => batch.write_tombstone(key),
+            })
+        })?;
+        batch.map_or(Ok(()), |batch| self.checked(batch.finish()))
+    }
+
+    fn decode(&self, key: &[u8], value: &[u8], record: &mut [u32]) -> Result<()> {
+        let damaged = || format!("the table's disk store in {} is damaged", self.folder.path().display());
+        record::set_key(record, u64::from_be_bytes(key.try_into().with_context(damaged)?));
+        let rest = bytemuck::cast_slice_mut(&mut record[STAMP..]);
+        ensure!(rest.len() == value.len(), damaged());
+        rest.copy_from_slice(value);
+        Ok(())
+    }
+
+    fn checked<T>(&self, result: fjall::Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            let cause = match error {
+                fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error.into(),
+                fjall::Error::Poisoned => anyhow!("a write in the background failed; is the disk full?"),
+                other => anyhow!("{other}"),
+            };
+            cause.context(format!("the table's disk store in {} failed", self.folder.path().display()))
+        })
+    }
+}
+
+impl Store {
+    fn open(folder: &Path, cache_bytes: u64) -> fjall::Result<Self> {
+        let database = Database::builder(folder)
+            .cache_size(cache_bytes)
+            .worker_threads(1)
+            .max_cached_files(Some(256))
+            .open()?;
+        // Filters and indexes are cut into blocks that pass through the cache, so memory does not grow
+        // with the store. Lookups come sorted, and load each block once.
+        let options = || {
+            KeyspaceCreateOptions::default()
+                .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(
+                    BloomConstructionPolicy::BitsPerKey(10.0),
+                )))
+                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+                .index_block_partitioning_policy(PartitioningPolicy::all(true))
+                .filter_block_pinning_policy(PinningPolicy::all(false))
+                .index_block_pinning_policy(PinningPolicy::all(false))
+                .data_block_size_policy(BlockSizePolicy::all(4096))
+                .data_block_compression_policy(CompressionPolicy::disabled())
+        };
+        Ok(Self { rows: database.keyspace("rows", options)?, database })
+    }
+}

@@ -1,0 +1,117 @@
+//! Writes a table: a header, records of one size in key order, and a checksum of both.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::disk::Disk;
+use crate::record::{self, STAMP};
+use crate::scan::Change;
+use crate::state::State;
+use crate::{SaveHeader, SaveKind, Selection, Table};
+
+impl Table {
+    /// Writes every row with all its state, for [`load`](Self::load), and says how many.
+    ///
+    /// For this and every other save, a pass may be fed but not open, and other calls wait until it is
+    /// done. Equal tables give equal bytes, on any tier. The writer needs no buffer, and is flushed.
+    pub fn save(&self, writer: impl Write) -> Result<u64> {
+        let (disk, state) = (self.disk(), self.state());
+        state.ensure_closed("save the table")?;
+        let mut output = Output::new(writer, &state, SaveKind::Full, state.len);
+        let write = |record: &[u32]| {
+            output.record(&[&record[..STAMP], &[state.clock.day(record[STAMP])], &record[STAMP + 1..]])
+        };
+        state.scan_sorted(disk.as_ref(), |_| true, write)?;
+        output.finish()
+    }
+
+    /// Writes a base or a delta, and says how many keys it holds. The table does not change.
+    pub fn export(&self, selection: Selection, writer: impl Write) -> Result<u64> {
+        let (disk, state) = (self.disk(), self.state());
+        state.export(disk.as_ref(), selection, writer)
+    }
+
+    /// Zeroes the delta scores of the keys that [`export`](Self::export) would write, so that the next
+    /// delta starts from here.
+    pub fn reset_delta_scores(&self, selection: Selection) -> Result<()> {
+        let (disk, mut state) = (self.disk(), self.state());
+        state.reset_delta_scores(disk.as_ref(), selection)
+    }
+
+    /// [`export`](Self::export) and then, if that succeeded,
+    /// [`reset_delta_scores`](Self::reset_delta_scores), with no other call between them.
+    pub fn export_and_reset(&self, selection: Selection, writer: impl Write) -> Result<u64> {
+        let (disk, mut state) = (self.disk(), self.state());
+        let keys = state.export(disk.as_ref(), selection, writer)?;
+        state.reset_delta_scores(disk.as_ref(), selection)?;
+        Ok(keys)
+    }
+}
+
+impl State {
+    fn export(&self, disk: Option<&Disk>, selection: Selection, writer: impl Write) -> Result<u64> {
+        self.ensure_closed("export the table")?;
+        selection.validate()?;
+        let wanted = |record: &[u32]| selection.holds(record, &self.clock);
+        let mut keys = 0;
+        self.scan(disk, |_, record| keys += u64::from(wanted(record)))?;
+        let mut output = Output::new(writer, self, selection.kind, keys);
+        let (mut row, mut pulled) = (vec![0.0; self.rule.row_len()], vec![0.0; self.rule.pulled_len()]);
+        self.scan_sorted(disk, wanted, |record| {
+            record::to_row(record, &self.clock, &mut row);
+            self.rule.pull(&row, &mut pulled);
+            output.record(&[&record[..STAMP], bytemuck::cast_slice(&pulled)])
+        })?;
+        output.finish()
+    }
+
+    fn reset_delta_scores(&mut self, disk: Option<&Disk>, selection: Selection) -> Result<()> {
+        self.ensure_closed("reset delta scores")?;
+        selection.validate()?;
+        let clock = self.clock;
+        let chosen =
+            |_, record: &[u32]| record::delta_score(record) != 0.0 && selection.holds(record, &clock);
+        self.change(disk, Change::ResetDeltaScore, chosen).map(drop)
+    }
+}
+
+const BUFFER_BYTES: usize = 256 << 10;
+const WRITE_FAILED: &str = "cannot write the saved table";
+
+struct Output<W> {
+    writer: W,
+    buffer: Vec<u8>,
+    checksum: Xxh3Default,
+    promised: u64,
+    written: u64,
+}
+
+impl<W: Write> Output<W> {
+    fn new(writer: W, state: &State, kind: SaveKind, keys: u64) -> Self {
+        let header =
+            SaveHeader { kind, keys, rule: state.rule, date: state.clock.date, decay: state.clock.decay };
+        Self { writer, buffer: header.to_bytes(), checksum: Xxh3Default::new(), promised: keys, written: 0 }
+    }
+
+    fn record(&mut self, parts: &[&[u32]]) -> Result<()> {
+        parts.iter().for_each(|part| self.buffer.extend_from_slice(bytemuck::cast_slice(part)));
+        self.written += 1;
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.checksum.update(&self.buffer);
+            self.writer.write_all(&self.buffer).context(WRITE_FAILED)?;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<u64> {
+        let Self { promised, written, .. } = self;
+        ensure!(written == promised, "the table's disk store is damaged: found {written} rows of {promised}");
+        self.checksum.update(&self.buffer);
+        self.buffer.extend(self.checksum.digest().to_le_bytes());
+        self.writer.write_all(&self.buffer).and_then(|()| self.writer.flush()).context(WRITE_FAILED)?;
+        Ok(written)
+    }
+}

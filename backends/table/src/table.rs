@@ -1,0 +1,226 @@
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+
+use anyhow::{Result, ensure};
+use oarlock_backend::{PassKeys, SparseRule, SparseTable};
+
+use crate::clock::Clock;
+use crate::disk::Disk;
+use crate::held::Held;
+use crate::memory::{ABSENT, AHEAD, MOST_ROWS, Memory, PINS, STORED};
+use crate::staging::TURN;
+use crate::state::{FedPass, State, check_size};
+use crate::{TableBuilder, record};
+
+/// A pass-based sparse table. Threads share it by reference.
+///
+/// The engine drives it through [`SparseTable`]. Without the engine, the table holds the working set:
+///
+/// ```
+/// use oarlock_table::{PassKeys, SparseRule, SparseTable, Table};
+///
+/// let table = Table::builder(SparseRule::new(2)).build()?;
+/// let mut keys = PassKeys::new();
+/// keys.add(&[7, u64::MAX])?;
+/// table.feed_pass(&keys, Some(20_000))?;
+/// table.begin_held()?;
+/// // Show, click, then the gradients of embed_w and embedx.
+/// table.push(&[7], &[2.0, 1.0, 1.0, 0.0, 0.0], 1.0)?;
+/// assert_eq!(table.pull(&[7])?, [2.0, 1.0, 0.025, 0.0, 0.0]);
+/// table.end_held()?;
+///
+/// let mut saved = Vec::new();
+/// table.save(&mut saved)?;
+/// let copy = Table::builder(table.rule()).memory_budget(1 << 30).build()?.load(&saved[..])?;
+/// assert_eq!((copy.len(), copy.date()), (1, Some(20_000)));
+/// # anyhow::Ok(())
+/// ```
+pub struct Table {
+    pub(crate) settings: TableBuilder,
+    /// The rows that fit in the budget.
+    pub(crate) capacity: usize,
+    // Locks are taken in the order of the fields.
+    pub(crate) held: RwLock<Held>,
+    /// Held throughout whatever may move rows between the tiers, or look at both.
+    disk: Mutex<Option<Disk>>,
+    /// A thread that waits for `state` holds this, so a feed cannot take turn after turn ahead of it.
+    turnstile: Mutex<()>,
+    state: Mutex<State>,
+}
+
+/// The disk store's cache takes this fraction of the budget, up to a size that sorted lookups cannot use.
+const CACHE_SHARE: u64 = 16;
+const LARGEST_CACHE: u64 = 256 << 20;
+
+impl Table {
+    pub(crate) fn new(settings: TableBuilder) -> Result<Self> {
+        let (rule, mut capacity, mut disk) = (settings.rule, MOST_ROWS, None);
+        if let Some(budget) = settings.memory_budget {
+            let cache = (budget / CACHE_SHARE).min(LARGEST_CACHE);
+            capacity =
+                ((budget - cache) / Memory::bytes_per_row(&rule) as u64).min(MOST_ROWS as u64) as usize;
+            let parent = settings.scratch_folder.clone().unwrap_or_else(std::env::temp_dir);
+            disk = Some(Disk::new(&parent, cache)?);
+        }
+        let (memory, clock) = (Memory::new(rule, capacity), Clock::new(settings.decay));
+        let state = State { rule, memory, clock, len: 0, evicted: 0, fed: None, open: None };
+        Ok(Self {
+            settings,
+            capacity,
+            held: RwLock::default(),
+            disk: Mutex::new(disk),
+            turnstile: Mutex::new(()),
+            state: Mutex::new(state),
+        })
+    }
+
+    // Only a caller's reader or writer can panic under these locks, and never amid a change.
+    pub(crate) fn disk(&self) -> MutexGuard<'_, Option<Disk>> {
+        self.disk.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        let _next = self.turnstile.lock().unwrap_or_else(PoisonError::into_inner);
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The keys of both tiers, as of the last pass that ended.
+    pub fn len(&self) -> u64 {
+        self.state().len
+    }
+
+    /// Whether the table holds no key.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many keys the [size limit](TableBuilder::max_keys) has evicted.
+    pub fn evicted(&self) -> u64 {
+        self.state().evicted
+    }
+
+    /// The bytes that the rows in memory take, with their index.
+    pub fn memory_bytes(&self) -> u64 {
+        self.state().memory.bytes() as u64
+    }
+
+    /// The bytes that the rows on disk take.
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk().as_ref().map_or(0, Disk::bytes)
+    }
+
+    /// The date in days from 1970. A pass's date becomes the table's when the pass ends.
+    pub fn date(&self) -> Option<u32> {
+        self.state().clock.date
+    }
+
+    /// Advances the date between passes, as an empty pass would. It cannot overtake the fed pass's.
+    pub fn set_date(&self, date: u32) -> Result<()> {
+        let (_no_feed, mut state) = (self.disk(), self.state());
+        state.ensure_closed("set the date")?;
+        let clock = state.clock.advanced(Some(date))?;
+        clock.advanced(state.fed.as_ref().and_then(|fed| fed.date))?;
+        state.clock = clock;
+        Ok(())
+    }
+
+    /// Forgets the pass that was fed, and says whether there was one. It waits for a feed under way.
+    pub fn drop_fed_pass(&self) -> bool {
+        let (_no_feed, mut state) = (self.disk(), self.state());
+        state.fed.take().map(|fed| state.release(&fed.rows)).is_some()
+    }
+
+    /// Closes the open pass without its updates or its date, and says whether there was one.
+    pub fn drop_open_pass(&self) -> bool {
+        let (mut held, mut state) = (self.held_mut(), self.state());
+        held.keys = None;
+        state.open.take().map(|open| state.release(&open.rows)).is_some()
+    }
+
+    pub(crate) fn end(&self, working_set: &[f32], is_held: bool) -> Result<()> {
+        let limit = self.settings.max_keys.unwrap_or(u64::MAX);
+        let mut state = self.state();
+        if state.len_above(limit, state.ending_pass(working_set, is_held)?, working_set).is_some() {
+            // Only an end that evicts waits for a feed.
+            drop(state);
+            let disk = self.disk();
+            state = self.state();
+            let open = state.ending_pass(working_set, is_held)?;
+            if let Some(len) = state.len_above(limit, open, working_set) {
+                let (clock, spared) = (open.clock, open.rows.pin);
+                state.evict_lowest(disk.as_ref(), len - (limit - limit / 10), &clock, spared)?;
+            }
+        }
+        state.end(working_set);
+        Ok(())
+    }
+}
+
+impl SparseTable for Table {
+    fn rule(&self) -> SparseRule {
+        self.settings.rule
+    }
+
+    fn feed_pass(&self, keys: &PassKeys, date: Option<u32>) -> Result<()> {
+        let mut disk = self.disk();
+        let pin = {
+            let state = self.state();
+            ensure!(state.fed.is_none(), "cannot feed a pass: the one fed before it has not begun");
+            state.open.as_ref().map_or(state.clock, |open| open.clock).advanced(date)?;
+            PINS[usize::from(state.open.as_ref().is_some_and(|open| open.rows.pin == PINS[0]))]
+        };
+        let (count, limit) = (keys.keys().len() as u64, self.settings.max_keys.unwrap_or(u64::MAX));
+        ensure!(count <= limit, "a pass of {count} keys does not fit in a table limited to {limit}");
+        let rows = self.stage(disk.as_mut(), keys.keys(), pin)?;
+        self.state().fed = Some(FedPass { rows, keys: keys.clone(), date });
+        Ok(())
+    }
+
+    fn begin_pass(&self, working_set: &mut [f32]) -> Result<()> {
+        self.state().begin(working_set, false)
+    }
+
+    fn end_pass(&self, working_set: &[f32]) -> Result<()> {
+        self.end(working_set, false)
+    }
+
+    fn read(&self, keys: &PassKeys, working_set: &mut [f32]) -> Result<()> {
+        let (rule, keys) = (self.rule(), keys.keys());
+        check_size(&rule, keys.len(), working_set)?;
+        let (disk, state) = (self.disk(), self.state());
+        let used_disk = disk.as_ref().filter(|disk| disk.is_used());
+        let (clock, row_len) = (state.clock, rule.row_len());
+        let (mut slots, mut elsewhere) = (vec![ABSENT; TURN], Vec::new());
+        for (turn, (keys, rows)) in keys.chunks(TURN).zip(working_set.chunks_mut(TURN * row_len)).enumerate()
+        {
+            state.memory.find_all(keys, &mut slots);
+            for (index, row) in rows.chunks_exact_mut(row_len).enumerate() {
+                state.memory.prefetch(&slots, index + AHEAD);
+                match (slots[index] != ABSENT).then(|| state.memory.get(slots[index])) {
+                    Some((flags, record)) if flags & STORED != 0 => record::to_row(record, &clock, row),
+                    None if used_disk.is_some() => elsewhere.push((keys[index], turn * TURN + index)),
+                    _ => rule.fresh_row(keys[index], row),
+                }
+            }
+        }
+        drop(state);
+        let Some(disk) = used_disk else { return Ok(()) };
+        elsewhere.sort_unstable();
+        let mut record = vec![0; record::words(&rule)];
+        for (key, position) in elsewhere {
+            let row = &mut working_set[position * row_len..][..row_len];
+            if disk.get(key, &mut record)? {
+                record::to_row(&record, &clock, row);
+            } else {
+                rule.fresh_row(key, row);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Table").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
