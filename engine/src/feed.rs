@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_backend::{Growable, Tensor};
-use oarlock_ir::{Layout, VarType};
+use oarlock_ir::{Layout, Place, VarType};
 
 #[derive(Clone, Debug, Default)]
 enum Selection<'a> {
@@ -99,11 +99,8 @@ impl<'a> Feed<'a> {
             );
             shares.copy_from_slice(given);
         } else {
-            let each = rows.div_ceil(shares.len());
-            shares
-                .iter_mut()
-                .enumerate()
-                .for_each(|(place, share)| *share = rows.saturating_sub(place * each).min(each));
+            let places = shares.len();
+            Place::all(places).for_each(|place| shares[place.0] = place.dealt_rows(rows, places).len());
         }
         Ok(())
     }

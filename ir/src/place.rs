@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -16,6 +17,15 @@ impl Place {
     /// The places `0..count`.
     pub fn all(count: usize) -> impl ExactSizeIterator<Item = Self> + Clone {
         (0..count).map(Self)
+    }
+
+    /// This place's part of `rows`, which are dealt out in runs of `ceil(rows / places)` as long as
+    /// they last.
+    #[doc(hidden)]
+    #[inline]
+    pub fn dealt_rows(self, rows: usize, places: usize) -> Range<usize> {
+        let start_of = |place: usize| (place * rows.div_ceil(places)).min(rows);
+        start_of(self.0)..start_of(self.0 + 1)
     }
 }
 

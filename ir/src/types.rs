@@ -118,6 +118,12 @@ impl VarType {
         }
     }
 
+    /// The bytes that the fixed dimensions take; 0 if growable.
+    #[doc(hidden)]
+    pub fn fixed_bytes(&self) -> usize {
+        if self.is_growable() { 0 } else { self.width() * self.dtype.size() }
+    }
+
     /// Refuses a type that no value could have.
     pub fn validate(&self) -> Result<()> {
         let size = self.dims.iter().try_fold(1, |size: usize, &dim| size.checked_mul(dim.max(1)));

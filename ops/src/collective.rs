@@ -108,12 +108,11 @@ fn joined(ty: &VarType, places: usize) -> VarType {
     }
 }
 
-/// Rows are dealt out as a batch is: in runs of `ceil(rows / places)`, as long as they last.
+/// Rows are dealt out as a batch is, over the places of all ranks.
 fn scattered(ty: &VarType, places: usize, world: World) -> Result<Vec<Output>> {
     let (Layout::Fixed, &[rows, ref rest @ ..]) = (ty.layout(), ty.dims()) else {
         bail!("reduce-scatter takes a tensor with rows and no LoD, but found {ty}");
     };
-    let share = rows.div_ceil(places * world.size());
-    let kept = |place: usize| rows.saturating_sub((world.rank() * places + place) * share).min(share);
+    let kept = |place| Place(world.rank() * places + place).dealt_rows(rows, places * world.size()).len();
     Ok((0..places).map(|place| Output::New(ty.with_dims([&[kept(place)], rest].concat()))).collect())
 }

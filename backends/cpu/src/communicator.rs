@@ -88,7 +88,7 @@ fn check_same_lod(args: &mut Args<'_>, sources: &[Operand]) -> Result<()> {
 
 fn all_reduce(collective: &Collective<'_>) -> Result<Vec<Part>> {
     let places = collective.contexts().len();
-    let bytes: usize = collective.variables().iter().map(pieces::fixed_bytes).sum();
+    let bytes: usize = collective.variables().iter().map(VarType::fixed_bytes).sum();
     let tasks = pieces::cut(collective.variables(), (bytes / MIN_SHARED_BYTES).clamp(1, places));
     let count = tasks.len();
     let busy = tasks.into_iter().enumerate().filter(|(_, pieces)| !pieces.is_empty());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use oarlock_backend::{ALIGNMENT, Span};
-use oarlock_ir::VarType;
+use oarlock_ir::{Place, VarType};
 
 /// Larger tasks are cut, so that spare workers can take a share.
 const MAX_TASK_BYTES: usize = 2 << 20;
@@ -15,14 +15,10 @@ pub(crate) struct Piece {
     pub span: Span,
 }
 
-pub(crate) fn fixed_bytes(ty: &VarType) -> usize {
-    if ty.is_growable() { 0 } else { ty.width() * ty.dtype().size() }
-}
-
 /// Cuts the variables, taken end to end, into about equal tasks: a multiple of `shares` of them.
 /// Cuts fall on cache lines. Growable variables, whose size is unknown, go whole to the first task.
 pub(crate) fn cut(variables: &[VarType], shares: usize) -> Vec<Vec<Piece>> {
-    let total: usize = variables.iter().map(|ty| fixed_bytes(ty).next_multiple_of(ALIGNMENT)).sum();
+    let total: usize = variables.iter().map(|ty| ty.fixed_bytes().next_multiple_of(ALIGNMENT)).sum();
     let count = shares * total.div_ceil(shares * MAX_TASK_BYTES).max(1);
     let task_bytes = total.div_ceil(count).next_multiple_of(ALIGNMENT);
     let mut tasks = vec![Vec::new(); count];
@@ -31,7 +27,7 @@ pub(crate) fn cut(variables: &[VarType], shares: usize) -> Vec<Vec<Piece>> {
         if ty.is_growable() {
             tasks[0].push(Piece { variable, span: Span::Whole });
         }
-        let (bytes, size) = (fixed_bytes(ty), ty.dtype().size());
+        let (bytes, size) = (ty.fixed_bytes(), ty.dtype().size());
         let mut start = 0;
         while start < bytes {
             let task = (position + start) / task_bytes;
@@ -46,7 +42,7 @@ pub(crate) fn cut(variables: &[VarType], shares: usize) -> Vec<Vec<Piece>> {
 
 /// The elements that a place keeps in a reduce-scatter of a tensor of this type.
 pub(crate) fn scattered(ty: &VarType, place: usize, places: usize) -> Range<usize> {
-    let rows = ty.dims()[0];
-    let (share, width) = (rows.div_ceil(places), ty.dims()[1..].iter().product::<usize>());
-    (place * share).min(rows) * width..((place + 1) * share).min(rows) * width
+    let rows = Place(place).dealt_rows(ty.dims()[0], places);
+    let width: usize = ty.dims()[1..].iter().product();
+    rows.start * width..rows.end * width
 }

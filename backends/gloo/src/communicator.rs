@@ -170,9 +170,8 @@ impl Variable<'_> {
 
     fn reduce_scatter(&self) -> Result<Part> {
         let (world, dims) = (self.communicator.world(), self.ty.dims());
-        let (share, width) =
-            (dims[0].div_ceil(self.places * world.size()), dims[1..].iter().product::<usize>());
-        let skipped = (share * self.places * world.rank()).min(dims[0]) * width;
+        let first_rows = Place(self.places * world.rank()).dealt_rows(dims[0], self.places * world.size());
+        let skipped = first_rows.start * dims[1..].iter().product::<usize>();
         let arithmetic = Arithmetic::select(self.ty.dtype(), self.collective.reduction())?;
         Ok(self.reduce_widened(
             arithmetic,

@@ -35,7 +35,7 @@ unsafe impl Sync for Storage {}
 impl Storage {
     /// Zeroed storage for each type. Those of a fixed size lie side by side in one allocation.
     pub fn allocate(memory: &Arc<dyn Memory>, types: &[VarType]) -> Result<Vec<Arc<Self>>> {
-        let padded = |ty: &VarType| Self::fixed_bytes(ty).next_multiple_of(ALIGNMENT);
+        let padded = |ty: &VarType| ty.fixed_bytes().next_multiple_of(ALIGNMENT);
         let buffer =
             Arc::new(Buffer::zeroed(memory, types.iter().map(padded).fold(0, usize::saturating_add))?);
         let mut end = 0;
@@ -99,9 +99,5 @@ impl Storage {
             // SAFETY: by fact 1 the cell is ours alone.
             Body::Growable(cell) => unsafe { &mut *cell.get() }.upload(value),
         }
-    }
-
-    fn fixed_bytes(ty: &VarType) -> usize {
-        if ty.is_growable() { 0 } else { ty.width() * ty.dtype().size() }
     }
 }
