@@ -10,6 +10,7 @@ use crate::fetch::Fetches;
 use crate::plan::{self, PlanInfo, Planner, ScopeVariables};
 use crate::raw::{BoundPlan, Health};
 use crate::scope::Scopes;
+use crate::trace::{self, Recorder};
 use crate::{Executable, Feed, passes};
 
 /// The least recently used plan goes when there are more than this.
@@ -96,6 +97,7 @@ pub(crate) struct PlanCache {
     /// The scopes' generation when the entries were last found current.
     generation: u64,
     clock: u64,
+    recorder: Option<Recorder>,
     pub built: u64,
 }
 
@@ -111,7 +113,12 @@ impl PlanCache {
         let index = match self.entries.iter().position(|entry| entry.matches(key)) {
             Some(index) => index,
             None => {
-                let entry = Entry::build(key, planner, scopes)?;
+                let start = trace::now();
+                let mut entry = Entry::build(key, planner, scopes)?;
+                if let Some(recorder) = &self.recorder {
+                    entry.bound.set_recorder(Some(recorder));
+                    recorder.add_planning(start);
+                }
                 self.built += 1;
                 self.drop_stale(scopes, executor);
                 if self.entries.len() == CAPACITY {
@@ -125,6 +132,11 @@ impl PlanCache {
         self.clock += 1;
         self.entries[index].last_used = self.clock;
         Ok(&mut self.entries[index])
+    }
+
+    pub fn replace_recorder(&mut self, recorder: Option<Recorder>) -> Option<Recorder> {
+        self.entries.iter_mut().for_each(|entry| entry.bound.set_recorder(recorder.as_ref()));
+        std::mem::replace(&mut self.recorder, recorder)
     }
 
     /// The entry that `get` gave last.

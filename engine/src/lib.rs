@@ -42,6 +42,7 @@ mod raw;
 mod runtime;
 mod scope;
 pub mod testkit;
+mod trace;
 mod training;
 
 pub use builder::RuntimeBuilder;
@@ -55,6 +56,7 @@ pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
 pub use plan::PlanInfo;
 pub use runtime::Runtime;
 pub use scope::Scope;
+pub use trace::Trace;
 pub use training::{Compression, LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
 
 /// The nodes of a [`Graph`], for building one by hand.

@@ -11,6 +11,7 @@ use crate::executable::Naming;
 use crate::executor::Executor;
 use crate::plan::{PlanInfo, Planner};
 use crate::scope::{ScopeId, Scopes};
+use crate::trace::{Recorder, Trace};
 use crate::{Executable, Feed, Fetched, RuntimeBuilder, Scope, TrainStep, Training, init, passes};
 
 /// Places with their scopes, and the executor that runs graphs over them.
@@ -127,6 +128,20 @@ impl Runtime {
     /// How many plans the runtime has made. In a steady loop, this stops growing.
     pub fn plans_built(&self) -> u64 {
         self.plans.built
+    }
+
+    /// Starts to time every op, in place of any earlier trace. Until then, runs read no clock for it.
+    ///
+    /// Past `max_spans` spans the timeline keeps only the first and the latest runs, and always the
+    /// last one. The profile counts all.
+    pub fn start_trace(&mut self, max_spans: usize) {
+        let trace = Trace::new(self.world().rank(), self.threads(), &self.scopes.contexts, max_spans);
+        self.plans.replace_recorder(Some(Recorder::new(trace)));
+    }
+
+    /// Stops timing ops. `None` if no trace was started.
+    pub fn finish_trace(&mut self) -> Option<Trace> {
+        self.plans.replace_recorder(None)?.finish()
     }
 
     /// A copy of a parameter, from the first place.

@@ -7,6 +7,7 @@ pub mod models;
 pub mod op_handles;
 pub mod ranks;
 pub mod threads;
+pub mod traces;
 pub mod values;
 
 use std::fmt::Debug;

@@ -106,6 +106,7 @@ impl Pool {
             let thread = thread::Builder::new().name(format!("oarlock-{index}"));
             let thread = thread.spawn(move || {
                 oarlock_ops::prepare_thread();
+                crate::trace::WORKER.set(index);
                 drop(starting);
                 Worker { shared: &shared, index }.serve();
             });

@@ -16,6 +16,7 @@ use crate::executor::Work;
 use crate::feed::Feed;
 use crate::fetch::FetchSlot;
 use crate::plan::{Action, Call, Plan};
+use crate::trace::Activity;
 
 /// A plan with more conditions than this has too many combinations to record.
 const MAX_CONDITIONS: usize = 4;
@@ -148,7 +149,7 @@ impl Accelerated {
     }
 
     fn settle(&self, calls: &Calls) {
-        if let Err(error) = self.accelerator.wait() {
+        if let Err(error) = calls.stopwatch.time(Activity::WaitForDevices, || self.accelerator.wait()) {
             calls.has_changed_scopes.store(true, Ordering::Relaxed);
             calls.fail(error);
         } else if let Some((call, error)) = self.accelerator.take_fault() {
@@ -193,7 +194,8 @@ impl Accelerated {
             }
         };
         // SAFETY: the plan keeps its memory alive, and by fact 1 nothing else uses it.
-        unsafe { recording.replay() }.inspect_err(|_| calls.has_changed_scopes.store(true, Ordering::Relaxed))
+        let replayed = calls.stopwatch.time(Activity::Replay, || unsafe { recording.replay() });
+        replayed.inspect_err(|_| calls.has_changed_scopes.store(true, Ordering::Relaxed))
     }
 }
 

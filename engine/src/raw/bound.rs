@@ -19,6 +19,7 @@ use crate::executor::{Executor, Job, Work};
 use crate::feed::Feed;
 use crate::fetch::FetchSlot;
 use crate::plan::{Access, Action, Call, CheckedPlan, Events, Extent, Space};
+use crate::trace::{Activity, Recorder, Stopwatch, TracedPlan};
 
 struct BoundCall {
     action: UnsafeCell<Action>,
@@ -40,6 +41,7 @@ pub(super) struct Calls {
     pub has_failed: AtomicBool,
     pub has_changed_scopes: AtomicBool,
     first_error: Mutex<Option<Error>>,
+    pub stopwatch: Stopwatch,
 }
 
 // SAFETY: the pointers lead into `_spaces`, which is `Send` and `Sync`, or to what `start` borrows.
@@ -52,6 +54,7 @@ pub(crate) struct BoundPlan {
     job: Job,
     fetch_slots: usize,
     accelerated: Option<Box<Accelerated>>,
+    traced: Option<TracedPlan>,
 }
 
 impl BoundPlan {
@@ -74,13 +77,23 @@ impl BoundPlan {
             has_failed: AtomicBool::new(false),
             has_changed_scopes: AtomicBool::new(false),
             first_error: Mutex::default(),
+            stopwatch: Stopwatch::default(),
         });
         Ok(Self {
             job: Job::new(plan.tasks, Box::new(Dispatcher(Arc::clone(&calls)))),
             calls,
             fetch_slots,
             accelerated,
+            traced: None,
         })
+    }
+
+    /// Sets where the times of the runs to come go.
+    pub fn set_recorder(&mut self, recorder: Option<&Recorder>) {
+        let Calls { stopwatch, graph, calls, contexts, .. } = &*self.calls;
+        stopwatch.switch_off();
+        let sites = calls.iter().map(|call| &call.site);
+        self.traced = recorder.and_then(|recorder| recorder.attach(stopwatch, graph, sites, contexts));
     }
 
     /// Where a place can take it early, sends the feed that the next `start` will be given.
@@ -101,6 +114,7 @@ impl BoundPlan {
         calls.feed.store(ptr::from_ref(feed).cast_mut().cast(), Ordering::Relaxed);
         calls.fetch_slots.store(fetch_slots.as_mut_ptr(), Ordering::Relaxed);
         calls.has_changed_scopes.store(false, Ordering::Relaxed);
+        self.traced.iter_mut().for_each(TracedPlan::begin_run);
         if let Some(accelerated) = &mut self.accelerated {
             return accelerated.start(&self.calls, feed);
         }
@@ -109,18 +123,22 @@ impl BoundPlan {
         }
         if calls.events.is_some() {
             for (place, context) in Place::all(calls.contexts.len()).zip(calls.contexts.iter()) {
-                if let Err(error) = guarded(|| context.synchronize()) {
+                if let Err(error) =
+                    guarded(|| calls.stopwatch.time(Activity::WaitForDevices, || context.synchronize()))
+                {
                     calls.has_changed_scopes.store(true, Ordering::Relaxed);
                     calls.fail(error.context(format!("{} failed on {place}", context.device())));
                 }
             }
         }
+        self.traced.iter_mut().for_each(|traced| traced.end_run(&calls.stopwatch));
     }
 
     /// Waits for what an accelerator still has to do, and returns the run's first failure.
     pub fn finish(&mut self, fetch_slots: &mut [FetchSlot]) -> Result<()> {
         if let Some(accelerated) = &mut self.accelerated {
             accelerated.finish(&self.calls, fetch_slots);
+            self.traced.iter_mut().for_each(|traced| traced.end_run(&self.calls.stopwatch));
         }
         self.calls.take_error()
     }
@@ -157,6 +175,10 @@ impl Work for Dispatcher {
     fn run(&self, indices: &[u32]) {
         let calls = &*self.0;
         let Some(events) = &calls.events else {
+            if calls.stopwatch.is_on() {
+                // SAFETY: as just below.
+                return indices.iter().for_each(|&index| unsafe { calls.run_call(index as usize) });
+            }
             // SAFETY: the executor hands over each call once, after those that it depends on.
             return indices.iter().for_each(|&index| unsafe { calls.make(index as usize) });
         };
@@ -172,9 +194,18 @@ impl Work for Dispatcher {
 }
 
 impl LaunchTarget for Calls {
+    #[inline(never)]
     unsafe fn run_call(&self, call: usize) {
         // SAFETY: the caller's promise is `make`'s.
-        unsafe { self.make(call) }
+        let make = || unsafe { self.make(call) };
+        // SAFETY: only this call uses its action.
+        let is_join = || matches!(unsafe { &*self.calls[call].action.get() }, Action::Join);
+        let is_timed = self.stopwatch.is_on() && !self.has_failed.load(Ordering::Relaxed);
+        if is_timed && !is_join() && self.is_due(call) {
+            self.stopwatch.time_call(call, make)
+        } else {
+            make()
+        }
     }
 }
 
@@ -183,10 +214,11 @@ impl Calls {
         self.calls.len()
     }
 
-    /// Whether a call has no condition, or a true one. Only while no call is being made.
+    /// Whether a call has no condition, or a true one. Only from that call, or while none is being made.
     pub fn is_due(&self, call: usize) -> bool {
         self.calls[call].site.condition().is_none_or(|condition| {
-            // SAFETY: conditions are in host memory, which only calls write during a run.
+            // SAFETY: conditions are in host memory, which only calls write during a run, and by fact 2
+            // none does while this one is being made.
             unsafe { Args::new(&self.operands[condition..=condition], &[]) }.input::<u8>(0)[0] != 0
         })
     }

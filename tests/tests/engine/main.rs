@@ -13,6 +13,7 @@ mod random_graphs;
 mod sparse;
 mod strategies;
 mod text;
+mod traces;
 mod weighting;
 
 mod cpu {

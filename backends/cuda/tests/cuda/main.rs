@@ -34,6 +34,18 @@ mod two_places_a_gpu {
 }
 
 #[test]
+fn a_trace_shows_streams_replays_and_waits() -> anyhow::Result<()> {
+    use oarlock_tests::traces::{Timeline, traced_steps};
+    let trace = traced_steps(places_on(2, |_| 0), 8, 1, usize::MAX)?;
+    let timeline = Timeline::of(&trace)?;
+    assert!(timeline.lanes.contains(&"place 1 on cuda:0: compute stream (host time to enqueue)".into()));
+    assert_eq!((timeline.count("training step"), timeline.count("wait for devices")), (8, 8));
+    assert!(timeline.count("launch a recorded run") >= 4 && timeline.count("tanh") >= 4);
+    assert!(trace.profile().contains("the host's time to enqueue"));
+    Ok(())
+}
+
+#[test]
 fn nvrtc_compiles_every_kernel() {
     // The oldest GPUs that CUDA 13 supports, and the H100.
     for capability in [75, 90] {
