@@ -21,7 +21,9 @@ pub struct Trainer {
 impl Trainer {
     /// Loads the data and compiles the step. Gives the training and evaluation rows too.
     pub fn prepare(options: &TrainingOptions, ranks: &Ranks) -> Result<(Self, Dataset, Option<Dataset>)> {
-        let TrainingData { schema, train, eval } = data::load_for_training(&options.data, options.loss)?;
+        let TrainingData { schema, train, eval } =
+            data::load_for_training(&options.data, Some(options.loss), data::Wanted::Dense)?;
+        let (train, eval) = (train.whole()?, eval.map(|eval| eval.whole()).transpose()?);
         let model = Model { layers: options.model.clone(), loss: options.loss, schema };
         check_memory(&model, options, train.rows)?;
 

@@ -11,7 +11,7 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
     let PredictArguments { out, inference: options } = arguments;
     output_file::check_apart(out, run_folder::files(&options.run).iter().chain([&options.data]))?;
     let (model, mut runtime) = inference::restore(options)?;
-    let data = data::load(&model.schema, &options.data, &options.read, false)?;
+    let data = data::load(&model.schema, &options.data, &options.read, false)?.whole()?;
     let classes = model.schema.class_names();
     let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
 

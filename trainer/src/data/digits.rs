@@ -25,7 +25,14 @@ pub fn read() -> Result<(Columns, RawRows, RawRows)> {
         rows.labels.push(digit, || format!("{SOURCE}, line {number}"));
     }
     let names = (0..PIXELS).map(|pixel| format!("x{pixel}")).chain(["label".into()]).collect();
-    let columns =
-        Columns { names, has_header: true, features: (0..PIXELS).collect(), label: PIXELS, weight: None };
+    let columns = Columns {
+        names,
+        has_header: true,
+        features: (0..PIXELS).collect(),
+        label: PIXELS,
+        weight: None,
+        sparse: Vec::new(),
+        list_separator: None,
+    };
     Ok((columns, train, held_out))
 }

@@ -104,7 +104,7 @@ impl LabelColumn {
 }
 
 /// What the model predicts.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Target {
     /// One of these classes; the position is the class's number.

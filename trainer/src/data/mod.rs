@@ -3,10 +3,12 @@
 mod digits;
 mod files;
 mod idx;
+mod keys;
 mod labels;
 mod options;
 mod scaling;
 mod schema;
+mod source;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +17,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use options::{DataOptions, ReadOptions};
 pub use schema::Schema;
+pub use source::{Dataset, Source};
 
 use crate::console::{ensure_usage, note};
 use crate::model::Loss;
@@ -33,34 +36,45 @@ pub struct RawRows {
     features: Vec<f32>,
     labels: LabelColumn,
     weights: Option<Vec<f32>>,
+    keys: Vec<u64>,
+    key_ends: Vec<usize>,
 }
 
 impl RawRows {
     fn new(source: String, width: usize) -> Self {
-        Self { source, width, features: Vec::new(), labels: LabelColumn::default(), weights: None }
+        Self {
+            source,
+            width,
+            features: Vec::new(),
+            labels: LabelColumn::default(),
+            weights: None,
+            keys: Vec::new(),
+            key_ends: Vec::new(),
+        }
     }
 }
 
-/// Rows ready for the model.
-pub struct Dataset {
-    pub source: String,
-    pub rows: usize,
-    pub features: Vec<f32>,
-    /// Class numbers or values; empty if the labels were not read.
-    pub targets: Vec<f32>,
-    pub weights: Option<Vec<f32>>,
+/// What the model can read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    /// Numbers only.
+    Dense,
+    /// Sparse slots, beside any numbers.
+    Ctr,
+    /// Whatever the data holds.
+    ByData,
 }
 
 pub struct TrainingData {
     pub schema: Schema,
-    pub train: Dataset,
-    pub eval: Option<Dataset>,
+    pub train: Source,
+    pub eval: Option<Source>,
 }
 
 /// Reads the training and evaluation data, and fits a schema to the former.
-pub fn load_for_training(options: &DataOptions, loss: Loss) -> Result<TrainingData> {
-    let (input, train, held_out) = read_training_rows(options)?;
-    let target = Target::fit(&train.labels, loss, &options.positive)?;
+pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
+    let (input, train, held_out) = read_training_rows(options, wanted)?;
+    let target = Target::fit(&train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
     let schema = Schema { input, target };
     let eval = match &options.eval_data {
         Some(path) => Some(load(&schema, path, &options.read, true)?),
@@ -69,8 +83,16 @@ pub fn load_for_training(options: &DataOptions, loss: Loss) -> Result<TrainingDa
     Ok(TrainingData { train: schema.encode(train)?, eval, schema })
 }
 
+/// Opens new training and evaluation data under an earlier run's schema.
+pub fn load_for_continuing(options: &DataOptions, schema: Schema) -> Result<TrainingData> {
+    let Some(path) = &options.data else { bail!("--init-from needs --data") };
+    let train = load(&schema, path, &options.read, true)?;
+    let eval = options.eval_data.as_ref().map(|path| load(&schema, path, &options.read, true)).transpose()?;
+    Ok(TrainingData { schema, train, eval })
+}
+
 /// Reads more data for an existing schema, with or without its labels and weights.
-pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Dataset> {
+pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
     let files = files::list(path)?;
     let rows = match (&schema.input, format_of(&files, options)?) {
         (Input::Table { columns, .. }, Format::Table) => {
@@ -93,7 +115,7 @@ pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool)
 }
 
 /// The kind of input, its training rows, and the test split that comes with them.
-fn read_training_rows(options: &DataOptions) -> Result<(Input, RawRows, Option<RawRows>)> {
+fn read_training_rows(options: &DataOptions, wanted: Wanted) -> Result<(Input, RawRows, Option<RawRows>)> {
     let table_input = |columns, rows: &RawRows| {
         let scale = options.scale.unwrap_or(Scale::Standard);
         Input::Table { columns, scaling: Scaling::fit(scale, &rows.features, rows.width) }
@@ -112,7 +134,8 @@ fn read_training_rows(options: &DataOptions) -> Result<(Input, RawRows, Option<R
     };
     let files = files::list(path)?;
     if format_of(&files, &options.read)? == Format::Table {
-        let (columns, train) = table::read_choosing(path, &files, &options.read.dialect, &options.roles)?;
+        let (columns, train) =
+            table::read_choosing(path, &files, &options.read.dialect, &options.roles, wanted)?;
         return Ok((table_input(columns, &train), train, None));
     }
     ensure_usage!(!chooses_columns, "--label, --dense, --ignore and --weight are for tables, not IDX files");

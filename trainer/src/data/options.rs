@@ -37,6 +37,12 @@ pub struct ColumnOptions {
     /// Columns that are numeric features: names, numbers and ranges, as in 1,2,4..14
     #[arg(long, value_name = "COLS")]
     pub dense: Vec<String>,
+    /// Columns whose cells are ids or categories [default: those that hold text]
+    #[arg(long, value_name = "COLS")]
+    pub sparse: Vec<String>,
+    /// What splits a sparse cell into several values
+    #[arg(long, value_name = "C")]
+    pub list_separator: Option<String>,
     /// Columns to leave out
     #[arg(long, value_name = "COLS")]
     pub ignore: Vec<String>,

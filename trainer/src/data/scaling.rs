@@ -12,7 +12,7 @@ pub enum Scale {
 }
 
 /// A scale, with each feature's statistics over the training rows.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Scaling {
     scale: Scale,
     means: Vec<f64>,
@@ -34,7 +34,7 @@ impl Scaling {
     }
 
     pub fn apply(&self, features: &mut [f32]) {
-        for row in features.chunks_exact_mut(self.means.len()) {
+        for row in features.chunks_exact_mut(self.means.len().max(1)) {
             for ((feature, &mean), &deviation) in row.iter_mut().zip(&self.means).zip(&self.deviations) {
                 let value = if feature.is_nan() { mean } else { f64::from(*feature) };
                 *feature = match self.scale {
@@ -50,7 +50,7 @@ impl Scaling {
 /// The mean of `term(column, value)` over each column's known values; 0 if it has none.
 fn column_means(features: &[f32], width: usize, term: impl Fn(usize, f64) -> f64) -> Vec<f64> {
     let mut totals = vec![(0.0, 0usize); width];
-    for row in features.chunks_exact(width) {
+    for row in features.chunks_exact(width.max(1)) {
         for (column, (&value, (sum, count))) in row.iter().zip(&mut totals).enumerate() {
             if !value.is_nan() {
                 *sum += term(column, f64::from(value));

@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::labels::Target;
 use super::scaling::Scaling;
 use super::table::Columns;
-use super::{Dataset, RawRows};
+use super::{Dataset, RawRows, Source};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {
     pub(super) input: Input,
     pub(super) target: Target,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Input {
     Table { columns: Columns, scaling: Scaling },
@@ -28,6 +28,28 @@ impl Schema {
         match &self.input {
             Input::Table { columns, .. } => columns.features.len(),
             Input::Images { shape } => shape.iter().fold(1, |product, &size| product.saturating_mul(size)),
+        }
+    }
+
+    /// Sparse slots per row.
+    pub fn slots(&self) -> usize {
+        self.slot_names().len()
+    }
+
+    pub fn slot_names(&self) -> Vec<&str> {
+        match &self.input {
+            Input::Table { columns, .. } => columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
+            Input::Images { .. } => Vec::new(),
+        }
+    }
+
+    /// A name for each of a row's features.
+    pub fn dense_names(&self) -> Vec<String> {
+        match &self.input {
+            Input::Table { columns, .. } => {
+                columns.features.iter().map(|&at| columns.names[at].clone()).collect()
+            }
+            Input::Images { .. } => (0..self.width()).map(|pixel| format!("x{pixel}")).collect(),
         }
     }
 
@@ -45,18 +67,19 @@ impl Schema {
 
     /// Whether the parts agree, as those of an edited file may not.
     pub fn is_consistent(&self) -> bool {
-        self.width() > 0
-            && match &self.input {
-                Input::Table { columns, scaling } => {
-                    columns.are_in_range() && scaling.has_width(self.width())
-                }
-                Input::Images { .. } => true,
+        match &self.input {
+            Input::Table { columns, scaling } => {
+                columns.are_in_range() && scaling.has_width(self.width()) && self.width() + self.slots() > 0
             }
+            Input::Images { .. } => self.width() > 0,
+        }
     }
 
-    pub(super) fn encode(&self, raw: RawRows) -> Result<Dataset> {
-        let RawRows { source, width, mut features, labels, weights } = raw;
-        ensure!(!features.is_empty(), "{source}: found no rows of data");
+    pub(super) fn encode(&self, raw: RawRows) -> Result<Source> {
+        let RawRows { source, width, mut features, labels, weights, keys, key_ends } = raw;
+        let rows = features.len().checked_div(width).unwrap_or_else(|| key_ends.len() / self.slots());
+        let key_offsets = if key_ends.is_empty() { key_ends } else { [vec![0], key_ends].concat() };
+        ensure!(rows > 0, "{source}: found no rows of data");
         ensure!(
             weights.as_ref().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0)),
             "{source}: every row's weight is 0"
@@ -65,6 +88,6 @@ impl Schema {
             scaling.apply(&mut features);
         }
         let targets = self.target.encode(&labels)?;
-        Ok(Dataset { source, rows: features.len() / width, features, targets, weights })
+        Ok(Source(Dataset { source, rows, features, targets, weights, keys, key_offsets }))
     }
 }

@@ -58,6 +58,14 @@ impl Table {
                 tally.missing_by_column[column] += usize::from(value.is_nan());
                 output.features.push(value);
             }
+            for &(column, seed) in &positions.sparse {
+                let cell = row.cell(column);
+                let values = cell.split(positions.list_separator.as_deref().unwrap_or("\0")).map(str::trim);
+                output.keys.extend(
+                    values.filter(|text| !text.is_empty()).map(|text| crate::data::keys::key(seed, text)),
+                );
+                output.key_ends.push(output.keys.len());
+            }
             if let (Some(column), Some(weights)) = (positions.weight, &mut output.weights) {
                 let weight = feature(row.cell(column), mark).filter(|&weight| weight >= 0.0);
                 weights.push(weight.ok_or_else(|| self.unexpected(row, column, "a finite weight from 0"))?);
@@ -157,7 +165,7 @@ impl Table {
         anyhow!("{}: {advice}", self.unexpected(row, column, expected))
     }
 
-    fn has_numbers(&self, column: usize) -> bool {
+    pub fn has_numbers(&self, column: usize) -> bool {
         let mut rows = self.rows();
         let is_number =
             |row: &Row| row.line >= self.layout.first_data_line && number::is_number(row.cell(column));

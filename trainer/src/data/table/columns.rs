@@ -11,11 +11,13 @@ use crate::console::{ensure_usage, listed, note, quoted};
 use crate::data::options::ColumnOptions;
 
 /// The training table's columns. The numbers index `names`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Columns {
     pub names: Vec<String>,
     pub has_header: bool,
     pub features: Vec<usize>,
+    pub sparse: Vec<usize>,
+    pub list_separator: Option<String>,
     pub label: usize,
     pub weight: Option<usize>,
 }
@@ -23,12 +25,14 @@ pub struct Columns {
 /// The positions, in one file, of the columns to read.
 pub struct Positions {
     pub features: Vec<usize>,
+    pub sparse: Vec<(usize, u64)>,
+    pub list_separator: Option<String>,
     pub label: Option<usize>,
     pub weight: Option<usize>,
 }
 
 impl Columns {
-    pub fn choose(layout: &Layout, options: &ColumnOptions) -> Result<Self> {
+    pub fn choose(layout: &Layout, options: &ColumnOptions, is_text: impl Fn(usize) -> bool) -> Result<Self> {
         let header = Header::new(&layout.names);
         let label = match &options.label {
             Some(name) => header.column(name).context("--label")?,
@@ -37,12 +41,16 @@ impl Columns {
         let weight =
             options.weight.as_ref().map(|name| header.column(name)).transpose().context("--weight")?;
         let dense = header.columns(&options.dense).context("--dense")?;
+        let listed_sparse = header.columns(&options.sparse).context("--sparse")?;
         let ignored = header.columns(&options.ignore).context("--ignore")?;
 
         let mut roles = vec![None; layout.names.len()];
         let claims = [("the label", &[label][..]), ("--weight", weight.as_slice())];
-        for (role, columns) in claims.into_iter().chain([("--dense", &dense[..]), ("--ignore", &ignored[..])])
-        {
+        for (role, columns) in claims.into_iter().chain([
+            ("--dense", &dense[..]),
+            ("--sparse", &listed_sparse[..]),
+            ("--ignore", &ignored[..]),
+        ]) {
             for &column in columns {
                 let earlier = roles[column].replace(role).unwrap_or(role);
                 let name = quoted(&layout.names[column]);
@@ -50,27 +58,42 @@ impl Columns {
                 ensure_usage!(earlier == role, "column {name} cannot be both {earlier} and {role}{hint}");
             }
         }
-        let mut features = Vec::new();
+        let (mut features, mut sparse) = (Vec::new(), Vec::new());
         for (column, name) in layout.names.iter().enumerate() {
             match roles[column] {
                 // pandas and R write row numbers in a column with no name.
                 None if name.is_empty() || name == "Unnamed: 0" => {
                     note(format_args!("Column {} has no name and is left out; --dense keeps it", column + 1));
                 }
+                None if is_text(column) => sparse.push(column),
+                Some("--sparse") => sparse.push(column),
                 None | Some("--dense") => features.push(column),
                 Some(_) => {}
             }
         }
         ensure!(
-            !features.is_empty(),
+            features.len() + sparse.len() > 0,
             "expected feature columns beside the label, found only {} (--separator says what splits cells)",
             listed(&layout.names)
         );
-        Ok(Self { names: layout.names.clone(), has_header: layout.has_header, features, label, weight })
+        Ok(Self {
+            names: layout.names.clone(),
+            has_header: layout.has_header,
+            features,
+            sparse,
+            list_separator: options.list_separator.clone(),
+            label,
+            weight,
+        })
     }
 
     pub fn are_in_range(&self) -> bool {
-        self.features.iter().chain([&self.label]).chain(&self.weight).all(|&column| column < self.names.len())
+        self.features
+            .iter()
+            .chain(&self.sparse)
+            .chain([&self.label])
+            .chain(&self.weight)
+            .all(|&column| column < self.names.len())
     }
 
     /// Finds these columns in a file: by name, or by position if either side has no header.
@@ -89,6 +112,12 @@ impl Columns {
         };
         Ok(Positions {
             features: self.features.iter().map(require).collect::<Result<_>>()?,
+            sparse: (self.sparse.iter())
+                .map(|column| {
+                    Ok((require(column)?, crate::data::keys::column_seed(&key(&self.names[*column]))))
+                })
+                .collect::<Result<_>>()?,
+            list_separator: self.list_separator.clone(),
             label: labelled.then(|| require(&self.label)).transpose()?,
             weight: self.weight.filter(|_| labelled).map(find).transpose()?.flatten(),
         })
@@ -101,7 +130,7 @@ impl Columns {
             Ok(all.collect())
         } else if !labelled && width + 1 == all.len() {
             Ok(all.filter(|&column| column != self.label).collect())
-        } else if !labelled && width == self.features.len() {
+        } else if !labelled && self.sparse.is_empty() && width == self.features.len() {
             Ok(self.features.clone())
         } else {
             bail!(

@@ -25,10 +25,14 @@ pub fn read_choosing(
     files: &[PathBuf],
     dialect: &DialectOptions,
     roles: &ColumnOptions,
+    wanted: super::Wanted,
 ) -> Result<(Columns, RawRows)> {
     let mut tables = open_all(files, dialect);
     let Some(first) = tables.next().transpose()? else { bail!("{}: found no rows of data", path.display()) };
-    let columns = Columns::choose(&first.layout, roles).with_context(|| first.name.clone())?;
+    let columns = Columns::choose(&first.layout, roles, |column| {
+        wanted != super::Wanted::Dense && !first.has_numbers(column)
+    })
+    .with_context(|| first.name.clone())?;
     let rows = read_tables(path, std::iter::once(Ok(first)).chain(tables), &columns, true)?;
     if let (Some(column), None) = (columns.weight, &rows.weights) {
         bail!("{}: expected a column {}", path.display(), quoted(&columns.names[column]));
@@ -72,7 +76,7 @@ fn read_tables(
         );
         table.append_to(&mut rows, &positions).with_context(|| table.name.clone())?;
     }
-    ensure!(!rows.features.is_empty(), "{}: found no rows of data", path.display());
+    ensure!(rows.features.len() + rows.key_ends.len() > 0, "{}: found no rows of data", path.display());
     Ok(rows)
 }
 
