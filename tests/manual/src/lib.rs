@@ -1,0 +1,33 @@
+//! The Rust examples of the manual, as doctests. `trainer/tests/manual.rs` runs its commands.
+
+macro_rules! pages {
+    ($($(#[$condition:meta])* $name:ident: $path:literal,)*) => {
+        $(
+            $(#[$condition])*
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )*
+
+        #[test]
+        fn every_page_with_rust_is_listed() -> std::io::Result<()> {
+            let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+            for entry in root.read_dir()?.chain(root.join("docs").read_dir()?) {
+                let path = entry?.path();
+                if path.extension() == Some("md".as_ref()) && std::fs::read_to_string(&path)?.contains("```rust") {
+                    assert!([$($path),*].map(|page| root.join(page)).contains(&path), "list {path:?} here");
+                }
+            }
+            Ok(())
+        }
+    };
+}
+
+pages! {
+    readme: "README.md",
+    cuda: "docs/cuda.md",
+    #[cfg(feature = "gloo")]
+    distributed: "docs/distributed.md",
+    embedding: "docs/embedding.md",
+    op_handles: "docs/op-handles.md",
+}
