@@ -21,18 +21,17 @@ mod weights;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use cli::{Cli, Command};
 use console::{Interrupted, UsageError};
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = match Cli::read().command {
         Command::Train(arguments) => commands::train(&arguments),
         Command::Eval(arguments) => commands::eval(&arguments),
         Command::Predict(arguments) => commands::predict(&arguments),
         Command::Graph(arguments) => commands::graph(&arguments),
         Command::Check(places) => commands::check(&places),
+        Command::Completions { shell } => commands::completions(shell),
         Command::Launch(arguments) => commands::launch(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

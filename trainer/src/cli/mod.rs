@@ -1,12 +1,13 @@
 //! The commands and their arguments.
 
-mod numbers;
+mod examples;
+pub mod numbers;
 mod training;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 
@@ -14,20 +15,21 @@ use crate::data::ReadOptions;
 use crate::places::PlaceOptions;
 use crate::ranks::RankOptions;
 
-const EXAMPLES: &str = "Examples:
-  oarlock train
-  oarlock train --data flowers.csv --label species --ignore id --out run
-  oarlock eval run --data more-flowers.csv
-  oarlock predict run --data unknown.csv --out predictions.csv
-  oarlock launch --ranks 2 -- train --data flowers.csv
-  oarlock graph --places 2 --out step.dot";
-
 /// Data-parallel training from the command line.
 #[derive(Parser)]
-#[command(name = "oarlock", version, after_help = EXAMPLES)]
+#[command(name = "oarlock", version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    /// This process's arguments. It exits after printing the help, or a usage error.
+    pub fn read() -> Self {
+        let mut command = examples::add(Self::command());
+        Self::from_arg_matches(&command.get_matches_mut())
+            .unwrap_or_else(|error| error.format(&mut command).exit())
+    }
 }
 
 #[derive(Subcommand)]
@@ -46,6 +48,11 @@ pub enum Command {
     Launch(LaunchArguments),
     /// List devices and libraries, verify every kernel and collective, and print bandwidths
     Check(PlaceOptions),
+    /// Print a script that completes commands and options in a shell
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]

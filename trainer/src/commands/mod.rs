@@ -1,6 +1,7 @@
 //! One module per command.
 
 mod check;
+mod completions;
 mod eval;
 mod graph;
 mod launch;
@@ -8,6 +9,7 @@ mod predict;
 mod train;
 
 pub use check::check;
+pub use completions::completions;
 pub use eval::eval;
 pub use graph::graph;
 pub use launch::launch;

@@ -1,0 +1,119 @@
+//! The examples at the end of each command's help.
+
+use clap::Command;
+
+const OVERVIEW: &str = "
+  oarlock train
+  oarlock train --data flowers.csv --label species --ignore id --out run
+  oarlock eval run --data more-flowers.csv
+  oarlock predict run --data unknown.csv --out predictions.csv
+  oarlock launch --ranks 2 -- train --data flowers.csv
+  oarlock graph --places 2 --out step.dot";
+
+const BY_COMMAND: &[(&str, &str)] = &[
+    (
+        "train",
+        "
+  # The built-in digits, on every core
+  oarlock train
+  # Your own table, saved with a report.html
+  oarlock train --data flowers.csv --label species --ignore id --model mlp:64,32 --out run",
+    ),
+    (
+        "eval",
+        "
+  oarlock eval run --data more-flowers.csv
+  oarlock eval run --data more-flowers.csv --json",
+    ),
+    (
+        "predict",
+        "
+  oarlock predict run --data unknown.csv --out predictions.csv",
+    ),
+    (
+        "graph",
+        "
+  oarlock graph --places 2 --out step.dot
+  oarlock graph --model mlp:32 --places 2 --strategy reduce --out step.svg",
+    ),
+    (
+        "launch",
+        "
+  oarlock launch --ranks 2 -- train --data flowers.csv --out run
+  # A GPU for each rank
+  oarlock launch --ranks 4 -- train --places cuda:local",
+    ),
+    (
+        "check",
+        "
+  oarlock check
+  oarlock check --places cuda:0,cuda:1",
+    ),
+    (
+        "completions",
+        "
+  # For this bash only
+  source <(oarlock completions bash)
+  # For good
+  oarlock completions bash > ~/.local/share/bash-completion/completions/oarlock
+  oarlock completions fish > ~/.config/fish/completions/oarlock.fish
+  # Into a folder of your fpath
+  oarlock completions zsh > ~/.zfunc/_oarlock",
+    ),
+];
+
+pub fn add(command: Command) -> Command {
+    let with = |command: Command, examples| command.after_help(format!("Examples:{examples}"));
+    BY_COMMAND.iter().fold(with(command, OVERVIEW), |all, (name, examples)| {
+        all.mut_subcommand(name, |command| with(command, examples))
+    })
+}
+
+#[cfg(test)]
+#[path = "../../tests/common/examples.rs"]
+#[allow(dead_code)]
+mod manual;
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+
+    use clap::{CommandFactory, Parser};
+
+    use super::{add, manual};
+    use crate::cli::{Cli, Command};
+
+    #[track_caller]
+    fn assert_parses(arguments: Vec<OsString>, source: &str) {
+        match Cli::try_parse_from(["oarlock".into()].iter().chain(&arguments)).map(|cli| cli.command) {
+            Ok(Command::Launch(launch)) => assert_parses(launch.command, source),
+            Ok(Command::Train(train)) => train.training.check().expect(source),
+            Ok(_) => {}
+            Err(error) => assert_eq!(error.exit_code(), 0, "{source}: {arguments:?}: {error}"),
+        }
+    }
+
+    fn assert_all_parse(examples: Vec<manual::Example>, source: &str) {
+        for example in examples {
+            assert_parses(example.arguments.into_iter().map(Into::into).collect(), source);
+        }
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let all = add(Cli::command());
+        for command in all.get_subcommands().chain([&all]).filter(|command| !command.is_hide_set()) {
+            let examples =
+                manual::commands(&command.get_after_help().cloned().unwrap_or_default().to_string());
+            assert!(!examples.is_empty(), "`{command}` needs an example in cli/examples.rs");
+            assert_all_parse(examples, command.get_name());
+        }
+    }
+
+    #[test]
+    fn the_manuals_commands_parse() {
+        let pages = manual::pages();
+        assert!(pages.iter().map(|page| page.1.len()).sum::<usize>() >= 15);
+        pages.into_iter().for_each(|(page, examples)| assert_all_parse(examples, &page));
+    }
+}
