@@ -73,7 +73,7 @@ fn depends_on_parameters(program: &Program) -> Result<Vec<bool>> {
     let mut depends = vec![false; program.var_count()];
     for statement in program.statements() {
         match statement {
-            Statement::Input(_) => {}
+            Statement::Input(_) | Statement::Buffer(..) | Statement::Constant(..) => {}
             Statement::Parameter(var, _) => depends[var.index()] = true,
             Statement::SumPlaces { part, total } => depends[total.index()] = depends[part.index()],
             Statement::Apply { inputs, outputs, .. } => {

@@ -8,10 +8,15 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::scope::{ScopeId, Scopes};
 
-/// Gives every place the program's parameters: a copy of the first place's, or the starting value.
+/// Gives every place the program's parameters, buffers and constants: a copy of the first place's,
+/// or the starting value.
 pub(crate) fn parameters(program: &Program, seed: u64, scopes: &mut Scopes) -> Result<()> {
     for statement in program.statements() {
-        let Statement::Parameter(var, init) = *statement else { continue };
+        let (var, init, bytes) = match statement {
+            &(Statement::Parameter(var, init) | Statement::Buffer(var, init)) => (var, init, None),
+            Statement::Constant(var, bytes) => (*var, Init::Zeros, Some(bytes)),
+            _ => continue,
+        };
         let (name, ty) = (program.describe(var), program.var_type(var)?);
         let (holders, missing): (Vec<_>, Vec<_>) = Place::all(scopes.contexts.len())
             .map(ScopeId::Local)
@@ -24,11 +29,22 @@ pub(crate) fn parameters(program: &Program, seed: u64, scopes: &mut Scopes) -> R
         let value = match holders.first() {
             _ if missing.is_empty() => continue,
             Some(&scope) => scopes.readable(scope, &name)?.read()?,
-            None => starting_value(&name, ty, init, seed).with_context(|| format!("parameter `{name}`"))?,
+            None => match bytes {
+                Some(bytes) => constant_value(ty, bytes)?,
+                None => {
+                    starting_value(&name, ty, init, seed).with_context(|| format!("parameter `{name}`"))?
+                }
+            },
         };
         missing.into_iter().try_for_each(|scope| scopes.view(scope).set_ref(&name, &value))?;
     }
     Ok(())
+}
+
+fn constant_value(ty: &VarType, bytes: &[u8]) -> Result<Value> {
+    let mut tensor = Tensor::zeros(ty.dtype(), ty.dims())?;
+    tensor.as_bytes_mut().copy_from_slice(bytes);
+    Ok(tensor.into())
 }
 
 fn starting_value(name: &str, ty: &VarType, init: Init, seed: u64) -> Result<Value> {

@@ -1,9 +1,11 @@
 //! A model as it would run on one device.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::{DType, Layout, Op, Role, Schemas, ShapeContext, VarType, World};
 
@@ -41,6 +43,9 @@ pub enum Init {
 pub enum Statement {
     Input(Var),
     Parameter(Var, Init),
+    Buffer(Var, Init),
+    /// The elements' bytes, in the machine's byte order.
+    Constant(Var, Arc<[u8]>),
     Apply {
         op: Op,
         inputs: Vec<Var>,
@@ -96,11 +101,33 @@ impl Program {
 
     /// Declares trainable `f32` weights. Programs of one runtime share parameters by name.
     pub fn parameter(&mut self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Result<Var> {
-        if let Init::Constant(value) | Init::Uniform(value) = init {
-            ensure!(value.is_finite(), "parameter `{name}` must start finite, but starts as {init:?}");
-        }
-        let var = self.declare(name, VarType::fixed(DType::F32, shape))?;
+        let var = self.declare_stored(name, shape.as_ref(), init)?;
         self.statements.push(Statement::Parameter(var, init));
+        Ok(var)
+    }
+
+    /// Declares `f32` values that are kept, shared, read and set as a parameter is, but have no
+    /// gradient: frozen weights, or running statistics.
+    pub fn buffer(&mut self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Result<Var> {
+        let var = self.declare_stored(name, shape.as_ref(), init)?;
+        self.statements.push(Statement::Buffer(var, init));
+        Ok(var)
+    }
+
+    /// Its name follows from its contents, so equal constants are stored once in a runtime.
+    #[doc(hidden)]
+    pub fn constant_of_bytes(&mut self, ty: VarType, bytes: &[u8]) -> Result<Var> {
+        ty.validate()?;
+        ensure!(ty.layout() == Layout::Fixed, "a constant must have a fixed shape, but is {ty}");
+        ensure!(bytes.len() == ty.width() * ty.dtype().size(), "{} bytes are not {ty}", bytes.len());
+        let name = format!("constant@{:032x}", xxh3_128_with_seed(bytes, xxh3_64(ty.to_string().as_bytes())));
+        if let Some(known) = self.var(&name) {
+            return Ok(known);
+        }
+        let var = self.push_var(ty);
+        self.vars[var.index()].name = Some(name.clone());
+        self.names.insert(name, var);
+        self.statements.push(Statement::Constant(var, bytes.into()));
         Ok(var)
     }
 
@@ -153,6 +180,14 @@ impl Program {
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
         self.statements.iter().filter_map(|statement| match statement {
             Statement::Parameter(var, _) => self.first_name(*var),
+            _ => None,
+        })
+    }
+
+    /// The names of the buffers, in the order of their declaration.
+    pub fn buffers(&self) -> impl Iterator<Item = &str> {
+        self.statements.iter().filter_map(|statement| match statement {
+            Statement::Buffer(var, _) => self.first_name(*var),
             _ => None,
         })
     }
@@ -234,6 +269,13 @@ impl Program {
         let var = self.push_var(ty);
         self.name(var, name)?;
         Ok(var)
+    }
+
+    fn declare_stored(&mut self, name: &str, shape: &[usize], init: Init) -> Result<Var> {
+        if let Init::Constant(value) | Init::Uniform(value) = init {
+            ensure!(value.is_finite(), "parameter `{name}` must start finite, but starts as {init:?}");
+        }
+        self.declare(name, VarType::fixed(DType::F32, shape))
     }
 
     fn check_name(&self, name: &str) -> Result<()> {

@@ -52,6 +52,10 @@ pub enum Output {
     /// The input with this index, changed in place. The kernel finds the input's value already in
     /// the output and cannot read the input itself; the engine copies only if it must.
     InPlace(usize),
+    /// Like `InPlace`, but with these dimensions, which hold as many elements. Not for sequences
+    /// or selected rows.
+    #[doc(hidden)]
+    Reshaped(usize, Vec<usize>),
 }
 
 /// What a shape rule sees.
@@ -226,12 +230,20 @@ impl OpSchema {
     /// Runs the shape rule, and pairs each output's type with the input that it overwrites.
     pub(crate) fn infer(&self, context: &ShapeContext<'_>) -> Result<Vec<(VarType, Option<usize>)>> {
         let mut taken = vec![false; context.inputs.len()];
+        let mut take = |input: usize| {
+            let free = taken.get_mut(input).is_some_and(|taken| !std::mem::replace(taken, true));
+            ensure!(free, "the shape rule overwrites input {input}, which is missing or already taken");
+            Ok(&context.inputs[input])
+        };
         let resolve = |output| match output {
             Output::New(ty) => ty.validate().map(|()| (ty, None)),
-            Output::InPlace(input) => {
-                let free = taken.get_mut(input).is_some_and(|taken| !std::mem::replace(taken, true));
-                ensure!(free, "the shape rule overwrites input {input}, which is missing or already taken");
-                Ok((context.inputs[input].clone(), Some(input)))
+            Output::InPlace(input) => Ok((take(input)?.clone(), Some(input))),
+            Output::Reshaped(input, dims) => {
+                let old = take(input)?;
+                let new = old.with_dims(dims);
+                new.validate()?;
+                ensure!(!old.is_growable() && old.width() == new.width(), "{old} cannot become {new}");
+                Ok((new, Some(input)))
             }
         };
         (self.shape_rule)(context)?.into_iter().map(resolve).collect()

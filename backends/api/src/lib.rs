@@ -13,6 +13,8 @@ mod parallel;
 mod sparse;
 mod tensor;
 mod value;
+#[doc(hidden)]
+pub mod walk;
 
 pub use accelerator::{Accelerator, Devices, FeedBuffer, FetchBuffer, Recording};
 pub use args::{Args, RawOperand};

@@ -20,7 +20,10 @@ impl Names {
         };
         for statement in program.statements() {
             let (kind, vars) = match statement {
-                Statement::Input(var) | Statement::Parameter(var, _) => ("", std::slice::from_ref(var)),
+                Statement::Input(var)
+                | Statement::Parameter(var, _)
+                | Statement::Buffer(var, _)
+                | Statement::Constant(var, _) => ("", std::slice::from_ref(var)),
                 Statement::Apply { op, outputs, .. } => (op.kind(), &outputs[..]),
                 Statement::SumPlaces { total, .. } => ("total", std::slice::from_ref(total)),
             };

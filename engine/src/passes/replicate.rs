@@ -31,7 +31,9 @@ pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Resu
                         std::slice::from_ref(var),
                     ),
                     Statement::Apply { op, inputs, outputs } => (op.clone().into(), inputs, outputs),
-                    Statement::Parameter(var, _) => {
+                    Statement::Parameter(var, _)
+                    | Statement::Buffer(var, _)
+                    | Statement::Constant(var, _) => {
                         handles(&mut graph, &[*var], place);
                         continue;
                     }

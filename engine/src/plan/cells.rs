@@ -38,7 +38,7 @@ impl TypedGraph<'_> {
 pub(super) type CellId = u32;
 
 pub(super) struct Cell {
-    /// The first value in the cell; later ones have its type and place.
+    /// The first value in the cell; later ones have its dtype, size and place.
     pub var: VarId,
     /// `None` for a temporary.
     pub storage: Option<Arc<Storage>>,
