@@ -52,7 +52,7 @@ pub use feed::Feed;
 pub use fetch::Fetched;
 pub use oarlock_backend::{Devices, Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
-pub use oarlock_ops::{Ops, Optimizer, Pooling, Registry};
+pub use oarlock_ops::{BatchNorm, Ops, Optimizer, Pooling, Registry};
 pub use plan::PlanInfo;
 pub use runtime::Runtime;
 pub use scope::Scope;

@@ -77,11 +77,12 @@ impl Runtime {
         Program::new(self.schemas().clone())
     }
 
-    /// Copies a program to every place, for evaluation. Parameters that the runtime does not have
-    /// yet get their starting values.
+    /// Copies a program to every place, for evaluation: dropout does nothing, and batch norm uses
+    /// its running statistics. Parameters that the runtime does not have yet get their starting values.
     pub fn compile(&mut self, program: &Program) -> Result<Executable> {
         let names = passes::Names::new(program);
-        let executable = self.load_named(passes::replicate(program, &names, self.places())?, names.naming)?;
+        let graph = passes::replicate(program, &names, self.places(), passes::Mode::Evaluation)?;
+        let executable = self.load_named(graph, names.naming)?;
         self.initialize(program)?;
         Ok(executable)
     }
@@ -210,6 +211,10 @@ impl Runtime {
         let entry = self.plans.latest().filter(|_| was_running).context("no run was started")?;
         entry.finish(&mut self.scopes)?;
         Ok(Fetched(&entry.fetches))
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
     }
 
     pub(crate) fn schemas(&self) -> &Schemas {

@@ -1,23 +1,18 @@
 //! Looking rows up by id, and the selected rows that are the lookup's gradient.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use oarlock_backend::{Growable, Kernel};
 use oarlock_ir::{DType, GradContext, Layout, Op, OpSchema, Output, ShapeContext, VarType};
 
 use crate::registry::F32;
 use crate::sums::row_width;
+use crate::take::take_kernel;
 use crate::{Registry, math};
 
 pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     registry.define(OpSchema::new("embedding", shape).row_wise().gradient(gradient), F32, |request| {
         let (height, width) = (request.inputs()[0].dims()[0], row_width(&request.inputs()[0]));
-        Ok(Kernel::new(move |args| {
-            let (table, ids) = (args.input::<f32>(0), check_ids(args.input(1), height)?);
-            for (row, &id) in math::rows_mut(args.output(0), width).zip(ids) {
-                row.copy_from_slice(&table[id as usize * width..][..width]);
-            }
-            Ok(())
-        }))
+        Ok(take_kernel::<u32>(height, width))
     })?;
 
     registry.define(OpSchema::new("embedding_grad", grad_shape).row_wise().sums_rows(), F32, |request| {
@@ -53,11 +48,15 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     })
 }
 
-fn check_ids(ids: &[i64], height: usize) -> Result<&[i64]> {
+pub(crate) fn check_ids(ids: &[i64], height: usize) -> Result<&[i64]> {
     match ids.iter().find(|&&id| id as u64 >= height as u64) {
-        Some(id) => bail!("id {id} is out of range: the table has {height} rows"),
+        Some(&id) => Err(out_of_range(id, height)),
         None => Ok(ids),
     }
+}
+
+pub(crate) fn out_of_range(id: i64, height: usize) -> Error {
+    anyhow!("id {id} is out of range: the table has {height} rows")
 }
 
 fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

@@ -3,24 +3,41 @@
 mod accumulate;
 mod activation;
 mod arithmetic;
+mod axes;
+mod batch_norm;
+mod batched_matmul;
+mod broadcast;
 mod builder;
+mod cast;
 mod collective;
+mod concat;
 #[doc(hidden)]
 pub mod dgc;
+#[doc(hidden)]
+pub mod dropout;
 mod embedding;
 #[doc(hidden)]
 pub mod gate;
 mod handles;
+mod layer_norm;
+mod logic;
 mod loss;
 mod math;
 mod matmul;
 mod optimizer;
+mod reduce;
 mod registry;
+mod scale;
 mod sequence;
+mod softmax;
+mod strided;
 mod sums;
+mod take;
 mod transfer;
 mod update;
+mod view;
 
+pub use batch_norm::BatchNorm;
 pub use builder::{Ops, Pooling};
 pub use handles::*;
 #[doc(hidden)]

@@ -4,7 +4,7 @@
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Args, Kernel};
 use oarlock_cpu::vectorized;
-use oarlock_ir::{DType, GradContext, Layout, OpSchema, Output, Program, ShapeContext, Var, VarType};
+use oarlock_ir::{DType, GradContext, Layout, OpSchema, Output, ShapeContext, Var, VarType};
 
 use crate::registry::F32;
 use crate::sums::{one_per_row, row_dims, row_width};
@@ -18,12 +18,8 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     })?;
 
     let schema = OpSchema::new("binary_cross_entropy", elementwise_shape).row_wise().gradient(|cx| {
-        let (grad, logits) = (cx.grad()?, cx.inputs()[0]);
-        let (target, width) = (cx.inputs()[1], row_width(&cx.var_type(logits)?));
-        cx.set(1, |program| {
-            let slopes = program.scale(logits, -1.0 / width as f32)?;
-            program.scale_rows(slopes, grad).and_then(|grad| shaped_like(program, grad, target))
-        })?;
+        let logits = cx.inputs()[0];
+        set_target_gradient(cx, logits, -1.0 / row_width(&cx.var_type(logits)?) as f32)?;
         scale_slopes(cx)
     });
     registry.define(schema, F32, |request| {
@@ -41,11 +37,7 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     })?;
 
     let schema = OpSchema::new("squared_error", elementwise_shape).row_wise().gradient(|cx| {
-        let (grad, slopes, target) = (cx.grad()?, cx.outputs()[1], cx.inputs()[1]);
-        cx.set(1, |program| {
-            let slopes = program.scale(slopes, -1.0)?;
-            program.scale_rows(slopes, grad).and_then(|grad| shaped_like(program, grad, target))
-        })?;
+        set_target_gradient(cx, cx.outputs()[1], -1.0)?;
         scale_slopes(cx)
     });
     registry.define(schema, F32, |request| {
@@ -90,9 +82,13 @@ fn scale_slopes(cx: &mut GradContext<'_>) -> Result<()> {
     cx.set(0, |program| program.scale_rows(slopes, grad))
 }
 
-/// Drops the one column that predictions may have and their targets lack.
-fn shaped_like(program: &mut Program, grad: Var, target: Var) -> Result<Var> {
-    if program.var_type(grad)? == program.var_type(target)? { Ok(grad) } else { program.sum_columns(grad) }
+/// The loss's derivative in the targets is `factor` times `values`, which are shaped as the predictions.
+fn set_target_gradient(cx: &mut GradContext<'_>, values: Var, factor: f32) -> Result<()> {
+    let (grad, target) = (cx.grad()?, cx.var_type(cx.inputs()[1])?);
+    cx.set(1, |program| {
+        let slopes = program.scale(values, factor)?;
+        program.scale_rows(slopes, grad).and_then(|grad| program.reshape(grad, target.dims()))
+    })
 }
 
 fn cross_entropy_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

@@ -39,6 +39,38 @@ pub(crate) fn exp_of_negative(x: f32) -> f32 {
 }
 
 #[inline(always)]
+pub(crate) fn exp(x: f32) -> f32 {
+    // Half of the exponent stays in range, and the square overflows or vanishes as it should.
+    let (power, fraction) = exp_parts(0.5 * if x.abs() > 120.0 { 120f32.copysign(x) } else { x });
+    (1.0 + fraction * (2.0 + fraction)) * power * power
+}
+
+/// `1 - erf(x)` for `x >= 0`, within 2e-7: formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+fn erf_tail(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.327_591_1 * x);
+    let series = 0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4)));
+    t * series * exp_of_negative(-x * x)
+}
+
+#[inline(always)]
+pub(crate) fn erf(x: f32) -> f32 {
+    // Near 0 the tail would cancel, so the Taylor series takes over.
+    let s = x * x;
+    let late = -1.0 / 1320.0 + s * (1.0 / 9360.0 + s * (-1.0 / 75_600.0 + s * (1.0 / 685_440.0)));
+    let series = 1.0 + s * (-1.0 / 3.0 + s * (1.0 / 10.0 + s * (-1.0 / 42.0 + s * (1.0 / 216.0 + s * late))));
+    let (near, far) = (std::f32::consts::FRAC_2_SQRT_PI * x * series, (1.0 - erf_tail(x.abs())).copysign(x));
+    if s < 0.8 { near } else { far }
+}
+
+/// The probability that a standard normal variable is below `x`.
+#[inline(always)]
+pub(crate) fn normal_below(x: f32) -> f32 {
+    let tail = 0.5 * erf_tail(x.abs() * std::f32::consts::FRAC_1_SQRT_2);
+    if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+#[inline(always)]
 pub(crate) fn tanh(x: f32) -> f32 {
     // Past 10 the result rounds to 1. Comparing this way round lets NaN through.
     let (power, fraction) = exp_parts(2.0 * if x.abs() > 10.0 { 10.0 } else { x.abs() });
@@ -86,10 +118,19 @@ mod tests {
         }
     }
 
+    /// Every term has the sign of `x`, so nothing cancels.
+    fn erf_by_series(x: f64) -> f64 {
+        let terms = (1..200)
+            .scan(x, |term, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(2 * n + 1))));
+        std::f64::consts::FRAC_2_SQRT_PI * (-x * x).exp() * terms.sum::<f64>()
+    }
+
     #[test]
     fn functions_are_accurate_to_a_few_units_in_the_last_place() {
         let magnitudes = || (0..20_000).map(|step| 1e-6 * 1.000_88f32.powi(step)).chain([0.0]);
         assert_close("exp", exp_of_negative, f64::exp, magnitudes().map(|x| -x));
+        assert_close("exp", exp, f64::exp, magnitudes().flat_map(|x| [x, -x]).chain([88.7, -87.0]));
+        assert_close("erf", erf, erf_by_series, magnitudes().take_while(|&x| x < 5.0).flat_map(|x| [x, -x]));
         assert_close("tanh", tanh, f64::tanh, magnitudes().flat_map(|x| [x, -x]));
         assert_close("sigmoid", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), magnitudes().flat_map(|x| [x, -x]));
     }
@@ -97,6 +138,8 @@ mod tests {
     #[test]
     fn extremes_saturate_and_nan_passes_through() {
         assert_eq!([exp_of_negative(f32::NEG_INFINITY), tanh(f32::INFINITY), sigmoid(1e30)], [0.0, 1.0, 1.0]);
+        assert_eq!([exp(89.0), exp(f32::NEG_INFINITY), erf(f32::NEG_INFINITY)], [f32::INFINITY, 0.0, -1.0]);
+        assert!([exp, erf, normal_below].iter().all(|function| function(f32::NAN).is_nan()));
         assert!([exp_of_negative(f32::NAN), tanh(f32::NAN), sigmoid(f32::NAN)].iter().all(|y| y.is_nan()));
     }
 }

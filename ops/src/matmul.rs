@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use oarlock_backend::{Args, Kernel, KernelRequest, Operand, Part, Span};
 use oarlock_ir::{GradContext, Layout, Op, OpSchema, Output, ShapeContext, VarType};
 
 use crate::Registry;
+use crate::axes::rank;
 use crate::registry::F32;
 
 /// A part of a product is worth a task of its own from about 40 microseconds of work.
@@ -23,87 +24,84 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     registry.define(OpSchema::new("matmul", shape).row_wise().sums_rows().gradient(gradient), F32, kernel)
 }
 
-pub(crate) fn op([transpose_a, transpose_b]: [bool; 2]) -> Op {
+pub(crate) fn op(kind: &str, [transpose_a, transpose_b]: [bool; 2]) -> Op {
     let flags = [("transpose_a", transpose_a), ("transpose_b", transpose_b)];
-    flags.into_iter().filter(|flag| flag.1).fold(Op::new("matmul"), |op, (name, _)| op.with(name, true))
+    flags.into_iter().filter(|flag| flag.1).fold(Op::new(kind), |op, (name, _)| op.with(name, true))
 }
 
-fn transposes(op: &Op) -> Result<[bool; 2]> {
+pub(crate) fn transposes(op: &Op) -> Result<[bool; 2]> {
     Ok([op.flag("transpose_a")?, op.flag("transpose_b")?])
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Axis {
-    Fixed(usize),
-    Varying(Layout),
-}
-
-fn axes(ty: &VarType, transposed: bool) -> Result<[Axis; 2]> {
-    let [rows, columns] = match (ty.layout(), ty.dims()) {
-        (Layout::Fixed, &[rows, columns]) => [Axis::Fixed(rows), Axis::Fixed(columns)],
-        (layout, &[columns]) if layout != Layout::Fixed => [Axis::Varying(layout), Axis::Fixed(columns)],
-        _ => bail!("{ty} is not a matrix"),
-    };
+/// A matrix's rows and columns, each as a shape. All axes but the last make up the stored rows.
+fn axes(ty: &VarType, transposed: bool) -> Result<[VarType; 2]> {
+    let found = ty.dims().split_last().filter(|_| rank(ty) >= 2);
+    let (&columns, rows) = found.with_context(|| format!("{ty} is not a matrix"))?;
+    let [rows, columns] = [ty.with_dims(rows), VarType::fixed(ty.dtype(), [columns])];
     Ok(if transposed { [columns, rows] } else { [rows, columns] })
 }
 
-fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
-    let ([a, b], [transpose_a, transpose_b]) = (cx.dense_f32()?, transposes(cx.op())?);
-    let ([rows, inner], [other_inner, columns]) = (axes(a, transpose_a)?, axes(b, transpose_b)?);
-    let mark = |transposed| if transposed { " transposed" } else { "" };
-    ensure!(
-        inner == other_inner,
-        "inner dimensions differ: {a}{} times {b}{}",
-        mark(transpose_a),
-        mark(transpose_b)
-    );
-    Ok(vec![Output::New(match (rows, columns) {
-        (Axis::Fixed(rows), Axis::Fixed(columns)) => VarType::fixed(a.dtype(), [rows, columns]),
-        (Axis::Varying(_), Axis::Fixed(columns)) => a.with_dims([columns]),
-        (_, Axis::Varying(_)) => bail!("the product mixes rows of the batch: they would become its columns"),
-    })])
+pub(crate) fn check_inner(agree: bool, [a, b]: [&VarType; 2], transposed: [bool; 2]) -> Result<()> {
+    let [a_mark, b_mark] = transposed.map(|transposed| if transposed { " transposed" } else { "" });
+    ensure!(agree, "inner dimensions differ: {a}{a_mark} times {b}{b_mark}");
+    Ok(())
 }
 
-fn gradient(cx: &mut GradContext<'_>) -> Result<()> {
-    let (grad, a, b) = (cx.grad()?, cx.inputs()[0], cx.inputs()[1]);
+fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
+    let ([a, b], transposed) = (cx.dense_f32()?, transposes(cx.op())?);
+    let ([rows, inner], [other_inner, columns]) = (axes(a, transposed[0])?, axes(b, transposed[1])?);
+    check_inner(inner == other_inner, [a, b], transposed)?;
+    ensure!(
+        columns.layout() == Layout::Fixed,
+        "the product mixes rows of the batch: they would become its columns"
+    );
+    ensure!(rank(&columns) == 1, "{b} is not a matrix");
+    Ok(vec![Output::New(rows.with_dims([rows.dims(), columns.dims()].concat()))])
+}
+
+pub(crate) fn gradient(cx: &mut GradContext<'_>) -> Result<()> {
+    let (grad, a, b, kind) = (cx.grad()?, cx.inputs()[0], cx.inputs()[1], cx.op().kind());
     let [transpose_a, transpose_b] = transposes(cx.op())?;
     // The gradient of `b` first: it is usually a parameter's, whose exchange can then start.
     cx.set(1, |program| match transpose_b {
-        false => program.apply(op([!transpose_a, false]), &[a, grad]),
-        true => program.apply(op([true, transpose_a]), &[grad, a]),
+        false => program.apply(op(kind, [!transpose_a, false]), &[a, grad]),
+        true => program.apply(op(kind, [true, transpose_a]), &[grad, a]),
     })?;
     cx.set(0, |program| match transpose_a {
-        false => program.apply(op([false, !transpose_b]), &[grad, b]),
-        true => program.apply(op([transpose_b, true]), &[b, grad]),
+        false => program.apply(op(kind, [false, !transpose_b]), &[grad, b]),
+        true => program.apply(op(kind, [transpose_b, true]), &[b, grad]),
     })
 }
 
-/// How to read a stored matrix, whose number of rows may be known only when the kernel runs.
+/// How to read a stored matrix, whose number of entries may be known only when the kernel runs.
 #[derive(Clone, Copy)]
 struct Factor {
-    rows: Option<usize>,
+    entries: Option<usize>,
+    rows_per_entry: usize,
     columns: usize,
     transposed: bool,
 }
 
 impl Factor {
     fn new(ty: &VarType, transposed: bool, batch_rows: usize) -> Self {
-        let rows = match ty.layout() {
-            Layout::Fixed => Some(ty.dims()[0]),
+        let entries = match ty.layout() {
+            Layout::Fixed => Some(1),
             Layout::Rows => Some(batch_rows),
             _ => None,
         };
-        Self { rows, columns: ty.dims()[ty.dims().len() - 1], transposed }
+        let (rows, columns) = ty.dims().split_at(ty.dims().len() - 1);
+        Self { entries, rows_per_entry: rows.iter().product(), columns: columns[0], transposed }
     }
 
     fn view<'a>(self, args: &Args<'a>, input: usize) -> MatRef<'a, f32> {
-        let rows = self.rows.unwrap_or_else(|| args.growable_input(input).rows());
+        let rows = self.entries.unwrap_or_else(|| args.growable_input(input).rows()) * self.rows_per_entry;
         let stored = MatRef::from_row_major_slice(args.input(input), rows, self.columns);
         if self.transposed { stored.transpose() } else { stored }
     }
 
     fn size(self) -> Option<[usize; 2]> {
-        self.rows.map(|rows| if self.transposed { [self.columns, rows] } else { [rows, self.columns] })
+        let rows = self.entries? * self.rows_per_entry;
+        Some(if self.transposed { [self.columns, rows] } else { [rows, self.columns] })
     }
 }
 
@@ -136,7 +134,7 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     })))
 }
 
-fn multiply(a: MatRef<'_, f32>, b: MatRef<'_, f32>, product: &mut [f32]) {
+pub(crate) fn multiply(a: MatRef<'_, f32>, b: MatRef<'_, f32>, product: &mut [f32]) {
     if a.ncols() == 0 || product.is_empty() {
         return product.fill(0.0);
     }

@@ -21,16 +21,29 @@ impl Default for Registry {
                 crate::accumulate::register,
                 crate::activation::register,
                 crate::arithmetic::register,
+                crate::batch_norm::register,
+                crate::batched_matmul::register,
+                crate::broadcast::register,
+                crate::cast::register,
                 crate::collective::register,
+                crate::concat::register,
                 crate::dgc::register,
+                crate::dropout::register,
                 crate::embedding::register,
                 crate::gate::register,
+                crate::layer_norm::register,
+                crate::logic::register,
                 crate::loss::register,
                 crate::matmul::register,
+                crate::reduce::register,
+                crate::scale::register,
                 crate::sequence::register,
+                crate::softmax::register,
                 crate::sums::register,
+                crate::take::register,
                 crate::transfer::register,
                 crate::update::register,
+                crate::view::register,
             ];
             families
                 .iter()
@@ -91,3 +104,4 @@ impl Registry {
 }
 
 pub(crate) const F32: &[DType] = &[DType::F32];
+pub(crate) const INTEGERS: &[DType] = &[DType::I32, DType::I64];

@@ -5,7 +5,6 @@ use oarlock_backend::Kernel;
 use oarlock_cpu::vectorized;
 use oarlock_ir::{GradContext, Layout, Op, OpSchema, Output, ShapeContext, VarType};
 
-use crate::arithmetic::repeats_in;
 use crate::registry::F32;
 use crate::{Registry, math};
 
@@ -78,6 +77,11 @@ pub(crate) fn row_width(ty: &VarType) -> usize {
 pub(crate) fn one_per_row(ty: &VarType) -> Result<VarType> {
     let kept = usize::from(ty.layout() == Layout::Fixed);
     Ok(ty.with_dims(ty.dims().get(..kept).with_context(|| format!("{ty} has no rows"))?))
+}
+
+/// Whether `small` is the same as `large`, or repeats along its leading axes.
+fn repeats_in(small: &VarType, large: &VarType) -> bool {
+    small == large || (small.layout() == Layout::Fixed && large.dims().ends_with(small.dims()))
 }
 
 fn sum_to_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

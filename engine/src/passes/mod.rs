@@ -6,12 +6,14 @@ mod exchange;
 mod fetch;
 mod gate;
 mod grad_merge;
+mod mode;
 mod names;
 mod replicate;
 mod update;
 
 use anyhow::{Context, Result};
 pub(crate) use fetch::add_fetches;
+pub(crate) use mode::{Mode, uses};
 pub(crate) use names::Names;
 use oarlock_ir::{Graph, Op, OpHandle, Place, VarId, VarType, World};
 pub(crate) use replicate::replicate;
@@ -74,7 +76,7 @@ impl<'a> StepGraph<'a> {
         runtime: &Runtime,
     ) -> Result<Self> {
         type Pass = fn(&mut StepGraph<'_>) -> Result<()>;
-        let passes: [(&str, Pass); 8] = [
+        let passes: [(&str, Pass); _] = [
             ("compression", compress::set_aside),
             ("bucketing", bucket::assign),
             ("gradient merge", grad_merge::accumulate),
@@ -82,7 +84,9 @@ impl<'a> StepGraph<'a> {
             ("gate", gate::insert),
             ("update", update::insert_optimizers),
             ("compression", compress::exchange_and_update),
+            ("batch norm", mode::update_running_statistics),
             ("gradient merge", grad_merge::clear),
+            ("dropout", mode::advance_position),
         ];
         let mut step = Self {
             graph,

@@ -6,10 +6,11 @@ use oarlock_ir::{Graph, OpHandle, Place, Program, Statement, Var, VarId};
 use oarlock_ops::{AllReduceOpHandle, FeedOpHandle};
 use smallvec::SmallVec;
 
-use super::Names;
+use super::{Mode, Names};
 
-pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Result<Graph> {
+pub(crate) fn replicate(program: &Program, names: &Names, places: usize, mode: Mode<'_>) -> Result<Graph> {
     let mut graph = Graph::new(places);
+    mode.begin(&mut graph, program)?;
     // Remembering the handles saves looking each use up by name.
     let mut known: Vec<Option<VarId>> = vec![None; program.var_count() * places];
     let mut handles = |graph: &mut Graph, vars: &[Var], place: Place| -> SmallVec<[VarId; 4]> {
@@ -42,9 +43,10 @@ pub(crate) fn replicate(program: &Program, names: &Names, places: usize) -> Resu
                 if place == Place(0) {
                     outputs.iter().for_each(|&output| graph.declare_temporary(names.of(output)));
                 }
-                let (inputs, outputs) =
+                let (mut inputs, outputs) =
                     (handles(&mut graph, inputs, place), handles(&mut graph, outputs, place));
-                graph.add_op(handle.on(place), &inputs, &outputs)?;
+                let op = mode.adapt(handle.op(), &mut inputs, &mut graph, place);
+                graph.add_op(OpHandle::from(op).on(place), &inputs, &outputs)?;
             }
         }
         if let Some(&Statement::SumPlaces { part, total }) = stretch.last() {

@@ -33,6 +33,10 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
     let report = forward.apply(Op::new("loss_totals"), &weighted_loss)?;
     let backward = differentiate(&forward, training.loss, seed.op().clone(), &weighted_loss)?;
     ensure!(
+        training.merge_steps == 1 || !passes::uses(&forward, "batch_norm"),
+        "batch norm needs the statistics of the whole batch, so it cannot be used with merged steps"
+    );
+    ensure!(
         training.merge_steps == 1 || !backward.uses_batch_sums,
         "the loss depends on a sum over the batch's rows, so merged steps would not equal one larger batch"
     );
@@ -51,7 +55,8 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
         })
     };
     let gradients = backward.parameter_gradients.iter().map(describe).collect::<Result<_>>()?;
-    let graph = passes::replicate(&backward.program, &names, runtime.places())?;
+    let mode = passes::Mode::Training { training, seed: runtime.seed(), world: runtime.world() };
+    let graph = passes::replicate(&backward.program, &names, runtime.places(), mode)?;
     let step = StepGraph::build(graph, gradients, names.of(report).to_owned(), training, runtime)?;
     let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
     Ok(Compiled { executable: runtime.load_named(step.graph, names.naming)?, state: step.state, parameters })

@@ -15,7 +15,8 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 /// A row-major input, whose number of rows may be known only when the kernel runs.
 struct Stored {
     input: usize,
-    rows: Option<usize>,
+    entries: Option<usize>,
+    rows_per_entry: usize,
     columns: usize,
     transposed: bool,
 }
@@ -23,21 +24,23 @@ struct Stored {
 impl Stored {
     fn new(request: &KernelRequest<'_>, input: usize, flag: &str) -> Result<Self> {
         let ty = &request.inputs()[input];
-        let rows = match ty.layout() {
-            Layout::Fixed => Some(ty.dims()[0]),
+        let entries = match ty.layout() {
+            Layout::Fixed => Some(1),
             Layout::Rows => Some(request.rows()),
             _ => None,
         };
         Ok(Self {
             input,
-            rows,
+            entries,
+            rows_per_entry: ty.dims().iter().rev().skip(1).product(),
             columns: ty.dims()[ty.dims().len() - 1],
             transposed: request.op().flag(flag)?,
         })
     }
 
     fn size(&self, args: &Args<'_>) -> [usize; 2] {
-        let rows = self.rows.unwrap_or_else(|| args.growable_input(self.input).rows());
+        let rows =
+            self.entries.unwrap_or_else(|| args.growable_input(self.input).rows()) * self.rows_per_entry;
         if self.transposed { [self.columns, rows] } else { [rows, self.columns] }
     }
 
