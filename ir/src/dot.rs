@@ -27,7 +27,8 @@ impl Graph {
             add(place, format!("{id} [label={label}, shape=box, style=filled, fillcolor={colour}]"));
         }
 
-        let mut dot = String::from("digraph oarlock {\n");
+        // Without `newrank`, each cluster is ranked alone, and what follows a collective lands above it.
+        let mut dot = String::from("digraph oarlock {\n  newrank=true;\n");
         for (place, nodes) in groups[..shared].iter().enumerate() {
             let _ = writeln!(dot, "  subgraph cluster_{place} {{\n    label=\"place {place}\";\n{nodes}  }}");
         }

@@ -87,11 +87,14 @@ fn heading(f: &mut fmt::Formatter<'_>, title: &str) -> fmt::Result {
 }
 
 fn row(f: &mut fmt::Formatter<'_>, name: &str, total: Total, whole: u64) -> fmt::Result {
-    let (name, time) = (name.replace(char::is_control, " "), total.nanoseconds as f64);
+    let (mut name, time) = (name.replace(char::is_control, " "), total.nanoseconds as f64);
+    if name.chars().count() > NAME_WIDTH {
+        name = format!("{name:.0$}...", NAME_WIDTH - 3);
+    }
     let (count, mean) = match total.count {
         0 => Default::default(),
         count => (count.to_string(), format!("{:.2}", time / 1e3 / count as f64)),
     };
     let share = 100.0 * time / whole.max(1) as f64;
-    writeln!(f, "{name:<NAME_WIDTH$.NAME_WIDTH$} {count:>10} {:>12.3} {mean:>10} {share:>6.1}%", time / 1e6)
+    writeln!(f, "{name:<NAME_WIDTH$} {count:>10} {:>12.3} {mean:>10} {share:>6.1}%", time / 1e6)
 }
