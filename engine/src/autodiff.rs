@@ -12,7 +12,7 @@ pub(crate) struct Backward {
     /// Each variable that has a gradient, and that gradient.
     pub gradients: Vec<(Var, Var)>,
     /// The same for the parameters alone, in the order in which their gradients become ready. No
-    /// two share a gradient, and a sparse one has each id once.
+    /// two share a gradient, and a sparse one has each id once unless it is a table's.
     pub parameter_gradients: Vec<(Var, Var)>,
     /// Whether the loss depends on a sum over the batch's rows.
     pub uses_batch_sums: bool,
@@ -128,7 +128,13 @@ fn finish_parameters(
     for statement in forward.statements() {
         let Statement::Parameter(parameter, _) = *statement else { continue };
         let Some(mut grad) = grads[parameter.index()] else { continue };
-        if program.var_type(grad)?.is_sparse() {
+        if forward.table_update(parameter).is_some() {
+            ensure!(
+                program.var_type(grad)?.is_sparse(),
+                "table `{}` may only be pulled from",
+                forward.describe(parameter)
+            );
+        } else if program.var_type(grad)?.is_sparse() {
             grad = program.apply(Op::new("merge_rows"), &[grad])?;
         } else if std::mem::replace(&mut is_taken[grad.index()], true) {
             grad = program.apply(Op::new("identity"), &[grad])?;

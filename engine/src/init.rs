@@ -18,6 +18,10 @@ pub(crate) fn parameters(program: &Program, seed: u64, scopes: &mut Scopes) -> R
             _ => continue,
         };
         let (name, ty) = (program.describe(var), program.var_type(var)?);
+        if program.table_update(var).is_some() {
+            scopes.create_working_set(&name, ty)?;
+            continue;
+        }
         let (holders, missing): (Vec<_>, Vec<_>) = Place::all(scopes.contexts.len())
             .map(ScopeId::Local)
             .partition(|&scope| scopes.own(scope, &name).is_some());

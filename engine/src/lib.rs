@@ -41,21 +41,26 @@ mod plan;
 mod raw;
 mod runtime;
 mod scope;
+mod snapshot;
 pub mod testkit;
 mod trace;
 mod training;
+mod working_set;
 
 pub use builder::RuntimeBuilder;
 pub use error::{NonFiniteGradient, OpFailure};
 pub use executable::Executable;
 pub use feed::Feed;
 pub use fetch::Fetched;
-pub use oarlock_backend::{Devices, Element, Lod, SelectedRows, Tensor, Value, bf16, f16};
+pub use oarlock_backend::{
+    Devices, Element, Lod, PassKeys, SelectedRows, SparseRule, SparseTable, Tensor, Value, bf16, f16,
+};
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
-pub use oarlock_ops::{BatchNorm, Ops, Optimizer, Pooling, Registry};
+pub use oarlock_ops::{BatchNorm, Ops, Optimizer, PooledPull, Pooling, Registry, SparseOps};
 pub use plan::PlanInfo;
 pub use runtime::Runtime;
 pub use scope::Scope;
+pub use snapshot::Snapshot;
 pub use trace::Trace;
 pub use training::{Compression, LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
 

@@ -29,6 +29,8 @@ pub struct Runtime {
     shares: Vec<usize>,
     /// Whether the latest plan was started and not yet finished.
     is_running: bool,
+    /// The working sets that must go back to their tables.
+    pub(crate) open_passes: Vec<String>,
 }
 
 impl Runtime {
@@ -54,6 +56,7 @@ impl Runtime {
             scopes: Scopes::new(contexts),
             shares,
             is_running: false,
+            open_passes: Vec::new(),
         }
     }
 
@@ -245,9 +248,14 @@ impl Runtime {
         Ok(())
     }
 
+    pub(crate) fn check_idle(&self) -> Result<()> {
+        ensure!(!self.is_running, "a submitted training step is still open: call its `finish` first");
+        Ok(())
+    }
+
     fn share_out(&mut self, executable: &Executable, feed: &Feed<'_>) -> Result<()> {
         self.check_owns(executable)?;
-        ensure!(!self.is_running, "a submitted training step is still open: call its `finish` first");
+        self.check_idle()?;
         feed.share_out(executable.inputs(), &mut self.shares)
     }
 

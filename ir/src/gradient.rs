@@ -63,7 +63,11 @@ impl<'a> GradContext<'a> {
             }
             _ => found.clone(),
         };
-        ensure!(whole == *input, "the gradient of input {index} is {found}, but the input is {input}");
+        let is_push = found.is_sparse() && self.program.table_update(self.inputs[index]).is_some();
+        ensure!(
+            whole == *input || is_push,
+            "the gradient of input {index} is {found}, but the input is {input}"
+        );
         self.input_grads[index] = Some(grad);
         Ok(())
     }

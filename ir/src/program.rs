@@ -74,6 +74,8 @@ pub struct Program {
     vars: Vec<VarData>,
     names: FxHashMap<String, Var>,
     statements: Vec<Statement>,
+    /// The parameters that are working sets of sparse tables, each with the op that updates it.
+    tables: Vec<(Var, Op)>,
     in_backward_pass: bool,
 }
 
@@ -87,6 +89,7 @@ impl Program {
             vars: Vec::new(),
             names: FxHashMap::default(),
             statements: Vec::new(),
+            tables: Vec::new(),
             in_backward_pass: false,
         }
     }
@@ -179,7 +182,7 @@ impl Program {
     /// The names of the parameters, in the order of their declaration.
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
         self.statements.iter().filter_map(|statement| match statement {
-            Statement::Parameter(var, _) => self.first_name(*var),
+            Statement::Parameter(var, _) if self.table_update(*var).is_none() => self.first_name(*var),
             _ => None,
         })
     }
@@ -210,6 +213,22 @@ impl Program {
     #[doc(hidden)]
     pub fn var_count(&self) -> usize {
         self.vars.len()
+    }
+
+    #[doc(hidden)]
+    pub fn declare_table(&mut self, name: &str, ty: VarType, update: Op) -> Result<Var> {
+        self.check_name(name)?;
+        let var = self.push_var(ty);
+        self.name(var, name)?;
+        self.statements.push(Statement::Parameter(var, Init::Zeros));
+        self.tables.push((var, update));
+        Ok(var)
+    }
+
+    /// `None` unless `var` is a sparse table.
+    #[doc(hidden)]
+    pub fn table_update(&self, var: Var) -> Option<&Op> {
+        self.tables.iter().find(|table| table.0 == var).map(|table| &table.1)
     }
 
     /// From here on, sums over rows are left as each place's part.

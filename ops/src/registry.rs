@@ -41,6 +41,7 @@ impl Default for Registry {
                 crate::softmax::register,
                 crate::sums::register,
                 crate::take::register,
+                crate::table::register,
                 crate::transfer::register,
                 crate::update::register,
                 crate::view::register,

@@ -168,7 +168,8 @@ impl Growable {
         self.ids.download(bytemuck::cast_slice_mut(ids))
     }
 
-    pub(crate) fn is_host(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_host(&self) -> bool {
         self.values.memory().is_host()
     }
 

@@ -28,6 +28,8 @@ pub use lod::Lod;
 pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use parallel::{Lane, ParallelContext};
 #[doc(hidden)]
+pub use sparse::operands as sparse_operands;
+#[doc(hidden)]
 pub use sparse::scattered;
 pub use sparse::{PassKeys, SparseRule, SparseTable};
 pub use tensor::Tensor;

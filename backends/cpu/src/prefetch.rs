@@ -36,6 +36,18 @@ pub fn claim_one<T>(value: &T) {
     claim(std::ptr::from_ref(value).cast());
 }
 
+/// Asks for a short row that will soon be read, which may straddle two lines.
+#[inline(always)]
+pub fn fetch_lines<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for value in [values.first(), values.last()].into_iter().flatten() {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch changes no memory and cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    }
+    let _ = values;
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn claim(line: *const u8) {

@@ -26,6 +26,7 @@ pub const KERNEL_SOURCE: &str = concat!(
     include_str!("../kernels/gate.cu"),
     include_str!("../kernels/update.cu"),
     include_str!("../kernels/sparse.cu"),
+    include_str!("../kernels/table.cu"),
     include_str!("../kernels/combine.cu"),
     include_str!("../kernels/compression.cu"),
 );

@@ -6,7 +6,7 @@ use oarlock_backend::Reduction;
 use oarlock_ir::Op;
 use oarlock_ops::AllReduceOpHandle;
 
-use super::{State, StepGraph};
+use super::{Kept, State, StepGraph};
 
 /// Moves the gradients that qualify out of the other passes' way, and shows them to the gate.
 pub(super) fn set_aside(step: &mut StepGraph<'_>) -> Result<()> {
@@ -31,7 +31,7 @@ pub(super) fn exchange_and_update(step: &mut StepGraph<'_>) -> Result<()> {
         let [velocity, unsent, sent, received] =
             ["local_velocity", "unsent", "sent", "received"].map(|role| training.state_of(&parameter, role));
         let variables = [&velocity, &unsent].map(|name| (name.clone(), gradient.ty.clone())).to_vec();
-        step.state.push(State { variables, owner: None, is_merge_total: false });
+        step.state.push(State { variables, owner: None, kept: Kept::PerPlace });
         step.graph.declare_temporary(&sent);
         step.graph.declare_temporary(&received);
 

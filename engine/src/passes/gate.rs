@@ -6,7 +6,7 @@ use oarlock_ir::{Op, Place};
 use oarlock_ops::gate::verdict_type;
 use oarlock_ops::{AllGatherOpHandle, AllReduceOpHandle, FetchOpHandle};
 
-use super::{State, StepGraph};
+use super::{Kept, State, StepGraph};
 use crate::{LossScale, Strategy};
 
 pub(super) fn insert(step: &mut StepGraph<'_>) -> Result<()> {
@@ -15,7 +15,7 @@ pub(super) fn insert(step: &mut StepGraph<'_>) -> Result<()> {
     step.state.push(State {
         variables: vec![(verdict[0].clone(), verdict_type())],
         owner: None,
-        is_merge_total: false,
+        kept: Kept::Alike,
     });
     step.graph.declare_temporary(&reports[0]);
     let report = [step.report.clone()];

@@ -5,7 +5,7 @@ use anyhow::Result;
 use oarlock_ir::Op;
 use oarlock_ops::gate::report_type;
 
-use super::{State, StepGraph};
+use super::{Kept, State, StepGraph};
 
 /// Adds the totals, and puts the condition on every op that later passes add.
 pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
@@ -19,7 +19,7 @@ pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
         total
     };
     let report = (redirect(&mut step.report, training.variable("MERGED_REPORT")), report_type());
-    step.state.push(State { variables: vec![report], owner: None, is_merge_total: true });
+    step.state.push(State { variables: vec![report], owner: None, kept: Kept::WithinGroup });
     for bucket in &step.buckets {
         let mut variables = Vec::new();
         for &member in &bucket.members {
@@ -27,7 +27,12 @@ pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
             let total = training.state_of(&gradient.parameter, "merged");
             variables.push((redirect(&mut gradient.name, total), gradient.ty.clone()));
         }
-        step.state.push(State { variables, owner: None, is_merge_total: true });
+        step.state.push(State { variables, owner: None, kept: Kept::WithinGroup });
+    }
+    for gradient in step.tables.iter_mut().map(|table| &mut table.gradient) {
+        let total = training.state_of(&gradient.parameter, "merged");
+        let variables = vec![(redirect(&mut gradient.name, total), gradient.ty.clone())];
+        step.state.push(State { variables, owner: None, kept: Kept::WithinGroup });
     }
     step.add_each(&Op::new("grad_merge_accumulate"), &step.holders(None), &pairs, &totals(step))?;
     step.condition = Some(training.condition());
@@ -44,6 +49,6 @@ pub(super) fn clear(step: &mut StepGraph<'_>) -> Result<()> {
 }
 
 fn totals(step: &StepGraph<'_>) -> Vec<String> {
-    let states = step.state.iter().filter(|state| state.is_merge_total);
+    let states = step.state.iter().filter(|state| state.kept == Kept::WithinGroup);
     states.flat_map(|state| state.variables.iter().map(|variable| variable.0.clone())).collect()
 }

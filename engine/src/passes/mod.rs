@@ -9,6 +9,7 @@ mod grad_merge;
 mod mode;
 mod names;
 mod replicate;
+mod tables;
 mod update;
 
 use anyhow::{Context, Result};
@@ -17,6 +18,7 @@ pub(crate) use mode::{Mode, uses};
 pub(crate) use names::Names;
 use oarlock_ir::{Graph, Op, OpHandle, Place, VarId, VarType, World};
 pub(crate) use replicate::replicate;
+pub(crate) use tables::TableGradient;
 
 use crate::{Runtime, Training};
 
@@ -45,8 +47,18 @@ pub(crate) struct State {
     pub variables: Vec<(String, VarType)>,
     /// `None` if every place holds them.
     pub owner: Option<Place>,
-    /// Whether they only hold the current group of merged steps.
-    pub is_merge_total: bool,
+    pub kept: Kept,
+}
+
+/// What a snapshot makes of some state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kept {
+    /// Every holder has the same value.
+    Alike,
+    /// Each place has its own part of a sum.
+    PerPlace,
+    /// It only holds the current group of merged steps, and is not saved.
+    WithinGroup,
 }
 
 /// A training step under construction.
@@ -59,6 +71,8 @@ pub(crate) struct StepGraph<'a> {
     pub report: String,
     pub state: Vec<State>,
     world: World,
+    tables: Vec<TableGradient>,
+    shares_working_sets: bool,
     buckets: Vec<Bucket>,
     /// Gradients that were taken out of `gradients`, to be compressed.
     compressed: Vec<Gradient>,
@@ -70,7 +84,7 @@ impl<'a> StepGraph<'a> {
     /// Completes a replicated forward and backward pass.
     pub fn build(
         graph: Graph,
-        gradients: Vec<Gradient>,
+        (gradients, tables): (Vec<Gradient>, Vec<TableGradient>),
         report: String,
         training: &'a Training,
         runtime: &Runtime,
@@ -81,7 +95,9 @@ impl<'a> StepGraph<'a> {
             ("bucketing", bucket::assign),
             ("gradient merge", grad_merge::accumulate),
             ("exchange", exchange::insert_collectives),
+            ("sparse tables", tables::exchange),
             ("gate", gate::insert),
+            ("sparse tables", tables::push),
             ("update", update::insert_optimizers),
             ("compression", compress::exchange_and_update),
             ("batch norm", mode::update_running_statistics),
@@ -95,6 +111,8 @@ impl<'a> StepGraph<'a> {
             report,
             state: Vec::new(),
             world: runtime.world(),
+            tables,
+            shares_working_sets: runtime.scopes.shares_working_sets(),
             buckets: Vec::new(),
             compressed: Vec::new(),
             condition: None,

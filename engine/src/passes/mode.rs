@@ -7,7 +7,7 @@ use oarlock_ops::AllGatherOpHandle;
 use oarlock_ops::dropout::position_type;
 use smallvec::SmallVec;
 
-use super::{State, StepGraph};
+use super::{Kept, State, StepGraph};
 use crate::Training;
 
 /// The roles of a step's variables: where it stands, each place's rows, and where this place stands.
@@ -98,7 +98,7 @@ pub(super) fn advance_position(step: &mut StepGraph<'_>) -> Result<()> {
     }
     let (names, everywhere) = ([STATE, COUNTS].map(|role| step.training.variable(role)), step.holders(None));
     let variables = vec![(names[0].clone(), position_type())];
-    step.state.push(State { variables, owner: None, is_merge_total: false });
+    step.state.push(State { variables, owner: None, kept: Kept::Alike });
     let advance = Op::new("advance_position");
     step.add_each(&advance, &everywhere, &names[..1], &names[..1])?;
 

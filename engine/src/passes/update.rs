@@ -4,7 +4,7 @@ use anyhow::Result;
 use oarlock_ir::OpHandle;
 use oarlock_ops::{BroadcastOpHandle, FusedBroadcastOpHandle};
 
-use super::{State, StepGraph};
+use super::{Kept, State, StepGraph};
 
 pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
     let (training, everywhere) = (step.training, step.holders(None));
@@ -23,7 +23,7 @@ pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
             parameters.push(parameter.clone());
         }
         inputs.extend([training.verdict(), training.rate()]);
-        step.state.push(State { variables, owner, is_merge_total: false });
+        step.state.push(State { variables, owner, kept: Kept::Alike });
         step.add_each(&optimizer, &step.holders(owner), &inputs, &outputs)?;
 
         if let Some(owner) = owner {

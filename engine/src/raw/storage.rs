@@ -2,8 +2,8 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use anyhow::{Result, ensure};
-use oarlock_backend::{ALIGNMENT, Buffer, Growable, Memory, Value};
+use anyhow::{Result, bail, ensure};
+use oarlock_backend::{ALIGNMENT, Buffer, Growable, Lod, Memory, Value};
 use oarlock_ir::VarType;
 
 /// Whether a scope's value may be used.
@@ -99,5 +99,37 @@ impl Storage {
             // SAFETY: by fact 1 the cell is ours alone.
             Body::Growable(cell) => unsafe { &mut *cell.get() }.upload(value),
         }
+    }
+
+    /// Makes this one sequence of `rows` rows of `f32`, which `fill` writes. Only for scopes that are
+    /// borrowed exclusively, outside a run.
+    pub fn fill_rows(&self, rows: usize, fill: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()> {
+        let Body::Growable(cell) = &self.body else { bail!("{} cannot grow", self.ty) };
+        // SAFETY: by fact 1 the cell is ours alone.
+        let growable = unsafe { &mut *cell.get() };
+        growable.resize(0).and_then(|()| growable.set_lod(&Lod::from_lengths([rows])))?;
+        if rows == 0 {
+            return fill(&mut []);
+        }
+        let mut filled = Ok(());
+        growable.upload_values(&mut |bytes| {
+            filled = match bytemuck::try_cast_slice_mut(bytes) {
+                Ok(values) => fill(values),
+                Err(_) => {
+                    let mut values = vec![0f32; bytes.len() / size_of::<f32>()];
+                    fill(&mut values).map(|()| bytes.copy_from_slice(bytemuck::cast_slice(&values)))
+                }
+            }
+        })?;
+        filled
+    }
+
+    /// Shows growable rows of `f32` to `visit`, in place if they are on the host. Only for scopes,
+    /// outside a run.
+    pub fn visit_rows(&self, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        let Body::Growable(cell) = &self.body else { bail!("{} cannot grow", self.ty) };
+        // SAFETY: by fact 1 nothing writes the cell.
+        let growable = unsafe { &*cell.get() };
+        if growable.is_host() { visit(growable.values()) } else { visit(self.read()?.tensor()?.as_slice()?) }
     }
 }

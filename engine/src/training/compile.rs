@@ -7,7 +7,7 @@ use oarlock_ops::ScaleLossGradOpHandle;
 
 use super::{LossScale, Strategy, Training};
 use crate::autodiff::{Backward, differentiate};
-use crate::passes::{self, Gradient, Names, State, StepGraph};
+use crate::passes::{self, Gradient, Names, State, StepGraph, TableGradient};
 use crate::scope::{ScopeId, Scopes};
 use crate::{Executable, Runtime};
 
@@ -16,6 +16,8 @@ pub(super) struct Compiled {
     pub state: Vec<State>,
     /// The parameters that train, by the numbers that the gate knows them by.
     pub parameters: Vec<String>,
+    /// The sparse tables that train.
+    pub tables: Vec<String>,
 }
 
 pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training) -> Result<Compiled> {
@@ -54,12 +56,25 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
             ty: backward.program.var_type(gradient)?.clone(),
         })
     };
-    let gradients = backward.parameter_gradients.iter().map(describe).collect::<Result<_>>()?;
+    let (mut gradients, mut pushed) = (Vec::new(), Vec::new());
+    for pair in &backward.parameter_gradients {
+        let gradient: Result<Gradient> = describe(pair);
+        match forward.table_update(pair.0) {
+            Some(push) => pushed.push(TableGradient { gradient: gradient?, push: push.clone() }),
+            None => gradients.push(gradient?),
+        }
+    }
+    let tables = pushed.iter().map(|table| table.gradient.parameter.clone()).collect();
     let mode = passes::Mode::Training { training, seed: runtime.seed(), world: runtime.world() };
     let graph = passes::replicate(&backward.program, &names, runtime.places(), mode)?;
-    let step = StepGraph::build(graph, gradients, names.of(report).to_owned(), training, runtime)?;
+    let step = StepGraph::build(graph, (gradients, pushed), names.of(report).to_owned(), training, runtime)?;
     let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
-    Ok(Compiled { executable: runtime.load_named(step.graph, names.naming)?, state: step.state, parameters })
+    Ok(Compiled {
+        executable: runtime.load_named(step.graph, names.naming)?,
+        state: step.state,
+        parameters,
+        tables,
+    })
 }
 
 /// The gradient of `x` is `x@GRAD`.

@@ -2,6 +2,7 @@
 
 mod compile;
 mod compression;
+mod saving;
 mod step;
 
 use anyhow::{Result, ensure};

@@ -1,12 +1,12 @@
 use anyhow::{Result, ensure};
-use oarlock_backend::{Tensor, Value};
-use oarlock_ir::{Graph, Place, Program};
+use oarlock_backend::{PassKeys, SparseTable, Tensor, Value};
+use oarlock_ir::{Graph, Place, Program, VarType};
 use oarlock_ops::gate::verdict;
 
 use super::compile::{Compiled, compile, create_state};
-use super::{OnNonFinite, Training};
+use super::{OnNonFinite, Strategy, Training, saving};
 use crate::passes::State;
-use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime};
+use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime, Snapshot};
 
 /// What the gate made of one update's rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +51,9 @@ pub struct TrainStep {
     executable: Executable,
     state: Vec<State>,
     parameters: Vec<String>,
+    tables: Vec<String>,
+    /// The parameters and buffers, trained or not.
+    weights: Vec<(String, VarType)>,
     training: Training,
     // Kept ready, so that a step allocates nothing.
     verdict_name: String,
@@ -65,13 +68,16 @@ pub struct TrainStep {
 
 impl TrainStep {
     pub(crate) fn compile(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
-        let Compiled { executable, state, parameters } = compile(runtime, program, training)?;
+        let Compiled { executable, state, parameters, tables } = compile(runtime, program, training)?;
         runtime.initialize(program)?;
         create_state(&state, true, &mut runtime.scopes)?;
+        let weight = |name: &str| Some((name.to_owned(), program.var_type(program.var(name)?).ok()?.clone()));
         let mut step = Self {
             executable,
             state,
             parameters,
+            tables,
+            weights: program.parameters().chain(program.buffers()).filter_map(weight).collect(),
             training: training.clone(),
             verdict_name: training.verdict(),
             condition: (training.condition(), Tensor::flag(false).into()),
@@ -118,8 +124,7 @@ impl TrainStep {
         runtime.send_ahead(&self.executable, feed);
         let earlier = self.finish(runtime).inspect_err(|_| runtime.recall_feeds())?;
         let updates = flush || self.steps_in_group + 1 == self.training.merge_steps;
-        let started =
-            self.set_condition(runtime, updates).and_then(|()| runtime.start(&self.executable, feed));
+        let started = self.ready(runtime, updates).and_then(|()| runtime.start(&self.executable, feed));
         self.submitted = Some(started.map(|()| updates).inspect_err(|_| runtime.recall_feeds()));
         Ok(earlier)
     }
@@ -155,6 +160,46 @@ impl TrainStep {
         create_state(&self.state, false, &mut runtime.scopes)
     }
 
+    /// Begins the pass that `table` was last fed, with these `keys`, as the working set `name`.
+    pub fn begin_pass(
+        &self,
+        runtime: &mut Runtime,
+        name: &str,
+        table: &dyn SparseTable,
+        keys: &PassKeys,
+    ) -> Result<()> {
+        self.check_between_updates(runtime)?;
+        runtime.begin_pass(name, table, keys)
+    }
+
+    /// Hands the working set `name` back to `table`. No merged steps may be waiting.
+    pub fn end_pass(&self, runtime: &mut Runtime, name: &str, table: &dyn SparseTable) -> Result<()> {
+        self.check_between_updates(runtime)?;
+        runtime.end_pass(name, table)
+    }
+
+    /// Copies out all that later steps depend on, but for sparse tables and the learning rate. No
+    /// merged steps may be waiting. With several ranks, all must call this at the same step.
+    pub fn save(&self, runtime: &mut Runtime) -> Result<Snapshot> {
+        self.check_between_updates(runtime)?;
+        let has_copies = runtime.places() * runtime.world().size() > 1;
+        ensure!(
+            self.training.strategy != Strategy::NoReduce || !has_copies,
+            "under `NoReduce` each place has its own parameters: read them from its scope"
+        );
+        saving::save(runtime, &self.weights, &self.state)
+    }
+
+    /// Continues from a snapshot, which also mends the values that a failed step damaged. One that
+    /// lacks any of this step's state is refused, and changes nothing.
+    pub fn restore(&mut self, runtime: &mut Runtime, snapshot: &Snapshot) -> Result<()> {
+        runtime.check_owns(&self.executable)?;
+        runtime.check_idle()?;
+        saving::restore(runtime, snapshot, &self.weights, &self.state)?;
+        self.steps_in_group = 0;
+        Ok(())
+    }
+
     /// How many updates were skipped because a gradient was not finite.
     pub fn skipped(&self) -> u64 {
         self.skipped
@@ -172,7 +217,7 @@ impl TrainStep {
         fetches: &[&str],
         updates: bool,
     ) -> Result<Outcome<'r>> {
-        self.set_condition(runtime, updates)?;
+        self.ready(runtime, updates)?;
         let fetched = runtime.run(&self.executable, feed, fetches)?;
         Ok(Outcome { update: self.conclude(fetched, updates)?, fetched })
     }
@@ -180,6 +225,18 @@ impl TrainStep {
     fn conclude(&mut self, fetched: Fetched<'_>, updates: bool) -> Result<Option<Update>> {
         self.steps_in_group = if updates { 0 } else { self.steps_in_group + 1 };
         updates.then(|| self.read_verdict(fetched)).transpose()
+    }
+
+    fn ready(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {
+        self.tables.iter().try_for_each(|table| runtime.check_pass_is_open(table))?;
+        self.set_condition(runtime, updates)
+    }
+
+    fn check_between_updates(&self, runtime: &Runtime) -> Result<()> {
+        runtime.check_owns(&self.executable)?;
+        runtime.check_idle()?;
+        ensure!(self.steps_in_group == 0, "merged steps are waiting for their update: flush them first");
+        Ok(())
     }
 
     fn set_condition(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {

@@ -1,6 +1,8 @@
 //! What the engine knows of a pass-based sparse table.
 
 mod keys;
+#[doc(hidden)]
+pub mod operands;
 mod rule;
 pub mod scattered;
 

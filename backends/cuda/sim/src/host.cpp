@@ -45,6 +45,7 @@ unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4);
 #include "gate.cu"
 #include "update.cu"
 #include "sparse.cu"
+#include "table.cu"
 #include "combine.cu"
 #include "compression.cu"
 

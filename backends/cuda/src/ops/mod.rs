@@ -9,6 +9,7 @@ mod matmul;
 mod sequence;
 mod sparse;
 mod sums;
+mod table;
 mod update;
 
 use anyhow::Result;
@@ -36,6 +37,7 @@ pub(crate) fn kernels() -> Result<Kernels> {
         sequence::register,
         sparse::register,
         sums::register,
+        table::register,
         update::register,
     ];
     let mut kernels = Kernels::default();

@@ -1,12 +1,11 @@
 //! Pooling each innermost sequence to one row.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
-use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod, Memory};
+use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod};
 
+use super::table::Offsets;
 use super::{F32, define, input, output};
-use crate::queue::{Queue, Scratch};
+use crate::queue::Queue;
 use crate::seam::Address;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
@@ -36,8 +35,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 
 struct Pool {
     queue: Queue,
-    memory: Arc<dyn Memory>,
-    offsets: Scratch,
+    offsets: Offsets,
     width: usize,
     mean: bool,
 }
@@ -45,21 +43,13 @@ struct Pool {
 impl Pool {
     fn new(request: &KernelRequest<'_>, queue: Queue) -> Result<Self> {
         let (width, mean) = (request.inputs()[0].width(), request.op().flag("mean")?);
-        Ok(Self {
-            queue,
-            memory: Arc::clone(request.context().memory()),
-            offsets: Scratch::default(),
-            width,
-            mean,
-        })
+        Ok(Self { queue, offsets: Offsets::new(request), width, mean })
     }
 
     /// `operands` are the entries and the pooled rows.
     fn launch(&mut self, name: &'static str, operands: [Address; 2], lod: &Lod) -> Result<()> {
-        let bytes: &[u8] = lod.levels().last().map_or(&[], |level| bytemuck::cast_slice(level));
-        let (offsets, sequences) = (self.offsets.reserve(&self.queue, bytes.len())?, lod.innermost().len());
-        // SAFETY: the scratch has this size, and only this kernel's stream uses it.
-        unsafe { self.memory.upload(offsets as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
+        let offsets = self.offsets.send(&self.queue, lod.levels().last().map_or(&[], |level| level))?;
+        let sequences = lod.innermost().len();
         let rest = [offsets, sequences as u64, self.width as u64, self.mean.into()];
         self.queue.for_each(name, sequences * self.width, &[&operands, &rest])
     }

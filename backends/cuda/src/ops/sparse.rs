@@ -78,7 +78,7 @@ pub(super) struct Sorter(Scratch);
 
 impl Sorter {
     /// A kernel's `SortedRows`, valid until the next sort.
-    fn sort(&mut self, queue: &Queue, rows: &Growable) -> Result<[u64; 5]> {
+    pub fn sort(&mut self, queue: &Queue, rows: &Growable) -> Result<[u64; 5]> {
         let (count, bytes) = (rows.rows(), rows.rows() * ID_BYTES);
         let base = self.0.reserve(queue, 4 * bytes)?;
         let order = |side: usize| [2 * side, 2 * side + 1].map(|array| base + (array * bytes) as u64);
