@@ -51,7 +51,7 @@ fn a_bad_table_is_located() {
         ("a,b,label\n1,2,0\nNaN,4,1\n", "", &["line 3, column 1", "finite"]),
         ("a,b,label\n1,2,0\n3,-inf,1\n", "", &["line 3, column 2", "finite"]),
         ("a,b,label\n1,2,0\n3,1e39,1\n", "", &["line 3, column 2", "finite"]),
-        ("a,town,label\n1,Oslo,0\n3,Rome,1\n", "", &["line 2, column 2", "--ignore 2"]),
+        ("a,town,label\n1,Oslo,0\n3,Rome,1\n", "--model mlp:", &["\"town\"", "--ignore 2", "--model ctr"]),
         ("1,oops,0\n3,4,1\n5,6,0\n", "", &["line 1", "--header"]),
         ("a;label\n1,250;0\n2,500;1\n", "", &["line 2, column 1", "--decimal"]),
         ("a;label\n1,5;0\n2.5;1\n", "", &["line 3, column 1", "decimal comma"]),

@@ -135,7 +135,7 @@ fn an_idx_folder_is_pixels_over_255_with_its_own_test_split() {
     scratch.write("idx/train-images-idx3-ubyte.gz", gzip(&images[..images.len() - 1]));
     scratch.fails("train --data idx", 1, &["train-images", "truncated", "needs 6 bytes, found 5"]);
     scratch.write("idx/train-images-idx3-ubyte.gz", idx(&[u32::MAX; 3], &[0]));
-    scratch.fails("train --data idx", 1, &["train-images", "truncated"]);
+    scratch.fails("train --data idx", 1, &["train-images", "past the limit"]);
 }
 
 #[test]

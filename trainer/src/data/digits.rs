@@ -3,8 +3,10 @@
 
 use anyhow::{Context, Result};
 
-use super::table::Columns;
-use super::{RawRows, files};
+use super::columns::Columns;
+use super::labels::Labels;
+use super::rows::RawRows;
+use super::survey::Survey;
 
 const COMPRESSED: &[u8] = include_bytes!("../../data/digits.csv.gz");
 const SOURCE: &str = "the built-in digits";
@@ -13,16 +15,17 @@ const BRIGHTEST: f32 = 16.0;
 const HELD_OUT_EVERY: usize = 5;
 
 /// The columns, the training rows and the held-out rows.
-pub fn read() -> Result<(Columns, RawRows, RawRows)> {
-    let text = String::from_utf8(files::gunzip(COMPRESSED)?)?;
-    let [mut train, mut held_out] = [(); 2].map(|()| RawRows::new(SOURCE.into(), PIXELS));
+pub fn read(labels: Labels) -> Result<(Columns, Survey, Survey)> {
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(COMPRESSED))?;
+    let [mut train, mut held_out] = [(); 2].map(|()| RawRows::new(labels));
     for (line, number) in text.lines().zip(1..) {
         let rows = if number % HELD_OUT_EVERY == 0 { &mut held_out } else { &mut train };
         let (pixels, digit) = line.rsplit_once(',').context(SOURCE)?;
         for pixel in pixels.split(',') {
             rows.features.push(pixel.parse::<f32>()? / BRIGHTEST);
         }
-        rows.labels.push(digit, || format!("{SOURCE}, line {number}"));
+        rows.labels.push(digit, || format!("{SOURCE}, line {number}"))?;
+        rows.rows += 1;
     }
     let names = (0..PIXELS).map(|pixel| format!("x{pixel}")).chain(["label".into()]).collect();
     let columns = Columns {
@@ -30,9 +33,8 @@ pub fn read() -> Result<(Columns, RawRows, RawRows)> {
         has_header: true,
         features: (0..PIXELS).collect(),
         label: PIXELS,
-        weight: None,
-        sparse: Vec::new(),
-        list_separator: None,
+        ..Columns::default()
     };
-    Ok((columns, train, held_out))
+    let [train, held_out] = [train, held_out].map(|rows| Survey::of_rows(SOURCE.into(), rows, PIXELS));
+    Ok((columns, train?, held_out?))
 }

@@ -1,11 +1,16 @@
 //! Folders of IDX files in MNIST's layout.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::labels::LabelColumn;
-use super::{RawRows, files};
+use super::files::{self, DataFile};
+use super::labels::{LabelColumn, Labels};
+use super::limits;
+use super::options::DataOptions;
+use super::rows::RawRows;
+use super::survey::Survey;
 
 const UNSIGNED_BYTE: u8 = 0x08;
 
@@ -38,31 +43,50 @@ pub fn has_split(files: &[PathBuf], split: Split) -> bool {
 }
 
 /// Reads one split, and gives the shape of an image with it.
-pub fn read(files: &[PathBuf], split: Split, labelled: bool) -> Result<(Vec<usize>, RawRows)> {
+pub fn read(files: &[PathBuf], split: Split, labels: Labels) -> Result<(Vec<usize>, Survey)> {
     let image_file = find(files, split, "images-idx3")?;
     let (mut shape, pixels) = read_array(image_file)?;
     ensure!(shape.len() > 1, "{}: expected images, found a list of numbers", image_file.display());
     let count = shape.remove(0);
-    let mut rows = RawRows::new(image_file.display().to_string(), pixels.len() / count);
-    rows.features = pixels.iter().map(|&pixel| f32::from(pixel) / 255.0).collect();
-    if labelled {
-        rows.labels = read_labels(find(files, split, "labels-idx1")?, count)?;
+    let mut rows = RawRows::new(labels);
+    rows.rows = count;
+    (rows.features.try_reserve_exact(pixels.len()))
+        .with_context(|| format!("{}: the images do not fit in memory", image_file.display()))?;
+    rows.features.extend(pixels.iter().map(|&pixel| f32::from(pixel) / 255.0));
+    if labels != Labels::Unread {
+        read_labels(find(files, split, "labels-idx1")?, count, &mut rows.labels)?;
     }
-    Ok((shape, rows))
+    Ok((shape, Survey::of_rows(image_file.display().to_string(), rows, 0)?))
 }
 
-fn read_labels(file: &Path, images: usize) -> Result<LabelColumn> {
+pub fn read_of_shape(files: &[PathBuf], split: Split, shape: &[usize], labels: Labels) -> Result<Survey> {
+    let (found, rows) = read(files, split, labels)?;
+    ensure!(found == shape, "{}: expected images of {shape:?} as in training, found {found:?}", rows.name);
+    Ok(rows)
+}
+
+/// The folder's test split, if it has one and the options name no other.
+pub fn read_own_test_split(
+    files: &[PathBuf],
+    shape: &[usize],
+    labels: Labels,
+    options: &DataOptions,
+) -> Result<Option<Survey>> {
+    let is_wanted = options.eval_data.is_none() && has_split(files, Split::Test);
+    is_wanted.then(|| read_of_shape(files, Split::Test, shape, labels)).transpose()
+}
+
+fn read_labels(file: &Path, images: usize, labels: &mut LabelColumn) -> Result<()> {
     let (shape, bytes) = read_array(file)?;
     ensure!(
         shape == [images],
         "{}: expected {images} labels, one per image, found {shape:?}",
         file.display()
     );
-    let mut labels = LabelColumn::default();
     for (index, byte) in bytes.iter().enumerate() {
-        labels.push(&byte.to_string(), || format!("{}, label {}", file.display(), index + 1));
+        labels.push(&byte.to_string(), || format!("{}, label {}", file.display(), index + 1))?;
     }
-    Ok(labels)
+    Ok(())
 }
 
 fn find<'a>(files: &'a [PathBuf], split: Split, role: &str) -> Result<&'a Path> {
@@ -90,22 +114,32 @@ fn find<'a>(files: &'a [PathBuf], split: Split, role: &str) -> Result<&'a Path> 
 }
 
 fn read_array(file: &Path) -> Result<(Vec<usize>, Vec<u8>)> {
-    parse(files::read(file)?).with_context(|| file.display().to_string())
+    DataFile::new(file)?.open().and_then(parse).with_context(|| file.display().to_string())
 }
 
-fn parse(mut bytes: Vec<u8>) -> Result<(Vec<usize>, Vec<u8>)> {
-    let &[0, 0, element, rank @ 1..=u8::MAX, ..] = bytes.as_slice() else {
+/// Reads no more than the header announces, however far a compressed file would unpack.
+fn parse(mut file: impl Read) -> Result<(Vec<usize>, Vec<u8>)> {
+    let mut next = |count: usize| {
+        let mut bytes = Vec::new();
+        file.by_ref().take(count as u64).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let &[0, 0, element, rank @ 1..=u8::MAX] = next(4)?.as_slice() else {
         bail!("not an IDX file: expected two zero bytes, an element type and a rank");
     };
     ensure!(element == UNSIGNED_BYTE, "expected unsigned bytes (type 0x08), found type {element:#04x}");
-    let header = 4 + 4 * usize::from(rank);
-    let sizes = bytes.get(4..header).context("the file is truncated inside its header")?;
+    let sizes = next(4 * usize::from(rank))?;
     let shape: Vec<_> = sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
+    ensure!(shape.len() == usize::from(rank), "the file is truncated inside its header");
     let expected = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size));
-    let found = bytes.len() - header;
-    let fault = if found < expected { "truncated" } else { "too long" };
-    ensure!(found == expected, "the file is {fault}: shape {shape:?} needs {expected} bytes, found {found}");
-    ensure!(found > 0, "the file holds no data: its shape is {shape:?}");
-    bytes.drain(..header);
+    ensure!(expected > 0, "the file holds no data: its shape is {shape:?}");
+    let limit = limits::IDX_VALUES;
+    ensure!(expected <= limit, "the shape {shape:?} is past the limit of {limit} values");
+    let bytes = next(expected + 1)?;
+    let found = bytes.len();
+    ensure!(
+        found >= expected,
+        "the file is truncated: shape {shape:?} needs {expected} bytes, found {found}"
+    );
+    ensure!(found == expected, "the file is too long: shape {shape:?} needs only {expected} bytes");
     Ok((shape, bytes))
 }

@@ -1,11 +1,18 @@
-//! The hash that makes a sparse key of a column and a cell.
+//! The hash that makes a sparse key of a column and a cell. Stored models depend on it: it never changes.
 
+use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-pub fn column_seed(plain_name: &str) -> u64 {
-    xxh3_64(plain_name.as_bytes())
+use super::header::plain_name;
+
+pub fn column_seed(name: &str) -> u64 {
+    xxh3_64(plain_name(name).as_bytes())
 }
 
+#[inline]
 pub fn key(seed: u64, text: &str) -> u64 {
-    xxh3_64_with_seed(text.as_bytes(), seed)
+    if text.is_ascii() {
+        return xxh3_64_with_seed(text.as_bytes(), seed);
+    }
+    xxh3_64_with_seed(text.nfc().collect::<String>().as_bytes(), seed)
 }

@@ -1,65 +1,59 @@
-//! Loading data: files become raw rows, and a schema turns those into what the model reads.
+//! Loading data. Parsers turn blocks of text into raw rows, a survey checks and measures them once, and a
+//! schema makes them what the model reads.
 
+mod blocks;
+mod columns;
 mod digits;
 mod files;
+mod format;
+mod header;
 mod idx;
 mod keys;
 mod labels;
+mod limits;
+mod matching;
 mod options;
+mod reader;
+mod rows;
 mod scaling;
 mod schema;
+mod settings;
+mod slots;
 mod source;
+mod survey;
 mod table;
+mod target;
+mod text;
 
-use std::path::{Path, PathBuf};
+use anyhow::{Result, ensure};
 
-use anyhow::{Result, bail, ensure};
-
+pub use matching::{load, load_for_continuing};
 pub use options::{DataOptions, ReadOptions};
 pub use schema::Schema;
 pub use source::{Dataset, Source};
 
-use crate::console::{ensure_usage, note};
+use crate::console::ensure_usage;
 use crate::model::Loss;
+use format::{Format, Located};
 use idx::Split;
-use labels::{LabelColumn, Target};
-use options::{ColumnOptions, DialectOptions, Format};
+use labels::Labels;
+use options::ColumnOptions;
+use reader::Reader;
 use scaling::{Scale, Scaling};
 use schema::Input;
+use slots::Slots;
+use survey::Survey;
+use table::{Dialect, Tables};
+use target::Target;
 
-/// Rows as a file gave them.
-pub struct RawRows {
-    /// Where they came from, for messages.
-    source: String,
-    width: usize,
-    /// Row after row; NaN marks a missing value.
-    features: Vec<f32>,
-    labels: LabelColumn,
-    weights: Option<Vec<f32>>,
-    keys: Vec<u64>,
-    key_ends: Vec<usize>,
-}
-
-impl RawRows {
-    fn new(source: String, width: usize) -> Self {
-        Self {
-            source,
-            width,
-            features: Vec::new(),
-            labels: LabelColumn::default(),
-            weights: None,
-            keys: Vec::new(),
-            key_ends: Vec::new(),
-        }
-    }
-}
+const COLUMN_OPTIONS: &str = "--label, --dense, --sparse, --ignore and --weight";
 
 /// What the model can read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
     /// Numbers only.
     Dense,
-    /// Sparse slots, beside any numbers.
+    /// At least one sparse slot, beside any numbers.
     Ctr,
     /// Whatever the data holds.
     ByData,
@@ -71,96 +65,90 @@ pub struct TrainingData {
     pub eval: Option<Source>,
 }
 
-/// Reads the training and evaluation data, and fits a schema to the former.
+/// Opens the training and evaluation data, and fits a schema to the former.
 pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, train, held_out) = read_training_rows(options, wanted)?;
-    let target = Target::fit(&train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
-    let schema = Schema { input, target };
-    let eval = match &options.eval_data {
-        Some(path) => Some(load(&schema, path, &options.read, true)?),
-        None => held_out.map(|rows| schema.encode(rows)).transpose()?,
-    };
-    Ok(TrainingData { train: schema.encode(train)?, eval, schema })
+    ensure_usage!(
+        wanted != Wanted::Dense || options.roles.sparse.is_empty(),
+        "--sparse needs --model ctr: this model reads only numbers"
+    );
+    let loss = loss.unwrap_or(Loss::CrossEntropy);
+    let labels = if loss == Loss::Mse { Labels::Numbers } else { Labels::Classes };
+    let (input, train, held_out) = survey_training_rows(options, labels, wanted)?;
+    let schema = Schema { input, target: Target::fit(&train.labels, loss, &options.positive)? };
+    TrainingData::new(schema, train, held_out, options)
 }
 
-/// Opens new training and evaluation data under an earlier run's schema.
-pub fn load_for_continuing(options: &DataOptions, schema: Schema) -> Result<TrainingData> {
-    let Some(path) = &options.data else { bail!("--init-from needs --data") };
-    let train = load(&schema, path, &options.read, true)?;
-    let eval = options.eval_data.as_ref().map(|path| load(&schema, path, &options.read, true)).transpose()?;
-    Ok(TrainingData { schema, train, eval })
-}
-
-/// Reads more data for an existing schema, with or without its labels and weights.
-pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
-    let files = files::list(path)?;
-    let rows = match (&schema.input, format_of(&files, options)?) {
-        (Input::Table { columns, .. }, Format::Table) => {
-            table::read_matching(path, &files, &options.dialect, columns, labelled)?
-        }
-        (Input::Images { shape }, Format::Idx) => {
-            let split = if idx::has_split(&files, Split::Test) { Split::Test } else { Split::Train };
-            let rows = read_images_of_shape(&files, split, shape, labelled)?;
-            note(format_args!("Reading {}", rows.source));
-            rows
-        }
-        (Input::Table { .. }, Format::Idx) => {
-            bail!("{}: the model reads tables, not IDX files", path.display())
-        }
-        (Input::Images { .. }, Format::Table) => {
-            bail!("{}: the model reads folders of IDX files, not tables", path.display())
-        }
-    };
-    schema.encode(rows)
+impl TrainingData {
+    fn new(schema: Schema, train: Survey, held_out: Option<Survey>, options: &DataOptions) -> Result<Self> {
+        let train = train.into_source(&schema)?;
+        let eval = match &options.eval_data {
+            Some(path) => Some(load(&schema, path, &options.read, true)?),
+            None => held_out.map(|rows| rows.into_source(&schema)).transpose()?,
+        };
+        Ok(Self { schema, train, eval })
+    }
 }
 
 /// The kind of input, its training rows, and the test split that comes with them.
-fn read_training_rows(options: &DataOptions, wanted: Wanted) -> Result<(Input, RawRows, Option<RawRows>)> {
-    let table_input = |columns, rows: &RawRows| {
-        let scale = options.scale.unwrap_or(Scale::Standard);
-        Input::Table { columns, scaling: Scaling::fit(scale, &rows.features, rows.width) }
-    };
-    let chooses_columns = options.roles != ColumnOptions::default();
+fn survey_training_rows(
+    options: &DataOptions,
+    labels: Labels,
+    wanted: Wanted,
+) -> Result<(Input, Survey, Option<Survey>)> {
+    let scaling = |survey: &Survey| Scaling::new(options.scale.unwrap_or(Scale::Standard), &survey.moments);
     let Some(path) = &options.data else {
-        ensure_usage!(!chooses_columns, "--label, --dense, --ignore and --weight need a table in --data");
-        let describes_files =
-            options.read.format.is_some() || options.read.dialect != DialectOptions::default();
-        ensure_usage!(
-            !describes_files || options.eval_data.is_some(),
-            "--format, --separator, --decimal and --header need --data"
-        );
-        let (columns, train, held_out) = digits::read()?;
-        return Ok((table_input(columns, &train), train, Some(held_out)));
+        check_options_for_digits(options, wanted)?;
+        let (columns, train, held_out) = digits::read(labels)?;
+        let input = Input::Table { columns, scaling: scaling(&train), dialect: Dialect::default() };
+        return Ok((input, train, Some(held_out)));
     };
-    let files = files::list(path)?;
-    if format_of(&files, &options.read)? == Format::Table {
-        let (columns, train) =
-            table::read_choosing(path, &files, &options.read.dialect, &options.roles, wanted)?;
-        return Ok((table_input(columns, &train), train, None));
+    let Located { name, paths, files, format } = Located::new(path, &options.read, None)?;
+    if format == Format::Idx {
+        check_options_for_images(options, wanted)?;
+        let (shape, train) = idx::read(&paths, Split::Train, labels)?;
+        let test = idx::read_own_test_split(&paths, &shape, labels, options)?;
+        Ok((Input::Images { shape }, train, test))
+    } else if format.has_slots() {
+        let slots = Slots::choose(&name, &files, format, (&options.roles, &options.read), wanted)?;
+        let reader = weighted(slots.reader(name, &files, format, &options.read, labels)?, options)?;
+        let train = Survey::of_files(reader, slots.width(), slots.columns.sparse.len())?;
+        Ok((Input::Slots { slots, scaling: scaling(&train) }, train, None))
+    } else {
+        let dialect = Dialect::new(&options.read);
+        let tables = Tables::open(name, &files, format, &options.read, (None, &dialect), true)?;
+        let columns = tables.choose_columns(&options.roles, &dialect, wanted)?;
+        let reader = weighted(tables.into_reader(&columns, &dialect, labels)?, options)?;
+        let train = Survey::of_files(reader, columns.features.len(), columns.sparse.len())?;
+        Ok((Input::Table { columns, scaling: scaling(&train), dialect }, train, None))
     }
-    ensure_usage!(!chooses_columns, "--label, --dense, --ignore and --weight are for tables, not IDX files");
+}
+
+/// Evaluation data may lack the weights, but training data may not.
+fn weighted(reader: Reader, options: &DataOptions) -> Result<Reader> {
+    let name = &reader.name;
+    ensure!(reader.has_weights || options.roles.weight.is_none(), "{name}: expected the column of --weight");
+    Ok(reader)
+}
+
+fn check_options_for_digits(options: &DataOptions, wanted: Wanted) -> Result<()> {
+    ensure_usage!(options.roles == ColumnOptions::default(), "{COLUMN_OPTIONS} need a table in --data");
+    ensure_usage!(
+        options.read == ReadOptions::default() || options.eval_data.is_some(),
+        "--format and the other options on the file format need --data"
+    );
+    ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs --data with sparse columns");
+    Ok(())
+}
+
+fn check_options_for_images(options: &DataOptions, wanted: Wanted) -> Result<()> {
+    ensure_usage!(
+        options.roles == ColumnOptions::default(),
+        "{COLUMN_OPTIONS} are for tables, not IDX files"
+    );
     ensure_usage!(
         matches!(options.scale, None | Some(Scale::None)),
         "--scale is for tables: the pixels of IDX files are always divided by 255"
     );
-    let (shape, train) = idx::read(&files, Split::Train, true)?;
-    let has_test = options.eval_data.is_none() && idx::has_split(&files, Split::Test);
-    let test = has_test.then(|| read_images_of_shape(&files, Split::Test, &shape, true)).transpose()?;
-    Ok((Input::Images { shape }, train, test))
-}
-
-fn read_images_of_shape(files: &[PathBuf], split: Split, shape: &[usize], labelled: bool) -> Result<RawRows> {
-    let (found, rows) = idx::read(files, split, labelled)?;
-    ensure!(found == shape, "{}: expected images of {shape:?} as in training, found {found:?}", rows.source);
-    Ok(rows)
-}
-
-fn format_of(files: &[PathBuf], options: &ReadOptions) -> Result<Format> {
-    let guess = if files.iter().any(|file| idx::is_idx(file)) { Format::Idx } else { Format::Table };
-    let format = options.format.unwrap_or(guess);
-    ensure_usage!(
-        format == Format::Table || options.dialect == DialectOptions::default(),
-        "--separator, --decimal and --header are for tables, not IDX files"
-    );
-    Ok(format)
+    ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs sparse columns, which IDX files do not have");
+    Ok(())
 }

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 
+use super::format::Format;
 use super::scaling::Scale;
 use super::table::{DecimalMark, Separator};
 
 #[derive(Args)]
 #[command(next_help_heading = "Data")]
 pub struct DataOptions {
-    /// A table, plain or gzip, or a folder of tables or of IDX files [default: the built-in digits]
+    /// A file of rows, plain or gzip, or a folder of them or of IDX files [default: the built-in digits]
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
     /// Rows to score after training [default: the data's own test split, if it has one]
@@ -19,16 +20,16 @@ pub struct DataOptions {
     #[command(flatten)]
     pub roles: ColumnOptions,
     /// Make the label binary: 1 for these values
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
     pub positive: Vec<String>,
-    /// How to scale a table's features; stored with the model [default: standard]
+    /// How to scale the dense columns; stored with the model [default: standard]
     #[arg(long, value_enum)]
     pub scale: Option<Scale>,
     #[command(flatten)]
     pub read: ReadOptions,
 }
 
-/// Which columns of a table play which part.
+/// Which columns or slots play which part.
 #[derive(Args, Default, PartialEq)]
 pub struct ColumnOptions {
     /// Name or 1-based number of the label column [default: "label", else the last]
@@ -40,9 +41,6 @@ pub struct ColumnOptions {
     /// Columns whose cells are ids or categories [default: those that hold text]
     #[arg(long, value_name = "COLS")]
     pub sparse: Vec<String>,
-    /// What splits a sparse cell into several values
-    #[arg(long, value_name = "C")]
-    pub list_separator: Option<String>,
     /// Columns to leave out
     #[arg(long, value_name = "COLS")]
     pub ignore: Vec<String>,
@@ -51,7 +49,7 @@ pub struct ColumnOptions {
     pub weight: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "File format (guessed when absent)")]
 pub struct ReadOptions {
     /// The kind of files
@@ -59,12 +57,21 @@ pub struct ReadOptions {
     pub format: Option<Format>,
     #[command(flatten)]
     pub dialect: DialectOptions,
+    /// What splits a table's sparse cell into several values; stored with the model
+    #[arg(long, value_name = "C", value_parser = list_separator)]
+    pub list_separator: Option<String>,
+    /// The slots of a slot format, in multislot's order, as in click,dense,C1..C26 [default: those found]
+    #[arg(long, value_name = "NAMES")]
+    pub slots: Option<String>,
+    /// An id that stands for no value in a slot format; stored with the model
+    #[arg(long, value_name = "ID")]
+    pub padding_id: Option<u64>,
 }
 
 /// Overrides for what is otherwise worked out from each table.
 #[derive(Args, Default, PartialEq)]
 pub struct DialectOptions {
-    /// What separates a table's cells: one character, "tab" or "space"
+    /// What separates a table's cells: characters such as ; or ::, "tab" or "space"
     #[arg(long, value_name = "C")]
     pub separator: Option<Separator>,
     /// The decimal mark of a table's numbers
@@ -76,8 +83,11 @@ pub struct DialectOptions {
     pub header: Option<bool>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Table,
-    Idx,
+fn list_separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("expected a character, \"tab\" or \"space\""),
+        "tab" | "\\t" => Ok("\t".into()),
+        "space" => Ok(" ".into()),
+        _ => Ok(text.into()),
+    }
 }

@@ -1,5 +1,7 @@
 //! Scaling features, and filling in the missing ones.
 
+use std::fmt::{self, Display};
+
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,12 @@ pub enum Scale {
     None,
 }
 
+impl Display for Scale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
 /// A scale, with each feature's statistics over the training rows.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scaling {
@@ -20,17 +28,19 @@ pub struct Scaling {
 }
 
 impl Scaling {
-    /// Measures rows of `width` features, in which NaN marks a missing value.
-    pub fn fit(scale: Scale, features: &[f32], width: usize) -> Self {
-        let means = column_means(features, width, |_, value| value);
-        let variances = column_means(features, width, |column, value| (value - means[column]).powi(2));
-        // A constant column has nothing to divide by, and is only centred.
-        let deviations = variances.iter().map(|&variance| if variance > 0.0 { variance.sqrt() } else { 1.0 });
-        Self { scale, deviations: deviations.collect(), means }
+    pub fn new(scale: Scale, moments: &Moments) -> Self {
+        let (means, deviations) = moments.0.iter().map(Sums::mean_and_deviation).unzip();
+        Self { scale, means, deviations }
     }
 
-    pub fn has_width(&self, width: usize) -> bool {
-        self.means.len() == width && self.deviations.len() == width
+    pub fn scale(&self) -> Scale {
+        self.scale
+    }
+
+    pub fn fits(&self, width: usize) -> bool {
+        self.means.len() == width
+            && self.deviations.len() == width
+            && self.deviations.iter().all(|&deviation| deviation > 0.0)
     }
 
     pub fn apply(&self, features: &mut [f32]) {
@@ -47,18 +57,58 @@ impl Scaling {
     }
 }
 
-/// The mean of `term(column, value)` over each column's known values; 0 if it has none.
-fn column_means(features: &[f32], width: usize, term: impl Fn(usize, f64) -> f64) -> Vec<f64> {
-    let mut totals = vec![(0.0, 0usize); width];
-    for row in features.chunks_exact(width.max(1)) {
-        for (column, (&value, (sum, count))) in row.iter().zip(&mut totals).enumerate() {
-            if !value.is_nan() {
-                *sum += term(column, f64::from(value));
-                *count += 1;
+/// Running sums over each feature's known values.
+pub struct Moments(Vec<Sums>);
+
+/// Taken around the first value, so that a large mean does not swamp a small variance.
+#[derive(Clone, Default)]
+struct Sums {
+    count: usize,
+    origin: f64,
+    offsets: f64,
+    squares: f64,
+}
+
+impl Moments {
+    pub fn new(width: usize) -> Self {
+        Self(vec![Sums::default(); width])
+    }
+
+    /// Adds rows, in which NaN marks a missing value.
+    pub fn add(&mut self, features: &[f32]) {
+        if self.0.is_empty() {
+            return;
+        }
+        for row in features.chunks_exact(self.0.len()) {
+            for (&value, sums) in row.iter().zip(&mut self.0) {
+                let known = !value.is_nan();
+                if sums.count == 0 && known {
+                    sums.origin = f64::from(value);
+                }
+                // Which values are missing cannot be predicted, so this is kept free of branches.
+                let offset = (f64::from(value) - sums.origin).to_bits() & u64::from(known).wrapping_neg();
+                let offset = f64::from_bits(offset);
+                sums.count += usize::from(known);
+                sums.offsets += offset;
+                sums.squares += offset * offset;
             }
         }
     }
-    totals.into_iter().map(|(sum, count)| sum / count.max(1) as f64).collect()
+
+    /// How many values each feature has had.
+    pub fn known(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|sums| sums.count)
+    }
+}
+
+impl Sums {
+    fn mean_and_deviation(&self) -> (f64, f64) {
+        let count = self.count.max(1) as f64;
+        let offset = self.offsets / count;
+        let variance = self.squares / count - offset * offset;
+        // A constant column has nothing to divide by, and is only centred.
+        (self.origin + offset, if variance > 0.0 { variance.sqrt() } else { 1.0 })
+    }
 }
 
 #[cfg(test)]
@@ -67,7 +117,9 @@ mod tests {
 
     fn scaled(scale: Scale) -> [f32; 6] {
         let mut features = [-1.0, 7.0, f32::NAN, 7.0, 3.0, 7.0];
-        Scaling::fit(scale, &features, 2).apply(&mut features);
+        let mut moments = Moments::new(2);
+        moments.add(&features);
+        Scaling::new(scale, &moments).apply(&mut features);
         features
     }
 

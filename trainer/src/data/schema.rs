@@ -1,13 +1,16 @@
 //! What a model reads and predicts. It is stored with the run, so that new data is treated as the training
 //! data was.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::labels::Target;
+use super::columns::Columns;
+use super::format::Format;
+use super::rows::RawRows;
 use super::scaling::Scaling;
-use super::table::Columns;
-use super::{Dataset, RawRows, Source};
+use super::slots::Slots;
+use super::table::Dialect;
+use super::target::Target;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {
@@ -18,29 +21,39 @@ pub struct Schema {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Input {
-    Table { columns: Columns, scaling: Scaling },
-    Images { shape: Vec<usize> },
+    Table {
+        columns: Columns,
+        scaling: Scaling,
+        #[serde(default)]
+        dialect: Dialect,
+    },
+    Slots {
+        slots: Slots,
+        scaling: Scaling,
+    },
+    Images {
+        shape: Vec<usize>,
+    },
 }
 
 impl Schema {
-    /// Features per row.
+    /// Dense features per row. There may be none if there are slots.
     pub fn width(&self) -> usize {
         match &self.input {
             Input::Table { columns, .. } => columns.features.len(),
+            Input::Slots { slots, .. } => slots.width(),
             Input::Images { shape } => shape.iter().fold(1, |product, &size| product.saturating_mul(size)),
         }
     }
 
     /// Sparse slots per row.
     pub fn slots(&self) -> usize {
-        self.slot_names().len()
+        self.columns().map_or(0, |columns| columns.sparse.len())
     }
 
     pub fn slot_names(&self) -> Vec<&str> {
-        match &self.input {
-            Input::Table { columns, .. } => columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
-            Input::Images { .. } => Vec::new(),
-        }
+        let names = self.columns().map(|columns| columns.sparse.iter().map(|&at| columns.names[at].as_str()));
+        names.into_iter().flatten().collect()
     }
 
     /// A name for each of a row's features.
@@ -49,6 +62,7 @@ impl Schema {
             Input::Table { columns, .. } => {
                 columns.features.iter().map(|&at| columns.names[at].clone()).collect()
             }
+            Input::Slots { slots, .. } => slots.dense_names(),
             Input::Images { .. } => (0..self.width()).map(|pixel| format!("x{pixel}")).collect(),
         }
     }
@@ -59,35 +73,50 @@ impl Schema {
     }
 
     pub fn label_name(&self) -> Option<&str> {
-        match &self.input {
-            Input::Table { columns, .. } => Some(&columns.names[columns.label]),
-            Input::Images { .. } => None,
-        }
+        self.columns().map(|columns| columns.names[columns.label].as_str())
     }
 
     /// Whether the parts agree, as those of an edited file may not.
     pub fn is_consistent(&self) -> bool {
+        let parts_agree = match &self.input {
+            Input::Table { dialect, .. } => dialect.list_separator.as_deref() != Some(""),
+            Input::Slots { slots, .. } => slots.is_consistent(),
+            Input::Images { .. } => self.width() <= super::limits::IDX_VALUES,
+        };
+        parts_agree
+            && self.columns().is_none_or(Columns::are_consistent)
+            && self.scaling().is_none_or(|scaling| scaling.fits(self.width()))
+            && (self.width() > 0 || self.slots() > 0)
+    }
+
+    pub(super) fn columns(&self) -> Option<&Columns> {
         match &self.input {
-            Input::Table { columns, scaling } => {
-                columns.are_in_range() && scaling.has_width(self.width()) && self.width() + self.slots() > 0
-            }
-            Input::Images { .. } => self.width() > 0,
+            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => Some(columns),
+            Input::Images { .. } => None,
         }
     }
 
-    pub(super) fn encode(&self, raw: RawRows) -> Result<Source> {
-        let RawRows { source, width, mut features, labels, weights, keys, key_ends } = raw;
-        let rows = features.len().checked_div(width).unwrap_or_else(|| key_ends.len() / self.slots());
-        let key_offsets = if key_ends.is_empty() { key_ends } else { [vec![0], key_ends].concat() };
-        ensure!(rows > 0, "{source}: found no rows of data");
-        ensure!(
-            weights.as_ref().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0)),
-            "{source}: every row's weight is 0"
-        );
-        if let Input::Table { scaling, .. } = &self.input {
-            scaling.apply(&mut features);
+    pub(super) fn scaling(&self) -> Option<&Scaling> {
+        match &self.input {
+            Input::Table { scaling, .. } | Input::Slots { scaling, .. } => Some(scaling),
+            Input::Images { .. } => None,
         }
-        let targets = self.target.encode(&labels)?;
-        Ok(Source(Dataset { source, rows, features, targets, weights, keys, key_offsets }))
+    }
+
+    pub(super) fn format(&self) -> Format {
+        match &self.input {
+            Input::Table { .. } => Format::Table,
+            Input::Slots { slots, .. } => slots.format,
+            Input::Images { .. } => Format::Idx,
+        }
+    }
+
+    /// Makes rows ready for the model: scales their features, and turns their labels into targets.
+    pub(super) fn encoder(&self) -> impl Fn(&mut RawRows) -> Result<()> + Send + Sync + use<> {
+        let (scaling, target_of) = (self.scaling().cloned(), self.target.encoder());
+        move |rows| {
+            scaling.iter().for_each(|scaling| scaling.apply(&mut rows.features));
+            rows.labels.encode(&target_of)
+        }
     }
 }

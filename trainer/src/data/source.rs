@@ -1,12 +1,15 @@
 //! Opened data, and the runs of rows that it gives.
 
-use std::ops::Range;
+use std::iter;
 
-use anyhow::Result;
-use xxhash_rust::xxh3::Xxh3;
+use anyhow::{Context, Result, anyhow};
+
+use super::reader::{Reader, Stamp};
+use super::rows::RawRows;
+use super::schema::Schema;
 
 /// Consecutive rows, ready for the model.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Dataset {
     pub source: String,
     pub rows: usize,
@@ -21,75 +24,157 @@ pub struct Dataset {
     pub key_offsets: Vec<usize>,
 }
 
-impl Dataset {
-    fn slice(&self, rows: Range<usize>) -> Self {
-        let part = |values: &[f32]| {
-            let width = values.len() / self.rows;
-            values[rows.start * width..rows.end * width].to_vec()
-        };
-        let slots = self.key_offsets.len().saturating_sub(1) / self.rows;
-        let offsets = self.key_offsets.get(rows.start * slots..=rows.end * slots).unwrap_or_default();
-        let (first, last) = (*offsets.first().unwrap_or(&0), *offsets.last().unwrap_or(&0));
-        Self {
-            source: self.source.clone(),
-            rows: rows.len(),
-            features: part(&self.features),
-            targets: part(&self.targets),
-            weights: self.weights.as_deref().map(part),
-            keys: self.keys[first..last].to_vec(),
-            key_offsets: offsets.iter().map(|offset| offset - first).collect(),
-        }
-    }
+/// Data that has been opened and checked. It has at least one row.
+pub struct Source {
+    pub(super) name: String,
+    pub(super) rows: usize,
+    pub(super) has_weights: bool,
+    pub(super) digest: u64,
+    pub(super) bytes_per_row: usize,
+    pub(super) store: Store,
 }
 
-/// Data that has been opened and checked. It has at least one row.
-pub struct Source(pub(super) Dataset);
+pub(super) enum Store {
+    Kept(Vec<RawRows>),
+    /// Read again each time, and compared block by block with what the survey saw.
+    Files {
+        reader: Reader,
+        stamps: Vec<Stamp>,
+        schema: Box<Schema>,
+    },
+}
+
+type Windows<'a> = Box<dyn Iterator<Item = Result<Dataset>> + Send + 'a>;
 
 impl Source {
     /// Where the rows come from, for messages.
     pub fn name(&self) -> &str {
-        &self.0.source
+        &self.name
     }
 
     pub fn rows(&self) -> usize {
-        self.0.rows
+        self.rows
     }
 
     pub fn has_weights(&self) -> bool {
-        self.0.weights.is_some()
+        self.has_weights
     }
 
     /// A hash of the rows' values, however the files spell or split them.
     pub fn digest(&self) -> u64 {
-        let mut digest = Xxh3::new();
-        for values in [&self.0.features, &self.0.targets].into_iter().chain(&self.0.weights) {
-            digest.update(bytemuck::cast_slice(values));
-        }
-        digest.update(bytemuck::cast_slice(&self.0.keys));
-        digest.update(bytemuck::cast_slice(&self.0.key_offsets));
-        digest.digest()
+        self.digest
     }
 
     /// What a row takes in a [`Dataset`], on average. At least 1.
     pub fn bytes_per_row(&self) -> usize {
-        let Dataset { rows, features, targets, keys, key_offsets, .. } = &self.0;
-        (4 * (features.len() + targets.len()) + 8 * (keys.len() + key_offsets.len())).div_ceil(*rows)
+        self.bytes_per_row
     }
 
     /// All the rows at once.
     pub fn whole(&self) -> Result<Dataset> {
-        Ok(self.0.clone())
+        self.windows(self.rows).next().context("there are no rows")?
     }
 
-    /// Every row in file order, in runs of exactly `rows` but the last.
+    /// Every row in file order, in runs of exactly `rows` but the last. An error ends them.
     pub fn windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
-        let (rows, all) = (rows.max(1), self.rows());
-        (0..all).step_by(rows).map(move |start| Ok(self.0.slice(start..all.min(start.saturating_add(rows)))))
+        match &self.store {
+            Store::Kept(blocks) => self.regroup(blocks.iter().map(Ok), rows),
+            Store::Files { reader, stamps, schema } => match reader.read(schema.encoder()) {
+                Ok(blocks) => self.regroup(self.unchanged(blocks, stamps), rows),
+                Err(error) => Box::new(iter::once(Err(error))),
+            },
+        }
+    }
+
+    fn changed(&self) -> String {
+        format!("{} has changed since it was opened, or cannot be read again", self.name)
+    }
+
+    fn unchanged<'a>(
+        &'a self,
+        mut blocks: impl Iterator<Item = Result<(Stamp, RawRows)>> + Send + 'a,
+        stamps: &'a [Stamp],
+    ) -> impl Iterator<Item = Result<RawRows>> + Send + 'a {
+        stamps.iter().enumerate().map(move |(index, expected)| {
+            let block = blocks.next().transpose().with_context(|| self.changed())?;
+            let has_grown = index + 1 == stamps.len() && blocks.next().is_some();
+            let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
+            Ok(block.with_context(|| self.changed())?.1)
+        })
+    }
+
+    fn regroup<'a, B: std::borrow::Borrow<RawRows> + Send + 'a>(
+        &'a self,
+        mut blocks: impl Iterator<Item = Result<B>> + Send + 'a,
+        rows: usize,
+    ) -> Windows<'a> {
+        let (mut current, mut left) = (None::<(B, Position)>, self.rows);
+        let mut next_window = move |rows: usize| {
+            let weights = self.has_weights.then(Vec::new);
+            let mut window = Dataset { source: self.name.clone(), weights, ..Dataset::default() };
+            while window.rows < rows {
+                match &mut current {
+                    Some((block, at)) if at.row < B::borrow(block).rows => {
+                        window.fill_from(B::borrow(block), at, rows);
+                    }
+                    _ => {
+                        let block = blocks.next().unwrap_or_else(|| Err(anyhow!(self.changed())))?;
+                        current = Some((block, Position::default()));
+                    }
+                }
+            }
+            Ok(window)
+        };
+        Box::new(iter::from_fn(move || {
+            let count = rows.max(1).min(left);
+            let window: Result<_> = (count > 0).then(|| next_window(count))?;
+            left = if window.is_ok() { left - count } else { 0 };
+            Some(window)
+        }))
     }
 }
 
-impl From<Dataset> for Source {
-    fn from(rows: Dataset) -> Self {
-        Self(rows)
+/// How far a block has been copied.
+#[derive(Default)]
+struct Position {
+    row: usize,
+    key: usize,
+}
+
+impl Dataset {
+    /// Copies rows until the block ends or there are `full` of them.
+    fn fill_from(&mut self, block: &RawRows, at: &mut Position, full: usize) {
+        let wanted = full - self.rows;
+        let rows = at.row..block.rows.min(at.row + wanted);
+        let append = |output: &mut Vec<f32>, values: &[f32]| {
+            let width = values.len() / block.rows;
+            output.reserve_exact(wanted * width);
+            output.extend_from_slice(&values[rows.start * width..rows.end * width]);
+        };
+        append(&mut self.features, &block.features);
+        append(&mut self.targets, block.labels.targets());
+        if let Some(weights) = &mut self.weights {
+            append(weights, &block.weights);
+        }
+        let slots = block.counts.len() / block.rows;
+        if slots > 0 {
+            if self.rows == 0 {
+                self.key_offsets.reserve_exact(full * slots + 1);
+                self.key_offsets.push(0);
+                self.keys.reserve(full * block.keys.len().div_ceil(block.rows).min(slots));
+            }
+            let mut end = self.keys.len();
+            self.key_offsets.extend(block.counts[rows.start * slots..rows.end * slots].iter().map(
+                |&count| {
+                    end += usize::from(count);
+                    end
+                },
+            ));
+            let count = end - self.keys.len();
+            self.keys.extend_from_slice(&block.keys[at.key..at.key + count]);
+            at.key += count;
+        }
+        self.rows += rows.len();
+        at.row = rows.end;
     }
 }

@@ -1,206 +1,181 @@
 //! Reads the rows below a table's header.
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use std::sync::OnceLock;
 
-use super::columns::Positions;
-use super::layout::Layout;
+use anyhow::{Context, Error, Result, anyhow, bail};
+
+use super::criteo;
+use super::file::Table;
 use super::number::{self, DecimalMark, Evidence};
-use super::text::{Row, Rows, Separator};
-use crate::console::{counted, listed, note, quoted};
-use crate::data::RawRows;
+use super::positions::Positions;
+use super::records::{Row, Rows};
+use super::separator::Separator;
+use crate::console::quoted;
+use crate::data::keys::key;
+use crate::data::labels::Labels;
+use crate::data::reader::Parser;
+use crate::data::rows::{RawRows, check_value_count};
+use crate::data::text::{count_lines, trim};
 
-/// How far to look for a number in a column before calling it a column of text.
-const ROWS_TO_JUDGE_A_COLUMN: usize = 1000;
-
-/// One file, decoded.
-pub struct Table {
-    pub name: String,
-    pub text: String,
-    pub layout: Layout,
-    /// The decimal mark, if the user gave it.
-    pub decimal: Option<DecimalMark>,
+pub struct TableParser {
+    pub table: Table,
+    pub positions: Positions,
+    pub labels: Labels,
+    pub list_separator: Option<String>,
+    /// Unless the user gave it, it is looked for when a number first depends on it.
+    pub decimal: OnceLock<Option<DecimalMark>>,
+    /// The mark that was given for the training data, for a file that does not show its own.
+    pub usual_decimal: Option<DecimalMark>,
 }
 
-/// What was left out or filled in, which the user is told.
-#[derive(Default)]
-struct Tally {
-    missing_by_column: Vec<usize>,
-    unlabelled_rows: usize,
-    remarks: usize,
-    empty_rows: usize,
-}
-
-impl Table {
-    pub fn append_to(&self, output: &mut RawRows, positions: &Positions) -> Result<()> {
-        let mark = self.decimal.map_or_else(|| self.find_decimal_mark(positions), Ok)?;
-        let width = self.layout.names.len();
-        let mut tally = Tally { missing_by_column: vec![0; width], ..Tally::default() };
-        let mut rows = self.rows();
+impl Parser for TableParser {
+    fn parse(&self, text: &str, first_line: usize) -> Result<RawRows> {
+        let (layout, positions) = (&self.table.layout, &self.positions);
+        let width = layout.names.len();
+        let mut output = RawRows::new(self.labels);
+        let most_rows = (count_lines(text.as_bytes()) + 1).min(text.len() / width + 1);
+        output.reserve(most_rows, positions.features.len(), positions.sparse.len());
+        let mut rows = Rows::new(text, first_line, &layout.separator);
         while let Some(row) = rows.next_row()? {
-            if row.line < self.layout.first_data_line {
+            if row.line < layout.first_data_line {
                 continue;
             }
-            if self.is_remark(row) {
-                tally.remarks += 1;
-                continue;
-            }
-            ensure!(row.fits(width), "line {}: expected {width} cells, found {}", row.line, row.width());
-            if let Some(column) = positions.label {
-                if number::is_missing(row.cell(column)) {
-                    tally.unlabelled_rows += 1;
-                    continue;
-                }
-                self.append_label(output, row, column, mark)?;
-            }
-            for &column in &positions.features {
-                let value =
-                    feature(row.cell(column), mark).ok_or_else(|| self.bad_feature(row, column, mark))?;
-                tally.missing_by_column[column] += usize::from(value.is_nan());
-                output.features.push(value);
-            }
-            for &(column, seed) in &positions.sparse {
-                let cell = row.cell(column);
-                let values = cell.split(positions.list_separator.as_deref().unwrap_or("\0")).map(str::trim);
-                output.keys.extend(
-                    values.filter(|text| !text.is_empty()).map(|text| crate::data::keys::key(seed, text)),
-                );
-                output.key_ends.push(output.keys.len());
-            }
-            if let (Some(column), Some(weights)) = (positions.weight, &mut output.weights) {
-                let weight = feature(row.cell(column), mark).filter(|&weight| weight >= 0.0);
-                weights.push(weight.ok_or_else(|| self.unexpected(row, column, "a finite weight from 0"))?);
+            if row.used_width() == 0 && !(layout.is_criteo && row.width() == width) {
+                output.tally.empty_rows += 1;
+            } else if self.table.is_remark(row) {
+                output.tally.remarks += 1;
+            } else if !row.fits(width) {
+                let place = self.table.location(row, row.width().min(width));
+                let noun = if layout.is_criteo { "fields" } else { "cells" };
+                bail!("{place}: expected {width} {noun}, found {}", row.width());
+            } else if positions.label.is_some_and(|column| number::is_missing(row.cell(column))) {
+                output.tally.unlabelled_rows += 1;
+            } else {
+                self.append(&mut output, row)?;
             }
         }
-        tally.empty_rows = rows.empty_rows;
-        self.report(&tally);
+        Ok(output)
+    }
+}
+
+impl TableParser {
+    fn append(&self, output: &mut RawRows, row: &Row) -> Result<()> {
+        if let Some(column) = self.positions.label {
+            self.append_label(output, row, column)?;
+        }
+        for &column in &self.positions.features {
+            output.features.push(match number::small_integer(row.cell(column)) {
+                Some(value) => value,
+                None => self.feature(row, column)?.ok_or_else(|| self.bad_feature(row, column))?,
+            });
+        }
+        for slot in &self.positions.sparse {
+            let (cell, first_key) = (row.cell(slot.column), output.keys.len());
+            if let Some(separator) = &self.list_separator {
+                for value in cell.split(separator).map(trim).filter(|value| !value.is_empty()) {
+                    self.check_id(row, slot.column, value, slot.is_hex)?;
+                    output.keys.push(key(slot.seed, value));
+                }
+                check_value_count(output.keys.len() - first_key)
+                    .with_context(|| self.table.location(row, slot.column))?;
+            } else if !cell.is_empty() {
+                self.check_id(row, slot.column, cell, slot.is_hex)?;
+                output.keys.push(key(slot.seed, cell));
+            }
+            output.counts.push((output.keys.len() - first_key) as u16);
+        }
+        if let Some(column) = self.positions.weight {
+            let weight = self.feature(row, column)?.filter(|&weight| weight >= 0.0);
+            output
+                .weights
+                .push(weight.ok_or_else(|| self.unexpected(row, column, "a finite weight from 0"))?);
+        }
+        output.rows += 1;
         Ok(())
     }
 
-    fn rows(&self) -> Rows<'_> {
-        Rows::new(&self.text, self.layout.separator)
-    }
-
-    /// A comment, or the header again, as files that were joined together have it.
-    fn is_remark(&self, row: &Row) -> bool {
-        let names = &self.layout.names;
-        let repeats_header = || names.iter().zip(row.cells()).all(|(name, cell)| name == cell);
-        match row.fits(names.len()) {
-            true => self.layout.has_header && repeats_header() && row.cells().any(number::is_word),
-            false => row.is_comment(),
+    #[inline]
+    fn check_id(&self, row: &Row, column: usize, value: &str, is_hex: bool) -> Result<()> {
+        if is_hex && !criteo::is_id(value) {
+            let error = self.unexpected(row, column, "an id of up to 16 hex digits");
+            bail!("{error}: correct it, or pass --format table if ids may be any text");
         }
+        Ok(())
     }
 
-    fn append_label(&self, output: &mut RawRows, row: &Row, column: usize, mark: DecimalMark) -> Result<()> {
+    fn append_label(&self, output: &mut RawRows, row: &Row, column: usize) -> Result<()> {
         let cell = row.cell(column);
+        let location = || format!("{}: {}", self.table.file.name(), self.table.location(row, column));
+        if cell.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return output.labels.push(cell, location);
+        }
         if cell.contains('\n') {
             return Err(self.unexpected(row, column, "a label on one line (is a quote left open?)"));
         }
-        let location = || format!("{}: {}", self.name, self.location(row, column));
-        let plain = cell.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        match if plain { None } else { number::parse(cell, mark) } {
-            Some(value) => output.labels.push(&value.to_string(), location),
-            None => output.labels.push(cell, location),
+        match self.number(row, column)? {
+            Some(value) if cell.parse() != Ok(value) => output.labels.push(&value.to_string(), location),
+            _ => output.labels.push(cell, location),
         }
-        Ok(())
     }
 
-    /// The mark of the first number that can be read only one way.
-    fn find_decimal_mark(&self, positions: &Positions) -> Result<DecimalMark> {
-        if self.layout.separator == Separator::COMMA && !self.text.contains('"') {
-            return Ok(DecimalMark::Point);
+    /// A finite value, or NaN for a missing one.
+    fn feature(&self, row: &Row, column: usize) -> Result<Option<f32>> {
+        let cell = row.cell(column);
+        if number::is_missing(cell) {
+            return Ok(Some(f32::NAN));
         }
-        let mut doubt = None;
-        let mut rows = self.rows();
-        while let Some(row) = rows.next_row()? {
-            if row.line < self.layout.first_data_line || self.is_remark(row) {
-                continue;
-            }
-            for &column in positions.features.iter().chain(&positions.label).chain(&positions.weight) {
-                let cell = row.cell(column);
-                // A point groups thousands only where semicolons separate cells.
-                let suspect = || cell.contains(',') || self.layout.separator == Separator::SEMICOLON;
-                match number::evidence(cell) {
-                    Evidence::Proves(mark) => return Ok(mark),
-                    Evidence::Ambiguous if doubt.is_none() && suspect() => {
-                        doubt = Some((self.location(row, column), quoted(cell)));
-                    }
-                    _ => {}
-                }
-            }
+        let value = self.number(row, column)?.or_else(|| number::truth_value(cell));
+        Ok(value.map(|value| value as f32).filter(|value| value.is_finite()))
+    }
+
+    fn number(&self, row: &Row, column: usize) -> Result<Option<f64>> {
+        let cell = row.cell(column);
+        if self.decimal.get().is_none() && matches!(number::evidence(cell), Evidence::None) {
+            return Ok(number::parse(cell, DecimalMark::Point));
         }
-        if let Some((location, cell)) = doubt {
+        if let Some(mark) = self.decimal_mark() {
+            return Ok(number::parse(cell, mark));
+        }
+        // A point groups thousands only where semicolons separate cells.
+        let is_suspect = cell.contains(',') || self.table.layout.separator == Separator::SEMICOLON;
+        if is_suspect && matches!(number::evidence(cell), Evidence::Ambiguous) {
             bail!(
-                "{location}: {cell} may have decimals or thousands: pass --decimal point or --decimal comma"
+                "{}: {} may have decimals or thousands: pass --decimal point or --decimal comma",
+                self.table.location(row, column),
+                quoted(cell)
             );
         }
-        Ok(DecimalMark::Point)
+        Ok(number::parse(cell, DecimalMark::Point))
     }
 
-    fn location(&self, row: &Row, column: usize) -> String {
-        let position = format!("line {}, column {}", row.line, column + 1);
-        match self.layout.has_header {
-            true => format!("{position} ({})", quoted(&self.layout.names[column])),
-            false => position,
-        }
-    }
-
-    fn unexpected(&self, row: &Row, column: usize, expected: &str) -> Error {
-        anyhow!("{}: expected {expected}, found {}", self.location(row, column), quoted(row.cell(column)))
+    fn decimal_mark(&self) -> Option<DecimalMark> {
+        *self.decimal.get_or_init(|| {
+            let Positions { features, label, weight, .. } = &self.positions;
+            let columns: Vec<_> = features.iter().chain(label).chain(weight).copied().collect();
+            self.table.find_decimal_mark(&columns).or(self.usual_decimal)
+        })
     }
 
     #[cold]
-    fn bad_feature(&self, row: &Row, column: usize, mark: DecimalMark) -> Error {
-        let cell = row.cell(column);
-        let (expected, advice) = if number::parse(cell, mark).is_some() {
+    fn unexpected(&self, row: &Row, column: usize, expected: &str) -> Error {
+        anyhow!(
+            "{}: expected {expected}, found {}",
+            self.table.location(row, column),
+            quoted(row.cell(column))
+        )
+    }
+
+    #[cold]
+    fn bad_feature(&self, row: &Row, column: usize) -> Error {
+        let (expected, advice) = if matches!(self.number(row, column), Ok(Some(_))) {
             ("a finite number below 3.4e38", "leave the cell empty if the value is missing".to_owned())
-        } else if number::is_number(cell) {
-            let name = if mark == DecimalMark::Point { "point" } else { "comma" };
+        } else if number::is_number(row.cell(column)) {
+            let name = if self.decimal_mark() == Some(DecimalMark::Comma) { "comma" } else { "point" };
             ("a number", format!("this file is read with a decimal {name} (see --decimal)"))
-        } else if self.has_numbers(column) {
-            ("a number", "correct the cell, or leave it empty if the value is missing".to_owned())
         } else {
-            let advice = "features must be numeric, so leave the column out of training with --ignore";
-            ("a number", format!("{advice} {}", column + 1))
+            let advice = "correct the cell, or leave it empty if the value is missing";
+            ("a number", format!("{advice}; a column of categories is trained on with --sparse"))
         };
         anyhow!("{}: {advice}", self.unexpected(row, column, expected))
-    }
-
-    pub fn has_numbers(&self, column: usize) -> bool {
-        let mut rows = self.rows();
-        let is_number =
-            |row: &Row| row.line >= self.layout.first_data_line && number::is_number(row.cell(column));
-        std::iter::from_fn(|| rows.next_row().ok()?.map(is_number))
-            .take(ROWS_TO_JUDGE_A_COLUMN)
-            .any(|found| found)
-    }
-
-    fn report(&self, tally: &Tally) {
-        let missing: usize = tally.missing_by_column.iter().sum();
-        if missing > 0 {
-            let columns =
-                self.layout.names.iter().zip(&tally.missing_by_column).filter(|(_, count)| **count > 0);
-            note(format_args!(
-                "{}: filled {} with the column's training mean, in {}",
-                self.name,
-                counted(missing, "missing value"),
-                listed(columns.map(|(name, _)| name))
-            ));
-        }
-        let skipped = [
-            (tally.unlabelled_rows, "row", "with a missing label"),
-            (tally.empty_rows, "row", "with only empty cells"),
-            (tally.remarks, "line", "with a comment or a repeated header"),
-        ];
-        for (count, noun, reason) in skipped.into_iter().filter(|&(count, ..)| count > 0) {
-            note(format_args!("{}: skipped {} {reason}", self.name, counted(count, noun)));
-        }
-    }
-}
-
-/// A finite value, or NaN for a missing one.
-fn feature(cell: &str, mark: DecimalMark) -> Option<f32> {
-    match number::parse(cell, mark).or_else(|| number::truth_value(cell)) {
-        Some(value) => Some(value as f32).filter(|value| value.is_finite()),
-        None => number::is_missing(cell).then_some(f32::NAN),
     }
 }

@@ -1,13 +1,19 @@
 //! Works out a table's separator, width and header from its first rows.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use super::Dialect;
 use super::number::{is_missing, is_number, is_word};
-use super::text::{Row, Rows, Separator, squeeze_blanks};
+use super::records::{Row, Rows};
+use super::separator::Separator;
 use crate::console::quoted;
+use crate::data::header::plain_name;
 use crate::data::options::DialectOptions;
+use crate::data::rows::is_more_than_stray;
+use crate::data::text::Head;
 
 const SAMPLE_ROWS: usize = 100;
 /// pandas names unnamed columns 0, 1, 2 and so on. Fewer than this many may well be data.
@@ -18,27 +24,48 @@ pub struct Layout {
     /// The header's cells, or "1", "2", ... if there is none.
     pub names: Vec<String>,
     pub has_header: bool,
+    pub is_criteo: bool,
     /// Data starts on this line or later.
     pub first_data_line: usize,
     /// Titles and comments above the table.
     pub skipped_rows: usize,
 }
 
+/// What is known before a file is looked at.
+pub struct Hints<'a> {
+    pub options: &'a DialectOptions,
+    pub dialect: &'a Dialect,
+    /// The columns of the training data or the folder's first file, and whether they had a header.
+    pub names: Option<(&'a [String], bool)>,
+}
+
+/// The first rows that have a value. A fault ends them, and comes up again when the rows are read.
+pub fn first_rows<'a>(text: &'a str, separator: &Separator) -> Vec<Row<'a>> {
+    let mut reader = Rows::new(text, 1, separator);
+    let rows = std::iter::from_fn(|| reader.next_row().ok()?.cloned());
+    rows.filter(|row| row.used_width() > 0).take(SAMPLE_ROWS).collect()
+}
+
+/// Why [`first_rows`] found none: a fault, or an empty file.
+pub fn no_rows(head: &Head, separator: &Separator) -> Result<Option<Layout>> {
+    let mut rows = Rows::new(&head.text, 1, separator);
+    while rows.next_row()?.is_some() {}
+    ensure!(head.is_whole_file, "expected a table, found only empty lines at the file's start");
+    Ok(None)
+}
+
 /// The first rows of a text, split one way.
-struct Sample {
+struct Sample<'a> {
     separator: Separator,
-    rows: Vec<Row>,
+    rows: Vec<Row<'a>>,
     /// The width that most rows have, and how many have it.
     width: usize,
     fitting_rows: usize,
 }
 
-impl Sample {
-    fn new(text: &str, separator: Separator) -> Self {
-        let mut reader = Rows::new(text, separator);
-        // A fault here comes up again, with the right separator, when the rows are read.
-        let rows: Vec<_> =
-            std::iter::from_fn(|| reader.next_row().ok()?.cloned()).take(SAMPLE_ROWS).collect();
+impl<'a> Sample<'a> {
+    fn new(text: &'a str, separator: Separator) -> Self {
+        let rows = first_rows(text, &separator);
         let fitting = |width| rows.iter().filter(|row| row.fits(width) && !row.is_comment()).count();
         let widths = rows.iter().map(Row::used_width).filter(|&width| width > 1);
         // On a tie the earliest row decides, so that a header outweighs one ragged row.
@@ -58,22 +85,27 @@ impl Sample {
     }
 }
 
-/// Finds the layout, or none if the text has no rows. A blank-separated `text` is rewritten for the parser.
-pub fn detect(text: &mut String, options: &DialectOptions) -> Result<Option<Layout>> {
-    let separator = options.separator.unwrap_or_else(|| guess_separator(text));
-    if separator == Separator::BLANKS {
-        *text = squeeze_blanks(text);
-    }
-    let sample = Sample::new(text, separator);
+/// Finds the layout, or none if the text has no rows.
+pub fn detect(head: &Head, hints: &Hints) -> Result<Option<Layout>> {
+    let options = hints.options;
+    let separator = options.separator.clone().unwrap_or_else(|| guess_separator(&head.text, hints.dialect));
+    let sample = Sample::new(&head.text, separator);
     let (rows, mut width) = (&sample.rows, if sample.splits() { sample.width } else { 1 });
     if rows.is_empty() {
-        Rows::new(text, separator).next_row()?;
-        return Ok(None);
+        return no_rows(head, &sample.separator);
+    }
+    // With no header, only the model knows of a last column that starts out empty.
+    if let Some((names, _)) = hints.names
+        && names.len() > width
+        && rows.iter().all(|row| row.width() == names.len())
+        && !is_header(&rows[0], &rows[1..], width, hints).unwrap_or(true)
+    {
+        width = names.len();
     }
     let mut top = top_row(rows, width);
     let has_header = match options.header {
         Some(given) => given,
-        None => is_header(&rows[top], &rows[top + 1..], width)?,
+        None => is_header(&rows[top], &rows[top + 1..], width, hints)?,
     };
     // Anything may stand above a header except data; above data, only what is plainly a note.
     let is_content = |row: &Row| !is_note(row) && (!has_header || row.cells().all(|cell| !is_word(cell)));
@@ -105,19 +137,27 @@ fn layout(sample: &Sample, top: usize, width: usize, has_header: bool) -> Layout
         names[0] = name.trim().to_owned();
     }
     let first_data_line = row.line + usize::from(has_header);
-    Layout { separator: sample.separator, names, has_header, first_data_line, skipped_rows: top }
+    Layout {
+        separator: sample.separator.clone(),
+        names,
+        has_header,
+        is_criteo: false,
+        first_data_line,
+        skipped_rows: top,
+    }
 }
 
-fn guess_separator(text: &str) -> Separator {
-    let candidates = [Separator::COMMA, Separator::BAR, Separator::SEMICOLON, Separator::TAB];
-    let samples = candidates.map(|separator| Sample::new(text, separator));
+fn guess_separator(text: &str, dialect: &Dialect) -> Separator {
+    let usual = [Separator::COLONS, Separator::COMMA, Separator::BAR, Separator::SEMICOLON, Separator::TAB];
+    let candidates = usual.into_iter().chain(dialect.separator.clone());
+    let samples = candidates.map(|separator| Sample::new(text, separator)).filter(Sample::splits);
+    let splits_lists = |sample: &Sample| dialect.list_separator.as_deref() == Some(sample.separator.as_str());
     // Decimal commas split every row evenly too, but leave fewer cells that are numbers.
-    let best = samples.iter().filter(|sample| sample.splits()).max_by_key(|s| (s.fitting_rows, s.numbers()));
+    let best = samples.max_by_key(|sample| (sample.fitting_rows, !splits_lists(sample), sample.numbers()));
     if let Some(sample) = best {
         return sample.separator;
     }
-    let head: String = text.split_inclusive('\n').take(SAMPLE_ROWS).collect();
-    let blanks = Sample::new(&squeeze_blanks(&head), Separator::BLANKS);
+    let blanks = Sample::new(text, Separator::BLANKS);
     if blanks.splits() && blanks.fitting_rows > 1 { Separator::BLANKS } else { Separator::COMMA }
 }
 
@@ -131,7 +171,7 @@ fn top_row(rows: &[Row], width: usize) -> usize {
 }
 
 /// A comment, or a title in one cell.
-fn is_note(row: &Row) -> bool {
+pub fn is_note(row: &Row) -> bool {
     row.is_comment() || (row.used_width() == 1 && is_word(row.cell(0)))
 }
 
@@ -145,17 +185,39 @@ fn is_commented_header(row: &Row, width: usize) -> bool {
 }
 
 /// A header has words above columns of numbers.
-fn is_header(row: &Row, below: &[Row], width: usize) -> Result<bool> {
+fn is_header(row: &Row, below: &[Row], width: usize, hints: &Hints) -> Result<bool> {
     if row.cells().any(|cell| cell.eq_ignore_ascii_case("label")) {
         return Ok(true);
     }
+    if let Some((names, true)) = hints.names {
+        let names: HashSet<_> =
+            names.iter().filter(|name| !name.is_empty()).map(|name| plain_name(name)).collect();
+        let matches: HashSet<_> = row.cells().map(plain_name).filter(|name| names.contains(name)).collect();
+        let least = if matches.iter().any(|name| is_word(name)) {
+            width.min(names.len()).div_ceil(2)
+        } else {
+            names.len()
+        };
+        if matches.len() >= least.max(1) {
+            return Ok(true);
+        }
+    }
     let is_numeric = |&column: &usize| {
         let known = || below.iter().map(|row| row.cell(column)).filter(|cell| !is_missing(cell));
-        known().filter(|cell| !is_word(cell)).count() * 2 > known().count()
+        let (words, values) = (known().filter(|cell| is_word(cell)).count(), known().count());
+        words * 2 < values && !is_more_than_stray(words, values)
     };
     let above_numbers: Vec<_> = (0..width).filter(is_numeric).map(|column| row.cell(column)).collect();
     if above_numbers.is_empty() {
-        return Ok(!row.cells().any(is_number));
+        // Among words, a name is one that does not come again in its column.
+        let data = || below.iter().filter(|other| !other.cells().eq(row.cells()));
+        let recurs = |column| {
+            !row.cell(column).is_empty() && data().any(|other| other.cell(column) == row.cell(column))
+        };
+        let is_like_training = matches!(hints.names, Some((_, false)));
+        let is_data =
+            row.cells().any(is_number) || (0..width).filter(|&column| recurs(column)).count() * 4 >= width;
+        return Ok(!is_data && !is_like_training);
     }
     let words: Vec<_> = above_numbers.iter().filter(|cell| is_word(cell)).collect();
     let numbers: Vec<_> = above_numbers.iter().filter(|cell| is_number(cell)).collect();

@@ -1,102 +1,188 @@
 //! Tables: CSV, TSV and the like, as people save them.
 
 mod body;
-mod columns;
+mod criteo;
+mod file;
 mod layout;
 mod number;
-mod text;
+mod positions;
+mod records;
+mod separator;
 
-use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
-pub use columns::Columns;
-pub use number::DecimalMark;
-pub use text::Separator;
+pub use criteo::recognises as is_criteo;
+pub use number::{DecimalMark, is_missing};
+pub use separator::Separator;
 
-use super::options::{ColumnOptions, DialectOptions};
-use super::{RawRows, files};
-use crate::console::{counted, note, quoted};
-use body::Table;
+use super::Wanted;
+use super::columns::{Columns, Role, Roles};
+use super::files::DataFile;
+use super::format::Format;
+use super::header::Header;
+use super::labels::Labels;
+use super::options::{ColumnOptions, ReadOptions};
+use super::reader::Reader;
+use super::text::Head;
+use crate::console::{counted, listed, note, quoted};
+use body::TableParser;
+use file::Table;
+use layout::Hints;
+use positions::Positions;
 
-/// Reads training data, choosing the columns from the first file's header.
-pub fn read_choosing(
-    path: &Path,
-    files: &[PathBuf],
-    dialect: &DialectOptions,
-    roles: &ColumnOptions,
-    wanted: super::Wanted,
-) -> Result<(Columns, RawRows)> {
-    let mut tables = open_all(files, dialect);
-    let Some(first) = tables.next().transpose()? else { bail!("{}: found no rows of data", path.display()) };
-    let columns = Columns::choose(&first.layout, roles, |column| {
-        wanted != super::Wanted::Dense && !first.has_numbers(column)
-    })
-    .with_context(|| first.name.clone())?;
-    let rows = read_tables(path, std::iter::once(Ok(first)).chain(tables), &columns, true)?;
-    if let (Some(column), None) = (columns.weight, &rows.weights) {
-        bail!("{}: expected a column {}", path.display(), quoted(&columns.names[column]));
-    }
-    Ok((columns, rows))
+/// A folder's files are mostly alike, and so are the notes on them.
+const NOTES_SHOWN: usize = 4;
+
+/// What the user said of the training data's spelling.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dialect {
+    pub list_separator: Option<String>,
+    /// These two settle what new data leaves open.
+    separator: Option<Separator>,
+    decimal: Option<DecimalMark>,
 }
 
-/// Reads data that has the given columns, in any order and among any others.
-pub fn read_matching(
-    path: &Path,
-    files: &[PathBuf],
-    dialect: &DialectOptions,
-    columns: &Columns,
-    labelled: bool,
-) -> Result<RawRows> {
-    let rows = read_tables(path, open_all(files, dialect), columns, labelled)?;
-    if let (true, Some(column), None) = (labelled, columns.weight, &rows.weights) {
-        let name = quoted(&columns.names[column]);
-        note(format_args!("{}: there is no column {name}, so every row has weight 1", path.display()));
-    }
-    Ok(rows)
-}
-
-fn read_tables(
-    path: &Path,
-    tables: impl Iterator<Item = Result<Table>>,
-    columns: &Columns,
-    labelled: bool,
-) -> Result<RawRows> {
-    let mut rows = RawRows::new(path.display().to_string(), columns.features.len());
-    for (index, table) in tables.enumerate() {
-        let table = table?;
-        let positions = columns.locate(&table.layout, labelled).with_context(|| table.name.clone())?;
-        if index == 0 {
-            rows.weights = positions.weight.map(|_| Vec::new());
+impl Dialect {
+    pub fn new(options: &ReadOptions) -> Self {
+        Self {
+            list_separator: options.list_separator.clone(),
+            separator: options.dialect.separator.clone(),
+            decimal: options.dialect.decimal,
         }
-        ensure!(
-            rows.weights.is_some() == positions.weight.is_some(),
-            "{}: expected the weight column in every file of the folder, or in none",
-            table.name
-        );
-        table.append_to(&mut rows, &positions).with_context(|| table.name.clone())?;
     }
-    ensure!(rows.features.len() + rows.key_ends.len() > 0, "{}: found no rows of data", path.display());
-    Ok(rows)
 }
 
-/// Opens one file at a time, and passes over empty ones.
-fn open_all(files: &[PathBuf], dialect: &DialectOptions) -> impl Iterator<Item = Result<Table>> {
-    files.iter().filter_map(|file| open(file, dialect).transpose())
+/// The files of a path that have rows, with their layouts. There is at least one.
+pub struct Tables {
+    name: String,
+    tables: Vec<Table>,
+    decimal: Option<DecimalMark>,
 }
 
-fn open(file: &Path, dialect: &DialectOptions) -> Result<Option<Table>> {
-    let name = file.display().to_string();
-    let mut text = text::decode(files::read(file)?).with_context(|| name.clone())?;
-    let Some(layout) = layout::detect(&mut text, dialect).with_context(|| name.clone())? else {
-        note(format_args!("{name}: the file is empty"));
-        return Ok(None);
-    };
-    if layout.skipped_rows > 0 {
-        note(format_args!("{name}: skipped {} above the table", counted(layout.skipped_rows, "line")));
+impl Tables {
+    /// `known` are the model's columns, if there is a model yet.
+    pub fn open(
+        name: String,
+        files: &[DataFile],
+        format: Format,
+        options: &ReadOptions,
+        (known, dialect): (Option<&Columns>, &Dialect),
+        labelled: bool,
+    ) -> Result<Self> {
+        let (mut tables, mut notes) = (Vec::<Table>::new(), Vec::new());
+        for file in files {
+            let first = tables.first().map(|table| (&table.layout.names[..], table.layout.has_header));
+            let hints = Hints {
+                options: &options.dialect,
+                dialect,
+                names: known.map(|columns| (&columns.names[..], columns.has_header)).or(first),
+            };
+            let layout = Head::read(file).and_then(|head| match format {
+                Format::Criteo => criteo::layout(&head, options.dialect.separator.as_ref(), labelled),
+                _ => layout::detect(&head, &hints),
+            });
+            let mut remark = |text: &str| notes.push(format!("{}: {text}", file.name()));
+            let Some(layout) = layout.with_context(|| file.name())? else {
+                remark("the file is empty");
+                continue;
+            };
+            if layout.skipped_rows > 0 {
+                remark(&format!("skipped {} above the table", counted(layout.skipped_rows, "line")));
+            }
+            let is_news = tables.last().is_none_or(|table| table.layout.has_header);
+            if !layout.has_header && options.dialect.header.is_none() && is_news {
+                remark("found no header, so columns go by position");
+            }
+            tables.push(Table { file: file.clone(), layout });
+        }
+        notes.iter().take(NOTES_SHOWN).for_each(note);
+        if notes.len() > NOTES_SHOWN {
+            note(format_args!("{name}: and {}", counted(notes.len() - NOTES_SHOWN, "more such note")));
+        }
+        ensure!(!tables.is_empty(), "{name}: found no rows of data");
+        Ok(Self { name, tables, decimal: options.dialect.decimal })
     }
-    if !layout.has_header && dialect.header.is_none() {
-        note(format_args!("{name}: found no header, so columns go by position"));
+
+    /// Gives each column of the first file its part.
+    pub fn choose_columns(
+        &self,
+        options: &ColumnOptions,
+        dialect: &Dialect,
+        wanted: Wanted,
+    ) -> Result<Columns> {
+        let table = &self.tables[0];
+        let (layout, names) = (&table.layout, &table.layout.names);
+        let choose = || {
+            let header = Header::of_table(names);
+            let default_label = || Ok(header.find("label")?.unwrap_or(names.len() - 1));
+            let mut roles = Roles::claim(&header, options, default_label, wanted)?;
+            for column in roles.unlisted() {
+                // pandas and R write row numbers in a column with no name.
+                if names[column].is_empty() || names[column] == "Unnamed: 0" {
+                    note(format_args!("Column {} has no name and is left out; --dense keeps it", column + 1));
+                    roles.set(column, Role::Ignored);
+                }
+            }
+            let text = match layout.is_criteo {
+                true => roles.unlisted().into_iter().filter(|&at| criteo::holds_ids(layout, at)).collect(),
+                false => table.text_columns(&roles.unlisted(), dialect.list_separator.as_deref()),
+            };
+            let columns = roles.finish(&text, layout.has_header)?;
+            if !text.is_empty() && !layout.is_criteo {
+                note(format_args!(
+                    "Sparse, as they hold text: {}",
+                    listed(text.iter().map(|&at| &names[at]))
+                ));
+            }
+            anyhow::Ok(columns)
+        };
+        choose().with_context(|| table.file.name())
     }
-    Ok(Some(Table { name, text, layout, decimal: dialect.decimal }))
+
+    /// The position in `columns` of this data's column `text`, which is added if it is new.
+    pub fn adopt_column(&self, columns: &mut Columns, text: &str) -> Result<usize> {
+        let layout = &self.tables[0].layout;
+        if !(layout.has_header && columns.has_header) {
+            return Header::of_table(if layout.has_header { &layout.names } else { &columns.names })
+                .column(text);
+        }
+        let name = &layout.names[Header::of_table(&layout.names).column(text)?];
+        let known = Header::of_table(&columns.names).find(name)?;
+        Ok(known.unwrap_or_else(|| columns.add(name)))
+    }
+
+    /// Prepares to read the given columns, which files may have in any order and among any others.
+    pub fn into_reader(self, columns: &Columns, dialect: &Dialect, labels: Labels) -> Result<Reader> {
+        let mut reader = Reader::new(self.name);
+        let labelled = labels != Labels::Unread;
+        for table in self.tables {
+            let name = table.file.name();
+            let positions =
+                Positions::find(columns, &table.layout, labelled).with_context(|| name.clone())?;
+            ensure!(
+                reader.files.is_empty() || reader.has_weights == positions.weight.is_some(),
+                "{name}: expected the weight column in every file of the folder, or in none"
+            );
+            reader.has_weights = positions.weight.is_some();
+            let part = table.part();
+            let parser = TableParser {
+                table,
+                positions,
+                labels,
+                list_separator: dialect.list_separator.clone(),
+                decimal: self.decimal.map_or_else(OnceLock::new, |mark| Some(mark).into()),
+                usual_decimal: dialect.decimal,
+            };
+            reader.files.push((part, Arc::new(parser)));
+        }
+        if let (true, Some(column), false) = (labelled, columns.weight, reader.has_weights) {
+            let name = quoted(&columns.names[column]);
+            note(format_args!("{}: there is no column {name}, so every row has weight 1", reader.name));
+        }
+        Ok(reader)
+    }
 }

@@ -1,21 +1,35 @@
 //! What a cell holds: a number in one of its spellings, a missing value, or a word.
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
-const MISSING_MARKERS: [&str; 6] = ["", "na", "n/a", "#n/a", "null", "?"];
+const MISSING_MARKERS: [&str; 7] = ["", "na", "n/a", "#n/a", "null", "?", "\\n"];
 /// Group thousands whatever the decimal mark: spaces of three widths, and apostrophes.
 const NEUTRAL_GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum DecimalMark {
     Point,
     Comma,
 }
 
-/// A cell without the spaces around it, or the quotes that those spaces hid from the CSV parser.
-pub fn trim(cell: &str) -> &str {
-    let cell = cell.trim();
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map_or(cell, str::trim)
+/// The commonest cells, quickly: a whole number of a few digits, or NaN for an empty one.
+#[inline]
+pub fn small_integer(cell: &str) -> Option<f32> {
+    let (sign, digits) = match cell.as_bytes() {
+        [] => return Some(f32::NAN),
+        [b'-', digits @ ..] => (-1.0, digits),
+        digits => (1.0, digits),
+    };
+    if !(1..=9).contains(&digits.len()) {
+        return None;
+    }
+    let mut value = 0;
+    for &digit in digits {
+        value = 10 * value + i32::from(digit.is_ascii_digit().then(|| digit - b'0')?);
+    }
+    Some(sign * value as f32)
 }
 
 pub fn is_missing(cell: &str) -> bool {
@@ -28,7 +42,7 @@ pub fn is_number(cell: &str) -> bool {
 }
 
 pub fn is_word(cell: &str) -> bool {
-    !is_missing(cell) && !is_number(cell) && truth_value(cell).is_none()
+    small_integer(cell).is_none() && !is_missing(cell) && !is_number(cell) && truth_value(cell).is_none()
 }
 
 pub fn truth_value(cell: &str) -> Option<f64> {
@@ -50,6 +64,9 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<f64> {
 
 /// Reads decimal commas, grouped thousands and the typographic minus.
 fn parse_formatted(cell: &str, mark: DecimalMark) -> Option<f64> {
+    if !cell.starts_with(|c: char| c.is_ascii_digit() || "+-\u{2212}.,".contains(c)) {
+        return None;
+    }
     let (decimal, group) = match mark {
         DecimalMark::Point => ('.', ','),
         DecimalMark::Comma => (',', '.'),

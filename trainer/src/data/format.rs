@@ -1,0 +1,121 @@
+//! The formats, and which one a path has.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::files::{self, DataFile};
+use super::options::{DialectOptions, ReadOptions};
+use super::text::{Head, trim};
+use super::{idx, slots, table};
+use crate::console::{ensure_usage, note};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    /// CSV, TSV and the like
+    Table,
+    /// No header: a label, 13 integers and 26 hex ids
+    Criteo,
+    /// For each slot in turn, a count and that many values
+    Multislot,
+    /// Pairs such as click:1 user:42
+    #[value(name = "slot:id")]
+    #[serde(rename = "slot:id")]
+    SlotId,
+    /// Pairs such as 42:user, perhaps after a label
+    #[value(name = "id:slot")]
+    #[serde(rename = "id:slot")]
+    IdSlot,
+    /// A folder in MNIST's layout
+    Idx,
+}
+
+impl Format {
+    pub fn has_slots(self) -> bool {
+        matches!(self, Format::Multislot | Format::SlotId | Format::IdSlot)
+    }
+
+    pub fn is_table(self) -> bool {
+        matches!(self, Format::Table | Format::Criteo)
+    }
+}
+
+impl Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+/// The files of a path, and their format.
+pub struct Located {
+    pub name: String,
+    pub paths: Vec<PathBuf>,
+    pub files: Vec<DataFile>,
+    pub format: Format,
+}
+
+impl Located {
+    /// `trained_on` is the model's format, if there is a model yet.
+    pub fn new(path: &Path, options: &ReadOptions, trained_on: Option<Format>) -> Result<Self> {
+        let (name, paths) = (path.display().to_string(), files::list(path)?);
+        let files = paths.iter().map(|path| DataFile::new(path)).collect::<Result<Vec<_>>>()?;
+        let format = match options.format {
+            Some(format) => format,
+            None if paths.iter().any(|path| idx::is_idx(path)) => Format::Idx,
+            None => match trained_on.filter(|format| format.has_slots()) {
+                Some(format) => format,
+                None => guess(&files, options, trained_on.is_none())?,
+            },
+        };
+        if options.format.is_none() && trained_on.is_none() && !matches!(format, Format::Table | Format::Idx)
+        {
+            note(format_args!("{name}: reading it as --format {format}"));
+        }
+        check_options(format, options)?;
+        Ok(Self { name, paths, files, format })
+    }
+}
+
+/// By the first file that has text.
+fn guess(files: &[DataFile], options: &ReadOptions, may_have_slots: bool) -> Result<Format> {
+    let is_table = options.dialect != DialectOptions::default() || options.list_separator.is_some();
+    for file in files {
+        let head = Head::read(file).with_context(|| file.name())?;
+        if trim(&head.text).is_empty() {
+            continue;
+        }
+        let slots = if may_have_slots && !is_table { slots::guess(&head.text) } else { Ok(None) };
+        let is_criteo = || {
+            options.dialect.header != Some(true)
+                && table::is_criteo(&head, options.dialect.separator.as_ref())
+        };
+        return Ok(match slots.with_context(|| file.name())? {
+            Some(format) => format,
+            None if options.slots.is_some() && may_have_slots => Format::Multislot,
+            None if is_criteo() => Format::Criteo,
+            None => Format::Table,
+        });
+    }
+    Ok(Format::Table)
+}
+
+fn check_options(format: Format, options: &ReadOptions) -> Result<()> {
+    ensure_usage!(
+        format.is_table()
+            || (options.dialect == DialectOptions::default() && options.list_separator.is_none()),
+        "--separator, --decimal, --header and --list-separator are for tables, not --format {format}"
+    );
+    ensure_usage!(
+        format != Format::Criteo || options.dialect.header != Some(true),
+        "--format criteo has no header: a file with one is --format table"
+    );
+    ensure_usage!(
+        format.has_slots() || (options.slots.is_none() && options.padding_id.is_none()),
+        "--slots and --padding-id are for multislot, slot:id and id:slot, not --format {format}"
+    );
+    Ok(())
+}
