@@ -75,6 +75,18 @@ impl Source {
         self.windows(self.rows).next().context("there are no rows")?
     }
 
+    /// All the rows at once, without holding them twice.
+    pub fn into_whole(mut self) -> Result<Dataset> {
+        let Store::Kept(blocks) = &mut self.store else { return self.whole() };
+        let mut blocks = std::mem::take(blocks);
+        // Images come as one block, whose features need no copy.
+        let features =
+            if let [only] = &mut blocks[..] { Some(std::mem::take(&mut only.features)) } else { None };
+        let whole =
+            self.regroup(blocks.into_iter().map(Ok), self.rows).next().context("there are no rows")??;
+        Ok(Dataset { features: features.unwrap_or(whole.features), ..whole })
+    }
+
     /// Every row in file order, in runs of exactly `rows` but the last. An error ends them.
     pub fn windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
         match &self.store {
