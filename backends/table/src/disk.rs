@@ -11,29 +11,47 @@ use fjall::config::{
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
 use tempfile::TempDir;
 
+use crate::filter::Filter;
 use crate::record::{self, STAMP};
 
 /// A lookup asks every file that is not yet merged, so writing waits while there are more than this.
 const MOST_UNMERGED_FILES: usize = 16;
+/// The fractions of the memory budget that go to the store's cache and to the filter.
+const CACHE_SHARE: u64 = 64;
+const FILTER_SHARE: u64 = 16;
+/// Added to the cache whatever the budget, so that the blocks of one lookup are there for the next.
+const LEAST_CACHE: u64 = 2 << 20;
 
 pub(crate) struct Disk {
     /// Opened by the first write. Declared first, so that it closes before its folder goes.
     store: Option<Store>,
     folder: TempDir,
-    cache_bytes: u64,
+    budget: u64,
+}
+
+pub(crate) enum Edit {
+    Keep,
+    Replace,
+    Delete,
 }
 
 struct Store {
     rows: Keyspace,
     database: Database,
+    filter: Filter,
 }
 
 impl Disk {
-    pub fn new(parent: &Path, cache_bytes: u64) -> Result<Self> {
+    /// What the disk tier takes of a memory budget.
+    pub fn share_of(budget: u64) -> u64 {
+        budget / CACHE_SHARE + budget / FILTER_SHARE
+    }
+
+    pub fn new(parent: &Path, budget: u64) -> Result<Self> {
         let folder = std::fs::create_dir_all(parent)
             .and_then(|()| tempfile::Builder::new().prefix("oarlock-table-").tempdir_in(parent))
             .with_context(|| format!("cannot make the table's scratch folder in {}", parent.display()))?;
-        Ok(Self { store: None, folder, cache_bytes })
+        Ok(Self { store: None, folder, budget })
     }
 
     pub fn is_used(&self) -> bool {
@@ -46,14 +64,21 @@ impl Disk {
 
     pub fn open(&mut self) -> Result<()> {
         if self.store.is_none() {
-            self.store = Some(self.checked(Store::open(self.folder.path(), self.cache_bytes))?);
+            self.store = Some(self.checked(Store::open(self.folder.path(), self.budget))?);
         }
         Ok(())
     }
 
+    #[inline]
+    pub fn prefetch(&self, key: u64) {
+        self.store.as_ref().inspect(|store| store.filter.prefetch(key));
+    }
+
     /// Fills `record` if the key is here. Ascending keys are found fastest.
     pub fn get(&self, key: u64, record: &mut [u32]) -> Result<bool> {
-        let Some(store) = &self.store else { return Ok(false) };
+        let Some(store) = self.store.as_ref().filter(|store| store.filter.may_hold(key)) else {
+            return Ok(false);
+        };
         let Some(value) = self.checked(store.rows.get(key.to_be_bytes()))? else { return Ok(false) };
         self.decode(&key.to_be_bytes(), &value, record)?;
         Ok(true)
@@ -90,6 +115,9 @@ impl Disk {
                 Some(batch) => batch,
                 None => batch.insert(self.checked(store.rows.start_ingestion())?),
             };
+            if record.is_some() {
+                store.filter.add(key);
+            }
             let key = Slice::new(&key.to_be_bytes());
             self.checked(match record {
                 Some(record) => batch.write(key, Slice::new(bytemuck::cast_slice(&record[STAMP..]))),
@@ -97,6 +125,24 @@ impl Disk {
             })
         })?;
         batch.map_or(Ok(()), |batch| self.checked(batch.finish()))
+    }
+
+    /// Scans the records, and applies all that `edit` decides for them, or nothing. The filter is built
+    /// anew, so that deleted keys do not fill it.
+    pub fn rewrite(&self, words: usize, mut edit: impl FnMut(&mut [u32]) -> Edit) -> Result<()> {
+        let Some(Store { filter, .. }) = &self.store else { return Ok(()) };
+        filter.fill(false);
+        let outcome = self.write(|write| {
+            self.scan(words, |record| match edit(record) {
+                Edit::Keep => {
+                    filter.add(record::key(record));
+                    Ok(())
+                }
+                Edit::Replace => write(record::key(record), Some(record)),
+                Edit::Delete => write(record::key(record), None),
+            })
+        });
+        outcome.inspect_err(|_| filter.fill(true))
     }
 
     fn decode(&self, key: &[u8], value: &[u8], record: &mut [u32]) -> Result<()> {
@@ -121,9 +167,9 @@ impl Disk {
 }
 
 impl Store {
-    fn open(folder: &Path, cache_bytes: u64) -> fjall::Result<Self> {
+    fn open(folder: &Path, budget: u64) -> fjall::Result<Self> {
         let database = Database::builder(folder)
-            .cache_size(cache_bytes)
+            .cache_size(budget / CACHE_SHARE + LEAST_CACHE)
             .worker_threads(1)
             .max_cached_files(Some(256))
             .open()?;
@@ -138,9 +184,13 @@ impl Store {
                 .index_block_partitioning_policy(PartitioningPolicy::all(true))
                 .filter_block_pinning_policy(PinningPolicy::all(false))
                 .index_block_pinning_policy(PinningPolicy::all(false))
-                .data_block_size_policy(BlockSizePolicy::all(4096))
+                .data_block_size_policy(BlockSizePolicy::all(2048))
                 .data_block_compression_policy(CompressionPolicy::disabled())
         };
-        Ok(Self { rows: database.keyspace("rows", options)?, database })
+        Ok(Self {
+            rows: database.keyspace("rows", options)?,
+            database,
+            filter: Filter::new(budget / FILTER_SHARE),
+        })
     }
 }

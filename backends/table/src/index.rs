@@ -47,7 +47,10 @@ impl Index {
 
     #[inline]
     pub fn prefetch(&self, key: u64) {
-        prefetch(&self.entries, self.home(tag(key)));
+        // A search often runs on into the next cache line.
+        let home = self.home(tag(key));
+        prefetch(&self.entries, home);
+        prefetch(&self.entries, home + 3);
     }
 
     /// The first slot that may hold `key` and that `confirm` accepts.

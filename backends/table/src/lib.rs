@@ -6,10 +6,12 @@ mod builder;
 mod clock;
 mod disk;
 mod evict;
+mod filter;
 mod header;
 mod held;
 mod index;
 mod load;
+mod lookups;
 mod memory;
 mod record;
 mod save;
@@ -26,3 +28,7 @@ pub use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 pub use selection::Selection;
 pub use shard::shard_of;
 pub use table::Table;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sparse-table.md")]
+struct Manual;

@@ -40,7 +40,6 @@ pub(crate) struct Memory {
     free: Vec<u32>,
     /// Where the next sweep for cold rows starts.
     hand: u32,
-    fresh_row: Vec<f32>,
 }
 
 impl Memory {
@@ -61,7 +60,6 @@ impl Memory {
             slots: 0,
             free: Vec::new(),
             hand: 0,
-            fresh_row: vec![0.0; rule.row_len()],
         }
     }
 
@@ -110,34 +108,28 @@ impl Memory {
         }
     }
 
+    /// Prefetches a slot's flags and key.
+    #[inline]
+    pub fn prefetch_head(&self, slot: u32) {
+        let (chunk, start) = self.locate(slot);
+        prefetch(&self.chunks[chunk], start);
+        prefetch(&self.chunks[chunk], start + 2);
+    }
+
     #[inline]
     pub fn prefetch_key(&self, key: u64) {
         self.index.prefetch(key);
     }
 
+    /// The first slot whose key has the hash of this one.
+    #[inline]
+    pub fn guess(&self, key: u64) -> Option<u32> {
+        self.index.find(key, |_| true)
+    }
+
     #[inline]
     pub fn find(&self, key: u64) -> Option<u32> {
         self.index.find(key, |slot| record::key(self.get(slot).1) == key)
-    }
-
-    /// Writes each key's slot, or [`ABSENT`]. Give it few enough keys that their rows fit in the cache.
-    pub fn find_all(&self, keys: &[u64], slots: &mut [u32]) {
-        keys.iter().take(AHEAD).for_each(|&key| self.index.prefetch(key));
-        for (index, &key) in keys.iter().enumerate() {
-            if let Some(&ahead) = keys.get(index + AHEAD) {
-                self.index.prefetch(ahead);
-            }
-            slots[index] = self.index.find(key, |_| true).unwrap_or(ABSENT);
-            let (chunk, start) = self.locate(slots[index]);
-            if let Some(chunk) = self.chunks.get(chunk) {
-                prefetch(chunk, start);
-            }
-        }
-        for (&key, slot) in keys.iter().zip(slots) {
-            if *slot != ABSENT && record::key(self.get(*slot).1) != key {
-                *slot = self.find(key).unwrap_or(ABSENT);
-            }
-        }
     }
 
     /// Makes room for `more` calls of [`insert`](Self::insert).
@@ -154,6 +146,7 @@ impl Memory {
     /// Gives a key that is not in memory a fresh row, held by `pin`.
     #[inline]
     pub fn insert(&mut self, key: u64, pin: u32) -> u32 {
+        self.prefetch(&self.free, self.free.len().wrapping_sub(AHEAD));
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots += 1;
             self.slots - 1
@@ -167,16 +160,15 @@ impl Memory {
     fn refresh(&mut self, slot: u32, key: u64, pins: u32) {
         let (chunk, start) = self.locate(slot);
         let words = &mut self.chunks[chunk][start..start + self.stride];
-        self.rule.fresh_row(key, &mut self.fresh_row);
         words[0] = pins;
-        record::set_key(&mut words[1..], key);
-        record::set_row(&mut words[1..], &self.fresh_row, 0);
+        record::set_fresh(&mut words[1..], key, &self.rule);
     }
 
     #[inline]
-    pub fn pin(&mut self, slot: u32, pin: u32) {
+    pub fn pin(&mut self, slot: u32, pin: u32) -> u32 {
         let flags = self.get_mut(slot).0;
-        *flags = (*flags | pin) + if *flags & HOTTEST == HOTTEST { 0 } else { HEAT };
+        *flags = (*flags | pin) + HEAT * u32::from(*flags & HOTTEST != HOTTEST);
+        slot
     }
 
     /// Lets go of a row, and removes it if it is neither stored nor held by the other pass.

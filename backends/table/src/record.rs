@@ -25,6 +25,13 @@ pub(crate) fn set_key(record: &mut [u32], key: u64) {
 }
 
 #[inline]
+pub(crate) fn set_fresh(record: &mut [u32], key: u64, rule: &SparseRule) {
+    set_key(record, key);
+    record[STAMP] = 0;
+    rule.fresh_row(key, bytemuck::cast_slice_mut(&mut record[VALUES..]));
+}
+
+#[inline]
 fn values(record: &[u32]) -> &[f32] {
     bytemuck::cast_slice(&record[VALUES..])
 }
@@ -46,7 +53,7 @@ pub(crate) fn reset_delta_score(record: &mut [u32]) {
 #[inline]
 pub(crate) fn to_row(record: &[u32], clock: &Clock, row: &mut [f32]) {
     let (stored, was_pushed) = row.split_at_mut(record.len() - VALUES);
-    stored.copy_from_slice(values(record));
+    copy(values(record), stored);
     was_pushed[0] = 0.0;
     if record[STAMP] != clock.today() {
         for count in &mut stored[..2] {
@@ -58,5 +65,21 @@ pub(crate) fn to_row(record: &[u32], clock: &Clock, row: &mut [f32]) {
 #[inline]
 pub(crate) fn set_row(record: &mut [u32], row: &[f32], stamp: u32) {
     record[STAMP] = stamp;
-    record[VALUES..].copy_from_slice(bytemuck::cast_slice(&row[..row.len() - 1]));
+    copy(&row[..row.len() - 1], bytemuck::cast_slice_mut(&mut record[VALUES..]));
+}
+
+/// A row of the usual widths is copied faster as two blocks that overlap than by a call of `memcpy`.
+#[inline(always)]
+fn copy(from: &[f32], to: &mut [f32]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(from: &[f32], to: &mut [f32]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        8..=16 => both_ends::<8>(from, to),
+        17..=32 => both_ends::<16>(from, to),
+        _ => to.copy_from_slice(from),
+    }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Edit};
 use crate::memory::{AHEAD, DIRTY, Located, STORED};
 use crate::record;
 use crate::state::State;
@@ -72,21 +72,22 @@ impl State {
         chosen: impl Fn(u32, &[u32]) -> bool,
     ) -> Result<u64> {
         let mut count = 0;
-        if let Some(disk) = disk.filter(|disk| disk.is_used()) {
-            disk.write(|write| {
-                disk.scan(record::words(&self.rule), |record| {
-                    let key = record::key(record);
-                    if let Some((flags, newer)) = self.memory.find(key).map(|slot| self.memory.get(slot)) {
-                        let is_evicted = change == Change::Evict && chosen(flags, newer);
-                        return if is_evicted { write(key, None) } else { Ok(()) };
+        if let Some(disk) = disk {
+            disk.rewrite(record::words(&self.rule), |record| {
+                let newer = self.memory.find(record::key(record)).map(|slot| self.memory.get(slot));
+                let (flags, current) = newer.unwrap_or((0, record));
+                if !chosen(flags, current) {
+                    return Edit::Keep;
+                }
+                count += u64::from(newer.is_none());
+                match change {
+                    Change::Evict => Edit::Delete,
+                    Change::ResetDeltaScore if newer.is_some() => Edit::Keep,
+                    Change::ResetDeltaScore => {
+                        record::reset_delta_score(record);
+                        Edit::Replace
                     }
-                    if !chosen(0, record) {
-                        return Ok(());
-                    }
-                    count += 1;
-                    record::reset_delta_score(record);
-                    write(key, (change == Change::ResetDeltaScore).then_some(record))
-                })
+                }
             })?;
         }
         for slot in 0..self.memory.slots() {

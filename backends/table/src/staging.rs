@@ -6,7 +6,8 @@
 use anyhow::Result;
 
 use crate::disk::Disk;
-use crate::memory::{ABSENT, DIRTY, LEAVING, Located, STORED};
+use crate::lookups::Lookups;
+use crate::memory::{ABSENT, AHEAD, DIRTY, LEAVING, Located, STORED};
 use crate::state::Pinned;
 use crate::{Table, record};
 
@@ -33,12 +34,12 @@ impl Table {
         for (keys, slots) in keys.chunks(TURN).zip(rows.slots.chunks_mut(TURN)) {
             let memory = &mut self.state().memory;
             memory.reserve(keys.len())?;
-            memory.find_all(keys, slots);
+            let mut lookups = Lookups::new(memory, keys);
             for (&key, slot) in keys.iter().zip(slots) {
-                match *slot {
-                    ABSENT => *slot = memory.insert(key, rows.pin),
-                    found => memory.pin(found, rows.pin),
-                }
+                *slot = match lookups.next(memory) {
+                    Some(found) => memory.pin(found, rows.pin),
+                    None => memory.insert(key, rows.pin),
+                };
             }
         }
         Ok(())
@@ -47,8 +48,10 @@ impl Table {
     fn stage_with_disk(&self, disk: &mut Disk, keys: &[u64], rows: &mut Pinned) -> Result<()> {
         for (keys, slots) in keys.chunks(TURN).zip(rows.slots.chunks_mut(TURN)) {
             let memory = &mut self.state().memory;
-            memory.find_all(keys, slots);
-            slots.iter().filter(|&&slot| slot != ABSENT).for_each(|&slot| memory.pin(slot, rows.pin));
+            let mut lookups = Lookups::new(memory, keys);
+            for slot in slots {
+                *slot = lookups.next(memory).map_or(ABSENT, |found| memory.pin(found, rows.pin));
+            }
         }
         let absent = (0..keys.len()).filter(|&position| rows.slots[position] == ABSENT);
         let mut absent: Vec<_> = absent.map(|position| (keys[position], position)).collect();
@@ -58,16 +61,17 @@ impl Table {
         let words = record::words(&self.settings.rule);
         let (mut records, mut found) = (vec![0; words * records_per_turn(words)], [false; TURN]);
         for turn in absent.chunks(records_per_turn(words)) {
-            for ((&(key, _), record), found) in turn.iter().zip(records.chunks_mut(words)).zip(&mut found) {
-                *found = disk.get(key, record)?;
+            for (index, (&(key, _), record)) in turn.iter().zip(records.chunks_mut(words)).enumerate() {
+                turn.get(index + AHEAD).inspect(|(ahead, _)| disk.prefetch(*ahead));
+                found[index] = disk.get(key, record)?;
             }
             let memory = &mut self.state().memory;
             memory.reserve(turn.len())?;
-            turn.iter().for_each(|&(key, _)| memory.prefetch_key(key));
-            for ((&(key, position), stored), found) in turn.iter().zip(records.chunks(words)).zip(found) {
+            for (index, (&(key, position), stored)) in turn.iter().zip(records.chunks(words)).enumerate() {
+                turn.get(index + AHEAD).inspect(|(ahead, _)| memory.prefetch_key(*ahead));
                 let slot = memory.insert(key, rows.pin);
                 rows.slots[position] = slot;
-                if found {
+                if found[index] {
                     let (flags, record) = memory.get_mut(slot);
                     *flags |= STORED;
                     record.copy_from_slice(stored);
@@ -119,6 +123,7 @@ impl Table {
                     rows.filter(|(flags, _)| flags & DIRTY != 0)
                         .for_each(|(_, record)| records.extend(record));
                     drop(state);
+                    turn.iter().for_each(|row| disk.prefetch(row.key));
                     records.chunks(words).try_for_each(|record| write(record::key(record), Some(record)))?;
                     records.clear();
                 }

@@ -7,34 +7,16 @@ use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 use crate::clock::Clock;
 use crate::disk::Disk;
 use crate::held::Held;
-use crate::memory::{ABSENT, AHEAD, MOST_ROWS, Memory, PINS, STORED};
-use crate::staging::TURN;
+use crate::lookups::Lookups;
+use crate::memory::{MOST_ROWS, Memory, PINS, STORED};
 use crate::state::{FedPass, State, check_size};
 use crate::{TableBuilder, record};
 
 /// A pass-based sparse table. Threads share it by reference.
 ///
-/// The engine drives it through [`SparseTable`]. Without the engine, the table holds the working set:
-///
-/// ```
-/// use oarlock_table::{PassKeys, SparseRule, SparseTable, Table};
-///
-/// let table = Table::builder(SparseRule::new(2)).build()?;
-/// let mut keys = PassKeys::new();
-/// keys.add(&[7, u64::MAX])?;
-/// table.feed_pass(&keys, Some(20_000))?;
-/// table.begin_held()?;
-/// // Show, click, then the gradients of embed_w and embedx.
-/// table.push(&[7], &[2.0, 1.0, 1.0, 0.0, 0.0], 1.0)?;
-/// assert_eq!(table.pull(&[7])?, [2.0, 1.0, 0.025, 0.0, 0.0]);
-/// table.end_held()?;
-///
-/// let mut saved = Vec::new();
-/// table.save(&mut saved)?;
-/// let copy = Table::builder(table.rule()).memory_budget(1 << 30).build()?.load(&saved[..])?;
-/// assert_eq!((copy.len(), copy.date()), (1, Some(20_000)));
-/// # anyhow::Ok(())
-/// ```
+/// The engine drives it through [`SparseTable`]. Without the engine, feed a pass, call
+/// [`begin_held`](Self::begin_held), [`pull`](Self::pull) and [`push`](Self::push) by key, and then
+/// [`end_held`](Self::end_held). The manual's `sparse-table.md` has an example.
 pub struct Table {
     pub(crate) settings: TableBuilder,
     /// The rows that fit in the budget.
@@ -48,19 +30,14 @@ pub struct Table {
     state: Mutex<State>,
 }
 
-/// The disk store's cache takes this fraction of the budget, up to a size that sorted lookups cannot use.
-const CACHE_SHARE: u64 = 16;
-const LARGEST_CACHE: u64 = 256 << 20;
-
 impl Table {
     pub(crate) fn new(settings: TableBuilder) -> Result<Self> {
         let (rule, mut capacity, mut disk) = (settings.rule, MOST_ROWS, None);
         if let Some(budget) = settings.memory_budget {
-            let cache = (budget / CACHE_SHARE).min(LARGEST_CACHE);
-            capacity =
-                ((budget - cache) / Memory::bytes_per_row(&rule) as u64).min(MOST_ROWS as u64) as usize;
+            let for_rows = budget - Disk::share_of(budget);
+            capacity = (for_rows / Memory::bytes_per_row(&rule) as u64).min(MOST_ROWS as u64) as usize;
             let parent = settings.scratch_folder.clone().unwrap_or_else(std::env::temp_dir);
-            disk = Some(Disk::new(&parent, cache)?);
+            disk = Some(Disk::new(&parent, budget)?);
         }
         let (memory, clock) = (Memory::new(rule, capacity), Clock::new(settings.decay));
         let state = State { rule, memory, clock, len: 0, evicted: 0, fed: None, open: None };
@@ -190,17 +167,12 @@ impl SparseTable for Table {
         let (disk, state) = (self.disk(), self.state());
         let used_disk = disk.as_ref().filter(|disk| disk.is_used());
         let (clock, row_len) = (state.clock, rule.row_len());
-        let (mut slots, mut elsewhere) = (vec![ABSENT; TURN], Vec::new());
-        for (turn, (keys, rows)) in keys.chunks(TURN).zip(working_set.chunks_mut(TURN * row_len)).enumerate()
-        {
-            state.memory.find_all(keys, &mut slots);
-            for (index, row) in rows.chunks_exact_mut(row_len).enumerate() {
-                state.memory.prefetch(&slots, index + AHEAD);
-                match (slots[index] != ABSENT).then(|| state.memory.get(slots[index])) {
-                    Some((flags, record)) if flags & STORED != 0 => record::to_row(record, &clock, row),
-                    None if used_disk.is_some() => elsewhere.push((keys[index], turn * TURN + index)),
-                    _ => rule.fresh_row(keys[index], row),
-                }
+        let (mut lookups, mut elsewhere) = (Lookups::new(&state.memory, keys), Vec::new());
+        for (index, row) in working_set.chunks_exact_mut(row_len).enumerate() {
+            match lookups.next(&state.memory).map(|slot| state.memory.get(slot)) {
+                Some((flags, record)) if flags & STORED != 0 => record::to_row(record, &clock, row),
+                None if used_disk.is_some() => elsewhere.push((keys[index], index)),
+                _ => rule.fresh_row(keys[index], row),
             }
         }
         drop(state);

@@ -1,8 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use bytemuck::Zeroable;
+use anyhow::{Result, ensure};
 
 use super::scattered::{hash, prefetch, zeros};
 
@@ -37,13 +36,18 @@ impl PassKeys {
 
     /// The position of each of `keys`. One that was not added is an error.
     pub fn positions(&self, keys: &[u64]) -> Result<Vec<i32>> {
-        let entries = &self.0.entries[..];
+        let Positions { keys: known, numbers } = &*self.0;
         let mut positions = vec![0; keys.len()];
-        for (index, (&key, position)) in keys.iter().zip(&mut positions).enumerate() {
-            prefetch_ahead(entries, keys, index);
-            match entries[probe(entries, key)].number {
-                0 => bail!("key {key} was not fed"),
-                number => *position = number - 1,
+        for (keys, positions) in keys.chunks(CHUNK).zip(positions.chunks_mut(CHUNK)) {
+            let homes = homes(numbers, keys);
+            for (index, (&key, position)) in keys.iter().zip(positions).enumerate() {
+                prefetch_ahead(known, numbers, &homes, index);
+                let mut at = homes[index] as usize;
+                while numbers[at] != 0 && known[numbers[at] as usize] != key {
+                    at = (at + 1) & (numbers.len() - 1);
+                }
+                ensure!(numbers[at] != 0, "key {key} was not fed");
+                *position = numbers[at] as i32 - 1;
             }
         }
         Ok(positions)
@@ -51,15 +55,15 @@ impl PassKeys {
 
     /// The keys, by position.
     pub fn keys(&self) -> &[u64] {
-        &self.0.keys
+        &self.0.keys[1..]
     }
 
     /// Forgets the keys, and keeps room for as many.
     pub fn clear(&mut self) {
         match Arc::get_mut(&mut self.0) {
             Some(table) => {
-                table.keys.clear();
-                bytemuck::fill_zeroes(&mut table.entries);
+                table.keys.truncate(1);
+                table.numbers.fill(0);
             }
             None => *self = Self::with_capacity(self.keys().len()),
         }
@@ -79,87 +83,89 @@ impl fmt::Debug for PassKeys {
 }
 
 const MOST_KEYS: usize = i32::MAX as usize;
-/// Keys between two checks for room.
-const CHUNK: usize = 2048;
-/// How many keys ahead an entry is prefetched.
+/// The keys that are hashed together.
+const CHUNK: usize = 1024;
+/// How many keys ahead a known key is prefetched. Its number is prefetched twice as far ahead.
 const AHEAD: usize = 24;
 
-#[derive(Clone, Copy, Zeroable)]
-#[repr(C, packed(4))]
-struct Entry {
-    key: u64,
-    /// The position plus one, or 0 where the entry is empty.
-    number: i32,
-}
-
-/// Linear probing over a power of two of entries, at most half of them used.
+/// A hash table with linear probing. It holds only numbers, so that it stays in the cache for longer.
 #[derive(Clone)]
 struct Positions {
+    /// The keys by number, which is the position plus one. Number 0 is a spare.
     keys: Vec<u64>,
-    entries: Vec<Entry>,
+    /// A power of two of them, 0 where there is none.
+    numbers: Vec<u32>,
 }
 
 impl Positions {
-    fn with_capacity(keys: usize) -> Self {
-        Self { keys: Vec::with_capacity(keys), entries: zeros((2 * keys).next_power_of_two().max(2)) }
+    fn with_capacity(capacity: usize) -> Self {
+        let mut keys = zeros(1 + capacity);
+        keys.truncate(1);
+        Self { keys, numbers: zeros(table_len(capacity)) }
     }
 
     fn reserve(&mut self, more: usize) -> Result<()> {
-        let needed = self.keys.len() + more;
+        let needed = self.keys.len() - 1 + more;
         ensure!(needed <= MOST_KEYS, "a pass holds fewer than 2^31 keys");
-        if 2 * needed > self.entries.len() {
+        if table_len(needed) > self.numbers.len() {
             // Small tables grow faster, to be rebuilt less often.
-            let spare = if needed < 1 << 17 { 2 } else { 1 };
-            let mut entries = zeros((2 * spare * needed).next_power_of_two());
-            for entry in self.entries.iter().filter(|entry| entry.number != 0) {
-                let index = probe(&entries, entry.key);
-                entries[index] = *entry;
+            self.numbers = zeros(table_len(if needed < 1 << 18 { 2 * needed } else { needed }));
+            for (chunk, keys) in self.keys[1..].chunks(CHUNK).enumerate() {
+                let homes = homes(&self.numbers, keys);
+                for index in 0..keys.len() {
+                    prefetch(&self.numbers, homes[index + 2 * AHEAD] as usize);
+                    let mut at = homes[index] as usize;
+                    while self.numbers[at] != 0 {
+                        at = (at + 1) & (self.numbers.len() - 1);
+                    }
+                    self.numbers[at] = (1 + chunk * CHUNK + index) as u32;
+                }
             }
-            self.entries = entries;
         }
         Ok(())
     }
 
     fn add(&mut self, keys: &[u64], positions: &mut [i32]) {
-        let entries = &mut self.entries[..];
-        let mut count = self.keys.len();
-        self.keys.resize(count + keys.len(), 0);
+        let mut next = self.keys.len();
+        self.keys.resize(next + keys.len(), 0);
+        let (known, numbers) = (&mut self.keys[..], &mut self.numbers[..]);
+        let homes = homes(numbers, keys);
         for (index, (&key, position)) in keys.iter().zip(positions).enumerate() {
-            prefetch_ahead(entries, keys, index);
-            // Whether a key is new cannot be predicted, so both kinds take the same path.
-            let entry = &mut entries[probe(entries, key)];
-            let is_new = entry.number == 0;
-            self.keys[count] = key;
-            count += usize::from(is_new);
-            let number = std::hint::select_unpredictable(is_new, count as i32, entry.number);
-            *entry = Entry { key, number };
-            *position = number - 1;
+            prefetch_ahead(known, numbers, &homes, index);
+            // Whether a key is new cannot be predicted, so both kinds take one path: with the key in the
+            // spare, an empty entry ends the search as a match does.
+            (known[0], known[next]) = (key, key);
+            let mut at = homes[index] as usize;
+            while known[numbers[at] as usize] != key {
+                at = (at + 1) & (numbers.len() - 1);
+            }
+            let is_new = numbers[at] == 0;
+            numbers[at] = std::hint::select_unpredictable(is_new, next as u32, numbers[at]);
+            next += usize::from(is_new);
+            *position = numbers[at] as i32 - 1;
         }
-        self.keys.truncate(count);
+        self.keys.truncate(next);
     }
 }
 
-#[inline(always)]
-fn home(entries: &[Entry], key: u64) -> usize {
-    (hash(key) >> (u64::BITS - entries.len().trailing_zeros())) as usize
+/// At most three eighths full, until 32 bits of hash run out.
+fn table_len(keys: usize) -> usize {
+    (keys as u64 * 8 / 3).next_power_of_two().clamp(2, 1 << 32) as usize
 }
 
-/// The entry that holds `key`, or the empty one that would.
+type Homes = [u32; CHUNK + 2 * AHEAD];
+
+/// Where the search for each key starts, then zeros.
 #[inline(always)]
-fn probe(entries: &[Entry], key: u64) -> usize {
-    let mut index = home(entries, key);
-    loop {
-        let entry = entries[index];
-        if std::hint::select_unpredictable(entry.number == 0, key, entry.key) == key {
-            return index;
-        }
-        index = (index + 1) & (entries.len() - 1);
-    }
+fn homes(numbers: &[u32], keys: &[u64]) -> Homes {
+    let (mut homes, shift) = ([0; _], u64::BITS - numbers.len().trailing_zeros());
+    homes.iter_mut().zip(keys).for_each(|(home, &key)| *home = (hash(key) >> shift) as u32);
+    homes[..2 * AHEAD].iter().for_each(|&home| prefetch(numbers, home as usize));
+    homes
 }
 
 #[inline(always)]
-fn prefetch_ahead(entries: &[Entry], keys: &[u64], index: usize) {
-    if let Some(&key) = keys.get(index + AHEAD) {
-        prefetch(entries, home(entries, key));
-    }
+fn prefetch_ahead(known: &[u64], numbers: &[u32], homes: &Homes, index: usize) {
+    prefetch(numbers, homes[index + 2 * AHEAD] as usize);
+    prefetch(known, numbers[homes[index + AHEAD] as usize] as usize);
 }

@@ -37,7 +37,7 @@ impl Trial {
         let mut fed = trial.draw_pass();
         trial.table.feed_pass(&fed.0, fed.1).unwrap();
         let mut used_disk = false;
-        for _ in 0..40 {
+        for _ in 0..(30_000 / most_keys_per_pass).min(40) {
             let next = trial.draw_pass();
             trial.train(&fed, &next);
             trial.maintain(&next);
