@@ -1,63 +1,116 @@
 //! Running a model forward over a data set.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use oarlock_engine::handles::GatherOpHandle;
-use oarlock_engine::{Executable, Feed, Graph, Place, Runtime, SelectedRows, Tensor};
+use oarlock_engine::{Executable, Feed, Graph, PassKeys, Place, Runtime, SelectedRows, Tensor};
 
-use crate::cli::InferenceOptions;
-use crate::data::Dataset;
+use crate::data::{Dataset, Source};
+use crate::inputs::Inputs;
 use crate::metrics::{Scorer, Scores};
-use crate::model::{FEATURES, LOGITS, Model};
+use crate::model::{LOGITS, Model, TABLE};
 use crate::ranks::own_share;
+use crate::sparse::{StorageOptions, Store};
 use crate::{run_folder, weights};
 
 const BATCH_ROWS: usize = 1024;
+/// About how much parsed data is in memory at once.
+const WINDOW_BYTES: usize = 16 << 20;
 const SHARE: &str = "logits@SHARE";
 const JOINED: &str = "logits@JOINED";
 
-/// A finished run's model, and a runtime that holds its weights.
-pub fn restore(options: &InferenceOptions) -> Result<(Model, Runtime)> {
-    let (model, weights_file) = run_folder::open(&options.run)?;
-    // Nothing is random here, so any seed will do.
-    let mut runtime = options.places.runtime(0)?;
-    weights::load(&weights_file, &model, &mut runtime)?;
-    Ok((model, runtime))
+/// A finished run's model, with a runtime that holds its weights.
+pub struct Restored {
+    pub model: Model,
+    pub runtime: Runtime,
+    pub store: Option<Store>,
 }
 
-/// Calls `visit` with each row's logits, in order. The runtime must hold the model's parameters.
-/// Ranks compute a share of the rows each, and all see every row.
-pub fn for_each_row(
-    model: &Model,
-    runtime: &mut Runtime,
-    features: Vec<f32>,
-    source: &str,
-    mut visit: impl FnMut(&[f32]) -> Result<()>,
-) -> Result<()> {
-    let mut program = runtime.program();
-    model.add_logits(&mut program)?;
-    let forward = runtime.compile(&program)?;
-    let rows = features.len() / model.schema.width();
-    let features = Tensor::new([rows, model.schema.width()], features)?;
-    let outputs = model.outputs();
-    let world = runtime.world();
-    let join = (world.size() > 1).then(|| load_join(runtime)).transpose()?;
-    let batch = BATCH_ROWS * world.size();
-    for start in (0..rows).step_by(batch) {
-        let feed =
-            Feed::new().with(FEATURES, &features).range(own_share(start..rows.min(start + batch), world));
-        let mut logits = runtime.run(&forward, &feed, &[LOGITS])?.tensor(LOGITS)?.clone();
-        if let Some(join) = &join {
-            logits = join_over_ranks(runtime, join, logits)?;
+impl Restored {
+    pub fn open(folder: &Path, mut runtime: Runtime, storage: &StorageOptions) -> Result<Self> {
+        let run = run_folder::open(folder)?;
+        let (tables, model) = (run.table_files(), run.description.model);
+        weights::load(&folder.join(run_folder::WEIGHTS), &model, &mut runtime)?;
+        Ok(Self { store: Store::open(&model, &storage.into(), &tables)?, model, runtime })
+    }
+
+    pub fn predictor(&mut self) -> Result<Predictor<'_>> {
+        Predictor::new(&self.model, &mut self.runtime, self.store.as_ref())
+    }
+}
+
+/// The forward pass. Ranks compute a share of the rows each, and all see every row.
+pub struct Predictor<'a> {
+    model: &'a Model,
+    runtime: &'a mut Runtime,
+    store: Option<&'a Store>,
+    forward: Executable,
+    join: Option<Executable>,
+}
+
+impl<'a> Predictor<'a> {
+    /// The runtime must hold the model's parameters.
+    pub fn new(model: &'a Model, runtime: &'a mut Runtime, store: Option<&'a Store>) -> Result<Self> {
+        let mut program = runtime.program();
+        model.add_logits(&mut program, false)?;
+        let forward = runtime.compile(&program)?;
+        let join = (runtime.world().size() > 1).then(|| load_join(runtime)).transpose()?;
+        Ok(Self { model, runtime, store, forward, join })
+    }
+
+    /// Calls `visit` for each row in order, with its logits, its window and its position there.
+    pub fn for_each_row(
+        &mut self,
+        data: &Source,
+        mut visit: impl FnMut(&[f32], &Dataset, usize) -> Result<()>,
+    ) -> Result<()> {
+        let (world, mut keys) = (self.runtime.world(), PassKeys::new());
+        let batch = BATCH_ROWS * world.size();
+        let window_rows = (WINDOW_BYTES / data.bytes_per_row()).max(1).next_multiple_of(batch);
+        for (first, window) in (1..).step_by(window_rows).zip(data.windows(window_rows)) {
+            let mut window = window?;
+            keys.clear();
+            let inputs = Inputs::for_logits(self.model, &mut window, &mut keys)?;
+            self.store.iter().try_for_each(|store| self.runtime.read_pass(TABLE, store.table(), &keys))?;
+            for start in (0..window.rows).step_by(batch) {
+                let logits = self
+                    .logits(&inputs.feed().range(own_share(start..window.rows.min(start + batch), world)))?;
+                for (logits, row) in logits.as_slice::<f32>()?.chunks_exact(self.model.outputs()).zip(start..)
+                {
+                    ensure!(
+                        logits.iter().all(|logit| logit.is_finite()),
+                        "{}: the model's output for row {} is not finite: the row or the weights are too large",
+                        data.name(),
+                        first + row
+                    );
+                    visit(logits, &window, row)?;
+                }
+            }
         }
-        for (logits, row) in logits.as_slice::<f32>()?.chunks_exact(outputs).zip(start + 1..) {
-            ensure!(
-                logits.iter().all(|logit| logit.is_finite()),
-                "{source}: the model's output for row {row} is not finite: the row or the weights are too large"
+        Ok(())
+    }
+
+    pub fn score(&mut self, data: &Source) -> Result<Scores> {
+        let mut scorer = Scorer::new(self.model);
+        self.for_each_row(data, |logits, window, row| {
+            scorer.add(
+                logits,
+                window.targets[row],
+                window.weights.as_ref().map_or(1.0, |weights| weights[row]),
             );
-            visit(logits)?;
+            Ok(())
+        })?;
+        Ok(scorer.finish())
+    }
+
+    fn logits(&mut self, feed: &Feed<'_>) -> Result<Tensor> {
+        let own = self.runtime.run(&self.forward, feed, &[LOGITS])?.tensor(LOGITS)?.clone();
+        match &self.join {
+            Some(join) => join_over_ranks(self.runtime, join, own),
+            None => Ok(own),
         }
     }
-    Ok(())
 }
 
 fn load_join(runtime: &Runtime) -> Result<Executable> {
@@ -77,14 +130,4 @@ fn join_over_ranks(runtime: &mut Runtime, join: &Executable, mut own: Tensor) ->
     }
     runtime.run(join, &Feed::new(), &[])?;
     Ok(runtime.local_scope(Place(0))?.get(JOINED)?.selected_rows()?.values().clone())
-}
-
-pub fn score(model: &Model, runtime: &mut Runtime, mut data: Dataset) -> Result<Scores> {
-    let features = std::mem::take(&mut data.features);
-    let mut scorer = Scorer::new(model, &data);
-    for_each_row(model, runtime, features, &data.source, |logits| {
-        scorer.add(logits);
-        Ok(())
-    })?;
-    Ok(scorer.finish())
 }

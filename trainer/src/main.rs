@@ -7,14 +7,18 @@ mod console;
 mod data;
 mod fit;
 mod inference;
+mod inputs;
 mod metrics;
 mod model;
 mod output_file;
 mod places;
 mod progress;
 mod ranks;
+mod recipe;
 mod run_folder;
+mod settings;
 mod shuffle;
+mod sparse;
 mod summary;
 mod trainer;
 mod weights;
@@ -29,6 +33,7 @@ fn main() -> ExitCode {
         Command::Train(arguments) => commands::train(&arguments),
         Command::Eval(arguments) => commands::eval(&arguments),
         Command::Predict(arguments) => commands::predict(&arguments),
+        Command::Export(arguments) => commands::export(&arguments),
         Command::Graph(arguments) => commands::graph(&arguments),
         Command::Check(places) => commands::check(&places),
         Command::Completions { shell } => commands::completions(shell),

@@ -4,7 +4,6 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::data::Dataset;
 use crate::model::{Loss, Model};
 
 /// Means over the rows, by weight.
@@ -16,6 +15,9 @@ pub struct Scores {
     accuracy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     auc: Option<f64>,
+    /// The predicted rate of positives over the actual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calibration: Option<f64>,
 }
 
 impl Display for Scores {
@@ -25,6 +27,9 @@ impl Display for Scores {
         }
         if let Some(auc) = self.auc {
             write!(f, "AUC {auc:.4}, ")?;
+        }
+        if let Some(calibration) = self.calibration {
+            write!(f, "calibration {calibration:.3}, ")?;
         }
         write!(f, "loss {:.4} on {}", self.loss, crate::console::counted(self.rows, "row"))
     }
@@ -68,9 +73,7 @@ impl<'a> Classification<'a> {
 }
 
 /// Gathers scores row by row.
-pub struct Scorer<'a> {
-    targets: &'a [f32],
-    weights: Option<&'a [f32]>,
+pub struct Scorer {
     is_classifier: bool,
     /// Kept for two classes only.
     ranked: Option<Vec<Ranked>>,
@@ -78,6 +81,8 @@ pub struct Scorer<'a> {
     weight: f64,
     loss: f64,
     correct: f64,
+    /// The weight of the positive rows, and the weight that the model expects them to have.
+    positives: [f64; 2],
 }
 
 struct Ranked {
@@ -87,11 +92,10 @@ struct Ranked {
     weight: f64,
 }
 
-impl<'a> Scorer<'a> {
-    pub fn new(model: &Model, data: &'a Dataset) -> Self {
+impl Scorer {
+    pub fn new(model: &Model) -> Self {
         Self {
-            targets: &data.targets,
-            weights: data.weights.as_deref(),
+            positives: [0.0; 2],
             is_classifier: model.loss != Loss::Mse,
             ranked: (model.schema.class_names().len() == 2).then(Vec::new),
             rows: 0,
@@ -101,10 +105,8 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    /// Adds the next row of the data.
-    pub fn add(&mut self, logits: &[f32]) {
-        let target = self.targets[self.rows];
-        let weight = self.weights.map_or(1.0, |weights| f64::from(weights[self.rows]));
+    pub fn add(&mut self, logits: &[f32], target: f32, weight: f32) {
+        let weight = f64::from(weight);
         self.rows += 1;
         self.weight += weight;
         if !self.is_classifier {
@@ -117,6 +119,8 @@ impl<'a> Scorer<'a> {
             self.correct += weight;
         }
         if let Some(ranked) = &mut self.ranked {
+            self.positives[0] += weight * f64::from(target);
+            self.positives[1] += weight * verdict.log_probability(1).exp();
             ranked.push(Ranked { score: verdict.logit(1) - verdict.logit(0), positive: class == 1, weight });
         }
     }
@@ -126,6 +130,7 @@ impl<'a> Scorer<'a> {
             rows: self.rows,
             loss: self.loss / self.weight,
             accuracy: self.is_classifier.then(|| self.correct / self.weight),
+            calibration: (self.positives[0] > 0.0).then(|| self.positives[1] / self.positives[0]),
             auc: self.ranked.and_then(area_under_curve),
         }
     }

@@ -29,6 +29,10 @@ impl Progress {
         Ok(Self { bar, is_silent, total_steps, last_report: Instant::now(), interval, losses: (0.0, 0) })
     }
 
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
     /// Takes note of a step, with its loss unless it was skipped. Says whether it was time to report.
     pub fn advance(&mut self, step: usize, epoch: usize, loss: Option<f64>) -> bool {
         if let Some(loss) = loss {

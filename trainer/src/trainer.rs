@@ -1,49 +1,109 @@
 //! From the options to a compiled training step, with its model and data.
 
-use anyhow::Result;
-use oarlock_engine::{
-    Compression, DType, OnNonFinite, Optimizer, Runtime, Strategy, TrainStep, Training, Var, VarType,
-};
+use anyhow::{Context, Result};
+use oarlock_engine::{Compression, DType, OnNonFinite, Runtime, Strategy, TrainStep, Training, Var, VarType};
 
-use crate::cli::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
-use crate::console::ensure_usage;
-use crate::data::{self, Dataset, TrainingData};
+use crate::cli::{NonFiniteChoice, StrategyChoice, TrainingOptions};
+use crate::console::{ensure_usage, note};
+use crate::data::{self, Source, TrainingData};
+use crate::fit::{Course, Totals};
 use crate::model::{Model, ROW_WEIGHT};
 use crate::ranks::Ranks;
-use crate::weights;
+use crate::recipe::Recipe;
+use crate::run_folder::{self, Checkpoint, Origin};
+use crate::sparse::Store;
+use crate::{settings, weights};
 
 pub struct Trainer {
     pub model: Model,
+    pub recipe: Recipe,
+    pub course: Course,
     pub runtime: Runtime,
     pub step: TrainStep,
+    pub store: Option<Store>,
+    /// How far the checkpoint that this goes on from had come.
+    pub resumed: Option<Totals>,
 }
 
 impl Trainer {
-    /// Loads the data and compiles the step. Gives the training and evaluation rows too.
-    pub fn prepare(options: &TrainingOptions, ranks: &Ranks) -> Result<(Self, Dataset, Option<Dataset>)> {
-        let TrainingData { schema, train, eval } =
-            data::load_for_training(&options.data, Some(options.loss), data::Wanted::Dense)?;
-        let (train, eval) = (train.whole()?, eval.map(|eval| eval.whole()).transpose()?);
-        let model = Model { layers: options.model.clone(), loss: options.loss, schema };
-        check_memory(&model, options, train.rows)?;
+    /// Opens the data, compiles the step and loads its state. Gives the training and evaluation data too.
+    pub fn prepare(
+        options: &TrainingOptions,
+        ranks: &Ranks,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Self, Source, Option<Source>)> {
+        let earlier_run = options.model.init_from.as_deref().filter(|_| checkpoint.is_none());
+        let earlier_run = earlier_run.map(run_folder::open).transpose().context("--init-from")?;
+        let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
+        let earlier = origin.map(|origin| &origin.description);
+        let (model, train, eval) = open_data(options, earlier.map(|earlier| &earlier.model))?;
+        let recipe = Recipe::choose(options, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
+        let course = Course::new(options, &recipe, &model, &train);
+        if let Some(checkpoint) = checkpoint {
+            let now = settings::of(options, &model, &recipe, &course, &train);
+            settings::check_resumable(&checkpoint.origin.description.settings, &now)?;
+        }
+        check_memory(&model, &recipe, options, train.rows())?;
 
         let mut runtime = ranks.runtime(&options.places, options.seed)?;
         let mut program = runtime.program();
-        let logits = model.add_logits(&mut program)?;
-        let mut training = training(model.add_loss(&mut program, logits)?, options);
-        if train.weights.is_some() {
+        let logits = model.add_logits(&mut program, true)?;
+        let mut training = training(model.add_loss(&mut program, logits)?, &recipe, options);
+        if train.has_weights() {
             training = training.row_weights(program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?);
         }
         let step = runtime.compile_training(&program, &training)?;
-        if let Some(path) = &options.init {
-            weights::load(path, &model, &mut runtime)?;
+        let store =
+            Store::open(&model, &options.table, &origin.map(Origin::table_files).unwrap_or_default())?;
+        let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
+        let mut trainer = Self { model, recipe, course, runtime, step, store, resumed };
+        match (origin, &options.model.init) {
+            (Some(origin), _) => trainer.continue_from(origin, ranks)?,
+            (None, Some(path)) => weights::load(path, &trainer.model, &mut trainer.runtime)?,
+            (None, None) => {}
         }
-        Ok((Self { model, runtime, step }, train, eval))
+        Ok((trainer, train, eval))
+    }
+
+    fn continue_from(&mut self, origin: &Origin, ranks: &Ranks) -> Result<()> {
+        let mut state = origin.read_state()?;
+        if self.resumed.is_none() {
+            self.store.iter().try_for_each(Store::start_delta)?;
+            // What another optimizer, or compression, keeps is of no use to this one.
+            let fresh = self.step.save(&mut self.runtime)?;
+            let lacks_some = fresh.iter().any(|(name, _)| state.get(name).is_none());
+            if lacks_some || origin.description.recipe.optimizer_state() != self.recipe.optimizer_state() {
+                let earlier = std::mem::replace(&mut state, fresh);
+                for weight in self.model.weights() {
+                    let tensor = earlier.get(&weight.name).with_context(|| {
+                        format!("{} has no `{}`", origin.state_file().display(), weight.name)
+                    })?;
+                    state.insert(&weight.name, tensor.clone());
+                }
+                if ranks.is_first() {
+                    note("warning: the optimizer differs from the earlier run's, so its state starts afresh");
+                }
+            }
+        }
+        let restored = self.step.restore(&mut self.runtime, &state);
+        restored.with_context(|| format!("cannot load {}", origin.state_file().display()))
     }
 }
 
-fn training(loss: Var, options: &TrainingOptions) -> Training {
-    let mut training = Training::new(loss, optimizer(options))
+fn open_data(options: &TrainingOptions, earlier: Option<&Model>) -> Result<(Model, Source, Option<Source>)> {
+    let Some(earlier) = earlier else {
+        let TrainingData { schema, train, eval } =
+            data::load_for_training(&options.data, options.model.loss, options.model.wanted())?;
+        return Ok((options.model.new_model(schema, options.seed)?, train, eval));
+    };
+    let model = options.model.continued_model(earlier.clone())?;
+    let TrainingData { schema, train, eval } =
+        data::load_for_continuing(&options.data, model.schema.clone())?;
+    Ok((Model { schema, ..model }, train, eval))
+}
+
+fn training(loss: Var, recipe: &Recipe, options: &TrainingOptions) -> Training {
+    let mut training = Training::new(loss, recipe.optimizer())
         .merge_steps(options.merge_steps as usize)
         .fuse(!options.no_fuse)
         .strategy(match options.strategy {
@@ -54,7 +114,7 @@ fn training(loss: Var, options: &TrainingOptions) -> Training {
             NonFiniteChoice::Stop => OnNonFinite::Stop,
             NonFiniteChoice::Skip => OnNonFinite::Skip,
         });
-    if let Some(norm) = options.clip_norm {
+    if let Some(norm) = recipe.clip_norm {
         training = training.clip_norm(norm);
     }
     if let Some(bytes) = options.bucket_bytes {
@@ -67,30 +127,11 @@ fn training(loss: Var, options: &TrainingOptions) -> Training {
     training
 }
 
-/// The defaults are those of `torch.optim`.
-fn optimizer(options: &TrainingOptions) -> Optimizer {
-    let rate = |default| options.lr.unwrap_or(default);
-    let optimizer = match options.optimizer {
-        OptimizerChoice::Sgd => Optimizer::sgd(rate(0.001)).momentum(options.momentum.unwrap_or(0.0)),
-        OptimizerChoice::Adagrad => Optimizer::adagrad(rate(0.01)),
-        OptimizerChoice::Adam => Optimizer::adam(rate(0.001)),
-        OptimizerChoice::Adamw => Optimizer::adamw(rate(0.001)),
-    };
-    match options.weight_decay {
-        Some(decay) => optimizer.weight_decay(decay),
-        None => optimizer,
-    }
-}
-
 /// Refuses a step that cannot fit, since running out of memory ends the process without a word.
-fn check_memory(model: &Model, options: &TrainingOptions, rows: usize) -> Result<()> {
+fn check_memory(model: &Model, recipe: &Recipe, options: &TrainingOptions, rows: usize) -> Result<()> {
     let Some(installed) = installed_memory() else { return Ok(()) };
     let places = options.places.count() as f64;
-    let optimizer_values = match options.optimizer {
-        OptimizerChoice::Sgd => f64::from(options.momentum > Some(0.0)),
-        OptimizerChoice::Adagrad => 1.0,
-        OptimizerChoice::Adam | OptimizerChoice::Adamw => 2.0,
-    };
+    let optimizer_values = recipe.optimizer_state().len() as f64;
     let optimizer_copies = match options.strategy {
         StrategyChoice::AllReduce => places,
         StrategyChoice::Reduce => 1.0,
@@ -98,7 +139,7 @@ fn check_memory(model: &Model, options: &TrainingOptions, rows: usize) -> Result
     // Each place has the parameters and their gradients.
     let state = model.parameter_count() as f64 * (2.0 * places + optimizer_values * optimizer_copies);
     let row_values: usize = model.linear_layers().iter().map(|layer| layer.outputs).sum();
-    let needed = (state + row_values as f64 * options.batch.min(rows) as f64) * size_of::<f32>() as f64;
+    let needed = (state + row_values as f64 * recipe.batch.min(rows) as f64) * size_of::<f32>() as f64;
     ensure_usage!(
         needed <= installed,
         "a step needs at least {:.1} GB of memory, and there is {:.1} GB: reduce --model, --places or --batch",

@@ -10,7 +10,7 @@ use oarlock_engine::{Runtime, Tensor};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
 use crate::console::{listed, quoted};
-use crate::model::Model;
+use crate::model::{Model, Weight};
 
 /// Sets every parameter of `model` from a file that holds exactly those.
 pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
@@ -21,8 +21,8 @@ pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
 fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime) -> Result<()> {
     let file = SafeTensors::deserialize(bytes)
         .map_err(|error| anyhow!("not a safetensors file, or a truncated one ({error})"))?;
-    let layers = model.linear_layers();
-    let expected: Vec<_> = layers.iter().flat_map(|layer| [&*layer.weight, &*layer.bias]).collect();
+    let weights = model.weights();
+    let expected: Vec<_> = weights.iter().map(|weight| &*weight.name).collect();
     let mut found = file.names();
     found.sort_unstable();
     if let Some(name) = expected.iter().find(|name| !found.contains(name)) {
@@ -31,11 +31,12 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime) -> Result<
     if let Some(name) = found.iter().find(|name| !expected.contains(name)) {
         bail!("the tensor {} is not in the model, which has {}", quoted(name), listed(&expected));
     }
-    for layer in &layers {
-        let weight = transposed(&values(&file, &layer.weight, &[layer.outputs, layer.inputs])?, layer.inputs);
-        let bias = values(&file, &layer.bias, &[layer.outputs])?;
-        runtime.set_parameter(&layer.weight, &Tensor::new([layer.inputs, layer.outputs], weight)?)?;
-        runtime.set_parameter(&layer.bias, &Tensor::new([layer.outputs], bias)?)?;
+    for weight in &weights {
+        let mut values = values(&file, &weight.name, &stored_shape(weight))?;
+        if weight.is_transposed {
+            values = transposed(&values, weight.shape[0]);
+        }
+        runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)?;
     }
     Ok(())
 }
@@ -63,21 +64,27 @@ fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
 /// The contents of a safetensors file with the parameters of `model`.
 pub fn serialize(model: &Model, runtime: &Runtime) -> Result<Vec<u8>> {
     let mut tensors = Vec::new();
-    for layer in model.linear_layers() {
-        let weight = transposed(runtime.parameter(&layer.weight)?.as_slice()?, layer.outputs);
-        let bias = runtime.parameter(&layer.bias)?.as_slice::<f32>()?.to_vec();
-        for (name, shape, values) in [
-            (layer.weight, vec![layer.outputs, layer.inputs], weight),
-            (layer.bias, vec![layer.outputs], bias),
-        ] {
-            ensure!(values.iter().all(|value| value.is_finite()), "{name} has overflowed: try a lower --lr");
-            tensors.push((name, shape, values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>()));
+    for weight in model.weights() {
+        let (name, mut values) =
+            (weight.name.clone(), runtime.parameter(&weight.name)?.as_slice::<f32>()?.to_vec());
+        ensure!(values.iter().all(|value| value.is_finite()), "{name} has overflowed: try a lower --lr");
+        if weight.is_transposed {
+            values = transposed(&values, weight.shape[1]);
         }
+        tensors.push((
+            name,
+            stored_shape(&weight),
+            values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>(),
+        ));
     }
     let views = tensors
         .iter()
         .map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
     Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)
+}
+
+fn stored_shape(weight: &Weight) -> Vec<usize> {
+    if weight.is_transposed { weight.shape.iter().rev().copied().collect() } else { weight.shape.clone() }
 }
 
 fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {

@@ -31,6 +31,13 @@ const BY_COMMAND: &[(&str, &str)] = &[
   oarlock predict run --data unknown.csv --out predictions.csv",
     ),
     (
+        "export",
+        "
+  oarlock export monday --out serving/base
+  # Only the keys that changed since the run that it continued
+  oarlock export tuesday --delta --out serving/tuesday",
+    ),
+    (
         "graph",
         "
   oarlock graph --places 2 --out step.dot

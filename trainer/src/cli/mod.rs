@@ -14,6 +14,8 @@ pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOpt
 use crate::data::ReadOptions;
 use crate::places::PlaceOptions;
 use crate::ranks::RankOptions;
+use crate::run_folder::RunOptions;
+use crate::sparse::StorageOptions;
 
 /// Data-parallel training from the command line.
 #[derive(Parser)]
@@ -41,6 +43,8 @@ pub enum Command {
     Eval(EvalArguments),
     /// Write a finished run's predictions as CSV
     Predict(PredictArguments),
+    /// Write a finished ctr run's dense part and table for serving elsewhere
+    Export(ExportArguments),
     /// Write the multi-device graph of a training step
     #[command(args_override_self = true, allow_negative_numbers = true)]
     Graph(GraphArguments),
@@ -57,17 +61,13 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct TrainArguments {
-    /// Folder for the weights, the losses and the model's description
-    #[arg(long, value_name = "RUN")]
-    pub out: Option<PathBuf>,
-    /// Replace the run in --out, once this one has finished
-    #[arg(long, requires = "out")]
-    pub overwrite: bool,
     /// Print the summary as JSON
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
     pub training: TrainingOptions,
+    #[command(flatten)]
+    pub run: RunOptions,
     #[command(flatten)]
     pub ranks: RankOptions,
 }
@@ -124,4 +124,34 @@ pub struct InferenceOptions {
     pub read: ReadOptions,
     #[command(flatten)]
     pub places: PlaceOptions,
+    #[command(flatten)]
+    pub storage: StorageOptions,
+}
+
+#[derive(Args)]
+pub struct ExportArguments {
+    /// The --out folder of a finished run
+    pub run: PathBuf,
+    /// Folder to write
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Replace the export in --out
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Only the keys that this run changed, to lay over the export of its --init-from run
+    #[arg(long)]
+    pub delta: bool,
+    /// Leave out keys whose score (clicks + 0.1 other shows) is lower
+    #[arg(long, value_name = "SCORE", default_value_t = 0.0, value_parser = numbers::non_negative)]
+    pub min_score: f64,
+    /// Leave out keys unseen for more days
+    #[arg(long, value_name = "N")]
+    pub max_unseen_days: Option<u32>,
+    #[command(flatten)]
+    pub storage: StorageOptions,
+}
+
+/// A choice as the command line writes it.
+pub fn spelling(choice: &impl clap::ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

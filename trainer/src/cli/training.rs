@@ -1,15 +1,15 @@
 //! The options that `train` and `graph` share.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
 
 use super::numbers::{count, fraction, non_negative, positive};
 use crate::console::ensure_usage;
 use crate::data::DataOptions;
-use crate::model::{HiddenLayers, Loss};
+use crate::model::{Loss, ModelOptions};
 use crate::places::PlaceOptions;
+use crate::sparse::TableOptions;
 
 const MOST_MERGE_STEPS: i64 = 1 << 20;
 
@@ -18,19 +18,14 @@ pub struct TrainingOptions {
     #[command(flatten)]
     pub data: DataOptions,
 
-    /// mlp: and the widths of the ReLU hidden layers; "mlp:" alone is a linear model
-    #[arg(long, value_name = "M", default_value = "mlp:256,128", help_heading = "Model")]
-    pub model: HiddenLayers,
-    /// Starting weights, named and laid out as torch.nn.Sequential does [default: Glorot-uniform]
-    #[arg(long, value_name = "FILE.safetensors", help_heading = "Model")]
-    pub init: Option<PathBuf>,
-    /// Mean over rows, on logits
-    #[arg(long, value_enum, default_value_t = Loss::CrossEntropy, help_heading = "Model")]
-    pub loss: Loss,
+    #[command(flatten)]
+    pub model: ModelOptions,
+    #[command(flatten)]
+    pub table: TableOptions,
 
-    /// As torch.optim defines it
-    #[arg(long, value_enum, default_value_t = OptimizerChoice::Adam, help_heading = "Training")]
-    pub optimizer: OptimizerChoice,
+    /// As torch.optim defines it [default: adam]
+    #[arg(long, value_enum, help_heading = "Training")]
+    pub optimizer: Option<OptimizerChoice>,
     /// Learning rate [default: 0.01 for adagrad, else 0.001]
     #[arg(long, value_parser = non_negative, help_heading = "Training")]
     pub lr: Option<f64>,
@@ -43,14 +38,14 @@ pub struct TrainingOptions {
     /// Scale the gradient down to this norm when it is larger
     #[arg(long, value_parser = positive, help_heading = "Training")]
     pub clip_norm: Option<f64>,
-    /// Rows per batch, over all places and ranks
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = count, help_heading = "Training")]
-    pub batch: usize,
+    /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Training")]
+    pub batch: Option<usize>,
     /// Merge the gradients of K batches into each update
     #[arg(long, value_name = "K", default_value_t = 1, help_heading = "Training")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_MERGE_STEPS))]
     pub merge_steps: u32,
-    /// Passes over the data [default: 20, or as many as --steps needs]
+    /// Passes over the data [default: 20; for ctr 1; or as many as --steps needs]
     #[arg(long, value_name = "N", value_parser = count, help_heading = "Training")]
     pub epochs: Option<usize>,
     /// Stop after this many updates
@@ -62,6 +57,9 @@ pub struct TrainingOptions {
     /// Keep the rows in file order
     #[arg(long, help_heading = "Training")]
     pub no_shuffle: bool,
+    /// Hold and shuffle this many rows at a time [default: all, up to 1 GiB of parsed data]
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "no_shuffle", help_heading = "Training")]
+    pub shuffle_rows: Option<usize>,
     /// What to do with an update whose gradient is NaN or infinite
     #[arg(long, value_enum, value_name = "ACTION", help_heading = "Training")]
     #[arg(default_value_t = NonFiniteChoice::Stop)]
@@ -90,10 +88,12 @@ pub struct TrainingOptions {
     pub dgc_ramp_steps: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum OptimizerChoice {
     Sgd,
     Adagrad,
+    #[default]
     Adam,
     Adamw,
 }
@@ -114,15 +114,20 @@ impl TrainingOptions {
     /// Refuses the conflicts that depend on an option's value, which clap cannot express.
     pub fn check(&self) -> Result<()> {
         ensure_usage!(
-            self.momentum.is_none() || self.optimizer == OptimizerChoice::Sgd,
-            "--momentum needs --optimizer sgd: the other optimizers do not use it"
-        );
-        ensure_usage!(
-            self.data.positive.is_empty() || self.loss != Loss::Mse,
+            self.data.positive.is_empty() || self.model.loss != Some(Loss::Mse),
             "--positive makes two classes, but --loss mse fits a number: use --loss bce"
         );
+        self.optimizer.map_or(Ok(()), |optimizer| self.check_optimizer(optimizer))
+    }
+
+    /// An optimizer that was not named is known only once any earlier run has been opened.
+    pub fn check_optimizer(&self, optimizer: OptimizerChoice) -> Result<()> {
+        ensure_usage!(
+            self.momentum.is_none() || optimizer == OptimizerChoice::Sgd,
+            "--momentum needs --optimizer sgd: the other optimizers do not use it"
+        );
         let can_compress = matches!(
-            (self.optimizer, self.strategy, self.merge_steps),
+            (optimizer, self.strategy, self.merge_steps),
             (OptimizerChoice::Sgd, StrategyChoice::AllReduce, 1)
         );
         ensure_usage!(

@@ -3,13 +3,14 @@
 use anyhow::Result;
 
 use crate::cli::EvalArguments;
-use crate::summary::Summary;
-use crate::{data, inference};
+use crate::data;
+use crate::inference::Restored;
+use crate::summary::{Summary, TableSummary};
 
 pub fn eval(arguments: &EvalArguments) -> Result<()> {
     let options = &arguments.inference;
-    let (model, mut runtime) = inference::restore(options)?;
-    let data = data::load(&model.schema, &options.data, &options.read, true)?.whole()?;
-    let scores = inference::score(&model, &mut runtime, data)?;
-    Summary { training: None, eval: Some(scores) }.print(arguments.json)
+    let mut restored = Restored::open(&options.run, options.places.runtime(0)?, &options.storage)?;
+    let data = data::load(&restored.model.schema, &options.data, &options.read, true)?;
+    let eval = Some(restored.predictor()?.score(&data)?);
+    Summary { training: None, eval, table: TableSummary::of(restored.store.as_ref())? }.print(arguments.json)
 }

@@ -20,10 +20,10 @@ pub fn graph(arguments: &GraphArguments) -> Result<()> {
         "--out {}: expected a name that ends in .dot, .txt or .svg",
         out.display()
     );
-    let inputs = [&options.data.data, &options.data.eval_data, &options.init];
+    let inputs = [&options.data.data, &options.data.eval_data, &options.model.init];
     output_file::check_apart(out, inputs.into_iter().flatten())?;
 
-    let (trainer, ..) = Trainer::prepare(options, &Ranks::default())?;
+    let (trainer, ..) = Trainer::prepare(options, &Ranks::default(), None)?;
     let graph = trainer.step.graph();
     let contents = match extension.as_str() {
         "txt" => graph.to_string().into_bytes(),

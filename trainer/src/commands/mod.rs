@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod eval;
+mod export;
 mod graph;
 mod launch;
 mod predict;
@@ -11,6 +12,7 @@ mod train;
 pub use check::check;
 pub use completions::completions;
 pub use eval::eval;
+pub use export::export;
 pub use graph::graph;
 pub use launch::launch;
 pub use predict::predict;

@@ -4,15 +4,16 @@ use anyhow::Result;
 
 use crate::cli::PredictArguments;
 use crate::console::{counted, note};
+use crate::inference::Restored;
 use crate::metrics::Classification;
-use crate::{data, inference, output_file, run_folder};
+use crate::{data, output_file, run_folder};
 
 pub fn predict(arguments: &PredictArguments) -> Result<()> {
     let PredictArguments { out, inference: options } = arguments;
     output_file::check_apart(out, run_folder::files(&options.run).iter().chain([&options.data]))?;
-    let (model, mut runtime) = inference::restore(options)?;
-    let data = data::load(&model.schema, &options.data, &options.read, false)?.whole()?;
-    let classes = model.schema.class_names();
+    let mut restored = Restored::open(&options.run, options.places.runtime(0)?, &options.storage)?;
+    let schema = restored.model.schema.clone();
+    let (data, classes) = (data::load(&schema, &options.data, &options.read, false)?, schema.class_names());
     let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
 
     output_file::write(out, |file| {
@@ -20,7 +21,7 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
         csv.write_field("prediction")?;
         csv.write_record(classes.iter().map(|class| format!("p_{class}")))?;
         let mut probabilities = Vec::new();
-        inference::for_each_row(&model, &mut runtime, data.features, &data.source, |logits| {
+        restored.predictor()?.for_each_row(&data, |logits, _, _| {
             if classes.is_empty() {
                 return Ok(csv.serialize(logits)?);
             }
@@ -31,7 +32,7 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
         })?;
         Ok(csv.flush()?)
     })?;
-    note(format_args!("Wrote {} to {}", counted(data.rows, "prediction"), out.display()));
+    note(format_args!("Wrote {} to {}", counted(data.rows(), "prediction"), out.display()));
     Ok(())
 }
 

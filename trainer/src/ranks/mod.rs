@@ -1,6 +1,5 @@
 //! This process as one of a job's ranks.
 
-pub mod agreement;
 mod options;
 
 use std::ops::Range;
@@ -14,6 +13,7 @@ pub use options::RankOptions;
 
 use crate::console::{UsageError, note};
 use crate::places::PlaceOptions;
+use crate::settings::Facts;
 
 /// Holds the process id of the `oarlock launch` that started this rank.
 pub const LAUNCHER_VARIABLE: &str = "OARLOCK_LAUNCHER";
@@ -60,7 +60,7 @@ impl Ranks {
     }
 
     /// Fails unless every rank gives the same facts.
-    pub fn agree(&self, facts: impl FnOnce() -> Result<agreement::Facts>) -> Result<()> {
+    pub fn agree(&self, facts: impl FnOnce() -> Result<Facts>) -> Result<()> {
         self.0.as_ref().map_or(Ok(()), |job| job.agree(&facts()?))
     }
 

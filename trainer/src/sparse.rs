@@ -1,0 +1,141 @@
+//! A `ctr` model's sparse table, as the commands use it.
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use oarlock_engine::SparseTable;
+use oarlock_table::{Selection, Table};
+
+use crate::cli::numbers::{bytes, count, date, non_negative};
+use crate::console::{counted, ensure_usage, note};
+use crate::model::Model;
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Sparse table")]
+pub struct StorageOptions {
+    /// Memory for the table's rows, such as 8GiB; the rest go to disk [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    pub table_memory: Option<u64>,
+    /// Where those rows go while the command runs [default: the temporary folder]
+    #[arg(long, value_name = "DIR", requires = "table_memory")]
+    table_folder: Option<PathBuf>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Sparse table")]
+pub struct TableOptions {
+    /// The data's day, as 2026-03-01, 20260301 or a day's number; each new day decays shows and clicks
+    #[arg(long, value_name = "D", value_parser = date)]
+    pub date: Option<u32>,
+    /// At the run's end, evict keys with a low score and keys long unseen
+    #[arg(long)]
+    pub shrink: bool,
+    /// --shrink keeps a score (clicks + 0.1 other shows) from this [default: 0.8]
+    #[arg(long, value_name = "SCORE", value_parser = non_negative, requires = "shrink")]
+    shrink_score: Option<f64>,
+    /// --shrink keeps a key unseen for up to this many days [default: 30]
+    #[arg(long, value_name = "N", requires = "shrink")]
+    shrink_days: Option<u32>,
+    /// Rows whose keys make one working set, rounded up to whole updates [default: about a million keys]
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub pass_rows: Option<usize>,
+    #[command(flatten)]
+    pub storage: StorageOptions,
+}
+
+impl TableOptions {
+    pub fn describe_shrinking(&self) -> Option<String> {
+        self.shrink.then(|| format!("score {:?}, days {:?}", self.shrink_score, self.shrink_days))
+    }
+}
+
+impl From<&StorageOptions> for TableOptions {
+    fn from(StorageOptions { table_memory, table_folder }: &StorageOptions) -> Self {
+        let storage = StorageOptions { table_memory: *table_memory, table_folder: table_folder.clone() };
+        Self { storage, ..Self::default() }
+    }
+}
+
+/// Every key, or every key that has changed, whatever its score and age.
+pub fn unfiltered(selection: Selection) -> Selection {
+    selection.min_score(0.0).max_unseen_days(u32::MAX).min_delta_score(0.0)
+}
+
+pub struct Store(Table);
+
+impl Store {
+    /// The model's table, with the rows of `files`. None for a model that has no table.
+    pub fn open(model: &Model, options: &TableOptions, files: &[PathBuf]) -> Result<Option<Self>> {
+        let Some(ctr) = model.ctr() else {
+            ensure_usage!(
+                *options == TableOptions::default(),
+                "--date, --shrink, --pass-rows and --table-memory need a ctr model, but the model is {}",
+                model.architecture
+            );
+            return Ok(None);
+        };
+        let mut builder = (Table::builder(ctr.rule()).decay(ctr.table_decay))
+            .max_keys(ctr.table_max_keys.map(|keys| keys as u64))
+            .memory_budget(options.storage.table_memory);
+        if let Some(folder) = &options.storage.table_folder {
+            builder = builder.scratch_folder(folder);
+        }
+        if let Some(score) = options.shrink_score {
+            builder = builder.shrink_score(score as f32);
+        }
+        if let Some(days) = options.shrink_days {
+            builder = builder.shrink_unseen_days(days);
+        }
+        let mut table = builder.build()?;
+        for path in files {
+            let loaded =
+                File::open(path).map_err(Into::into).and_then(|file| table.load(BufReader::new(file)));
+            table = loaded.with_context(|| format!("cannot load {}", path.display()))?;
+        }
+        options.date.iter().try_for_each(|&date| table.set_date(date)).context("--date")?;
+        Ok(Some(Self(table)))
+    }
+
+    pub fn table(&self) -> &dyn SparseTable {
+        &self.0
+    }
+
+    pub fn keys(&self) -> Result<u64> {
+        Ok(self.0.len())
+    }
+
+    /// From here on, a delta holds only the keys that change.
+    pub fn start_delta(&self) -> Result<()> {
+        self.0.reset_delta_scores(unfiltered(Selection::base()))
+    }
+
+    pub fn save(&self, writer: &mut dyn Write) -> Result<()> {
+        self.0.save(writer).map(drop)
+    }
+
+    pub fn export(&self, selection: Selection, writer: &mut dyn Write) -> Result<u64> {
+        self.0.export(selection, writer)
+    }
+
+    /// Does the shrinking, if asked for, and says what was evicted.
+    pub fn finish(&self, options: &TableOptions, speaks: bool) -> Result<()> {
+        let evicted = self.0.evicted();
+        if speaks && evicted > 0 {
+            note(format_args!(
+                "Evicted {} to stay within --table-max-keys",
+                counted(evicted as usize, "key")
+            ));
+        }
+        if let Some(removed) = options.shrink.then(|| self.0.shrink()).transpose()?.filter(|_| speaks) {
+            note(format_args!(
+                "Shrinking removed {}, and left {}",
+                counted(removed as usize, "key"),
+                self.0.len()
+            ));
+        }
+        Ok(())
+    }
+}
