@@ -40,6 +40,11 @@ impl Ops for Program {}
 pub trait Ops: sealed::Sealed {
     /// A fixed value of any dtype.
     fn constant(&mut self, value: &Tensor) -> Result<Var> {
+        // A stored boolean on its own counts as a condition, and stays in host memory.
+        if let Ok(&[flag]) = value.as_slice::<u8>() {
+            let number = self.constant(&Tensor::new(value.shape(), vec![i32::from(flag)])?)?;
+            return self.cast(number, DType::Bool);
+        }
         self.program().constant_of_bytes(value.var_type(), value.as_bytes())
     }
 

@@ -6,6 +6,7 @@
 pub mod models;
 pub mod op_handles;
 pub mod ranks;
+pub mod tensor_ops;
 pub mod threads;
 pub mod traces;
 pub mod values;
@@ -34,7 +35,7 @@ pub fn assert_fails<T: Debug>(result: anyhow::Result<T>, parts: &[&str]) -> anyh
 #[macro_export]
 macro_rules! op_handle_tests {
     ($backend:expr $(, ignore = $reason:literal)?) => {
-        $crate::op_handle_tests! { @each [$(#[ignore = $reason])?] $backend;
+        $crate::op_handle_tests! { @each op_handles [$(#[ignore = $reason])?] $backend;
             dense_reduce_sums_on_any_place
             sparse_reduce_concatenates_on_any_place
             gather_concatenates_on_any_place
@@ -56,14 +57,14 @@ macro_rules! op_handle_tests {
             grad_merge_names_a_bad_condition
         }
     };
-    (@each $attributes:tt $backend:expr; $($body:ident)*) => {
-        $($crate::op_handle_tests! { @one $attributes $backend; $body })*
+    (@each $module:ident $attributes:tt $backend:expr; $($body:ident)*) => {
+        $($crate::op_handle_tests! { @one $module $attributes $backend; $body })*
     };
-    (@one [$($attribute:tt)*] $backend:expr; $body:ident) => {
+    (@one $module:ident [$($attribute:tt)*] $backend:expr; $body:ident) => {
         #[test]
         $($attribute)*
         fn $body() -> $crate::Outcome {
-            $crate::op_handles::$body(&$backend)
+            $crate::$module::$body(&$backend)
         }
     };
 }

@@ -4,9 +4,11 @@ use anyhow::Result;
 use oarlock_engine::handles::*;
 use oarlock_engine::testkit::GraphTester;
 use oarlock_engine::{
-    Compression, DType, Feed, Init, Lod, Ops, Optimizer, Place, Runtime, RuntimeBuilder, SelectedRows,
-    Tensor, Training, Value, VarType, f16,
+    Compression, DType, Feed, Init, Lod, Ops, Optimizer, Place, Program, Runtime, RuntimeBuilder,
+    SelectedRows, Tensor, Training, Value, Var, VarType, f16,
 };
+
+use crate::tensor_ops::attention;
 
 /// What a variable holds on a place, counted through all ranks.
 type Fill = fn(usize) -> Value;
@@ -125,14 +127,35 @@ pub fn compressed(training: Training) -> Training {
 
 /// Trains a model with a sparse and a dense parameter, on this rank's uneven share of the rows.
 pub fn train(builder: RuntimeBuilder, configure: impl Fn(Training) -> Training) -> Result<Vec<f32>> {
+    train_model(builder, configure, |program, ids| {
+        let table = program.parameter("table", [9, 4], Init::GlorotUniform)?;
+        let weight = program.parameter("weight", [4, 3], Init::GlorotUniform)?;
+        program.embedding(table, ids).and_then(|rows| program.matmul(rows, weight))
+    })
+}
+
+/// Like [`train`], with [`attention`]. The result includes the running statistics.
+pub fn train_layers(builder: RuntimeBuilder, configure: impl Fn(Training) -> Training) -> Result<Vec<f32>> {
+    train_model(
+        builder,
+        |training| configure(training.clip_norm(0.2)),
+        |program, ids| {
+            let table = program.parameter("table", [9, 12], Init::GlorotUniform)?;
+            program.gather(table, ids, 0).and_then(|rows| attention(program, rows))
+        },
+    )
+}
+
+fn train_model(
+    builder: RuntimeBuilder,
+    configure: impl Fn(Training) -> Training,
+    logits_of: fn(&mut Program, Var) -> Result<Var>,
+) -> Result<Vec<f32>> {
     let mut runtime = builder.build()?;
     let mut program = runtime.program();
     let ids = program.input("ids", VarType::rows(DType::I64, []))?;
     let labels = program.input("labels", VarType::rows(DType::I64, []))?;
-    let table = program.parameter("table", [9, 4], Init::GlorotUniform)?;
-    let weight = program.parameter("weight", [4, 3], Init::GlorotUniform)?;
-    let rows = program.embedding(table, ids)?;
-    let logits = program.matmul(rows, weight)?;
+    let logits = logits_of(&mut program, ids)?;
     let loss = program.cross_entropy(logits, labels)?;
     let training = Training::new(loss, Optimizer::sgd(0.5).momentum(0.9));
     let mut step = runtime.compile_training(&program, &configure(training))?;
@@ -146,5 +169,9 @@ pub fn train(builder: RuntimeBuilder, configure: impl Fn(Training) -> Training) 
         let share = start_of(world.rank())..start_of(world.rank() + 1);
         step.run(&mut runtime, &Feed::new().with("ids", &ids).with("labels", &labels).range(share), &[])?;
     }
-    Ok([runtime.parameter("table")?.as_slice()?, runtime.parameter("weight")?.as_slice()?].concat())
+    let mut values = Vec::new();
+    for name in program.parameters().chain(program.buffers()) {
+        values.extend_from_slice(runtime.parameter(name)?.as_slice()?);
+    }
+    Ok(values)
 }

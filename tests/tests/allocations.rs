@@ -5,8 +5,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use oarlock_engine::{Optimizer, Runtime, Strategy, Training, Var};
+use oarlock_engine::{Ops, Optimizer, Program, Runtime, Strategy, Training};
 use oarlock_tests::models::Model;
+use oarlock_tests::tensor_ops::attention;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -32,13 +33,13 @@ static ALLOCATOR: Counting = Counting;
 
 const MODEL: Model = Model::Mlp(&[40, 70, 33, 5]);
 
-type Settings = fn(Var) -> Training;
+type Settings = fn(&mut Program) -> Result<Training>;
 
 fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings) -> Result<usize> {
     let builder = Runtime::builder().cpu_places(places).threads(threads);
     let mut runtime = builder.always_parallel(threads > 2).build()?;
     let mut program = runtime.program();
-    let training = settings(MODEL.build(&mut program)?);
+    let training = settings(&mut program)?;
     let mut step = runtime.compile_training(&program, &training)?;
     let evaluation = runtime.compile(&program)?;
     let (data, order): (_, Vec<usize>) = (MODEL.data(100)?, (0..100).map(|row| row * 37 % 100).collect());
@@ -62,13 +63,26 @@ fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings
 }
 
 fn main() -> Result<()> {
-    let cases: [(&str, Settings); 5] = [
-        ("all-reduce", |loss| Training::new(loss, Optimizer::sgd(0.01).momentum(0.9))),
-        ("unfused", |loss| Training::new(loss, Optimizer::adagrad(0.01)).fuse(false)),
-        ("no reduce", |loss| Training::new(loss, Optimizer::sgd(0.01)).strategy(Strategy::NoReduce)),
-        ("merged", |loss| Training::new(loss, Optimizer::adamw(0.01)).merge_steps(4).bucket_bytes(4096)),
-        ("clipped reduce", |loss| {
-            Training::new(loss, Optimizer::adam(0.01)).strategy(Strategy::Reduce).clip_norm(0.1)
+    let cases: [(&str, Settings); _] = [
+        ("all-reduce", |program| {
+            Ok(Training::new(MODEL.build(program)?, Optimizer::sgd(0.01).momentum(0.9)))
+        }),
+        ("unfused", |program| Ok(Training::new(MODEL.build(program)?, Optimizer::adagrad(0.01)).fuse(false))),
+        ("no reduce", |program| {
+            Ok(Training::new(MODEL.build(program)?, Optimizer::sgd(0.01)).strategy(Strategy::NoReduce))
+        }),
+        ("merged", |program| {
+            Ok(Training::new(MODEL.build(program)?, Optimizer::adamw(0.01)).merge_steps(4).bucket_bytes(4096))
+        }),
+        ("clipped reduce", |program| {
+            Ok(Training::new(MODEL.build(program)?, Optimizer::adam(0.01))
+                .strategy(Strategy::Reduce)
+                .clip_norm(0.1))
+        }),
+        ("attention", |program| {
+            let layer =
+                |program: &mut Program, x| attention(program, x).and_then(|x| program.concat(&[x; 4], 1));
+            Ok(Training::new(Model::Mlp(&[40, 12, 5]).build_with(program, layer)?, Optimizer::sgd(0.01)))
         }),
     ];
     for (name, settings) in cases {

@@ -33,6 +33,18 @@ KERNEL(sum_columns, SumColumns) {
     if (share.leads) p.sums[share.row] = sum;
 }
 
+// `values` has blocks of `len` runs of `inner` elements, and `sums` a run for each block.
+struct SumAlong { float* sums; i64 count; const float* values; i64 len, inner; };
+
+KERNEL(sum_along, SumAlong) {
+    FOR_EACH(i, p.count) {
+        const i64 first = i / p.inner * p.len * p.inner + i % p.inner;
+        float sum = 0.0f;
+        for (i64 run = 0; run < p.len; ++run) sum += p.values[first + run * p.inner];
+        p.sums[i] = sum;
+    }
+}
+
 // `offsets` bound each sequence's entries. `pooled` has a row for each sequence.
 struct Pool { float* entries; float* pooled; const i64* offsets; i64 sequences, width, mean; };
 

@@ -91,6 +91,7 @@ fn describe([kind, _, value, limit]: Record) -> Error {
         4 => anyhow!("id {value} is out of range: the table has {limit} rows"),
         5 => anyhow!("a sparse gradient must come through `merge_rows`"),
         20 => anyhow!("position {value} is of a key that was not fed: the pass has {limit} keys"),
+        6 => anyhow!("an integer is divided by zero"),
         _ => anyhow!("a kernel raised the unknown fault {kind}"),
     }
 }

@@ -29,6 +29,10 @@ pub const KERNEL_SOURCE: &str = concat!(
     include_str!("../kernels/table.cu"),
     include_str!("../kernels/combine.cu"),
     include_str!("../kernels/compression.cu"),
+    include_str!("../kernels/movement.cu"),
+    include_str!("../kernels/arithmetic.cu"),
+    include_str!("../kernels/normalization.cu"),
+    include_str!("../kernels/dropout.cu"),
 );
 
 /// The kernels in [`KERNEL_SOURCE`].

@@ -7,7 +7,8 @@ mod common;
 use anyhow::Result;
 use common::on_ranks;
 use oarlock_engine::{Runtime, Strategy, Training};
-use oarlock_tests::ranks::{check_handles, compressed, train};
+use oarlock_tests::ranks::{check_handles, compressed, train, train_layers};
+use oarlock_tests::values::assert_close;
 
 /// Ranks, and places in each.
 const SHAPES: [(usize, usize); 4] = [(2, 1), (2, 2), (3, 1), (3, 2)];
@@ -43,6 +44,22 @@ fn every_strategy_and_merge_variant_trains_as_one_place_does() -> Result<()> {
             for shape in SHAPES {
                 check_training(shape, |training| common(training).strategy(strategy), &alone);
             }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn batch_norm_and_dropout_span_the_ranks() -> Result<()> {
+    let alone = train_layers(Runtime::builder(), |training| training)?;
+    for (ranks, places) in [(2, 2), (3, 1)] {
+        for own in on_ranks(ranks, |_, context| {
+            train_layers(
+                Runtime::builder().cpu_places(places).communicator(context.communicator()),
+                |training| training,
+            )
+        }) {
+            assert_close(&own, &alone, 1e-4, &format!("{ranks} ranks"));
         }
     }
     Ok(())

@@ -56,7 +56,7 @@ fn mismatched_operands_show_both_sides() {
             "a = matmul (x#0/0, wide#0/0) => (y#0/0)",
             &["op0 (matmul)", "`x`, `wide`", "f32[2, 3]", "f32[2, 5]"],
         ),
-        ("a = add (x#0/1, count#0/1) => (y#0/1)", &["op0 (add)", "`count`", "must be dense f32", "i32[]"]),
+        ("a = add (x#0/1, count#0/1) => (y#0/1)", &["op0 (add)", "`count`", "dtypes differ", "i32[]"]),
         ("a = relu (absent#0/1) => (y#0/1)", &["op0 (relu)", "no variable `absent`", "place 1"]),
         ("a = relu (x#0/0) => (y#0/0, z#0/0)", &["op0 (relu)", "expected 1 outputs, found 2"]),
         ("a = scale (x#0/0) => (y#0/0)", &["op0 (scale)", "`factor` is missing"]),

@@ -13,8 +13,8 @@ const ROWS: usize = 5;
 const STEP: f32 = 0.01;
 
 /// A program in which every operand comes from a parameter, so that each element can be nudged.
-struct Operands {
-    program: Program,
+pub struct Operands {
+    pub program: Program,
     inputs: Vec<(String, Tensor)>,
 }
 
@@ -48,7 +48,7 @@ impl Operands {
         self.program.embedding(table, ids)
     }
 
-    fn operand(&mut self, shape: Shape) -> Result<Var> {
+    pub fn operand(&mut self, shape: Shape) -> Result<Var> {
         match shape {
             Fixed(shape) => self.fixed(shape),
             Rows(dims) => self.rows(dims),
@@ -77,7 +77,7 @@ impl Operands {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Shape {
+pub enum Shape {
     Fixed(&'static [usize]),
     Rows(&'static [usize]),
     Sequences(usize, &'static [usize]),
@@ -94,7 +94,7 @@ fn dense(value: &Value, len: usize) -> Result<Vec<f32>> {
 }
 
 /// On one place, and on four, of which the last gets no row.
-fn check(build: impl Fn(&mut Operands) -> Result<Var>) -> Result<()> {
+pub fn check(build: impl Fn(&mut Operands) -> Result<Var>) -> Result<()> {
     for places in [1, 4] {
         let mut runtime = Runtime::builder().cpu_places(places).threads(1).build()?;
         let mut operands = Operands { program: runtime.program(), inputs: Vec::new() };
@@ -133,14 +133,14 @@ fn check(build: impl Fn(&mut Operands) -> Result<Var>) -> Result<()> {
     Ok(())
 }
 
-fn check_unary(op: impl Fn(&mut Program, Var) -> Result<Var>, shapes: &[Shape]) -> Result<()> {
+pub fn check_unary(op: impl Fn(&mut Program, Var) -> Result<Var>, shapes: &[Shape]) -> Result<()> {
     shapes.iter().try_for_each(|&shape| {
         check(|cx| cx.operand(shape).and_then(|x| op(&mut cx.program, x)))
             .with_context(|| format!("{shape:?}"))
     })
 }
 
-fn check_binary(op: impl Fn(&mut Program, Var, Var) -> Result<Var>, shapes: &[[Shape; 2]]) -> Result<()> {
+pub fn check_binary(op: impl Fn(&mut Program, Var, Var) -> Result<Var>, shapes: &[[Shape; 2]]) -> Result<()> {
     shapes.iter().try_for_each(|&[a, b]| {
         let build = |cx: &mut Operands| {
             let (a, b) = (cx.operand(a)?, cx.operand(b)?);

@@ -12,12 +12,15 @@ mod probe;
 mod random_graphs;
 mod sparse;
 mod strategies;
+mod tensor_gradients;
+mod tensor_programs;
 mod text;
 mod traces;
 mod weighting;
 
 mod cpu {
     oarlock_tests::op_handle_tests!(|places| oarlock_engine::Runtime::builder().cpu_places(places));
+    oarlock_tests::tensor_op_tests!(|places| oarlock_engine::Runtime::builder().cpu_places(places));
 }
 
 mod queued {

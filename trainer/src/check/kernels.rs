@@ -11,7 +11,7 @@ use super::{Report, Rig};
 
 /// Enough for a CUDA graph to be captured and replayed, with merged steps too.
 const STEPS: usize = 6;
-const FEATURES: usize = 13;
+pub(super) const FEATURES: usize = 13;
 const TABLE_ROWS: usize = 301;
 const LOSS_TOLERANCE: f64 = 1e-4;
 /// As a share of how far a parameter has moved.
@@ -84,6 +84,18 @@ const CASES: &[Case] = &[
         training: |loss| Training::new(loss, Optimizer::sgd(0.5)),
     },
     Case {
+        name: "attention, normalisation, dropout, moving data",
+        rows: 43,
+        loss: Net::attention,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
+    },
+    Case {
+        name: "broadcasting, functions, masks, integers",
+        rows: 31,
+        loss: Net::functions,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
+    },
+    Case {
         name: "top-k gradient compression",
         rows: 29,
         loss: |net| net.classifier(&[41, 3], Program::tanh),
@@ -95,21 +107,27 @@ const CASES: &[Case] = &[
 ];
 
 /// A program being built, with an input of every kind.
-struct Net {
-    program: Program,
+pub(super) struct Net {
+    pub program: Program,
     /// Keeps the cases' parameters apart.
     prefix: String,
     parameters: Vec<String>,
-    x: Var,
-    class: Var,
+    pub x: Var,
+    pub class: Var,
     fraction: Var,
     words: Var,
 }
 
 impl Net {
-    fn parameter(&mut self, shape: &[usize]) -> Result<Var> {
+    /// A name for a value that training changes.
+    pub fn next_name(&mut self) -> String {
         let name = format!("{}.{}", self.prefix, self.parameters.len());
         self.parameters.push(name.clone());
+        name
+    }
+
+    pub fn parameter(&mut self, shape: &[usize]) -> Result<Var> {
+        let name = self.next_name();
         self.program.parameter(&name, shape, Init::Uniform(0.7))
     }
 

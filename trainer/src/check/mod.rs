@@ -3,6 +3,7 @@
 mod bandwidth;
 mod collectives;
 mod kernels;
+mod layers;
 
 use anyhow::Result;
 pub use bandwidth::transfers;

@@ -48,6 +48,10 @@ unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4);
 #include "table.cu"
 #include "combine.cu"
 #include "compression.cu"
+#include "movement.cu"
+#include "arithmetic.cu"
+#include "normalization.cu"
+#include "dropout.cu"
 
 struct Fiber { jmp_buf state; bool is_started = false, is_waiting = false; char stack[32 << 10]; };
 

@@ -1,15 +1,32 @@
-//! Matrix products, on cuBLAS.
+//! Matrix products: single ones on cuBLAS, and stacks, whose matrices are small, on our own kernel.
 
 use anyhow::{Context, Result};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::Layout;
 
-use super::{F32, define, input, output};
+use super::{F32, define, input, output, per_element};
 use crate::queue::Queue;
 use crate::seam::{Command, Factor, Gemm};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
-    define(kernels, "matmul", F32, kernel)
+    define(kernels, "matmul", F32, kernel)?;
+    define(kernels, "batched_matmul", F32, |request, queue| {
+        let ([rows, inner], a_strides) = matrix_of_stack(request, 0, "transpose_a")?;
+        let ([_, columns], b_strides) = matrix_of_stack(request, 1, "transpose_b")?;
+        let rest = [&[rows, inner, columns][..], &a_strides, &b_strides].concat();
+        Ok(per_element(queue, "multiply_stacks", &[0, 1], rest))
+    })
+}
+
+/// The size of each matrix as the product takes it, and its strides.
+fn matrix_of_stack(request: &KernelRequest<'_>, input: usize, flag: &str) -> Result<([u64; 2], [u64; 2])> {
+    let stored = request.inputs()[input].dims().last_chunk().context("expected a stack of matrices")?;
+    let [rows, columns] = stored.map(|size| size as u64);
+    Ok(if request.op().flag(flag)? {
+        ([columns, rows], [1, columns])
+    } else {
+        ([rows, columns], [columns, 1])
+    })
 }
 
 /// A row-major input, whose number of rows may be known only when the kernel runs.

@@ -1,11 +1,15 @@
 //! The kernels of the standard ops. Each fills in the parameters of its namesake in `kernels/`.
 
 mod accumulate;
+mod arithmetic;
 mod compression;
+mod dropout;
 mod elementwise;
 mod gate;
 mod loss;
 mod matmul;
+mod movement;
+mod normalization;
 mod sequence;
 mod sparse;
 mod sums;
@@ -15,6 +19,7 @@ mod update;
 use anyhow::Result;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, Layout, VarType};
+use smallvec::SmallVec;
 
 pub(crate) use self::sparse::ID_BYTES;
 use crate::KIND;
@@ -24,16 +29,21 @@ use crate::seam::Address;
 
 const F32: &[DType] = &[DType::F32];
 const F64: &[DType] = &[DType::F64];
+const INTEGERS: &[DType] = &[DType::I32, DType::I64];
 const FLOATS: &[DType] = &[DType::F32, DType::F64];
 
 pub(crate) fn kernels() -> Result<Kernels> {
     let families = [
         accumulate::register,
+        arithmetic::register,
         compression::register,
+        dropout::register,
         elementwise::register,
         gate::register,
         loss::register,
         matmul::register,
+        movement::register,
+        normalization::register,
         sequence::register,
         sparse::register,
         sums::register,
@@ -66,6 +76,16 @@ pub(crate) fn input(args: &Args<'_>, index: usize) -> Slice {
 pub(crate) fn output(args: &Args<'_>, index: usize) -> Slice {
     let (address, count) = args.output_address(index);
     Slice { address: address as Address, count }
+}
+
+/// A kernel with a thread for each element of the first output. Its parameters are that output and
+/// its size, the addresses of `inputs`, and `rest`.
+fn per_element(queue: Queue, name: &'static str, inputs: &'static [usize], rest: Vec<u64>) -> Kernel {
+    Kernel::new(move |args| {
+        let values = output(args, 0);
+        let addresses: SmallVec<[_; 4]> = inputs.iter().map(|&index| optional_input(args, index)).collect();
+        queue.for_each(name, values.count, &[&values.words(), &addresses, &rest])
+    })
 }
 
 /// The address of an optional last input, or null.

@@ -1,9 +1,10 @@
 //! Sums along an axis.
 
 use anyhow::Result;
+use oarlock_backend::walk::around;
 use oarlock_backend::{Kernel, Kernels};
 
-use super::{F32, define, input, output, row_width};
+use super::{F32, define, input, output, per_element, row_width};
 use crate::queue::{Queue, Scratch};
 use crate::seam::Address;
 
@@ -26,6 +27,10 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             sum_slabs(&queue, [values.address, partial], [rows, width], slabs)?;
             sum_slabs(&queue, [partial, sums.address], [slabs, width], 1)
         }))
+    })?;
+    define(kernels, "sum_along", F32, |request, queue| {
+        let sizes = around(&request.inputs()[0], request.op().count("dimension")?);
+        Ok(per_element(queue, "sum_along", &[0], sizes.map(|size| size as u64).into()))
     })?;
     define(kernels, "sum_columns", F32, |request, queue| {
         let width = row_width(&request.inputs()[0]);

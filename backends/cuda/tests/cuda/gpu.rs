@@ -25,6 +25,7 @@ fn on_first_gpu(places: usize) -> RuntimeBuilder {
 
 mod op_handles {
     oarlock_tests::op_handle_tests!(super::on_first_gpu, ignore = "needs a GPU");
+    oarlock_tests::tensor_op_tests!(super::on_first_gpu, ignore = "needs a GPU");
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod a_gpu_each {
 
 mod one_shared_gpu {
     oarlock_tests::op_handle_tests!(|places| super::places_on(places, |_| 0));
+    oarlock_tests::tensor_op_tests!(|places| super::places_on(places, |_| 0));
 }
 
 mod two_places_a_gpu {

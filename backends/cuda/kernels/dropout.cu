@@ -1,0 +1,40 @@
+// Dropout, with the CPU's random numbers, and the position that they follow: rows, then updates.
+
+DEVICE u64 mix(u64 key, u64 value) {
+    u64 x = key + (value + 1) * 0x9e3779b97f4a7c15ull;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+    return x ^ x >> 31;
+}
+
+DEVICE u32 draw(u64 row_key, u32 column) {
+    u32 x = (u32)row_key + column * 0x9e3779b9u;
+    x = (x ^ x >> 16) * 0x85ebca6bu ^ (u32)(row_key >> 32);
+    x = (x ^ x >> 13) * 0xc2b2ae35u;
+    return (x ^ x >> 16) * 0x85ebca6bu >> 8;
+}
+
+struct Dropout { float* values; i64 count; const u64* position; i64 field, width; u64 seed, stream; double rate; };
+
+KERNEL(drop_elements, Dropout) {
+    const u64 key = mix(mix(0, p.seed), p.stream);
+    const u32 threshold = (u32)round(p.rate * 16777216.0);
+    const float scale = p.rate < 1.0 ? (float)(1.0 / (1.0 - p.rate)) : 0.0f;
+    FOR_EACH(i, p.count) {
+        const u64 row_key = mix(key, p.position[p.field] + i / p.width);
+        p.values[i] *= draw(row_key, (u32)(i % p.width)) < threshold ? 0.0f : scale;
+    }
+}
+
+struct Fill { i64* values; i64 count, value; };
+
+KERNEL(fill_integers, Fill) { FOR_EACH(i, p.count) p.values[i] = p.value; }
+
+// Adds the rows of the first `places`, or with null `counts` an update. Nothing once `raised`, if given, is set.
+struct Advance { u64* position; i64 count; const u64* counts; i64 places; const volatile i64* raised; };
+
+KERNEL(advance_position, Advance) {
+    if (threadIdx.x != 0 || (p.raised && *p.raised)) return;
+    if (!p.counts) p.position[1] += 1;
+    for (i64 place = 0; place < p.places; ++place) p.position[0] += p.counts[place];
+}

@@ -1,0 +1,55 @@
+//! Arithmetic with broadcasting, comparisons and casts.
+
+use anyhow::{Context, Result};
+use oarlock_backend::walk::Walk;
+use oarlock_backend::{Kernel, Kernels};
+use oarlock_ir::DType;
+
+use super::movement::walk_words;
+use super::{F32, define, input, output, per_element};
+
+const NUMBERS: &[DType] = &[DType::F32, DType::I32, DType::I64];
+const ORDERED: &[DType] = &[DType::F32, DType::I32, DType::I64, DType::Bool];
+
+/// These two lists are in the order of the enums in `kernels/arithmetic.cu`.
+const COMPARISONS: &[&str] = &["equal", "less", "less_or_equal"];
+const OPERATIONS: &[(&str, &[DType])] = &[
+    ("add", NUMBERS),
+    ("sub", NUMBERS),
+    ("mul", NUMBERS),
+    ("div", NUMBERS),
+    ("minimum", ORDERED),
+    ("maximum", ORDERED),
+    ("maximum_slope", F32),
+    ("pow", F32),
+    ("pow_base_slope", F32),
+    ("pow_exponent_slope", F32),
+];
+
+pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    for (&(op, dtypes), operation) in OPERATIONS.iter().zip(0..) {
+        define(kernels, op, dtypes, move |request, queue| {
+            let walk = walk_words(&Walk::broadcast(&request.inputs()[0], &request.inputs()[1]))?;
+            let name = if request.dtype() == DType::F32 { "float_arithmetic" } else { "integer_arithmetic" };
+            let dtype = code(request.dtype())?;
+            Ok(Kernel::new(move |args| {
+                let (values, rest) = (output(args, 0), [input(args, 1).address, operation, dtype]);
+                queue.for_each(name, values.count, &[&values.words(), &rest, &walk, &queue.fault()])
+            }))
+        })?;
+    }
+    for (op, comparison) in COMPARISONS.iter().zip(0..) {
+        define(kernels, op, DType::ALL, move |request, queue| {
+            Ok(per_element(queue, "compare_elements", &[0, 1], vec![comparison, code(request.dtype())?]))
+        })?;
+    }
+    define(kernels, "cast", DType::ALL, |request, queue| {
+        let dtypes = vec![code(request.dtype())?, code(request.outputs()[0].dtype())?];
+        Ok(per_element(queue, "cast_elements", &[0], dtypes))
+    })
+}
+
+/// A kernel's `DType`.
+fn code(dtype: DType) -> Result<u64> {
+    Ok(DType::ALL.iter().position(|&known| known == dtype).context("unknown dtype")? as u64)
+}

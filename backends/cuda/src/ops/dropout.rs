@@ -1,0 +1,33 @@
+//! Dropout, and the count of rows that its random numbers follow.
+
+use anyhow::Result;
+use oarlock_backend::{Kernel, KernelRequest, Kernels};
+use oarlock_ir::{DType, Layout};
+
+use super::{F32, define, per_element};
+use crate::queue::Queue;
+use crate::seam::Address;
+
+const I64: &[DType] = &[DType::I64];
+
+pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    define(kernels, "dropout", F32, |request, queue| {
+        let (op, [ty, _]) = (request.op(), request.inputs()) else { return Ok(Kernel::from_parts([])) };
+        let (field, rate) = (u64::from(ty.layout() == Layout::Fixed), op.float("rate")?.to_bits());
+        let rest = vec![field, ty.width() as u64, op.int("seed")? as u64, op.int("stream")? as u64, rate];
+        Ok(per_element(queue, "drop_elements", &[1], rest))
+    })?;
+    define(kernels, "count_rows", I64, |request, queue| {
+        Ok(per_element(queue, "fill_integers", &[], vec![request.rows() as u64]))
+    })?;
+    define(kernels, "share_position", I64, |request, queue| advance(request, queue, 0))?;
+    define(kernels, "advance_position", I64, |request, queue| {
+        let raised = queue.gpus.faults.raised();
+        advance(request, queue, raised)
+    })
+}
+
+fn advance(request: &KernelRequest<'_>, queue: Queue, raised: Address) -> Result<Kernel> {
+    let places = if request.inputs().len() > 1 { request.op().count("places")? } else { 0 };
+    Ok(per_element(queue, "advance_position", &[1], vec![places as u64, raised]))
+}

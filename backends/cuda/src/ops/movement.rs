@@ -1,0 +1,98 @@
+//! Ops that move elements of any dtype without looking at them.
+
+use anyhow::{Result, ensure};
+use oarlock_backend::walk::{Loop, Walk, around};
+use oarlock_backend::{Kernel, KernelRequest, Kernels};
+use oarlock_ir::{DType, VarType};
+
+use super::{F32, INTEGERS, define, input, output, per_element};
+use crate::queue::Queue;
+
+/// As in `kernels/movement.cu`.
+const MAX_LOOPS: usize = 16;
+
+pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    define(kernels, "expand", DType::ALL, |request, queue| {
+        let walk = Walk::broadcast(&request.outputs()[0], &request.inputs()[0]);
+        Ok(per_element(queue, "read_strided", &[0], strided(request, &walk)?))
+    })?;
+    for op in ["slice", "transpose"] {
+        define(kernels, op, DType::ALL, |request, queue| {
+            let walk = Walk::view(request.op(), &request.outputs()[0], &request.inputs()[0])?;
+            Ok(per_element(queue, "read_strided", &[0], strided(request, &walk)?))
+        })?;
+    }
+    define(kernels, "unview", F32, |request, queue| {
+        let rest = strided(request, &Walk::view(request.op(), &request.inputs()[0], &request.outputs()[0])?)?;
+        Ok(Kernel::new(move |args| {
+            let (part, whole) = (input(args, 0), output(args, 0));
+            if part.count != whole.count {
+                queue.zero(whole.address, whole.count * size_of::<f32>())?;
+            }
+            queue.for_each("write_strided", part.count, &[&part.words(), &[whole.address], &rest])
+        }))
+    })?;
+    define(kernels, "concat", DType::ALL, concat)?;
+    define(kernels, "select", DType::ALL, |request, queue| {
+        Ok(per_element(queue, "select_elements", &[1, 2], vec![request.dtype().size() as u64]))
+    })?;
+
+    define(kernels, "wrap_ids", INTEGERS, |request, queue| {
+        let (size, height) = (request.dtype().size() as u64, request.op().count("height")? as u64);
+        Ok(Kernel::new(move |args| {
+            let (given, ids) = (input(args, 0), output(args, 0));
+            queue.for_each(
+                "wrap_ids",
+                ids.count,
+                &[&ids.words(), &[given.address, size, height], &queue.fault()],
+            )
+        }))
+    })?;
+    define(kernels, "take", DType::ALL, |request, queue| take(request, queue, &request.inputs()[0], false))?;
+    define(kernels, "take_grad", F32, |request, queue| take(request, queue, &request.outputs()[0], true))
+}
+
+/// A kernel's `Walk`.
+pub(super) fn walk_words(walk: &Walk) -> Result<Vec<u64>> {
+    let count = walk.loops.len();
+    ensure!(count <= MAX_LOOPS, "the op needs {count} nested loops, but a CUDA kernel has {MAX_LOOPS}");
+    let mut words = vec![walk.offset as u64, count as u64];
+    words.extend(walk.loops.iter().flat_map(|each| [each.len as u64, each.stride as u64]));
+    words.resize(2 + 2 * MAX_LOOPS, 0);
+    Ok(words)
+}
+
+/// The end of a kernel's `Strided`.
+fn strided(request: &KernelRequest<'_>, walk: &Walk) -> Result<Vec<u64>> {
+    Ok([vec![request.dtype().size() as u64], walk_words(walk)?].concat())
+}
+
+fn concat(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
+    let dimension = request.op().count("dimension")?;
+    let width = |ty| around(ty, dimension).iter().product::<usize>();
+    let (rows, mut offset) = (Loop { len: usize::MAX, stride: width(&request.outputs()[0]) as isize }, 0);
+    let mut parts = Vec::new();
+    for len in request.inputs().iter().map(width) {
+        parts.push(strided(request, &Walk { offset, loops: vec![Loop { len, stride: 1 }, rows] })?);
+        offset += len;
+    }
+    Ok(Kernel::new(move |args| {
+        parts.iter().enumerate().try_for_each(|(index, rest)| {
+            let part = input(args, index);
+            queue.for_each("write_strided", part.count, &[&part.words(), &[output(args, 0).address], rest])
+        })
+    }))
+}
+
+fn take(request: &KernelRequest<'_>, queue: Queue, whole: &VarType, is_gradient: bool) -> Result<Kernel> {
+    let [len, inner] = around(whole, request.op().count("dimension")?);
+    let sizes = [len, inner, request.dtype().size()].map(|size| size as u64);
+    Ok(Kernel::new(move |args| {
+        let (from, ids, to) = (input(args, 0), input(args, 1), output(args, 0));
+        if is_gradient {
+            queue.zero(to.address, to.count * size_of::<f32>())?;
+        }
+        let name = if is_gradient { "return_entries" } else { "take_entries" };
+        queue.for_each(name, to.count, &[&to.words(), &[from.address], &ids.words(), &sizes, &queue.fault()])
+    }))
+}

@@ -1,0 +1,34 @@
+//! Bodies that test the general tensor ops on any backend.
+
+mod array;
+mod modes;
+mod values;
+
+pub use modes::*;
+pub use values::*;
+
+/// Defines a `#[test]` for each body in [`tensor_ops`](crate::tensor_ops), run on the given
+/// [`Backend`](crate::Backend) function.
+#[macro_export]
+macro_rules! tensor_op_tests {
+    ($backend:expr $(, ignore = $reason:literal)?) => {
+        $crate::op_handle_tests! { @each tensor_ops [$(#[ignore = $reason])?] $backend;
+            arithmetic_broadcasts_as_numpy_does
+            functions_of_one_element
+            integers_wrap_and_divide_toward_zero
+            masks_compare_combine_and_select
+            casts_round_and_saturate
+            products_of_stacks_and_vectors
+            softmax_and_layer_norm_on_any_axis
+            sums_and_means_over_any_axes
+            every_dtype_moves
+            slices_clamp_their_bounds
+            gather_picks_along_any_axis
+            batch_norm_uses_the_whole_batch
+            batch_norm_survives_a_large_mean_and_a_single_row
+            running_statistics_wait_for_the_gate
+            dropout_ignores_places_and_merges
+            dropout_keeps_its_share_and_never_repeats
+        }
+    };
+}
