@@ -25,7 +25,8 @@ struct StagedFeed {
 struct StagedFetch {
     call: usize,
     slot: usize,
-    buffer: Arc<dyn FetchBuffer>,
+    /// `None` for an empty share, which a replayed run must still be seen to fetch.
+    buffer: Option<Arc<dyn FetchBuffer>>,
     is_made: Arc<AtomicBool>,
 }
 
@@ -62,17 +63,18 @@ impl Staging {
                     memory.copy(arrival.load(Ordering::Relaxed), args.output_address(0).0, bytes)
                 }))
             }
-            (Action::Fetch { slot }, &[Fixed { bytes: bytes @ 1.., is_host: false, .. }], []) => {
-                let (buffer, is_made) =
-                    (accelerator.fetch_buffer(place, bytes)?, Arc::<AtomicBool>::default());
+            (Action::Fetch { slot }, &[Fixed { bytes, is_host: false, .. }], []) => {
+                let buffer = (bytes > 0).then(|| accelerator.fetch_buffer(place, bytes)).transpose()?;
+                let is_made = Arc::<AtomicBool>::default();
                 self.fetches.push(StagedFetch {
                     call,
                     slot,
-                    buffer: Arc::clone(&buffer),
+                    buffer: buffer.clone(),
                     is_made: Arc::clone(&is_made),
                 });
                 Action::Kernel(Box::new(move |args| {
                     is_made.store(true, Ordering::Relaxed);
+                    let Some(buffer) = &buffer else { return Ok(()) };
                     // SAFETY: the call's input has the buffer's size.
                     unsafe { buffer.receive(args.input_address(0).0) }
                 }))
@@ -118,8 +120,9 @@ impl Staging {
     /// The run has been waited for.
     pub unsafe fn deliver(&self, slots: &mut [FetchSlot]) {
         for fetch in self.fetches.iter().filter(|fetch| fetch.is_made.load(Ordering::Relaxed)) {
+            let bytes = slots[fetch.slot].fill().parts_mut().1.as_bytes_mut();
             // SAFETY: the caller's promise.
-            unsafe { fetch.buffer.read(slots[fetch.slot].fill().parts_mut().1.as_bytes_mut()) };
+            fetch.buffer.iter().for_each(|buffer| unsafe { buffer.read(bytes) });
         }
     }
 }

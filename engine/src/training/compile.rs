@@ -12,6 +12,8 @@ use crate::scope::{ScopeId, Scopes};
 use crate::{Executable, Runtime};
 
 pub(super) struct Compiled {
+    /// With its backward pass, which may have constants of its own.
+    pub program: Program,
     pub executable: Executable,
     pub state: Vec<State>,
     /// The parameters that train, by the numbers that the gate knows them by.
@@ -70,6 +72,7 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
     let step = StepGraph::build(graph, (gradients, pushed), names.of(report).to_owned(), training, runtime)?;
     let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
     Ok(Compiled {
+        program: backward.program,
         executable: runtime.load_named(step.graph, names.naming)?,
         state: step.state,
         parameters,

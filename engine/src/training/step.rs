@@ -68,8 +68,9 @@ pub struct TrainStep {
 
 impl TrainStep {
     pub(crate) fn compile(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
-        let Compiled { executable, state, parameters, tables } = compile(runtime, program, training)?;
-        runtime.initialize(program)?;
+        let Compiled { program: whole, executable, state, parameters, tables } =
+            compile(runtime, program, training)?;
+        runtime.initialize(&whole)?;
         create_state(&state, true, &mut runtime.scopes)?;
         let weight = |name: &str| Some((name.to_owned(), program.var_type(program.var(name)?).ok()?.clone()));
         let mut step = Self {
