@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use oarlock_backend::{Communicator, DeviceContext, Devices, Kernels};
+use oarlock_backend::{Communicator, DeviceContext, Devices, Kernels, ParameterClient};
 use oarlock_cpu::{CpuContext, InProcessCommunicator};
 use oarlock_ir::Place;
 use oarlock_ops::Registry;
@@ -21,6 +21,7 @@ pub struct RuntimeBuilder {
     places: Vec<Option<Arc<dyn DeviceContext>>>,
     asked_for_places: Option<usize>,
     communicator: Option<Arc<dyn Communicator>>,
+    servers: Option<Arc<dyn ParameterClient>>,
     registry: Option<Registry>,
     device_kernels: Kernels,
     threads: Option<usize>,
@@ -53,6 +54,15 @@ impl RuntimeBuilder {
     /// Sets what carries out collectives. Default: the one for places in host memory.
     pub fn communicator(self, communicator: Arc<dyn Communicator>) -> Self {
         Self { communicator: Some(communicator), ..self }
+    }
+
+    /// Has these servers hold the parameters that train, and update them. They also carry the
+    /// collectives between ranks, in place of a communicator. The places must be on the CPU.
+    ///
+    /// A step's first run gives them rank 0's parameters. One that is set later must be set on every
+    /// rank. The servers hold one [`TrainStep`](crate::TrainStep) at a time.
+    pub fn parameter_servers(self, client: Arc<dyn ParameterClient>) -> Self {
+        Self { servers: Some(client), ..self }
     }
 
     /// Sets the ops and kernels. Default: the standard ones.
@@ -114,12 +124,27 @@ impl RuntimeBuilder {
         }
         let mut registry = self.registry.unwrap_or_default();
         registry.kernels_mut().fill_from(&self.device_kernels);
+        registry.kernels_mut().fill_from(&oarlock_ops::rpc::kernels(self.servers.as_ref())?);
+        if let Some(client) = &self.servers {
+            ensure!(
+                contexts.iter().all(|context| context.memory().is_host()),
+                "parameter servers work only with places in host memory"
+            );
+            ensure!(
+                self.communicator.is_none(),
+                "a runtime has parameter servers or a communicator, not both"
+            );
+            self.communicator = Some(client.clone());
+        }
         let planner = Planner {
             registry,
             communicator: self.communicator.unwrap_or_else(|| Arc::new(InProcessCommunicator::default())),
             reuses_memory: !self.keeps_temporaries_apart,
         };
-        Ok(Runtime::new(contexts, planner, Executor::new(threads, self.always_parallel), self.seed))
+        let mut runtime =
+            Runtime::new(contexts, planner, Executor::new(threads, self.always_parallel), self.seed);
+        runtime.servers = self.servers.map(|client| (client, Arc::default()));
+        Ok(runtime)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use oarlock_backend::{Buffer, Communicator};
+use oarlock_ir::World;
 
 use crate::executor::Executor;
 use crate::fetch::Fetches;
@@ -41,7 +42,8 @@ pub(crate) struct Entry {
 impl Entry {
     fn build(key: &Key<'_>, planner: &Planner, scopes: &mut Scopes) -> Result<Self> {
         let graph = passes::add_fetches(key.executable, key.fetches, planner.registry.schemas(), scopes)?;
-        let planned = planner.plan(graph, key.shares, scopes)?;
+        let world = if key.executable.is_within_rank() { World::ALONE } else { planner.communicator.world() };
+        let planned = planner.plan(graph, world, key.shares, scopes)?;
         Ok(Self {
             executable: key.executable.clone(),
             fetch_names: key.fetches.iter().map(|&name| name.to_owned()).collect(),

@@ -11,6 +11,8 @@ pub(crate) struct Naming {
     pub aliases: FxHashMap<String, String>,
     /// Gradients of which each place holds only its own rows' part.
     pub partial: FxHashSet<String>,
+    /// Whether the graph runs as if this rank were the only one.
+    pub is_within_rank: bool,
 }
 
 #[derive(Debug)]
@@ -56,6 +58,10 @@ impl Executable {
     /// The graph's name for a variable.
     pub(crate) fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
         self.0.naming.aliases.get(name).map_or(name, String::as_str)
+    }
+
+    pub(crate) fn is_within_rank(&self) -> bool {
+        self.0.naming.is_within_rank
     }
 
     pub(crate) fn is_partial(&self, name: &str) -> bool {

@@ -69,19 +69,21 @@ pub mod handles {
     pub use oarlock_backend::Reduction;
     pub use oarlock_ir::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
     pub use oarlock_ops::{
-        AllGatherOpHandle, AllReduceOpHandle, BroadcastOpHandle, FeedOpHandle, FetchOpHandle,
-        FusedAllReduceOpHandle, FusedBroadcastOpHandle, FusedGradMergeAllReduceOpHandle, FusedReduceOpHandle,
-        GatherOpHandle, GradMergeAllReduceOpHandle, ReduceOpHandle, ReduceScatterOpHandle,
-        ScaleLossGradOpHandle,
+        AllGatherOpHandle, AllReduceOpHandle, BarrierOpHandle, BroadcastOpHandle, FeedOpHandle,
+        FetchOpHandle, FusedAllReduceOpHandle, FusedBroadcastOpHandle, FusedGradMergeAllReduceOpHandle,
+        FusedReduceOpHandle, GatherOpHandle, GradMergeAllReduceOpHandle, PrefetchOpHandle, RecvOpHandle,
+        ReduceOpHandle, ReduceScatterOpHandle, ScaleLossGradOpHandle, SendOpHandle, Split,
     };
 }
 
 /// What a new op, device or communicator is written against.
 pub mod extend {
     pub use oarlock_backend::{
-        ALIGNMENT, Accelerator, Args, Buffer, Collective, Communicator, DeviceContext, Event, FeedBuffer,
-        FetchBuffer, Growable, Kernel, KernelRequest, Launch, Memory, Operand, Part, Recording, Span, Stream,
+        ALIGNMENT, Accelerator, Args, Block, BlockGradient, Buffer, Collective, Communicator, DeviceContext,
+        Event, FeedBuffer, FetchBuffer, Growable, Kernel, KernelRequest, Launch, Memory, Operand,
+        ParameterClient, Part, Recording, Span, Stream, SyncMode, UpdateRule, UpdateStep,
     };
     pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, vectorized};
     pub use oarlock_ir::{CollectiveKind, GradContext, OpSchema, Output, Schemas, ShapeContext};
+    pub use oarlock_ops::update_rule;
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use oarlock_backend::{DeviceContext, Tensor, Value};
+use oarlock_backend::{DeviceContext, ParameterClient, SyncMode, Tensor, Value};
 use oarlock_ir::{Graph, Place, Program, Schemas, World};
 
 use crate::cache::{Key, PlanCache};
@@ -31,6 +31,8 @@ pub struct Runtime {
     is_running: bool,
     /// The working sets that must go back to their tables.
     pub(crate) open_passes: Vec<String>,
+    /// With a token, of which the training step that uses them holds a clone.
+    pub(crate) servers: Option<(Arc<dyn ParameterClient>, Arc<()>)>,
 }
 
 impl Runtime {
@@ -57,6 +59,7 @@ impl Runtime {
             shares,
             is_running: false,
             open_passes: Vec::new(),
+            servers: None,
         }
     }
 
@@ -218,6 +221,14 @@ impl Runtime {
 
     pub(crate) fn seed(&self) -> u64 {
         self.seed
+    }
+
+    /// The ranks that make each update together.
+    pub(crate) fn training_world(&self) -> World {
+        match &self.servers {
+            Some((client, _)) if client.mode() != SyncMode::Sync => World::ALONE,
+            _ => self.world(),
+        }
     }
 
     pub(crate) fn schemas(&self) -> &Schemas {

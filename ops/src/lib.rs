@@ -27,6 +27,8 @@ mod matmul;
 mod optimizer;
 mod reduce;
 mod registry;
+#[doc(hidden)]
+pub mod rpc;
 mod scale;
 mod sequence;
 mod softmax;
@@ -36,6 +38,7 @@ mod table;
 mod take;
 mod transfer;
 mod update;
+mod update_loop;
 mod view;
 
 pub use batch_norm::BatchNorm;
@@ -45,4 +48,6 @@ pub use handles::*;
 pub use matmul::prepare_thread;
 pub use optimizer::Optimizer;
 pub use registry::Registry;
+pub use rpc::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Split};
 pub use table::{PooledPull, SparseOps};
+pub use update::update_rule;

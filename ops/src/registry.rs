@@ -37,6 +37,7 @@ impl Default for Registry {
                 crate::matmul::register,
                 crate::reduce::register,
                 crate::scale::register,
+                crate::rpc::register,
                 crate::sequence::register,
                 crate::softmax::register,
                 crate::sums::register,

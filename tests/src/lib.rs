@@ -5,6 +5,7 @@
 
 pub mod models;
 pub mod op_handles;
+pub mod proxy;
 pub mod ranks;
 pub mod tensor_ops;
 pub mod threads;

@@ -10,6 +10,7 @@ mod kernel;
 mod lod;
 mod memory;
 mod parallel;
+mod servers;
 mod sparse;
 mod tensor;
 mod value;
@@ -27,6 +28,7 @@ pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region
 pub use lod::Lod;
 pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use parallel::{Lane, ParallelContext};
+pub use servers::{Block, BlockGradient, ParameterClient, SyncMode, UpdateRule, UpdateStep};
 #[doc(hidden)]
 pub use sparse::operands as sparse_operands;
 #[doc(hidden)]

@@ -7,6 +7,8 @@ mod pieces;
 #[doc(hidden)]
 pub mod prefetch;
 mod simd;
+#[doc(hidden)]
+pub mod wire;
 
 #[doc(hidden)]
 pub use combine::{Number, greatest, least};

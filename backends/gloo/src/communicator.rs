@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Error, Result, bail, ensure};
 use oarlock_backend::{Args, Collective, Communicator, Kernel, Lod, Operand, Part, Reduction, Span};
 use oarlock_cpu::InProcessCommunicator;
+use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch};
 use oarlock_ir::{CollectiveKind, Place, VarType, World};
 
 use crate::GlooContext;
-use crate::arithmetic::{Arithmetic, Scratch};
 use crate::ring::{Fault, Ring};
-use crate::rows::{Joined, Packed};
 
 pub(crate) struct GlooCommunicator {
     context: GlooContext,

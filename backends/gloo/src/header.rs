@@ -3,12 +3,11 @@
 //! A header is a digest of the call's description, the size of the rank's value, the description
 //! itself for error messages, and then the value, if it is small.
 
+use oarlock_cpu::wire::Scratch;
 use std::fmt::{Display, Write};
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-
-use crate::arithmetic::Scratch;
 
 /// Values up to this size travel in the header, which makes their collective a single round.
 pub(crate) const INLINE_BYTES: usize = 16 << 10;

@@ -26,13 +26,11 @@
 
 #![cfg(feature = "gloo")]
 
-mod arithmetic;
 mod communicator;
 mod context;
 mod header;
 mod mesh;
 mod ring;
-mod rows;
 mod values;
 
 pub use context::{GlooBuilder, GlooContext};

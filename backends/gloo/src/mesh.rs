@@ -8,9 +8,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use anyhow::{Context, Error, Result, anyhow};
+use oarlock_cpu::wire::{Fold, Order};
 use oarlock_rendezvous::{Job, Symptom};
-
-use crate::arithmetic::{Fold, Order};
 
 #[repr(C)]
 struct Failure {

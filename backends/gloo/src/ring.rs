@@ -6,11 +6,11 @@
 use std::fmt::Display;
 
 use anyhow::Result;
+use oarlock_cpu::wire::{Arithmetic, Fold, Order, Scratch};
 use oarlock_ir::World;
 use oarlock_rendezvous::Symptom;
 use smallvec::SmallVec;
 
-use crate::arithmetic::{Arithmetic, Fold, Order, Scratch};
 use crate::header::{HEADER_BYTES, Header, INLINE_BYTES, OwnHeader};
 use crate::mesh::{Exchange, Mesh};
 

@@ -4,11 +4,10 @@ use std::fmt::{self, Display};
 
 use anyhow::{Error, Result, ensure};
 use oarlock_backend::{Lane, ParallelContext, Reduction, Value};
+use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch, retype, row_dims};
 use oarlock_ir::{Layout, VarType, World};
 
 use crate::GlooContext;
-use crate::arithmetic::{Arithmetic, Scratch};
-use crate::rows::{Joined, Packed, retype, row_dims};
 
 impl ParallelContext for GlooContext {
     type Value = Value;

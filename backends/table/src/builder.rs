@@ -9,12 +9,18 @@ use crate::Table;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableBuilder {
-    pub(crate) rule: SparseRule,
-    pub(crate) decay: f32,
-    pub(crate) shrink_score: f32,
-    pub(crate) shrink_unseen_days: u32,
-    pub(crate) max_keys: Option<u64>,
-    pub(crate) memory_budget: Option<u64>,
+    #[doc(hidden)]
+    pub rule: SparseRule,
+    #[doc(hidden)]
+    pub decay: f32,
+    #[doc(hidden)]
+    pub shrink_score: f32,
+    #[doc(hidden)]
+    pub shrink_unseen_days: u32,
+    #[doc(hidden)]
+    pub max_keys: Option<u64>,
+    #[doc(hidden)]
+    pub memory_budget: Option<u64>,
     pub(crate) scratch_folder: Option<PathBuf>,
 }
 

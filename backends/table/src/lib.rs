@@ -13,6 +13,7 @@ mod index;
 mod load;
 mod lookups;
 mod memory;
+mod merge;
 mod record;
 mod save;
 mod scan;
@@ -24,6 +25,8 @@ mod table;
 
 pub use builder::TableBuilder;
 pub use header::{SaveHeader, SaveKind};
+#[doc(hidden)]
+pub use merge::merge_saves;
 pub use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 pub use selection::Selection;
 pub use shard::shard_of;

@@ -80,7 +80,7 @@ impl State {
 const BUFFER_BYTES: usize = 256 << 10;
 const WRITE_FAILED: &str = "cannot write the saved table";
 
-struct Output<W> {
+pub(crate) struct Output<W> {
     writer: W,
     buffer: Vec<u8>,
     checksum: Xxh3Default,
@@ -92,10 +92,20 @@ impl<W: Write> Output<W> {
     fn new(writer: W, state: &State, kind: SaveKind, keys: u64) -> Self {
         let header =
             SaveHeader { kind, keys, rule: state.rule, date: state.clock.date, decay: state.clock.decay };
-        Self { writer, buffer: header.to_bytes(), checksum: Xxh3Default::new(), promised: keys, written: 0 }
+        Self::with_header(writer, header)
     }
 
-    fn record(&mut self, parts: &[&[u32]]) -> Result<()> {
+    pub fn with_header(writer: W, header: SaveHeader) -> Self {
+        Self {
+            writer,
+            buffer: header.to_bytes(),
+            checksum: Xxh3Default::new(),
+            promised: header.keys,
+            written: 0,
+        }
+    }
+
+    pub fn record(&mut self, parts: &[&[u32]]) -> Result<()> {
         parts.iter().for_each(|part| self.buffer.extend_from_slice(bytemuck::cast_slice(part)));
         self.written += 1;
         if self.buffer.len() >= BUFFER_BYTES {
@@ -106,7 +116,7 @@ impl<W: Write> Output<W> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<u64> {
+    pub fn finish(mut self) -> Result<u64> {
         let Self { promised, written, .. } = self;
         ensure!(written == promised, "the table's disk store is damaged: found {written} rows of {promised}");
         self.checksum.update(&self.buffer);

@@ -12,7 +12,10 @@ use crate::Strategy;
 /// depend on the buckets, so neither does any sum.
 pub(super) fn assign(step: &mut StepGraph<'_>) -> Result<()> {
     let places = step.graph.places();
-    let owners = (step.training.strategy == Strategy::Reduce).then(|| balance(&step.gradients, places));
+    let owners = match step.servers {
+        Some(_) => Some(vec![super::servers::SENDER; step.gradients.len()]),
+        None => (step.training.strategy == Strategy::Reduce).then(|| balance(&step.gradients, places)),
+    };
     // For each owner: the bucket that is being filled, and its bytes so far.
     let mut open: Vec<Option<(usize, usize)>> = vec![None; places];
     for (index, Gradient { ty, .. }) in step.gradients.iter().enumerate() {

@@ -25,6 +25,7 @@ pub(super) fn insert_collectives(step: &mut StepGraph<'_>) -> Result<()> {
             (None, Some(condition), false) => GradMergeAllReduceOpHandle::new(Sum, condition).into(),
             (None, Some(condition), true) => FusedGradMergeAllReduceOpHandle::new(Sum, condition).into(),
         };
+        let collective = if step.servers.is_some() { step.within_rank(collective) } else { collective };
 
         // After the exchange a NaN is everywhere, and the place that it came from is unknown.
         let numbers: Vec<i64> =
@@ -37,6 +38,7 @@ pub(super) fn insert_collectives(step: &mut StepGraph<'_>) -> Result<()> {
         if is_sparse {
             step.add_each(&Op::new("merge_rows"), &holders, &names, &names)?;
         }
+        super::servers::send(step, index)?;
     }
     Ok(())
 }

@@ -40,13 +40,16 @@ pub(super) fn insert(step: &mut StepGraph<'_>) -> Result<()> {
 fn squared_norm(step: &mut StepGraph<'_>) -> Result<String> {
     let (norm, everywhere) = ([step.training.variable("SQUARED_NORM")], step.holders(None));
     step.graph.declare_temporary(&norm[0]);
+    if super::servers::squared_norm(step, &norm)? {
+        return Ok(norm[0].clone());
+    }
     for place in step.places() {
         let held = step.buckets.iter().filter(|bucket| bucket.owner.is_none_or(|owner| owner == place));
         let mut members: Vec<usize> = held.flat_map(|bucket| bucket.members.iter().copied()).collect();
         members.sort_unstable();
         step.add_each(&Op::new("square_sum"), &[place], &step.gradient_names(&members), &norm)?;
     }
-    if step.training.strategy == Strategy::Reduce {
+    if step.training.strategy == Strategy::Reduce || step.servers.is_some() {
         step.add(
             step.within_rank(AllReduceOpHandle::new(Reduction::Sum)),
             (&norm, &everywhere),

@@ -9,6 +9,7 @@ mod grad_merge;
 mod mode;
 mod names;
 mod replicate;
+mod servers;
 mod tables;
 mod update;
 
@@ -18,6 +19,7 @@ pub(crate) use mode::{Mode, uses};
 pub(crate) use names::Names;
 use oarlock_ir::{Graph, Op, OpHandle, Place, VarId, VarType, World};
 pub(crate) use replicate::replicate;
+pub(crate) use servers::{Servers, slice_parameters};
 pub(crate) use tables::TableGradient;
 
 use crate::{Runtime, Training};
@@ -42,7 +44,7 @@ struct Bucket {
 }
 
 /// Variables that a step keeps in the local scopes, side by side. They start as zeros.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct State {
     pub variables: Vec<(String, VarType)>,
     /// `None` if every place holds them.
@@ -73,6 +75,7 @@ pub(crate) struct StepGraph<'a> {
     world: World,
     tables: Vec<TableGradient>,
     shares_working_sets: bool,
+    servers: Option<Servers>,
     buckets: Vec<Bucket>,
     /// Gradients that were taken out of `gradients`, to be compressed.
     compressed: Vec<Gradient>,
@@ -88,6 +91,7 @@ impl<'a> StepGraph<'a> {
         report: String,
         training: &'a Training,
         runtime: &Runtime,
+        servers: Option<Servers>,
     ) -> Result<Self> {
         type Pass = fn(&mut StepGraph<'_>) -> Result<()>;
         let passes: [(&str, Pass); _] = [
@@ -110,9 +114,10 @@ impl<'a> StepGraph<'a> {
             gradients,
             report,
             state: Vec::new(),
-            world: runtime.world(),
             tables,
             shares_working_sets: runtime.scopes.shares_working_sets(),
+            world: runtime.training_world(),
+            servers,
             buckets: Vec::new(),
             compressed: Vec::new(),
             condition: None,

@@ -19,7 +19,13 @@ const POSITION: &str = "POSITION";
 #[derive(Clone, Copy)]
 pub(crate) enum Mode<'a> {
     Evaluation,
-    Training { training: &'a Training, seed: u64, world: World },
+    /// With `prefetches`, a sparse table's rows come from parameter servers.
+    Training {
+        training: &'a Training,
+        seed: u64,
+        world: World,
+        prefetches: bool,
+    },
 }
 
 impl Mode<'_> {

@@ -45,6 +45,9 @@ pub(crate) fn replicate(program: &Program, names: &Names, places: usize, mode: M
                 }
                 let (mut inputs, outputs) =
                     (handles(&mut graph, inputs, place), handles(&mut graph, outputs, place));
+                if matches!(mode, Mode::Training { prefetches: true, .. }) && is_pull(program, statement)? {
+                    super::servers::prefetch(&mut graph, &mut inputs, outputs[0])?;
+                }
                 let op = mode.adapt(handle.op(), &mut inputs, &mut graph, place);
                 graph.add_op(OpHandle::from(op).on(place), &inputs, &outputs)?;
             }
@@ -58,4 +61,11 @@ pub(crate) fn replicate(program: &Program, names: &Names, places: usize, mode: M
         }
     }
     Ok(graph)
+}
+
+/// Whether a statement reads a sparse table's rows. Its gradient takes the table too, for its size alone.
+fn is_pull(program: &Program, statement: &Statement) -> Result<bool> {
+    let Statement::Apply { inputs, outputs, .. } = statement else { return Ok(false) };
+    let ([table, _, ..], [output, ..]) = (&inputs[..], &outputs[..]) else { return Ok(false) };
+    Ok(program.table_update(*table).is_some() && !program.var_type(*output)?.is_sparse())
 }

@@ -22,7 +22,9 @@ pub(super) fn exchange(step: &mut StepGraph<'_>) -> Result<()> {
         let inspect = Op::new("inspect").with("variables", vec![gradient.number as i64]);
         let name = [gradient.name.clone()];
         step.add_each(&inspect, &everywhere, &[&report, &name[..]].concat(), &report)?;
-        if !step.shares_working_sets {
+        if step.servers.is_some() {
+            super::servers::send_sparse(step, &name)?;
+        } else if !step.shares_working_sets {
             step.add(AllReduceOpHandle::new(Sum), (&name, &everywhere), (&name, &everywhere))?;
         } else if everywhere.len() * step.world.size() > 1 {
             step.add(ReduceOpHandle::new(Sum), (&name, &everywhere), (&name, &[Place(0)]))?;
@@ -41,7 +43,10 @@ pub(super) fn push(step: &mut StepGraph<'_>) -> Result<()> {
     for TableGradient { gradient, push } in std::mem::take(&mut step.tables) {
         let inputs = [gradient.parameter.clone(), gradient.name, training.verdict()];
         let push = push.with("scale", scale).with("by_rows", by_rows);
-        step.add_each(&push, &holders, &inputs, &[gradient.parameter])?;
+        match &mut step.servers {
+            Some(servers) => servers.update_table_like(&push)?,
+            None => step.add_each(&push, &holders, &inputs, &[gradient.parameter])?,
+        }
     }
     Ok(())
 }

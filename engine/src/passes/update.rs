@@ -7,6 +7,9 @@ use oarlock_ops::{BroadcastOpHandle, FusedBroadcastOpHandle};
 use super::{Kept, State, StepGraph};
 
 pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
+    if step.servers.is_some() {
+        return super::servers::update_and_receive(step);
+    }
     let (training, everywhere) = (step.training, step.holders(None));
     let optimizer = training.optimizer.to_op()?;
     for index in 0..step.buckets.len() {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use oarlock_ir::{Graph, OpId, OpSchema, Place, Role, Typing, VarId, VarType};
+use oarlock_ir::{Graph, OpId, OpSchema, Place, Role, Typing, VarId, VarType, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
@@ -16,6 +16,7 @@ pub(super) struct TypedGraph<'a> {
     pub graph: &'a Graph,
     pub schemas: &'a [&'a OpSchema],
     pub typing: &'a Typing,
+    pub world: World,
     pub shares: &'a [usize],
 }
 

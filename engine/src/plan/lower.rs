@@ -145,7 +145,9 @@ impl Lowerer<'_> {
             .partition(|&output| typed.typing.overwritten_input(handle.outputs()[output]).is_some());
         let sequences = Box::new(Sequences { inputs: given.collect(), overwritten_outputs, new_outputs });
         let action = Action::RowWiseKernel(part.run, sequences);
-        self.push(step, action, &[], Stream::Compute, (&operands.inputs, &operands.outputs))
+        self.push(step, action, &[], Stream::Compute, (&operands.inputs, &operands.outputs))?;
+        self.lowered.calls.last_mut().into_iter().for_each(|call| call.is_remote = part.is_remote);
+        Ok(())
     }
 
     fn collective(&mut self, step: &Step, kind: CollectiveKind, operands: Operands) -> Result<()> {
@@ -155,7 +157,7 @@ impl Lowerer<'_> {
         let firsts = handle.inputs().iter().step_by(if is_broadcast { 1 } else { typed.shares.len() });
         let names: Vec<&str> = firsts.clone().filter_map(|&var| Some(typed.graph.var(var)?.name())).collect();
         let label = format!("{} of `{}`", handle.op().kind(), names.join("`, `"));
-        let spans_ranks = self.planner.communicator.world().spanned_by(handle.op())?.size() > 1;
+        let spans_ranks = typed.world.spanned_by(handle.op())?.size() > 1;
         let variables: Vec<&VarType> = firsts.map(|&var| typed.typing.of(var)).collect();
         let kind = match kind {
             CollectiveKind::AllReduce if variables[0].is_sparse() => CollectiveKind::AllGather,

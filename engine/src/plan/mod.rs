@@ -23,7 +23,7 @@ pub(crate) use call::{Access, Action, Call, Extent, Space};
 pub(crate) use check::CheckedPlan;
 pub(crate) use events::Events;
 use oarlock_backend::{Buffer, Communicator};
-use oarlock_ir::{Graph, OpSchema, Place};
+use oarlock_ir::{Graph, OpSchema, Place, World};
 use oarlock_ops::Registry;
 pub(crate) use tasks::Tasks;
 pub(crate) use variables::ScopeVariables;
@@ -73,7 +73,13 @@ pub(crate) struct Planned {
 
 impl Planner {
     /// Plans a verified graph for a batch with these `shares`, creating its outputs in the scopes.
-    pub fn plan(&self, graph: Arc<Graph>, shares: &[usize], scopes: &mut Scopes) -> Result<Planned> {
+    pub fn plan(
+        &self,
+        graph: Arc<Graph>,
+        world: World,
+        shares: &[usize],
+        scopes: &mut Scopes,
+    ) -> Result<Planned> {
         let _span = tracing::debug_span!("plan", ops = graph.ops().len()).entered();
         let all_schemas = self.registry.schemas();
         let schemas: Vec<&OpSchema> =
@@ -82,12 +88,12 @@ impl Planner {
         let live = order::live_ops(&graph, &temporary);
         let uses = variables::Uses::find(&graph, &live, &temporary, scopes);
         let order = order::sort(&graph, &schemas, &live, &uses.storage_edges(&graph, &live)?)?;
-        let typing = graph.infer_types(all_schemas, self.communicator.world(), &order, &|var| {
+        let typing = graph.infer_types(all_schemas, world, &order, &|var| {
             Ok(scopes.readable(ScopeId::Execution(var.place()), var.name())?.var_type().clone())
         })?;
         let variables = uses.bind(&graph, &typing, shares, scopes)?;
 
-        let typed = cells::TypedGraph { graph: &graph, schemas: &schemas, typing: &typing, shares };
+        let typed = cells::TypedGraph { graph: &graph, schemas: &schemas, typing: &typing, world, shares };
         let steps = cells::assign(&typed, &order, &variables, self.reuses_memory)?;
         let layout = memory::lay_out(&typed, &steps, self.reuses_memory, scopes)?;
         let lowered = lower::lower(self, &typed, &steps, &layout, &scopes.contexts)?;

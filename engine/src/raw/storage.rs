@@ -1,6 +1,6 @@
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{ALIGNMENT, Buffer, Growable, Lod, Memory, Value};
@@ -26,6 +26,7 @@ pub(crate) struct Storage {
     ty: VarType,
     pub(super) body: Body,
     health: AtomicU8,
+    stamp: AtomicU64,
 }
 
 // SAFETY: by fact 1 the cell is used either by scopes, which write only through `&mut Runtime`, or
@@ -45,7 +46,8 @@ impl Storage {
                 false => Body::Fixed { buffer: Arc::clone(&buffer), offset: end },
             };
             end += padded(ty);
-            Ok(Arc::new(Self { ty: ty.clone(), body, health: AtomicU8::new(Health::Sound as u8) }))
+            let health = AtomicU8::new(Health::Sound as u8);
+            Ok(Arc::new(Self { ty: ty.clone(), body, health, stamp: AtomicU64::new(0) }))
         };
         types.iter().map(place).collect()
     }
@@ -70,6 +72,11 @@ impl Storage {
         self.health.store(health as u8, Ordering::Relaxed);
     }
 
+    /// A number that each [`write`](Self::write), to any storage, makes a new one of. Runs leave it alone.
+    pub fn stamp(&self) -> u64 {
+        self.stamp.load(Ordering::Relaxed)
+    }
+
     /// Only for scopes, outside a run.
     pub fn read(&self) -> Result<Value> {
         let mut value = Value::empty(&self.ty)?;
@@ -89,6 +96,8 @@ impl Storage {
     /// Only for scopes that are borrowed exclusively, outside a run.
     pub fn write(&self, value: &Value) -> Result<()> {
         ensure!(value.var_type() == self.ty, "{} does not fit storage for {}", value.var_type(), self.ty);
+        static WRITES: AtomicU64 = AtomicU64::new(1);
+        self.stamp.store(WRITES.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         let source = value.parts().1.as_bytes();
         match &self.body {
             // SAFETY: `allocate` made room for the type at this offset; by fact 1 it is ours alone.
@@ -122,6 +131,14 @@ impl Storage {
             }
         })?;
         filled
+    }
+
+    /// Lets `change` write growable rows of `f32` in host memory. Only for scopes that are borrowed
+    /// exclusively, outside a run.
+    pub fn change_rows(&self, change: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()> {
+        let Body::Growable(cell) = &self.body else { bail!("{} cannot grow", self.ty) };
+        // SAFETY: by fact 1 the cell is ours alone.
+        change(unsafe { &mut *cell.get() }.parts_mut().1)
     }
 
     /// Shows growable rows of `f32` to `visit`, in place if they are on the host. Only for scopes,

@@ -5,6 +5,7 @@ use oarlock_backend::Value;
 use oarlock_ir::{Op, OpHandle, Place, Program, Statement, Var};
 use oarlock_ops::ScaleLossGradOpHandle;
 
+use super::servers::Remote;
 use super::{LossScale, Strategy, Training};
 use crate::autodiff::{Backward, differentiate};
 use crate::passes::{self, Gradient, Names, State, StepGraph, TableGradient};
@@ -20,12 +21,15 @@ pub(super) struct Compiled {
     pub parameters: Vec<String>,
     /// The sparse tables that train.
     pub tables: Vec<String>,
+    pub remote: Option<Remote>,
 }
 
 pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training) -> Result<Compiled> {
     training.validate()?;
     let seed = OpHandle::from(match training.loss_scale {
-        LossScale::Rows if training.knows_rows_early(runtime.world()) => ScaleLossGradOpHandle::by_rows(),
+        LossScale::Rows if training.knows_rows_early(runtime.training_world()) => {
+            ScaleLossGradOpHandle::by_rows()
+        }
 
         LossScale::Rows => ScaleLossGradOpHandle::by(1.0),
         LossScale::Constant(scale) => ScaleLossGradOpHandle::by(scale),
@@ -67,9 +71,14 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
         }
     }
     let tables = pushed.iter().map(|table| table.gradient.parameter.clone()).collect();
-    let mode = passes::Mode::Training { training, seed: runtime.seed(), world: runtime.world() };
+    let (remote, servers) = Remote::new(runtime, training, &gradients, pushed.len())?.unzip();
+    let (servers, world) = (servers.flatten(), runtime.training_world());
+    names.naming.is_within_rank = world != runtime.world();
+    let mode =
+        passes::Mode::Training { training, seed: runtime.seed(), world, prefetches: servers.is_some() };
     let graph = passes::replicate(&backward.program, &names, runtime.places(), mode)?;
-    let step = StepGraph::build(graph, (gradients, pushed), names.of(report).to_owned(), training, runtime)?;
+    let report = names.of(report).to_owned();
+    let step = StepGraph::build(graph, (gradients, pushed), report, training, runtime, servers)?;
     let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
     Ok(Compiled {
         program: backward.program,
@@ -77,6 +86,7 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
         state: step.state,
         parameters,
         tables,
+        remote,
     })
 }
 

@@ -3,6 +3,7 @@
 mod compile;
 mod compression;
 mod saving;
+mod servers;
 mod step;
 
 use anyhow::{Result, ensure};
@@ -63,6 +64,8 @@ pub struct Training {
     pub(crate) fuse: bool,
     pub(crate) bucket_bytes: usize,
     pub(crate) compression: Option<Compression>,
+    min_block_elements: usize,
+    geo_steps: usize,
 }
 
 impl Training {
@@ -81,6 +84,8 @@ impl Training {
             fuse: true,
             bucket_bytes: 4 << 20,
             compression: None,
+            min_block_elements: 8192,
+            geo_steps: 100,
         }
     }
 
@@ -127,6 +132,16 @@ impl Training {
         Self { compression: Some(compression), ..self }
     }
 
+    /// With parameter servers, cuts a parameter into blocks of no fewer elements. Default: 8,192.
+    pub fn min_block_elements(self, min_block_elements: usize) -> Self {
+        Self { min_block_elements, ..self }
+    }
+
+    /// With parameter servers in geo mode, makes this many updates between exchanges. Default: 100.
+    pub fn geo_steps(self, geo_steps: usize) -> Self {
+        Self { geo_steps, ..self }
+    }
+
     /// Sets what a gradient that is not finite leads to. Default: an error.
     pub fn on_non_finite(self, on_non_finite: OnNonFinite) -> Self {
         Self { on_non_finite, ..self }
@@ -142,6 +157,8 @@ impl Training {
     fn validate(&self) -> Result<()> {
         ensure!(self.merge_steps > 0, "the number of merged steps must be at least 1");
         ensure!(self.bucket_bytes > 0, "a bucket must hold at least 1 byte");
+        ensure!(self.min_block_elements > 0, "a block must hold at least 1 element");
+        ensure!(self.geo_steps > 0, "there must be at least 1 update between exchanges");
         if let Some(norm) = self.clip_norm {
             ensure!(
                 norm > 0.0 && norm.is_finite(),

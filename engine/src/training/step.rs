@@ -4,6 +4,7 @@ use oarlock_ir::{Graph, Place, Program, VarType};
 use oarlock_ops::gate::verdict;
 
 use super::compile::{Compiled, compile, create_state};
+use super::servers::Remote;
 use super::{OnNonFinite, Strategy, Training, saving};
 use crate::passes::State;
 use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime, Snapshot};
@@ -63,12 +64,14 @@ pub struct TrainStep {
     skipped: u64,
     /// A submitted step: whether it updates, or why it could not start.
     submitted: Option<Result<bool>>,
-    has_ranks: bool,
+    /// If there are several ranks, the first of those whose reports the gate sees.
+    first_rank: Option<usize>,
+    remote: Option<Remote>,
 }
 
 impl TrainStep {
     pub(crate) fn compile(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
-        let Compiled { program: whole, executable, state, parameters, tables } =
+        let Compiled { program: whole, executable, state, parameters, tables, remote } =
             compile(runtime, program, training)?;
         runtime.initialize(&whole)?;
         create_state(&state, true, &mut runtime.scopes)?;
@@ -86,7 +89,9 @@ impl TrainStep {
             steps_in_group: 0,
             skipped: 0,
             submitted: None,
-            has_ranks: runtime.world().size() > 1,
+            first_rank: (runtime.world().size() > 1)
+                .then(|| runtime.world().rank() - runtime.training_world().rank()),
+            remote,
         };
         step.set_learning_rate(runtime, training.optimizer.rate())?;
         step.set_condition(runtime, false)?;
@@ -158,6 +163,7 @@ impl TrainStep {
     pub fn reset(&mut self, runtime: &mut Runtime) -> Result<()> {
         runtime.check_owns(&self.executable)?;
         self.steps_in_group = 0;
+        self.remote.iter_mut().for_each(Remote::forget);
         create_state(&self.state, false, &mut runtime.scopes)
     }
 
@@ -181,14 +187,17 @@ impl TrainStep {
 
     /// Copies out all that later steps depend on, but for sparse tables and the learning rate. No
     /// merged steps may be waiting. With several ranks, all must call this at the same step.
-    pub fn save(&self, runtime: &mut Runtime) -> Result<Snapshot> {
+    pub fn save(&mut self, runtime: &mut Runtime) -> Result<Snapshot> {
         self.check_between_updates(runtime)?;
         let has_copies = runtime.places() * runtime.world().size() > 1;
         ensure!(
             self.training.strategy != Strategy::NoReduce || !has_copies,
             "under `NoReduce` each place has its own parameters: read them from its scope"
         );
-        saving::save(runtime, &self.weights, &self.state)
+        self.synchronize(runtime)?;
+        let mut snapshot = saving::save(runtime, &self.weights, &self.state)?;
+        self.remote.iter_mut().try_for_each(|remote| remote.add_state(&mut snapshot))?;
+        Ok(snapshot)
     }
 
     /// Continues from a snapshot, which also mends the values that a failed step damaged. One that
@@ -196,9 +205,24 @@ impl TrainStep {
     pub fn restore(&mut self, runtime: &mut Runtime, snapshot: &Snapshot) -> Result<()> {
         runtime.check_owns(&self.executable)?;
         runtime.check_idle()?;
-        saving::restore(runtime, snapshot, &self.weights, &self.state)?;
+        let state: Vec<State> =
+            self.state.iter().cloned().chain(self.remote.as_ref().map(Remote::state)).collect();
+        saving::restore(runtime, snapshot, &self.weights, &state)?;
         self.steps_in_group = 0;
+        self.remote.iter_mut().for_each(Remote::forget);
         Ok(())
+    }
+
+    /// With parameter servers in async or geo mode, where ranks drift apart: waits for all of them,
+    /// and gives each the servers' parameters and rank 0's running statistics. Every rank calls it
+    /// before the model is scored; [`save`](Self::save) does so itself.
+    pub fn synchronize(&mut self, runtime: &mut Runtime) -> Result<()> {
+        self.check_between_updates(runtime)?;
+        let Some(remote) = &mut self.remote else { return Ok(()) };
+        let (graph, weights) = (self.executable.graph(), self.weights.iter().map(|weight| &weight.0));
+        let is_buffer =
+            |name: &&String| !self.parameters.contains(name) && graph.versions(name, Place(0)).len() > 1;
+        remote.synchronize(runtime, weights.filter(is_buffer))
     }
 
     /// How many updates were skipped because a gradient was not finite.
@@ -225,11 +249,17 @@ impl TrainStep {
 
     fn conclude(&mut self, fetched: Fetched<'_>, updates: bool) -> Result<Option<Update>> {
         self.steps_in_group = if updates { 0 } else { self.steps_in_group + 1 };
+        self.remote.iter_mut().filter(|_| updates).for_each(Remote::count_update);
         updates.then(|| self.read_verdict(fetched)).transpose()
     }
 
     fn ready(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {
         self.tables.iter().try_for_each(|table| runtime.check_pass_is_open(table))?;
+        if let Some(remote) = &mut self.remote {
+            runtime.check_owns(&self.executable)?;
+            runtime.check_idle()?;
+            remote.before_step(runtime, self.tables.first())?;
+        }
         self.set_condition(runtime, updates)
     }
 
@@ -255,7 +285,7 @@ impl TrainStep {
         if non_finite && self.training.on_non_finite == OnNonFinite::Stop {
             let parameter = self.parameters[fields[verdict::BAD_VARIABLE] as usize].clone();
             let (index, places) = (fields[verdict::BAD_PLACE] as usize, self.graph().places());
-            let (place, rank) = (Place(index % places), self.has_ranks.then_some(index / places));
+            let (place, rank) = (Place(index % places), self.first_rank.map(|first| first + index / places));
             return Err(NonFiniteGradient { parameter, place, rank }.into());
         }
         self.skipped += u64::from(non_finite);

@@ -2,7 +2,7 @@
 
 /// Numbers distinct positions in the order of their first use.
 #[derive(Default)]
-pub(super) struct Merger {
+pub(crate) struct Merger {
     /// By position. An entry counts only if `distinct` agrees, so nothing is ever cleared.
     number_of: Vec<u32>,
     pub distinct: Vec<u32>,

@@ -6,7 +6,7 @@
 
 mod builder;
 mod cvm;
-mod merger;
+pub(crate) mod merger;
 mod pooled;
 mod pull;
 mod push;
@@ -54,7 +54,7 @@ fn check_counts_type(counts: &VarType) -> Result<()> {
     Ok(())
 }
 
-fn check_positions(positions: &[i32], working_set: &Growable) -> Result<()> {
+pub(crate) fn check_positions(positions: &[i32], working_set: &Growable) -> Result<()> {
     let (rows, largest) = (working_set.rows(), positions.iter().fold(0, |most, &at| most.max(at as u32)));
     ensure!(
         positions.is_empty() || (largest as usize) < rows,

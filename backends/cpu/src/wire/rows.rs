@@ -9,7 +9,7 @@ const WORD: usize = size_of::<usize>();
 
 /// Runs of rows, with their ids or LoD, end to end. The allocations are kept from use to use.
 #[derive(Default)]
-pub(crate) struct Packed(pub Vec<u8>);
+pub struct Packed(pub Vec<u8>);
 
 impl Packed {
     pub fn push(&mut self, rows: usize, ids: &[i64], lod: &Lod, elements: &[u8]) {
@@ -33,7 +33,7 @@ impl Packed {
 
 /// Packed runs as one value.
 #[derive(Default)]
-pub(crate) struct Joined {
+pub struct Joined {
     rows: usize,
     ids: Vec<i64>,
     lod: Lod,
@@ -80,12 +80,12 @@ impl Joined {
 }
 
 /// The shape of one row. A scalar counts as one row.
-pub(crate) fn row_dims(ty: &VarType) -> &[usize] {
+pub fn row_dims(ty: &VarType) -> &[usize] {
     if ty.layout() == Layout::Fixed { ty.dims().get(1..).unwrap_or_default() } else { ty.dims() }
 }
 
 /// Gives a value the dtype and kind of `like`, keeping its memory if it has them already.
-pub(crate) fn retype<'a>(value: &'a mut Value, like: &VarType) -> Result<&'a mut Value> {
+pub fn retype<'a>(value: &'a mut Value, like: &VarType) -> Result<&'a mut Value> {
     let fits = match value {
         Value::Dense(tensor) => !like.is_sparse() && tensor.dtype() == like.dtype(),
         _ => value.var_type() == *like,

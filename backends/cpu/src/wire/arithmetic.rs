@@ -3,25 +3,27 @@
 use anyhow::{Result, bail};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oarlock_backend::{Reduction, bf16, f16};
-use oarlock_cpu::{Number, greatest, least, vectorized};
+
 use oarlock_ir::DType;
+
+use crate::{Number, greatest, least, vectorized};
 
 /// Which operand comes first. It shows in the sign of a zero, and in which NaN survives.
 #[derive(Clone, Copy)]
-pub(crate) enum Order {
+pub enum Order {
     OwnFirst,
     OtherFirst,
 }
 
 /// Combines other elements into one's own.
 #[derive(Clone, Copy)]
-pub(crate) struct Fold {
+pub struct Fold {
     pub element_bytes: usize,
     pub apply: fn(own: &mut [u8], other: &[u8], Order),
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Arithmetic {
+pub struct Arithmetic {
     pub element_bytes: usize,
     /// On the elements as they are, where rounding or wrapping at each step loses nothing.
     pub exact: Option<Fold>,
@@ -65,7 +67,7 @@ impl Arithmetic {
                 },
                 ..Self::new::<T, Add>(is_wide)
             },
-            _ => bail!("Gloo has no {} reduction", reduction.name()),
+            _ => bail!("the CPU has no {} reduction", reduction.name()),
         })
     }
 
@@ -137,7 +139,7 @@ fn update<A: Pod, B: Pod>(own: &mut [u8], other: &[u8], new: impl Fn(A, B) -> A)
 
 /// Bytes that are aligned for any element, and kept from call to call.
 #[derive(Default)]
-pub(crate) struct Scratch(Vec<u128>);
+pub struct Scratch(Vec<u128>);
 
 impl Scratch {
     /// The first `bytes` bytes, with what they held before.

@@ -1,0 +1,258 @@
+//! The server's shard of the sparse table, with the working set of its open pass.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{PipeWriter, Read, Seek, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use oarlock_backend::{PassKeys, SparseRule, SparseTable};
+use oarlock_table::{Table, shard_of};
+
+use super::ServerOptions;
+use super::blocks::zeros;
+use super::staged::{Rows, add};
+use crate::geo;
+use crate::wire::{FeedPassRequest, MAX_DATA_BYTES, SaveTableReply, TableSettings, VALUE_BYTES};
+
+const NO_TABLE: &str = "the table is being loaded, or was lost when that failed";
+
+/// The next pass, while the ranks feed it.
+#[derive(Default)]
+struct NextPass {
+    keys: PassKeys,
+    date: Option<u32>,
+    /// The ranks that have fed all their keys.
+    done: Vec<usize>,
+    /// Brings the rows from disk while the open pass trains.
+    staging: Option<JoinHandle<Result<()>>>,
+}
+
+struct OpenPass {
+    keys: PassKeys,
+    rows: Vec<f32>,
+    /// During an update, for each position, its row of the sums plus one; otherwise zeros.
+    sum_numbers: Vec<u32>,
+}
+
+pub(super) struct Shard {
+    options: Arc<ServerOptions>,
+    table: Option<Arc<Table>>,
+    rule: SparseRule,
+    /// Whether ranks push differences of whole rows.
+    is_geo: bool,
+    next: NextPass,
+    open: Option<OpenPass>,
+    /// For each rank, its pushes by position.
+    staged: Vec<Rows>,
+    sums: Rows,
+    loading: Option<(PipeWriter, JoinHandle<Result<Table>>)>,
+    /// The saves that ranks are reading.
+    saves: HashMap<usize, File>,
+}
+
+fn finish<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("the table met an internal error"))?
+}
+
+impl Shard {
+    pub fn new(
+        settings: &TableSettings,
+        ranks: usize,
+        is_geo: bool,
+        options: &Arc<ServerOptions>,
+    ) -> Result<Self> {
+        let table = settings.builder().build()?;
+        Ok(Self {
+            options: Arc::clone(options),
+            rule: table.rule(),
+            table: Some(Arc::new(table)),
+            is_geo,
+            next: NextPass::default(),
+            open: None,
+            staged: vec![Rows::default(); ranks],
+            sums: Rows::default(),
+            loading: None,
+            saves: HashMap::new(),
+        })
+    }
+
+    pub fn table(&self) -> Result<&Arc<Table>> {
+        self.table.as_ref().context(NO_TABLE)
+    }
+
+    fn check_owns(&self, keys: &[u64]) -> Result<()> {
+        let ServerOptions { shard, shards, .. } = *self.options;
+        let stray = keys.iter().find(|&&key| shard_of(key, shards) != shard);
+        stray.map_or(Ok(()), |key| Err(anyhow!("key {key} belongs to shard {}", shard_of(*key, shards))))
+    }
+
+    pub fn feed(&mut self, rank: usize, request: &FeedPassRequest) -> Result<()> {
+        let (table, FeedPassRequest { keys, date, more, .. }) = (Arc::clone(self.table()?), request);
+        self.check_owns(keys)?;
+        let (next, memory) = (&mut self.next, self.options.memory);
+        ensure!(!next.done.contains(&rank), "cannot feed a pass: the one fed before it has not begun");
+        ensure!(*more || next.done.is_empty() || next.date == *date, "the ranks feed different dates");
+        let bytes = (next.keys.keys().len() + keys.len()) * self.rule.row_len() * VALUE_BYTES;
+        ensure!(
+            bytes <= memory,
+            "the pass's rows need more than the server's {memory} bytes: use more servers"
+        );
+        next.keys.add(keys)?;
+        if !more {
+            next.done.push(rank);
+            next.date = *date;
+        }
+        if next.done.len() == self.staged.len() {
+            let (keys, date) = (next.keys.clone(), next.date);
+            next.staging = Some(std::thread::Builder::new().spawn(move || table.feed_pass(&keys, date))?);
+        }
+        Ok(())
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        ensure!(self.open.is_none(), "cannot begin a pass: one is open");
+        let NextPass { keys, staging, .. } = std::mem::take(&mut self.next);
+        finish(staging.context("cannot begin a pass: not every rank has fed it")?)?;
+        let count = keys.keys().len();
+        let mut rows = zeros(count * self.rule.row_len()).context("the server has no memory for the pass")?;
+        self.table()?.begin_pass(&mut rows)?;
+        self.open = Some(OpenPass { keys, rows, sum_numbers: vec![0; count] });
+        Ok(())
+    }
+
+    pub fn end(&mut self) -> Result<()> {
+        ensure!(
+            self.staged.iter().all(|rows| rows.ids.is_empty()),
+            "cannot end a pass: pushes wait for their update"
+        );
+        let open = self.open.take().context("cannot end a pass: none is open")?;
+        self.table()?.end_pass(&open.rows)
+    }
+
+    pub fn drop_fed_pass(&mut self) -> Result<()> {
+        // A pass that is not wanted may as well have failed.
+        let _ = std::mem::take(&mut self.next).staging.map(finish);
+        self.table()?.drop_fed_pass();
+        Ok(())
+    }
+
+    fn open(&self) -> Result<&OpenPass> {
+        self.open.as_ref().context("no pass is open")
+    }
+
+    pub fn pull(&self, keys: &[u64], stored: bool) -> Result<Bytes> {
+        let (len, bytes) = (self.rule.row_len(), keys.len() * self.rule.row_len() * VALUE_BYTES);
+        ensure!(bytes <= MAX_DATA_BYTES, "a pull gives at most {MAX_DATA_BYTES} bytes");
+        let (mut distinct, mut read) = (PassKeys::new(), Vec::new());
+        let (positions, rows) = if stored {
+            let positions = self.check_owns(keys).and_then(|()| distinct.add(keys))?;
+            read.resize(distinct.keys().len() * len, 0.0);
+            self.table()?.read(&distinct, &mut read)?;
+            (positions, &read)
+        } else {
+            (self.open()?.keys.positions(keys)?, &self.open()?.rows)
+        };
+        let mut values = Vec::with_capacity(bytes);
+        for &position in &positions {
+            values.extend_from_slice(bytemuck::cast_slice(&rows[position as usize * len..][..len]));
+        }
+        Ok(values.into())
+    }
+
+    fn pushed_len(&self) -> usize {
+        if self.is_geo { self.rule.row_len() } else { self.rule.pulled_len() }
+    }
+
+    pub fn push(&mut self, rank: usize, keys: &[u64], values: &[u8]) -> Result<()> {
+        let (len, bytes) = (self.pushed_len(), values.len());
+        ensure!(
+            bytes == keys.len() * len * VALUE_BYTES,
+            "{bytes} bytes are not {len} values for each of {} keys",
+            keys.len()
+        );
+        let positions = self.open()?.keys.positions(keys)?;
+        self.staged[rank].extend(positions.into_iter().map(i64::from), values);
+        Ok(())
+    }
+
+    /// Adds up the pushes of these ranks, key by key. It fails if the sums cannot be applied.
+    pub fn total(&mut self, ranks: Range<usize>) -> Result<()> {
+        let (len, Self { open, staged, sums, .. }) = (self.pushed_len(), self);
+        sums.clear();
+        let Some(OpenPass { keys, sum_numbers, .. }) = open else { return Ok(()) };
+        for (&position, pushed) in
+            staged[ranks].iter().flat_map(|rows| rows.ids.iter().zip(rows.values.chunks_exact(len)))
+        {
+            match sum_numbers[position as usize] as usize {
+                0 => {
+                    sums.ids.push(position);
+                    sums.values.extend_from_slice(pushed);
+                    sum_numbers[position as usize] = sums.ids.len() as u32;
+                }
+                number => add(&mut sums.values[(number - 1) * len..][..len], pushed, 1.0),
+            }
+        }
+        sums.ids.iter().for_each(|&position| sum_numbers[position as usize] = 0);
+        let bad = sums.values.iter().position(|sum| !sum.is_finite());
+        bad.map_or(Ok(()), |at| {
+            Err(anyhow!("the push to key {} is not finite", keys.keys()[sums.ids[at / len] as usize]))
+        })
+    }
+
+    /// Follows `total`.
+    pub fn update(&mut self, scale: f32) {
+        let (len, rule) = (self.pushed_len(), self.rule);
+        let Some(open) = &mut self.open else { return };
+        for (&position, sums) in self.sums.ids.iter().zip(self.sums.values.chunks_exact(len)) {
+            let row = &mut open.rows[position as usize * rule.row_len()..][..rule.row_len()];
+            if self.is_geo { geo::add_move(&rule, row, sums) } else { rule.push(row, sums, scale) }
+        }
+    }
+
+    pub fn discard(&mut self, ranks: Range<usize>) {
+        self.staged[ranks].iter_mut().for_each(Rows::clear);
+    }
+
+    /// The save goes through a file, so that the table is not held up by a rank that reads slowly.
+    pub fn save(&mut self, rank: usize, start: bool) -> Result<SaveTableReply> {
+        if start {
+            let mut file = tempfile::tempfile().context("the server cannot make a temporary file")?;
+            self.table()?.save(&mut file)?;
+            file.rewind()?;
+            self.saves.insert(rank, file);
+        }
+        let (file, mut data) = (self.saves.get(&rank).context("no save was started")?, Vec::new());
+        if file.take(MAX_DATA_BYTES as u64).read_to_end(&mut data)? < MAX_DATA_BYTES {
+            self.saves.remove(&rank);
+        }
+        Ok(SaveTableReply { data: data.into(), more: self.saves.contains_key(&rank) })
+    }
+
+    pub fn load(&mut self, data: &[u8], more: bool) -> Result<()> {
+        let (mut writer, loader) = match self.loading.take() {
+            Some(loading) => loading,
+            None => {
+                ensure!(
+                    self.open.is_none() && self.next.done.is_empty(),
+                    "cannot load while a pass is fed or open"
+                );
+                let (reader, writer) = std::io::pipe()?;
+                let table = self.table.take().and_then(Arc::into_inner).context(NO_TABLE)?;
+                let ServerOptions { shard, shards, .. } = *self.options;
+                (writer, std::thread::Builder::new().spawn(move || table.load_shard(reader, shard, shards))?)
+            }
+        };
+        // A loader that has failed has closed the pipe.
+        if writer.write_all(data).is_ok() && more {
+            self.loading = Some((writer, loader));
+            return Ok(());
+        }
+        drop(writer);
+        self.table = Some(Arc::new(finish(loader)?));
+        Ok(())
+    }
+}
