@@ -11,6 +11,9 @@ pub struct Inputs(Vec<(String, Tensor)>);
 impl Inputs {
     /// What the logits need. The rows' keys are added to `keys`.
     pub fn for_logits(model: &Model, data: &mut Dataset, keys: &mut PassKeys) -> Result<Self> {
+        if let Some(network) = model.network() {
+            return network.feed(data).map(Self);
+        }
         let (mut inputs, width, slots) = (Vec::new(), model.schema.width(), model.schema.slots());
         if width > 0 {
             inputs.push((

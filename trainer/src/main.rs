@@ -10,6 +10,7 @@ mod inference;
 mod inputs;
 mod metrics;
 mod model;
+mod onnx;
 mod output_file;
 mod places;
 mod progress;

@@ -8,6 +8,7 @@ use crate::console::{ensure_usage, note};
 use crate::data::{self, Source, TrainingData};
 use crate::fit::{Course, Totals};
 use crate::model::{Model, ROW_WEIGHT};
+use crate::onnx::Network;
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
 use crate::run_folder::{self, Checkpoint, Origin};
@@ -36,7 +37,11 @@ impl Trainer {
         let earlier_run = earlier_run.map(run_folder::open).transpose().context("--init-from")?;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let earlier = origin.map(|origin| &origin.description);
-        let (model, train, eval) = open_data(options, earlier.map(|earlier| &earlier.model))?;
+        let imported = options.model.open_onnx(&options.data, earlier.is_some())?;
+        let warnings = imported.iter().flat_map(|imported| &imported.warnings).filter(|_| ranks.is_first());
+        warnings.for_each(|warning| note(format_args!("warning: {warning}")));
+        let network = imported.as_ref().map(|imported| &imported.network);
+        let (model, train, eval) = open_data(options, earlier.map(|earlier| &earlier.model), network)?;
         let recipe = Recipe::choose(options, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
         let course = Course::new(options, &recipe, &model, &train);
         if let Some(checkpoint) = checkpoint {
@@ -53,13 +58,14 @@ impl Trainer {
             training = training.row_weights(program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?);
         }
         let step = runtime.compile_training(&program, &training)?;
+        imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
         let store =
             Store::open(&model, &options.table, &origin.map(Origin::table_files).unwrap_or_default())?;
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
         let mut trainer = Self { model, recipe, course, runtime, step, store, resumed };
         match (origin, &options.model.init) {
             (Some(origin), _) => trainer.continue_from(origin, ranks)?,
-            (None, Some(path)) => weights::load(path, &trainer.model, &mut trainer.runtime)?,
+            (None, Some(path)) => weights::initialize(path, &trainer.model, &mut trainer.runtime)?,
             (None, None) => {}
         }
         Ok((trainer, train, eval))
@@ -90,13 +96,20 @@ impl Trainer {
     }
 }
 
-fn open_data(options: &TrainingOptions, earlier: Option<&Model>) -> Result<(Model, Source, Option<Source>)> {
+fn open_data(
+    options: &TrainingOptions,
+    earlier: Option<&Model>,
+    network: Option<&Network>,
+) -> Result<(Model, Source, Option<Source>)> {
     let Some(earlier) = earlier else {
+        if let Some(network) = network {
+            return options.model.imported_model(network, &options.data);
+        }
         let TrainingData { schema, train, eval } =
             data::load_for_training(&options.data, options.model.loss, options.model.wanted())?;
         return Ok((options.model.new_model(schema, options.seed)?, train, eval));
     };
-    let model = options.model.continued_model(earlier.clone())?;
+    let model = options.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } =
         data::load_for_continuing(&options.data, model.schema.clone())?;
     Ok((Model { schema, ..model }, train, eval))
@@ -138,7 +151,8 @@ fn check_memory(model: &Model, recipe: &Recipe, options: &TrainingOptions, rows:
     };
     // Each place has the parameters and their gradients.
     let state = model.parameter_count() as f64 * (2.0 * places + optimizer_values * optimizer_copies);
-    let row_values: usize = model.linear_layers().iter().map(|layer| layer.outputs).sum();
+    let (row_values, other_values) = model.footprint();
+    let state = state + other_values as f64 * places;
     let needed = (state + row_values as f64 * recipe.batch.min(rows) as f64) * size_of::<f32>() as f64;
     ensure_usage!(
         needed <= installed,

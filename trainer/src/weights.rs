@@ -5,33 +5,48 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use half::{bf16, f16};
 use oarlock_engine::{Runtime, Tensor};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
-use crate::console::{listed, quoted};
+use crate::console::{listed, note, quoted};
 use crate::model::{Model, Weight};
+use crate::{data, onnx, run_folder};
 
 /// Sets every parameter of `model` from a file that holds exactly those.
 pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    set_parameters(&bytes, model, runtime).with_context(|| path.display().to_string())
+    read(path, model, runtime, false)
 }
 
-fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime) -> Result<()> {
+/// As [`load`], but an imported model keeps its own values for those that the file lacks.
+pub fn initialize(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
+    read(path, model, runtime, model.network().is_some())
+}
+
+fn read(path: &Path, model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    set_parameters(&bytes, model, runtime, may_lack).with_context(|| path.display().to_string())
+}
+
+fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
     let file = SafeTensors::deserialize(bytes)
         .map_err(|error| anyhow!("not a safetensors file, or a truncated one ({error})"))?;
     let weights = model.weights();
     let expected: Vec<_> = weights.iter().map(|weight| &*weight.name).collect();
     let mut found = file.names();
     found.sort_unstable();
-    if let Some(name) = expected.iter().find(|name| !found.contains(name)) {
+    // A module's state has this counter for each batch norm.
+    found.retain(|name| !may_lack || !name.ends_with(".num_batches_tracked"));
+    let lacking: Vec<_> = expected.iter().filter(|name| found.binary_search(name).is_err()).collect();
+    if let Some(name) = lacking.first().filter(|_| !may_lack || found.is_empty()) {
         bail!("expected a tensor {}, found only [{}]", quoted(name), listed(&found));
     }
     if let Some(name) = found.iter().find(|name| !expected.contains(name)) {
         bail!("the tensor {} is not in the model, which has {}", quoted(name), listed(&expected));
     }
-    for weight in &weights {
+    if !lacking.is_empty() {
+        note(format_args!("--init has no {}, which keep the model's own values", listed(lacking)));
+    }
+    for weight in weights.iter().filter(|weight| found.binary_search(&&*weight.name).is_ok()) {
         let mut values = values(&file, &weight.name, &stored_shape(weight))?;
         if weight.is_transposed {
             values = transposed(&values, weight.shape[0]);
@@ -42,18 +57,10 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime) -> Result<
 }
 
 fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-    fn decode<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f32) -> Vec<f32> {
-        bytes.as_chunks().0.iter().copied().map(value).collect()
-    }
     let tensor = file.tensor(name)?;
     ensure!(tensor.shape() == shape, "{name}: expected the shape {shape:?}, found {:?}", tensor.shape());
-    let values = match tensor.dtype() {
-        Dtype::F32 => decode(tensor.data(), f32::from_le_bytes),
-        Dtype::F64 => decode(tensor.data(), |bytes| f64::from_le_bytes(bytes) as f32),
-        Dtype::F16 => decode(tensor.data(), |bytes| f16::from_le_bytes(bytes).into()),
-        Dtype::BF16 => decode(tensor.data(), |bytes| bf16::from_le_bytes(bytes).into()),
-        other => bail!("{name}: expected floating-point values, found {other}"),
-    };
+    let values = data::floats(&tensor)
+        .with_context(|| format!("{name}: expected floating-point values, found {}", tensor.dtype()))?;
     ensure!(
         values.iter().all(|value| value.is_finite()),
         "{name}: expected finite values, found NaN or infinity"
@@ -61,8 +68,9 @@ fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
     Ok(values)
 }
 
-/// The contents of a safetensors file with the parameters of `model`.
-pub fn serialize(model: &Model, runtime: &Runtime) -> Result<Vec<u8>> {
+/// The names and contents of the files with the parameters of `model`: a safetensors file, and with
+/// `as_onnx` the model for serving too.
+pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let mut tensors = Vec::new();
     for weight in model.weights() {
         let (name, mut values) =
@@ -71,16 +79,17 @@ pub fn serialize(model: &Model, runtime: &Runtime) -> Result<Vec<u8>> {
         if weight.is_transposed {
             values = transposed(&values, weight.shape[1]);
         }
-        tensors.push((
-            name,
-            stored_shape(&weight),
-            values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>(),
-        ));
+        tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
     }
-    let views = tensors
-        .iter()
-        .map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
-    Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)
+    let views = tensors.iter().map(|(name, tensor)| {
+        Ok((name, TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))
+    });
+    let mut files =
+        vec![(run_folder::WEIGHTS, safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)];
+    if as_onnx {
+        files.extend(onnx::export(model, &tensors)?);
+    }
+    Ok(files)
 }
 
 fn stored_shape(weight: &Weight) -> Vec<usize> {

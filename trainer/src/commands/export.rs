@@ -28,7 +28,7 @@ pub fn export(arguments: &ExportArguments) -> Result<()> {
         let shown = run.display();
         return Err(UsageError(format!("export is for ctr models: serve {shown}/model.onnx as it is")).into());
     };
-    let mut files = vec![(run_folder::WEIGHTS, weights::serialize(&model, &runtime)?)];
+    let mut files = weights::files(&model, &runtime, true)?;
 
     claim(arguments)?;
 

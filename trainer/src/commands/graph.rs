@@ -21,7 +21,7 @@ pub fn graph(arguments: &GraphArguments) -> Result<()> {
         out.display()
     );
     let inputs = [&options.data.data, &options.data.eval_data, &options.model.init];
-    output_file::check_apart(out, inputs.into_iter().flatten())?;
+    output_file::check_apart(out, inputs.into_iter().flatten().chain(options.model.onnx_file()))?;
 
     let (trainer, ..) = Trainer::prepare(options, &Ranks::default(), None)?;
     let graph = trainer.step.graph();

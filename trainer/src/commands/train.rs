@@ -58,7 +58,7 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
     };
     let summary = Summary { training: Some(totals), eval, table: TableSummary::of(store.as_ref())? };
     if let Some(run) = run {
-        run.finish(&[(run_folder::WEIGHTS, weights::serialize(model, runtime)?)], shrunk, &summary)?;
+        run.finish(&weights::files(model, runtime, model.ctr().is_none())?, shrunk, &summary)?;
     }
     if ranks.is_first() { summary.print(*json) } else { Ok(()) }
 }
@@ -66,6 +66,8 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
 /// Says how the data was understood, so that a wrong guess is seen.
 fn announce(Trainer { model, runtime, course, .. }: &Trainer, data: &Source, options: &TrainingOptions) {
     let (rows, features) = (counted(data.rows(), "row"), counted(model.schema.width(), "feature"));
+    let tensors = model.schema.tensor_names();
+    let features = if tensors.is_empty() { features } else { format!("inputs {}", listed(tensors)) };
     let label = model.schema.label_name().map(|name| format!(", label column {}", listed([name])));
     note(format_args!("Read {}: {rows}, {features}{}", data.name(), label.unwrap_or_default()));
     for (title, names) in

@@ -32,11 +32,23 @@ pub enum Format {
     IdSlot,
     /// A folder in MNIST's layout
     Idx,
+    /// A model's inputs by name, and the label
+    Safetensors,
 }
 
 impl Format {
     pub fn has_slots(self) -> bool {
         matches!(self, Format::Multislot | Format::SlotId | Format::IdSlot)
+    }
+
+    /// Whether the options say so, or else the name of the file, or of any in a folder.
+    pub fn is_safetensors(path: &Path, options: &ReadOptions) -> bool {
+        let is_named = |path: &Path| files::name(path).trim_end_matches(".gz").ends_with(".safetensors");
+        let by_name = || match std::fs::read_dir(path) {
+            Ok(entries) => entries.flatten().any(|entry| is_named(&entry.path())),
+            Err(_) => is_named(path),
+        };
+        options.format.map_or_else(by_name, |format| format == Format::Safetensors)
     }
 
     pub fn is_table(self) -> bool {
@@ -65,13 +77,16 @@ impl Located {
         let files = paths.iter().map(|path| DataFile::new(path)).collect::<Result<Vec<_>>>()?;
         let format = match options.format {
             Some(format) => format,
+            None if Format::is_safetensors(path, options) => Format::Safetensors,
             None if paths.iter().any(|path| idx::is_idx(path)) => Format::Idx,
             None => match trained_on.filter(|format| format.has_slots()) {
                 Some(format) => format,
                 None => guess(&files, options, trained_on.is_none())?,
             },
         };
-        if options.format.is_none() && trained_on.is_none() && !matches!(format, Format::Table | Format::Idx)
+        if options.format.is_none()
+            && trained_on.is_none()
+            && !matches!(format, Format::Table | Format::Idx | Format::Safetensors)
         {
             note(format_args!("{name}: reading it as --format {format}"));
         }

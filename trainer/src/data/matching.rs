@@ -29,6 +29,7 @@ pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool)
                 .into_reader(columns, dialect, labels)?
         }
         Input::Slots { slots, .. } => slots.reader(name, &files, format, options, labels)?,
+        Input::Tensors(tensors) => return tensors.read(name, &files, labels, false)?.into_source(schema),
         Input::Images { shape } => {
             let split = if idx::has_split(&paths, Split::Test) { Split::Test } else { Split::Train };
             let source = idx::read_of_shape(&paths, split, shape, labels)?.into_source(schema)?;
@@ -69,6 +70,13 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
             set_weight(&mut slots.columns, weight)?;
             slots.reader(name, &files, format, &options.read, labels)?
         }
+        Input::Tensors(tensors) => {
+            super::tensors::check_options(options)?;
+            tensors.label = options.roles.label.clone().unwrap_or_else(|| tensors.label.clone());
+            tensors.weight = weight.map(str::to_owned);
+            let train = tensors.read(name, &files, labels, true)?;
+            return TrainingData::new(schema, train, None, options);
+        }
         Input::Images { shape } => {
             super::check_options_for_images(options, Wanted::ByData)?;
             let train = idx::read_of_shape(&paths, Split::Train, shape, labels)?;
@@ -91,6 +99,7 @@ fn locate(schema: &Schema, path: &Path, options: &ReadOptions) -> Result<Located
         Format::Table | Format::Criteo => "tables",
         Format::Multislot | Format::SlotId | Format::IdSlot => "files in a slot format",
         Format::Idx => "folders of IDX files",
+        Format::Safetensors => "safetensors files",
     };
     let (expected, found) = (family(schema.format()), family(located.format));
     if expected != found {
@@ -104,7 +113,7 @@ fn locate(schema: &Schema, path: &Path, options: &ReadOptions) -> Result<Located
             let [given, stored] = [options.padding_id, slots.padding_id].map(|id| Some(id?.to_string()));
             ("--padding-id", given, stored)
         }
-        Input::Images { .. } => return Ok(located),
+        Input::Images { .. } | Input::Tensors(_) => return Ok(located),
     };
     let shown = stored.as_deref().map_or_else(|| "none".to_owned(), quoted);
     ensure_usage!(

@@ -8,6 +8,7 @@ mod files;
 mod format;
 mod header;
 mod idx;
+mod imported;
 mod keys;
 mod labels;
 mod limits;
@@ -23,14 +24,18 @@ mod source;
 mod survey;
 mod table;
 mod target;
+mod tensors;
 mod text;
 
 use anyhow::{Result, ensure};
 
+pub use imported::{load_for_network, row_shape};
 pub use matching::{load, load_for_continuing};
 pub use options::{DataOptions, ReadOptions};
+pub use scaling::{Scale, Scaling};
 pub use schema::Schema;
 pub use source::{Dataset, Source};
+pub use tensors::{InputType, NamedInput, floats};
 
 use crate::console::ensure_usage;
 use crate::model::Loss;
@@ -39,7 +44,6 @@ use idx::Split;
 use labels::Labels;
 use options::ColumnOptions;
 use reader::Reader;
-use scaling::{Scale, Scaling};
 use schema::Input;
 use slots::Slots;
 use survey::Survey;
@@ -108,6 +112,14 @@ fn survey_training_rows(
         let (shape, train) = idx::read(&paths, Split::Train, labels)?;
         let test = idx::read_own_test_split(&paths, &shape, labels, options)?;
         Ok((Input::Images { shape }, train, test))
+    } else if format == Format::Safetensors {
+        ensure_usage!(
+            wanted != Wanted::Ctr,
+            "a ctr model needs sparse columns, which safetensors do not have"
+        );
+        let tensors = tensors::Tensors::choose(&files, options, None)?;
+        let train = tensors.read(name, &files, labels, true)?;
+        Ok((Input::Tensors(tensors), train, None))
     } else if format.has_slots() {
         let slots = Slots::choose(&name, &files, format, (&options.roles, &options.read), wanted)?;
         let reader = weighted(slots.reader(name, &files, format, &options.read, labels)?, options)?;

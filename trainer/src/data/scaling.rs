@@ -37,6 +37,11 @@ impl Scaling {
         self.scale
     }
 
+    /// The means and the deviations.
+    pub fn statistics(&self) -> (&[f64], &[f64]) {
+        (&self.means, &self.deviations)
+    }
+
     pub fn fits(&self, width: usize) -> bool {
         self.means.len() == width
             && self.deviations.len() == width

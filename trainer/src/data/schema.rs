@@ -11,6 +11,7 @@ use super::scaling::Scaling;
 use super::slots::Slots;
 use super::table::Dialect;
 use super::target::Target;
+use super::tensors::{NamedInput, Tensors};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {
@@ -34,6 +35,7 @@ pub enum Input {
     Images {
         shape: Vec<usize>,
     },
+    Tensors(Tensors),
 }
 
 impl Schema {
@@ -42,6 +44,7 @@ impl Schema {
         match &self.input {
             Input::Table { columns, .. } => columns.features.len(),
             Input::Slots { slots, .. } => slots.width(),
+            Input::Tensors(tensors) => tensors.width(),
             Input::Images { shape } => shape.iter().fold(1, |product, &size| product.saturating_mul(size)),
         }
     }
@@ -63,7 +66,9 @@ impl Schema {
                 columns.features.iter().map(|&at| columns.names[at].clone()).collect()
             }
             Input::Slots { slots, .. } => slots.dense_names(),
-            Input::Images { .. } => (0..self.width()).map(|pixel| format!("x{pixel}")).collect(),
+            Input::Images { .. } | Input::Tensors(_) => {
+                (0..self.width()).map(|pixel| format!("x{pixel}")).collect()
+            }
         }
     }
 
@@ -81,6 +86,7 @@ impl Schema {
         let parts_agree = match &self.input {
             Input::Table { dialect, .. } => dialect.list_separator.as_deref() != Some(""),
             Input::Slots { slots, .. } => slots.is_consistent(),
+            Input::Tensors(tensors) => return tensors.inputs.iter().all(|input| input.width() > 0),
             Input::Images { .. } => self.width() <= super::limits::IDX_VALUES,
         };
         parts_agree
@@ -89,17 +95,36 @@ impl Schema {
             && (self.width() > 0 || self.slots() > 0)
     }
 
-    pub(super) fn columns(&self) -> Option<&Columns> {
-        match &self.input {
-            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => Some(columns),
-            Input::Images { .. } => None,
+    /// Whether its rows are what a model with these inputs reads.
+    pub fn fits(&self, inputs: &[NamedInput]) -> bool {
+        match (&self.input, inputs) {
+            (Input::Tensors(tensors), _) => tensors.inputs == inputs,
+            (_, [only]) => only.is_float() && only.width() == self.width(),
+            _ => false,
         }
     }
 
-    pub(super) fn scaling(&self) -> Option<&Scaling> {
+    /// The tensors that it reads by name, if it does.
+    pub fn tensor_names(&self) -> Vec<&str> {
+        let Input::Tensors(tensors) = &self.input else { return Vec::new() };
+        tensors.inputs.iter().map(|input| input.name.as_str()).collect()
+    }
+
+    pub fn reads_images(&self) -> bool {
+        matches!(self.input, Input::Images { .. })
+    }
+
+    pub(super) fn columns(&self) -> Option<&Columns> {
+        match &self.input {
+            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => Some(columns),
+            Input::Images { .. } | Input::Tensors(_) => None,
+        }
+    }
+
+    pub fn scaling(&self) -> Option<&Scaling> {
         match &self.input {
             Input::Table { scaling, .. } | Input::Slots { scaling, .. } => Some(scaling),
-            Input::Images { .. } => None,
+            Input::Images { .. } | Input::Tensors(_) => None,
         }
     }
 
@@ -108,6 +133,7 @@ impl Schema {
             Input::Table { .. } => Format::Table,
             Input::Slots { slots, .. } => slots.format,
             Input::Images { .. } => Format::Idx,
+            Input::Tensors(_) => Format::Safetensors,
         }
     }
 

@@ -57,6 +57,7 @@ impl Survey {
     /// Of dense rows that are already in memory. Features that are never scaled need no `width`.
     pub fn of_rows(name: String, rows: RawRows, width: usize) -> Result<Self> {
         let mut survey = Self::new(name, width, 0);
+        survey.has_weights = !rows.weights.is_empty();
         survey.add(&rows)?;
         survey.kept.push(rows);
         Ok(survey)

@@ -3,20 +3,22 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use super::ctr::{Ctr, CtrOptions};
 use super::layers::HiddenLayers;
 use super::{Architecture, Loss, Model};
-use crate::console::ensure_usage;
-use crate::data::{Schema, Wanted};
+use crate::console::{counted, ensure_usage};
+use crate::data::{self, DataOptions, Schema, Source, TrainingData, Wanted};
+use crate::onnx::{self, Network, Opened};
 
 /// What `--model` names.
 #[derive(Clone)]
 pub enum ModelChoice {
     Mlp(HiddenLayers),
     Ctr(HiddenLayers),
+    Onnx(PathBuf),
 }
 
 impl FromStr for ModelChoice {
@@ -28,7 +30,8 @@ impl FromStr for ModelChoice {
         match text.split_once(':').map_or((text, None), |(kind, list)| (kind, Some(list))) {
             ("mlp", list) => hidden(list).map(Self::Mlp),
             ("ctr", list) => hidden(list).map(Self::Ctr),
-            _ => Err("expected mlp: or ctr: and the hidden widths, as in mlp:256,128".into()),
+            _ if text.to_lowercase().ends_with(".onnx") => Ok(Self::Onnx(text.into())),
+            _ => Err("expected FILE.onnx, or mlp: or ctr: and the hidden widths, as in mlp:256,128".into()),
         }
     }
 }
@@ -36,17 +39,22 @@ impl FromStr for ModelChoice {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// mlp: or ctr: and the widths of the ReLU hidden layers [default: ctr:256,128 if the data has
-    /// sparse columns, else mlp:256,128]
+    /// mlp: or ctr: and the widths of the ReLU hidden layers, or FILE.onnx [default: ctr:256,128 if the
+    /// data has sparse columns, else mlp:256,128]
     #[arg(long, value_name = "M")]
     pub model: Option<ModelChoice>,
-    /// Starting weights, named and laid out as torch.nn.Sequential does [default: Glorot-uniform]
+    /// Starting weights, named and laid out as torch.nn.Sequential does, or as an ONNX model's
+    /// initializers [default: Glorot-uniform, or the ONNX file's]
     #[arg(long, value_name = "FILE.safetensors")]
     pub init: Option<PathBuf>,
     /// Continue a finished run's model on new data: weights, optimizer, table, columns and scaling
     #[arg(long, value_name = "RUN", conflicts_with = "init")]
     pub init_from: Option<PathBuf>,
-    /// Mean over rows, on logits [default: bce for a ctr model of two classes, else cross-entropy]
+    /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    freeze: Vec<String>,
+    /// Mean over rows, on logits [default: bce for a ctr model of two classes and an ONNX model with one
+    /// output, else cross-entropy]
     #[arg(long, value_enum)]
     pub loss: Option<Loss>,
     #[command(flatten)]
@@ -62,11 +70,42 @@ impl ModelOptions {
         }
     }
 
+    pub fn onnx_file(&self) -> Option<&PathBuf> {
+        if let Some(ModelChoice::Onnx(path)) = &self.model { Some(path) } else { None }
+    }
+
+    /// Reads the ONNX file, if one is named. A run that goes on from an earlier one can do without it.
+    pub fn open_onnx(&self, data: &DataOptions, continues: bool) -> Result<Option<Opened>> {
+        let path = self.onnx_file().filter(|path| !continues || path.exists());
+        path.map(|path| onnx::open(path, &self.freeze, &|input| data::row_shape(data, input))).transpose()
+    }
+
+    /// An imported model, and its data.
+    pub fn imported_model(
+        &self,
+        network: &Network,
+        data: &DataOptions,
+    ) -> Result<(Model, Source, Option<Source>)> {
+        let outputs = network.outputs();
+        let loss = self.loss.unwrap_or(if outputs == 1 { Loss::Bce } else { Loss::CrossEntropy });
+        ensure_usage!(
+            (loss == Loss::CrossEntropy) == (outputs > 1),
+            "--loss {} does not fit a model with {} for each row: cross-entropy takes several, bce and mse one",
+            crate::cli::spelling(&loss),
+            counted(outputs, "output")
+        );
+        let TrainingData { schema, train, eval } =
+            data::load_for_network(data, loss, network.inputs(), outputs)?;
+        let architecture = Architecture::Onnx(Box::new(network.clone()));
+        Ok((self.checked(Model { architecture, loss, schema })?, train, eval))
+    }
+
     pub fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
         let by_data = if schema.slots() > 0 { ModelChoice::Ctr } else { ModelChoice::Mlp };
         let architecture = match self.model.clone().unwrap_or_else(|| by_data(HiddenLayers::default())) {
             ModelChoice::Mlp(hidden) => Architecture::Mlp { hidden },
             ModelChoice::Ctr(hidden) => Architecture::Ctr(Ctr::new(hidden, &self.ctr, seed)?),
+            ModelChoice::Onnx(_) => bail!("an ONNX model is not made from the data"),
         };
         let predicts_clicks = matches!(architecture, Architecture::Ctr(_)) && schema.class_names().len() == 2;
         let loss = self.loss.unwrap_or(if predicts_clicks { Loss::Bce } else { Loss::CrossEntropy });
@@ -74,11 +113,14 @@ impl ModelOptions {
     }
 
     /// An earlier run's model, unless these options ask for another.
-    pub fn continued_model(&self, earlier: Model) -> Result<Model> {
+    pub fn continued_model(&self, earlier: Model, imported: Option<&Network>) -> Result<Model> {
         let is_same = match (&self.model, &earlier.architecture) {
             (None, _) => true,
             (Some(ModelChoice::Mlp(asked)), Architecture::Mlp { hidden }) => asked == hidden,
             (Some(ModelChoice::Ctr(asked)), Architecture::Ctr(ctr)) => *asked == ctr.hidden,
+            (Some(ModelChoice::Onnx(_)), Architecture::Onnx(network)) => {
+                imported.is_none_or(|imported| imported.has_graph_of(network))
+            }
             _ => false,
         };
         ensure_usage!(is_same, "--model differs from the earlier run's, {}", earlier.architecture);
@@ -86,6 +128,11 @@ impl ModelOptions {
             self.loss.is_none_or(|loss| loss == earlier.loss),
             "--loss differs from the earlier run's, {}",
             crate::cli::spelling(&earlier.loss)
+        );
+        ensure_usage!(
+            self.freeze.is_empty()
+                || earlier.network().is_none_or(|network| network.is_frozen_by(&self.freeze)),
+            "--freeze differs from the earlier run's: start a new run, with that one's weights in --init"
         );
         let architecture = match earlier.architecture {
             Architecture::Ctr(ctr) => Architecture::Ctr(ctr.continued(&self.ctr)?),
@@ -95,6 +142,10 @@ impl ModelOptions {
     }
 
     fn checked(&self, model: Model) -> Result<Model> {
+        ensure_usage!(
+            self.freeze.is_empty() || model.network().is_some(),
+            "--freeze needs --model FILE.onnx"
+        );
         ensure_usage!(
             model.ctr().is_some() || self.ctr == CtrOptions::default(),
             "--cvm, --pooling and the other options of click models need --model ctr, but the model is {}",

@@ -16,6 +16,7 @@ use oarlock_engine::{DType, Ops, Program, Var, VarType};
 use serde::{Deserialize, Serialize};
 
 use crate::data::Schema;
+use crate::onnx::Network;
 
 /// The program's variables that are fed or fetched.
 pub const FEATURES: &str = "x";
@@ -40,6 +41,7 @@ pub enum Loss {
 pub enum Architecture {
     Mlp { hidden: HiddenLayers },
     Ctr(Ctr),
+    Onnx(Box<Network>),
 }
 
 impl fmt::Display for Architecture {
@@ -47,6 +49,7 @@ impl fmt::Display for Architecture {
         match self {
             Self::Mlp { hidden } => write!(f, "mlp:{hidden}"),
             Self::Ctr(ctr) => write!(f, "ctr:{}", ctr.hidden),
+            Self::Onnx(network) => write!(f, "ONNX graph {:08x}", network.digest()),
         }
     }
 }
@@ -83,6 +86,13 @@ impl Model {
         }
     }
 
+    pub fn network(&self) -> Option<&Network> {
+        match &self.architecture {
+            Architecture::Onnx(network) => Some(network),
+            _ => None,
+        }
+    }
+
     /// Logits per row.
     pub fn outputs(&self) -> usize {
         match self.loss {
@@ -96,6 +106,7 @@ impl Model {
         let classes = self.schema.class_names().len();
         self.schema.is_consistent()
             && (self.ctr().is_some() || self.schema.slots() == 0)
+            && self.network().is_none_or(|it| self.schema.fits(it.inputs()) && it.outputs() == self.outputs())
             && match self.loss {
                 Loss::CrossEntropy => classes >= 2,
                 Loss::Bce => classes == 2,
@@ -107,17 +118,28 @@ impl Model {
         match &self.architecture {
             Architecture::Mlp { hidden } => hidden.between(self.schema.width(), self.outputs()),
             Architecture::Ctr(ctr) => ctr.layers(self),
+            Architecture::Onnx(_) => Vec::new(),
         }
     }
 
     pub fn weights(&self) -> Vec<Weight> {
+        if let Some(network) = self.network() {
+            return network.weights();
+        }
         let linear = (self.ctr().is_some() && self.schema.width() > 0)
             .then(|| Weight::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
         self.linear_layers().into_iter().flat_map(Layer::weights).chain(linear).collect()
     }
 
     pub fn parameter_count(&self) -> usize {
-        self.weights().iter().map(|weight| weight.shape.iter().product::<usize>()).sum()
+        let all = || self.weights().iter().map(|weight| weight.shape.iter().product::<usize>()).sum();
+        self.network().map_or_else(all, Network::parameter_count)
+    }
+
+    /// At least how many values a step holds for each row, and on each place beside the parameters.
+    pub fn footprint(&self) -> (usize, usize) {
+        let layers = || (self.linear_layers().iter().map(|layer| layer.outputs).sum(), 0);
+        self.network().map_or_else(layers, Network::footprint)
     }
 
     /// Adds the way from the inputs to [`LOGITS`].
@@ -128,6 +150,7 @@ impl Model {
                 add_stack(program, features, &self.linear_layers())?
             }
             Architecture::Ctr(ctr) => ctr.add_logits(self, program, trains)?,
+            Architecture::Onnx(network) => network.add_logits(program)?,
         };
         program.name(logits, LOGITS)?;
         Ok(logits)

@@ -19,7 +19,7 @@ use crate::sparse::Store;
 use crate::summary::Summary;
 
 /// The files that a run may leave when it finishes. Those of an earlier run never stay.
-pub(super) const RESULTS: &[&str] = &[WEIGHTS, STATE, TABLE];
+pub(super) const RESULTS: &[&str] = &[WEIGHTS, STATE, TABLE, crate::onnx::FILE, crate::onnx::DATA_FILE];
 
 #[derive(Serialize)]
 struct Finished<'a> {

@@ -1,0 +1,23 @@
+//! What a model may ask for. `docs/onnx.md` lists these.
+
+use std::ops::RangeInclusive;
+
+pub const OPSETS: RangeInclusive<i64> = 13..=29;
+/// Protocol Buffers' own limit. Larger models keep their tensors in other files.
+pub const FILE_BYTES: u64 = i32::MAX as u64;
+/// Without the weights. A run's description holds this part.
+pub const GRAPH_BYTES: usize = 128 << 20;
+/// A field of two bytes can take a hundred times that in memory.
+pub const FIELDS: usize = 2_000_000;
+/// Messages within messages. A branch of an `If` takes three.
+pub const NESTING: usize = 32;
+pub const NODES: usize = 20_000;
+/// Of the engine's ops, of which one node can take many.
+pub const OPS: usize = 100_000;
+pub const RANK: usize = 8;
+/// Of one tensor, or of one row of it.
+pub const ELEMENTS: usize = 1 << 32;
+/// A larger constant is left to the engine.
+pub const FOLDED_ELEMENTS: usize = 1 << 20;
+/// Over all the constants that are folded.
+pub const FOLDED_TOTAL: usize = 1 << 24;

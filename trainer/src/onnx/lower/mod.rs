@@ -1,0 +1,190 @@
+//! From a graph's nodes to the engine's ops.
+
+mod activations;
+mod attention;
+mod call;
+mod constants;
+mod elementwise;
+mod indexing;
+mod known;
+mod layout;
+mod normalization;
+mod number;
+mod products;
+mod reductions;
+mod table;
+mod value;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use oarlock_engine::{DType, Ops, Program, Tensor, Var, VarType};
+
+#[cfg(test)]
+pub use table::OPS;
+pub use table::{attribute_kind, op_named};
+pub use value::Value;
+
+use super::limits;
+use super::proto::{Graph, Node};
+use super::survey::Problems;
+use super::tensor::element_count;
+use call::Call;
+use known::Known;
+use table::Rule;
+use value::Rows;
+
+/// How a graph's batch axis is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batch {
+    /// It has any size.
+    Dynamic,
+    /// The file declares one size, but nothing in the graph may rely on that.
+    Relaxed,
+    /// Shapes in the graph spell this size out.
+    Spelled(usize),
+    /// The graph is for one row, and is run on each.
+    OneRow,
+}
+
+/// What is learnt about a graph on the way.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// The elements of its values with rows.
+    pub per_row: usize,
+    /// The elements of its other values.
+    pub fixed: usize,
+    /// For the output of each `Reshape` that spells the batch size out, its shape with -1 for the batch.
+    pub reshapes: HashMap<String, Vec<i64>>,
+    counted: Option<usize>,
+}
+
+impl Findings {
+    fn add(&mut self, var: Var, ty: &VarType) -> Result<()> {
+        ensure!(var.index() <= limits::OPS, "the model takes more than {} ops", limits::OPS);
+        if self.counted < Some(var.index()) {
+            self.counted = Some(var.index());
+            *(if ty.has_rows() { &mut self.per_row } else { &mut self.fixed }) += ty.width();
+        }
+        Ok(())
+    }
+}
+
+pub struct Lowering<'a> {
+    program: &'a mut Program,
+    batch: Batch,
+    /// Some variable with rows, from which others can take their number.
+    any_rows: Option<Var>,
+    /// The running statistics that training updates.
+    statistics: HashSet<Var>,
+    /// A name that is absent was to be made by a node that failed.
+    values: HashMap<String, Value>,
+    problems: Problems,
+    folded: usize,
+    pub findings: Findings,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(program: &'a mut Program, batch: Batch) -> Self {
+        let (statistics, values, problems, findings) = Default::default();
+        Self { program, batch, any_rows: None, statistics, values, problems, folded: 0, findings }
+    }
+
+    /// Lets a name of the graph stand for a variable: an input with rows, or a weight.
+    pub fn bind(&mut self, name: &str, var: Var, is_statistic: bool) -> Result<()> {
+        let ty = self.program.var_type(var)?;
+        let (shape, rows) = match (ty.has_rows(), self.batch) {
+            (false, _) => (ty.dims().to_vec(), Rows::None),
+            (true, Batch::OneRow) => (ty.dims().to_vec(), Rows::Implied),
+            (true, _) => ([&[1], ty.dims()].concat(), Rows::On { axis: 0, outer: 1 }),
+        };
+        self.any_rows = self.any_rows.or(ty.has_rows().then_some(var));
+        self.statistics.extend(is_statistic.then_some(var));
+        let value = self.live(var, &shape, rows)?;
+        self.values.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// Adds what leads to the first `count` outputs, and gives those. An error lists every node that fails.
+    pub fn outputs(&mut self, graph: &Graph, count: usize) -> Result<Vec<Value>> {
+        let outputs = self.graph(graph, count);
+        std::mem::take(&mut self.problems).into_result().and(outputs)
+    }
+
+    /// The value as `[rows, width]`, if it has an entry for each row.
+    pub fn as_rows(&mut self, value: &Value) -> Result<Var> {
+        let leads = match value.rows() {
+            Rows::None => false,
+            Rows::Implied => true,
+            Rows::On { axis, outer } => outer == 1 && value.shape()[..axis].iter().all(|&size| size == 1),
+        };
+        ensure!(leads, "it must have the batch on its first axis, but has the shape {:?}", value.dims());
+        self.var(value, &[element_count(value.shape())?])
+    }
+
+    fn graph(&mut self, graph: &Graph, count: usize) -> Result<Vec<Value>> {
+        let names = || graph.outputs.iter().take(count).map(|output| output.name.as_str());
+        let needed = graph.needed_for(names());
+        for tensor in &graph.initializers {
+            if needed.contains(tensor.name.as_str()) && !self.values.contains_key(&tensor.name) {
+                let value = self.constant(&tensor.decode()?)?;
+                self.values.insert(tensor.name.clone(), value);
+            }
+        }
+        for node in graph.nodes.iter().filter(|node| node.outputs.iter().any(|name| needed.contains(&**name)))
+        {
+            let is_ready = node.inputs.iter().all(|name| name.is_empty() || self.values.contains_key(name));
+            if is_ready && let Err(error) = self.node(node, &needed) {
+                self.problems.add(node.describe(), format!("{}: {error:#}", node.op));
+            }
+        }
+        names().map(|name| self.values.get(name).cloned().context("a node before it failed")).collect()
+    }
+
+    fn node(&mut self, node: &Node, needed: &HashSet<&str>) -> Result<()> {
+        let inputs = node.inputs.iter().map(|name| self.values.get(name).cloned()).collect();
+        let call = Call { node, inputs, needed };
+        let outputs = match op_named(&node.op).context("the op is not supported")?.rule {
+            Rule::One(rule) => vec![rule(self, &call)?],
+            Rule::Many(rule) => rule(self, &call)?,
+        };
+        let unmade = (outputs.len()..node.outputs.len()).find(|&output| call.wants(output));
+        ensure!(unmade.is_none(), "reading its output {} is not supported", unmade.unwrap_or_default() + 1);
+        let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());
+        self.values.extend(named.map(|(name, value)| (name.clone(), value)));
+        Ok(())
+    }
+
+    /// `If`, whose condition the exporters derive from shapes.
+    fn branch(&mut self, call: &Call) -> Result<Vec<Value>> {
+        let holds = call.number(0)?.context("it has no condition")?.int()? != 0;
+        let attribute = call.node.attribute(if holds { "then_branch" } else { "else_branch" });
+        let branch =
+            attribute.and_then(|attribute| attribute.graph.as_ref()).context("a branch is missing")?;
+        let outputs = self.graph(branch, usize::MAX);
+        branch.names().iter().for_each(|name| _ = self.values.remove(name));
+        outputs
+    }
+
+    fn constant(&mut self, tensor: &Tensor) -> Result<Value> {
+        if tensor.dtype() == DType::F64 || self.folds(tensor.shape())? {
+            return Known::from_tensor(tensor).map(Value::Known);
+        }
+        let var = self.program.constant(tensor)?;
+        self.live(var, tensor.shape(), Rows::None)
+    }
+
+    /// Whether a constant of this shape is to be computed now.
+    fn folds(&mut self, shape: &[usize]) -> Result<bool> {
+        element_count(shape)?;
+        // Loops over an empty tensor's other axes take time too.
+        let work = shape.iter().map(|&size| size.max(1)).product();
+        Ok(work <= limits::FOLDED_ELEMENTS && self.count_folded(work).map(|()| true)?)
+    }
+
+    fn count_folded(&mut self, elements: usize) -> Result<()> {
+        self.folded += elements;
+        ensure!(self.folded <= limits::FOLDED_TOTAL, "the model computes with too many constants");
+        Ok(())
+    }
+}

@@ -1,0 +1,287 @@
+//! Models from ONNX files, and trained models as ONNX files.
+//!
+//! `file` reads a model, `survey` checks what needs no shapes, `weights` decides what trains, and `lower`
+//! turns the nodes into the engine's ops.
+
+mod export;
+mod file;
+mod graph;
+mod inputs;
+mod limits;
+mod lower;
+mod proto;
+mod pytorch;
+mod respell;
+mod survey;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oarlock_engine::{DType, Init, Program, Registry, Runtime, Tensor, Var, VarType};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+pub use export::{DATA_FILE, FILE, export};
+
+use crate::data::{Dataset, NamedInput};
+use crate::model;
+use graph::shown;
+use lower::{Batch, Findings, Lowering};
+use weights::Role;
+
+/// An imported model, without the values of its weights. A run stores it, and so needs the file no more.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Network {
+    model: proto::Model,
+    weights: Vec<Weight>,
+    inputs: Vec<NamedInput>,
+    batch: Batch,
+    outputs: usize,
+    findings: Findings,
+}
+
+/// An initializer whose values the runtime holds.
+#[derive(Clone)]
+struct Weight {
+    name: String,
+    shape: Vec<usize>,
+    role: Role,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    weights: Vec<(String, Role)>,
+    /// An ONNX file in Base64, in which the weights have shapes but no values.
+    graph: String,
+}
+
+/// A model as its file has it.
+pub struct Opened {
+    pub network: Network,
+    /// One for each of the network's weights.
+    values: Vec<Tensor>,
+    pub warnings: Vec<String>,
+}
+
+impl Opened {
+    /// Gives the weights the file's values.
+    pub fn set_weights(self, runtime: &mut Runtime) -> Result<()> {
+        let mut pairs = self.network.weights.iter().zip(self.values);
+        pairs.try_for_each(|(weight, values)| runtime.set_parameter(&weight.name, &values))
+    }
+}
+
+/// The shape of one row of an input in the training data, for a model that leaves sizes open.
+pub type RowShape<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<usize>>>;
+
+/// Reads a model, and checks all that can be checked without running it.
+pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
+    let opened = file::read(path).and_then(|model| import(model, freeze, row_shape));
+    opened.with_context(|| path.display().to_string())
+}
+
+fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
+    survey::survey(&model)?;
+    inputs::fill_sizes(&mut model.graph, row_shape)?;
+    let (roles, mut warnings) = weights::assign_roles(&mut model, freeze)?;
+    let mut taken: HashMap<_, _> =
+        roles.iter().map(|(name, _)| (name.clone(), proto::Tensor::default())).collect();
+    for tensor in &mut model.graph.initializers {
+        if let Some(whole) = taken.get_mut(&tensor.name) {
+            *whole = tensor.clone();
+            tensor.raw = Default::default();
+        }
+    }
+    ensure!(model.encoded_len() <= limits::GRAPH_BYTES, "its nodes and constants take more than 128 MiB");
+    // Decoding again lets go of the file's bytes, into which every tensor points.
+    let network = Network::new(file::decode(model.encode_to_vec().into())?, roles)?;
+    let network = network.for_any_batch().unwrap_or(network);
+    let values = network.weights.iter().map(|weight| taken[&weight.name].decode()).collect::<Result<_>>()?;
+    warnings.extend(network.output_warnings());
+    Ok(Opened { network, values, warnings })
+}
+
+/// The program's name for an input.
+fn variable(input: &NamedInput) -> String {
+    format!("input {}", input.name.replace('%', "%25").replace('@', "%40"))
+}
+
+impl Network {
+    fn new(model: proto::Model, roles: Vec<(String, Role)>) -> Result<Self> {
+        let tensors: HashMap<_, _> =
+            model.graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
+        let weight = |(name, role): (String, Role)| {
+            let shape = tensors
+                .get(&name)
+                .with_context(|| format!("there is no initializer {}", shown(&name)))?
+                .shape()?;
+            Ok(Weight { name, shape, role })
+        };
+        let weights = roles.into_iter().map(weight).collect::<Result<_>>()?;
+        let (inputs, fixed_batch) = inputs::read(&model.graph)?;
+        let batch = if fixed_batch.is_some() { Batch::Relaxed } else { Batch::Dynamic };
+        let mut network = Self { model, weights, inputs, batch, outputs: 0, findings: Findings::default() };
+        match (network.measure(), fixed_batch) {
+            (Err(_), Some(size)) => {
+                network.batch = if size == 1 { Batch::OneRow } else { Batch::Spelled(size) };
+                network.measure().with_context(|| {
+                    format!(
+                        "exported for batches of exactly {size} (export it with a dynamic batch: \
+                         dynamic_shapes, or dynamic_axes with dynamo=False)"
+                    )
+                })
+            }
+            (result, _) => result,
+        }?;
+        Ok(network)
+    }
+
+    /// The same network without the batch size in its shapes, so that its export serves any batch.
+    fn for_any_batch(&self) -> Option<Self> {
+        let batch = match self.batch {
+            Batch::Dynamic | Batch::Relaxed => return None,
+            Batch::OneRow => Batch::Spelled(1),
+            spelled => spelled,
+        };
+        let mut freed = Self { batch, ..self.clone() };
+        freed.measure().ok()?;
+        respell::respell(&mut freed.model.graph, &freed.findings.reshapes);
+        freed.batch = Batch::Relaxed;
+        freed.measure().ok().map(|()| freed)
+    }
+
+    fn measure(&mut self) -> Result<()> {
+        let mut program = Program::new(Registry::default().schemas().clone());
+        let (logits, findings) = self.lower(&mut program)?;
+        (self.outputs, self.findings) = (program.var_type(logits)?.width(), findings);
+        ensure!(self.outputs > 0, "its output is empty");
+        Ok(())
+    }
+
+    /// Adds the inputs, the weights, and the way to the first output, which it gives as `[rows, outputs]`.
+    pub fn add_logits(&self, program: &mut Program) -> Result<Var> {
+        Ok(self.lower(program)?.0)
+    }
+
+    fn lower(&self, program: &mut Program) -> Result<(Var, Findings)> {
+        let mut bound = Vec::new();
+        for input in &self.inputs {
+            let ty = VarType::rows(input.engine_dtype(), &input.dims);
+            bound.push((&input.name, program.input(&variable(input), ty)?, false));
+        }
+        for Weight { name, shape, role } in &self.weights {
+            let declare = if *role == Role::Trained { Program::parameter } else { Program::buffer };
+            bound.push((name, declare(program, name, shape, Init::Zeros)?, *role == Role::Statistic));
+        }
+        let mut lowering = Lowering::new(program, self.batch);
+        bound.into_iter().try_for_each(|(name, var, is_statistic)| lowering.bind(name, var, is_statistic))?;
+        let output = lowering.outputs(&self.model.graph, 1)?.remove(0);
+        let context = || format!("the output {}", shown(&self.model.graph.outputs[0].name));
+        ensure!(output.dtype() == DType::F32, "{}: expected float32, found {}", context(), output.dtype());
+        Ok((lowering.as_rows(&output).with_context(context)?, lowering.findings))
+    }
+
+    fn output_warnings(&self) -> Vec<String> {
+        let graph = &self.model.graph;
+        let output = &graph.outputs[0].name;
+        let mut warnings = Vec::new();
+        if graph.outputs.len() > 1 {
+            warnings.push(format!(
+                "the model has {} outputs; the first, {}, is trained",
+                graph.outputs.len(),
+                shown(output)
+            ));
+        }
+        let mut name = output;
+        for node in graph.nodes.iter().rev() {
+            match (node.op.as_str(), node.inputs.first()) {
+                _ if !node.outputs.contains(name) => {}
+                ("Identity" | "Squeeze" | "Reshape" | "Flatten", Some(input)) => name = input,
+                (op @ ("Sigmoid" | "Softmax"), _) => warnings.push(format!(
+                    "the model ends in {op}, but cross-entropy and bce take logits: for those, export it without"
+                )),
+                _ => {}
+            }
+        }
+        warnings
+    }
+
+    /// The rows' inputs, under the program's names for them.
+    pub fn feed(&self, data: &mut Dataset) -> Result<Vec<(String, Tensor)>> {
+        Ok(self.inputs.iter().map(variable).zip(data.take_inputs(&self.inputs)?).collect())
+    }
+
+    /// Whether the two differ at most in their weights' values and in which are frozen.
+    pub fn has_graph_of(&self, other: &Self) -> bool {
+        self.model.graph == other.model.graph
+    }
+
+    /// Whether `--freeze` with these names would freeze what is frozen.
+    pub fn is_frozen_by(&self, names: &[String]) -> bool {
+        let origins = pytorch::Origins::of(&self.model);
+        let is_named =
+            |weight: &Weight| names.iter().any(|name| weights::is_named(&origins, &weight.name, name));
+        self.weights.iter().all(|weight| is_named(weight) == (weight.role == Role::Frozen))
+    }
+
+    /// Tells networks apart, whatever their weights' values.
+    pub fn digest(&self) -> u32 {
+        let mut bytes = self.model.graph.encode_to_vec();
+        bytes.extend(self.weights.iter().map(|weight| weight.role as u8));
+        xxhash_rust::xxh3::xxh3_64(&bytes) as u32
+    }
+
+    pub fn inputs(&self) -> &[NamedInput] {
+        &self.inputs
+    }
+
+    pub fn weights(&self) -> Vec<model::Weight> {
+        let stored = |Weight { name, shape, .. }| model::Weight { name, shape, is_transposed: false };
+        self.weights.iter().cloned().map(stored).collect()
+    }
+
+    /// Logits per row.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// The numbers that train.
+    pub fn parameter_count(&self) -> usize {
+        let trained = self.weights.iter().filter(|weight| weight.role == Role::Trained);
+        trained.map(|weight| weight.shape.iter().product::<usize>()).sum()
+    }
+
+    /// How many numbers a forward pass makes for each row, and how many others it makes or reads.
+    pub fn footprint(&self) -> (usize, usize) {
+        (self.findings.per_row, self.findings.fixed.saturating_sub(self.parameter_count()))
+    }
+}
+
+impl From<Network> for Stored {
+    fn from(network: Network) -> Self {
+        Self {
+            weights: network.weights.into_iter().map(|weight| (weight.name, weight.role)).collect(),
+            graph: BASE64_STANDARD.encode(network.model.encode_to_vec()),
+        }
+    }
+}
+
+impl TryFrom<Stored> for Network {
+    type Error = String;
+
+    fn try_from(stored: Stored) -> Result<Self, String> {
+        let restore = || {
+            let model = file::decode(BASE64_STANDARD.decode(&stored.graph)?.into())?;
+            survey::survey(&model)?;
+            Self::new(model, stored.weights)
+        };
+        restore().map_err(|error| format!("the stored ONNX graph: {error:#}"))
+    }
+}

@@ -1,0 +1,201 @@
+//! Undoing what PyTorch's exporters do to parameters, which is harmless only until they are trained.
+//!
+//! Both merge parameters that happen to be equal, as those of fresh normalization layers are. The `dynamo`
+//! exporter also stores its own constants as initializers, and folds ops on parameters into new ones.
+
+use std::collections::{HashMap, HashSet};
+
+use super::graph::{fresh, lookup};
+use super::proto::{Graph, Model, Node, Tensor};
+use crate::console::listed;
+
+const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
+const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
+const SOURCE_NODE: &str = "pkg.torch.onnx.fx_node";
+
+/// What the `dynamo` exporter recorded about the module. All is empty for any other model.
+#[derive(Default)]
+pub struct Origins {
+    is_pytorch: bool,
+    parameters: Vec<String>,
+    buffers: HashSet<String>,
+    /// From the names that nodes use for parameters to the module's.
+    placeholders: HashMap<String, String>,
+    /// For an initializer that was folded, the values that it was made of.
+    folded: HashMap<String, Vec<String>>,
+}
+
+impl Origins {
+    pub fn of(model: &Model) -> Self {
+        let mut origins = Self { is_pytorch: model.producer_name == "pytorch", ..Self::default() };
+        // A line reads: p_norm_weight: PARAMETER target='norm.weight'
+        for line in lookup(&model.graph.metadata, SIGNATURE).unwrap_or_default().lines() {
+            let Some(target) = line.split('\'').nth(1).map(str::to_owned) else { continue };
+            if let Some((placeholder, _)) = line.split_once(": PARAMETER") {
+                origins.placeholders.insert(placeholder.to_owned(), target.clone());
+                origins.parameters.push(target);
+            } else if line.contains(": BUFFER") {
+                origins.buffers.insert(target);
+            }
+        }
+        for value in &model.graph.value_info {
+            if let Some(list) = lookup(&value.metadata, FOLDED_FROM) {
+                let sources = list.split('\'').skip(1).step_by(2).map(str::to_owned);
+                origins.folded.insert(value.name.clone(), sources.collect());
+            }
+        }
+        origins.parameters.sort();
+        origins
+    }
+
+    fn is_parameter(&self, name: &str) -> bool {
+        self.parameters.binary_search_by(|parameter| parameter.as_str().cmp(name)).is_ok()
+    }
+
+    /// The module's parameters and buffers that an initializer stands for.
+    pub fn sources<'a>(&'a self, name: &'a str) -> Vec<&'a str> {
+        let folded = self.folded.get(name).into_iter().flatten().map(String::as_str);
+        folded.chain([name]).filter(|&name| self.is_parameter(name) || self.buffers.contains(name)).collect()
+    }
+
+    /// Whether the exporter made the tensor up, as it does the scale of attention.
+    pub fn is_constant(&self, tensor: &Tensor) -> bool {
+        if !self.is_pytorch || !self.sources(&tensor.name).is_empty() {
+            return false;
+        }
+        let is_numbered = tensor.name.strip_prefix("val_").is_some_and(|rest| rest.parse::<u32>().is_ok());
+        (!self.parameters.is_empty() && self.folded.contains_key(&tensor.name))
+            || (is_numbered && is_uniform(tensor))
+    }
+
+    /// Gives each parameter that was merged into another its own initializer again.
+    pub fn separate(&mut self, graph: &mut Graph) {
+        if self.is_pytorch {
+            replace_aliases(graph);
+            self.split_merged(graph);
+        }
+    }
+
+    /// The parameters of which the graph has no trace.
+    fn missing(&self, graph: &Graph) -> Vec<&str> {
+        let present: HashSet<_> =
+            graph.initializers.iter().flat_map(|tensor| self.sources(&tensor.name)).collect();
+        self.parameters.iter().map(String::as_str).filter(|name| !present.contains(name)).collect()
+    }
+
+    fn split_merged(&mut self, graph: &mut Graph) {
+        let mut missing: HashSet<String> = self.missing(graph).into_iter().map(str::to_owned).collect();
+        let mut taken = graph.names();
+        let tensors: HashMap<_, _> = (graph.initializers.iter())
+            .filter(|tensor| tensor.is_float_array())
+            .map(|tensor| (tensor.name.clone(), tensor.clone()))
+            .collect();
+        let mut spare: HashMap<String, usize> = HashMap::new();
+        missing.iter().for_each(|name| *spare.entry(last_part(name).to_owned()).or_default() += 1);
+        let mut copies: HashMap<String, String> = HashMap::new();
+        let mut read = HashSet::new();
+        for node in &mut graph.nodes {
+            let meant = self.parameters_of(node);
+            let normalizes = node.op.ends_with("Normalization");
+            for input in &mut node.inputs {
+                let Some(tensor) = tensors.get(input) else { continue };
+                let [source] = self.sources(input)[..] else { continue };
+                let is_repeat = !read.insert(input.clone());
+                let target = match &meant {
+                    Some(meant) if meant.iter().any(|name| name == source) => continue,
+                    Some(meant) => {
+                        let mut lost =
+                            meant.iter().filter(|&name| missing.contains(name) || copies.contains_key(name));
+                        let alike = lost.clone().find(|name| last_part(name) == last_part(source));
+                        let Some(target) = alike.or_else(|| lost.next().filter(|_| meant.len() == 1)) else {
+                            continue;
+                        };
+                        target.clone()
+                    }
+                    // Without the node's record, a fresh layer is taken for a merged one while any is missing.
+                    None => match spare.get_mut(last_part(source)) {
+                        Some(spare @ 1..) if normalizes && is_repeat && is_uniform(tensor) => {
+                            *spare -= 1;
+                            format!("{source}.{}", copies.len() + 1)
+                        }
+                        _ => continue,
+                    },
+                };
+                // A folded tensor may have another layout than the parameter, so it does not take its name.
+                let wanted = if source == input { target.clone() } else { format!("{input}.{target}") };
+                missing.remove(&target);
+                *input = (copies.entry(target.clone()).or_insert_with(|| {
+                    let name = fresh(&mut taken, &wanted);
+                    graph.initializers.push(Tensor { name: name.clone(), ..tensor.clone() });
+                    name
+                }))
+                .clone();
+                self.folded.entry(input.clone()).or_insert_with(|| vec![target.clone()]);
+                if let Err(at) = self.parameters.binary_search(&target) {
+                    self.parameters.insert(at, target);
+                }
+            }
+        }
+    }
+
+    /// The parameters that a node read in PyTorch, if it says.
+    fn parameters_of(&self, node: &Node) -> Option<Vec<String>> {
+        let words = lookup(&node.metadata, SOURCE_NODE)?.split(|c: char| !c.is_alphanumeric() && c != '_');
+        Some(words.filter_map(|word| self.placeholders.get(word).cloned()).collect())
+    }
+
+    /// Ways in which the `trained` initializers will not train as the module does.
+    pub fn warnings(&self, graph: &Graph, trained: &[&str]) -> Vec<String> {
+        const ADVICE: &str = "to train as PyTorch does, export with optimize=False";
+        let mut seen = HashSet::new();
+        let own = |name| self.sources(name).into_iter().collect::<HashSet<_>>();
+        let mut untied: Vec<_> =
+            trained.iter().flat_map(|&name| own(name)).filter(|&name| !seen.insert(name)).collect();
+        untied.sort_unstable();
+        let buffers: Vec<_> = trained.iter().filter(|&&name| self.buffers.contains(name)).collect();
+        let missing = self.missing(graph);
+        let mut warnings = Vec::new();
+        if !missing.is_empty() {
+            let names = listed(missing);
+            warnings.push(format!(
+                "the parameters {names} are not in the file; unless they are tied or unused, {ADVICE}"
+            ));
+        }
+        if !untied.is_empty() {
+            warnings.push(format!("the file has copies of {}, which train apart; {ADVICE}", listed(untied)));
+        }
+        if !buffers.is_empty() {
+            warnings.push(format!(
+                "the buffers {} train like parameters, unless --freeze names them",
+                listed(buffers)
+            ));
+        }
+        warnings
+    }
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or(name)
+}
+
+fn is_uniform(tensor: &Tensor) -> bool {
+    let first = tensor.float_values().next();
+    tensor.float_values().all(|value| Some(value) == first)
+}
+
+/// The TorchScript exporter leaves an `Identity` under a merged parameter's name. A tied one leaves none.
+fn replace_aliases(graph: &mut Graph) {
+    let outputs: HashSet<_> = graph.outputs.iter().map(|output| &output.name).collect();
+    let tensors: HashMap<_, _> = graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
+    let mut copies = Vec::new();
+    graph.nodes.retain(|node| {
+        let ([input], [name]) = (&node.inputs[..], &node.outputs[..]) else { return true };
+        let is_alias = node.op == "Identity" && node.name.starts_with("Identity_");
+        let is_parameter = !name.starts_with("onnx::") && !name.starts_with('/') && !outputs.contains(name);
+        let original =
+            tensors.get(input).filter(|tensor| is_alias && is_parameter && tensor.is_float_array());
+        copies.extend(original.map(|&tensor| Tensor { name: name.clone(), ..tensor.clone() }));
+        original.is_none()
+    });
+    graph.initializers.append(&mut copies);
+}

@@ -1,0 +1,9 @@
+mod damage;
+mod exports;
+mod nodes;
+
+use std::path::{Path, PathBuf};
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
