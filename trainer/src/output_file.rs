@@ -10,12 +10,24 @@ use crate::console::ensure_usage;
 
 /// Refuses an `output` that is one of `inputs`, or that would join the files of an input folder.
 pub fn check_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    check_option_apart("--out", output, inputs)
+}
+
+/// Like [`check_apart`], for the output of another option.
+pub fn check_option_apart<'a>(
+    option: &str,
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
     let resolved = resolve(output);
     for input in inputs {
         let real = resolve(input);
         let (output, input) = (output.display(), input.display());
-        ensure_usage!(resolved != real, "--out {output} would overwrite the input {input}");
-        ensure_usage!(resolved.parent() != Some(&real), "--out {output} is among the input files in {input}");
+        ensure_usage!(resolved != real, "{option} {output} would overwrite the input {input}");
+        ensure_usage!(
+            resolved.parent() != Some(&real),
+            "{option} {output} is among the input files in {input}"
+        );
     }
     Ok(())
 }

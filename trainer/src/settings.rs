@@ -40,6 +40,7 @@ fn listed(
         ("--loss", text(spelling(&model.loss))),
         ("--optimizer", text(spelling(&recipe.optimizer))),
         ("--lr", text(recipe.lr)),
+        ("the rate schedule", course.schedule.and_then(text)),
         ("--momentum", text(recipe.momentum).filter(|_| recipe.momentum > 0.0)),
         ("--weight-decay", text(recipe.weight_decay).filter(|_| recipe.weight_decay > 0.0)),
         ("--clip-norm", recipe.clip_norm.and_then(text)),

@@ -43,7 +43,7 @@ impl Trainer {
         let network = imported.as_ref().map(|imported| &imported.network);
         let (model, train, eval) = open_data(options, earlier.map(|earlier| &earlier.model), network)?;
         let recipe = Recipe::choose(options, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
-        let course = Course::new(options, &recipe, &model, &train);
+        let course = Course::new(options, &recipe, &model, &train)?;
         if let Some(checkpoint) = checkpoint {
             let now = settings::of(options, &model, &recipe, &course, &train);
             settings::check_resumable(&checkpoint.origin.description.settings, &now)?;

@@ -29,5 +29,6 @@ pages! {
     #[cfg(feature = "gloo")]
     distributed: "docs/distributed.md",
     embedding: "docs/embedding.md",
+    insight: "docs/insight.md",
     op_handles: "docs/op-handles.md",
 }

@@ -17,7 +17,14 @@ const BY_COMMAND: &[(&str, &str)] = &[
   # The built-in digits, on every core
   oarlock train
   # Your own table, saved with a report.html
-  oarlock train --data flowers.csv --label species --ignore id --model mlp:64,32 --out run",
+  oarlock train --data flowers.csv --label species --ignore id --model mlp:64,32 --out run
+  # A long run: the same command takes it on after a stop
+  oarlock train --data images --epochs 100 --lr-schedule cosine --out run --checkpoint-every 90s --resume
+  # A click model, and then its next day
+  oarlock train --data day1.tsv --format criteo --model ctr:512,256 --out run1
+  oarlock train --data day2.tsv --init-from run1 --out run2
+  # Where the time goes
+  oarlock train --profile --trace trace.json",
     ),
     (
         "eval",
@@ -36,6 +43,13 @@ const BY_COMMAND: &[(&str, &str)] = &[
   oarlock export monday --out serving/base
   # Only the keys that changed since the run that it continued
   oarlock export tuesday --delta --out serving/tuesday",
+    ),
+    (
+        "export",
+        "
+  oarlock export run1 --out base
+  # Only the keys that the next day's run changed
+  oarlock export run2 --out delta --delta",
     ),
     (
         "graph",

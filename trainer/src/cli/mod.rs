@@ -12,6 +12,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 
 use crate::data::ReadOptions;
+use crate::insight::TraceOptions;
 use crate::places::PlaceOptions;
 use crate::ranks::RankOptions;
 use crate::run_folder::RunOptions;
@@ -70,6 +71,8 @@ pub struct TrainArguments {
     pub run: RunOptions,
     #[command(flatten)]
     pub ranks: RankOptions,
+    #[command(flatten)]
+    pub trace: TraceOptions,
 }
 
 #[derive(Args)]

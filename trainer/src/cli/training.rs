@@ -9,6 +9,7 @@ use crate::console::ensure_usage;
 use crate::data::DataOptions;
 use crate::model::{Loss, ModelOptions};
 use crate::places::PlaceOptions;
+use crate::schedule::ScheduleOptions;
 use crate::sparse::TableOptions;
 
 const MOST_MERGE_STEPS: i64 = 1 << 20;
@@ -66,6 +67,9 @@ pub struct TrainingOptions {
     pub on_non_finite: NonFiniteChoice,
 
     #[command(flatten)]
+    pub schedule: ScheduleOptions,
+
+    #[command(flatten)]
     pub places: PlaceOptions,
     /// How the places' gradients meet
     #[arg(long, value_enum, default_value_t = StrategyChoice::AllReduce, help_heading = "Places")]
@@ -117,6 +121,7 @@ impl TrainingOptions {
             self.data.positive.is_empty() || self.model.loss != Some(Loss::Mse),
             "--positive makes two classes, but --loss mse fits a number: use --loss bce"
         );
+        self.schedule.check()?;
         self.optimizer.map_or(Ok(()), |optimizer| self.check_optimizer(optimizer))
     }
 

@@ -15,6 +15,7 @@ use crate::{settings, weights};
 
 pub fn train(arguments: &TrainArguments) -> Result<()> {
     arguments.training.check()?;
+    arguments.trace.check(arguments)?;
     let ranks = Ranks::join(&arguments.ranks, &arguments.training.places)?;
     train_as_rank(arguments, &ranks).inspect_err(|error| {
         if !error.is::<Interrupted>() {
@@ -47,7 +48,11 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
         }
     }
 
-    let (totals, scores) = fit(&mut trainer, (train, eval.as_ref()), arguments, run.as_mut())?;
+    arguments.trace.start(&mut trainer.runtime);
+    let fitted = fit(&mut trainer, (train, eval.as_ref()), arguments, run.as_mut());
+    // A trace that cannot be written fails the command, but only once the run is saved.
+    let traced = arguments.trace.finish(&mut trainer.runtime);
+    let (totals, scores) = fitted?;
     ranks.agree(|| settings::after_training(&trainer))?;
     let Trainer { model, runtime, store, .. } = &mut trainer;
     store.iter().try_for_each(|store| store.finish(&options.table, ranks.is_first()))?;
@@ -60,7 +65,7 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
     if let Some(run) = run {
         run.finish(&weights::files(model, runtime, model.ctr().is_none())?, shrunk, &summary)?;
     }
-    if ranks.is_first() { summary.print(*json) } else { Ok(()) }
+    if ranks.is_first() { summary.print(*json).and(traced) } else { traced }
 }
 
 /// Says how the data was understood, so that a wrong guess is seen.
@@ -81,6 +86,12 @@ fn announce(Trainer { model, runtime, course, .. }: &Trainer, data: &Source, opt
         note(format_args!(
             "Shuffling within runs of {} (--shuffle-rows)",
             counted(course.window_rows, "row")
+        ));
+    }
+    if options.schedule.follows_epochs() && options.epochs.is_none() && options.steps.is_some() {
+        note(format_args!(
+            "The cosine ends after step {}, with the default --epochs, whatever --steps is; --decay-steps moves it",
+            course.planned_steps
         ));
     }
     if model.ctr().is_some_and(|ctr| ctr.cvm) {

@@ -3,10 +3,13 @@
 //! All of it follows from the options and the data, so the number of updates made is a run's whole
 //! position: resuming needs no other state.
 
+use anyhow::Result;
+
 use crate::cli::TrainingOptions;
 use crate::data::Source;
 use crate::model::Model;
 use crate::recipe::{Recipe, planned_epochs};
+use crate::schedule::Schedule;
 
 /// Parsed data up to this size is shuffled whole, and larger data in windows of a quarter of it.
 const WHOLE_BYTES: usize = 1 << 30;
@@ -21,10 +24,12 @@ pub struct Course {
     /// The updates of all epochs, whether or not `--steps` stops there.
     pub planned_steps: usize,
     pub total_steps: usize,
+    /// `None` if the learning rate never changes.
+    pub schedule: Option<Schedule>,
 }
 
 impl Course {
-    pub fn new(options: &TrainingOptions, recipe: &Recipe, model: &Model, data: &Source) -> Self {
+    pub fn new(options: &TrainingOptions, recipe: &Recipe, model: &Model, data: &Source) -> Result<Self> {
         let (rows, batch) = (data.rows(), recipe.batch);
         let update_rows = batch.saturating_mul(options.merge_steps as usize);
         let fitting = WHOLE_BYTES / data.bytes_per_row();
@@ -36,7 +41,8 @@ impl Course {
             (None, Some(steps)) => steps,
             (_, steps) => planned_steps.min(steps.unwrap_or(usize::MAX)),
         };
-        Self { rows, batch, update_rows, window_rows, planned_steps, total_steps }
+        let schedule = options.schedule.build(recipe.lr, planned_steps)?;
+        Ok(Self { rows, batch, update_rows, window_rows, planned_steps, total_steps, schedule })
     }
 
     pub fn steps_per_epoch(&self) -> usize {

@@ -51,6 +51,8 @@ struct StepLine {
     loss: Option<f64>,
     rows: usize,
     #[serde(skip_serializing_if = "is_default")]
+    lr: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
     skipped: bool,
 }
 
@@ -88,7 +90,8 @@ impl Ledger<'_> {
         let loss = update.applied.then_some(update.loss);
         let reported = self.progress.advance(totals.steps, epoch, loss);
         let Some(run) = &mut self.run else { return Ok(()) };
-        run.log(&StepLine { step: totals.steps, loss, rows, skipped: !update.applied })?;
+        let lr = self.course.schedule.map(|schedule| schedule.rate(totals.steps));
+        run.log(&StepLine { step: totals.steps, loss, rows, lr, skipped: !update.applied })?;
         if reported { run.flush() } else { Ok(()) }
     }
 

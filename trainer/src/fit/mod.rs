@@ -103,6 +103,10 @@ impl Loop<'_> {
             let end = pass.rows.end.min(start.saturating_add(batch));
             let (feed, is_last) =
                 (pass.feed(own_share(start..end, self.runtime.world())), end == pass.rows.end);
+            if let Some(schedule) = &self.ledger.course.schedule {
+                // This is ordered after the step in flight, which keeps its own rate.
+                self.step.set_learning_rate(self.runtime, schedule.rate(self.submitted + 1))?;
+            }
             // A batch's outcome comes when the next is submitted, so that a GPU need not wait for this loop.
             self.ledger.count(self.step.submit(self.runtime, &feed, is_last))?;
             if is_last || (end - pass.rows.start).is_multiple_of(update_rows) {

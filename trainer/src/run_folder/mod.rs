@@ -25,6 +25,7 @@ use crate::settings::Settings;
 const DESCRIPTION: &str = "run.json";
 pub const WEIGHTS: &str = "weights.safetensors";
 const METRICS: &str = "metrics.jsonl";
+const REPORT: &str = "report.html";
 const STATE: &str = "state.bin";
 const TABLE: &str = "table.bin";
 

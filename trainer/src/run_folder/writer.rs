@@ -10,16 +10,18 @@ use serde::Serialize;
 
 use super::checkpoint::{self, Checkpoint, Contents, write_file};
 use super::{
-    DESCRIPTION, Description, FORMAT, FORMAT_VERSION, METRICS, RunOptions, STATE, Stamp, TABLE, WEIGHTS,
-    check_writable, partial, sync_folder,
+    DESCRIPTION, Description, FORMAT, FORMAT_VERSION, METRICS, REPORT, RunOptions, STATE, Stamp, TABLE,
+    WEIGHTS, check_writable, partial, sync_folder,
 };
 use crate::console::note;
 use crate::fit::Totals;
+use crate::insight::{EventWriter, report};
 use crate::sparse::Store;
 use crate::summary::Summary;
 
 /// The files that a run may leave when it finishes. Those of an earlier run never stay.
-pub(super) const RESULTS: &[&str] = &[WEIGHTS, STATE, TABLE, crate::onnx::FILE, crate::onnx::DATA_FILE];
+pub(super) const RESULTS: &[&str] =
+    &[WEIGHTS, REPORT, STATE, TABLE, crate::onnx::FILE, crate::onnx::DATA_FILE];
 
 #[derive(Serialize)]
 struct Finished<'a> {
@@ -38,6 +40,7 @@ pub struct RunWriter {
     claim: File,
     metrics: BufWriter<File>,
     metrics_path: PathBuf,
+    events: EventWriter,
     kept_checkpoints: usize,
 }
 
@@ -55,6 +58,7 @@ impl RunWriter {
             checkpoint::prune(folder, if resumed.is_some() { usize::MAX } else { 0 })?;
             let (metrics, metrics_path) =
                 open_metrics(folder, resumed.map_or(0, |resumed| resumed.metrics_bytes))?;
+            let events = EventWriter::create(folder, &metrics_path)?;
             let (folder, kept_checkpoints) = (folder.to_owned(), options.keep_checkpoints);
             anyhow::Ok(Self {
                 folder,
@@ -62,6 +66,7 @@ impl RunWriter {
                 claim,
                 metrics: BufWriter::new(metrics),
                 metrics_path,
+                events,
                 kept_checkpoints,
             })
         };
@@ -70,13 +75,16 @@ impl RunWriter {
 
     /// Adds a line to the metrics.
     pub fn log(&mut self, line: &impl Serialize) -> Result<()> {
-        let written = serde_json::to_writer(&mut self.metrics, line).map_err(Into::into);
-        written.and_then(|()| self.metrics.write_all(b"\n")).with_context(|| self.cannot_log())
+        let mut json = serde_json::to_vec(line)?;
+        json.push(b'\n');
+        self.metrics.write_all(&json).with_context(|| self.cannot_log())?;
+        self.events.log(&json)
     }
 
     /// Lets a reader of the metrics see the lines so far.
     pub fn flush(&mut self) -> Result<()> {
-        self.metrics.flush().with_context(|| self.cannot_log())
+        self.metrics.flush().with_context(|| self.cannot_log())?;
+        self.events.flush()
     }
 
     fn cannot_log(&self) -> String {
@@ -105,7 +113,7 @@ impl RunWriter {
         let text =
             serde_json::to_string_pretty(&Finished { stamp, summary, description: &self.description })?
                 + "\n";
-        let saved = self.stage(files, shrunk).and_then(|()| self.commit(&text));
+        let saved = self.stage(files, shrunk, summary).and_then(|()| self.commit(&text));
         if saved.is_err() {
             // The first error is the one to report.
             RESULTS.iter().for_each(|name| _ = fs::remove_file(partial(&self.folder, name)));
@@ -113,12 +121,14 @@ impl RunWriter {
         saved.with_context(|| format!("cannot save to {}", self.folder.display()))
     }
 
-    fn stage(&self, files: &[(&str, Vec<u8>)], shrunk: Option<&Store>) -> Result<()> {
+    fn stage(&self, files: &[(&str, Vec<u8>)], shrunk: Option<&Store>, summary: &Summary) -> Result<()> {
         let staged = |name| partial(&self.folder, name);
         RESULTS.iter().try_for_each(|name| unless_missing(fs::remove_file(staged(name))))?;
         for (name, bytes) in files {
             write_file(&staged(name), |file| Ok(file.write_all(bytes)?))?;
         }
+        let page = report::render(&self.folder, &self.metrics_path, &self.description, summary)?;
+        write_file(&staged(REPORT), |file| Ok(file.write_all(page.as_bytes())?))?;
         let newest = checkpoint::list(&self.folder)?.pop().context("the last checkpoint is gone")?;
         let share = |name| {
             let (from, to) = (newest.join(name), staged(name));

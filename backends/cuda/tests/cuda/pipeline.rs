@@ -146,6 +146,20 @@ fn a_steady_step_is_one_replay_that_overlaps_the_next_feed() -> Result<()> {
 }
 
 #[test]
+fn a_new_rate_does_not_reach_the_step_in_flight() -> Result<()> {
+    let on_two_gpus = simulated(&Simulator::new(2, 0), Cuda::places([0, 1]).graphs(true));
+    let mut models = [Model::new(on_two_gpus, false, 1)?, Model::new(cpu(), false, 1)?];
+    for Model { runtime, step } in &mut models {
+        for number in 0..12 {
+            step.set_learning_rate(runtime, [0.1, 0.001][number % 2])?;
+            step.submit(runtime, &Batch::new(number).feed(), false)?;
+        }
+        step.finish(runtime)?;
+    }
+    models[0].assert_like(&models[1])
+}
+
+#[test]
 fn a_submitted_step_that_fails_keeps_the_next_from_starting() -> Result<()> {
     for builder in [cpu(), simulated(&Simulator::new(1, 0), Cuda::places([0, 0]))] {
         let (mut model, mut expected) = (Model::new(builder, false, 1)?, Model::new(cpu(), false, 1)?);

@@ -1,0 +1,133 @@
+//! TensorBoard's event files: `Event` messages, each framed as a TFRecord.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use prost::Message;
+
+use super::lines::{self, Line};
+
+const FOLDER: &str = "tensorboard";
+/// Between these, a file's name has the time in microseconds, as TensorBoard reads in name order.
+const NAME: [&str; 2] = ["events.out.tfevents.", ".oarlock"];
+const SESSION_START: i32 = 1;
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = "1")]
+    wall_time: f64,
+    #[prost(int64, tag = "2")]
+    step: i64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<Scalar>,
+}
+
+#[derive(Message)]
+struct Scalar {
+    #[prost(string, tag = "1")]
+    tag: String,
+    /// Optional, so that 0 is written too.
+    #[prost(float, optional, tag = "2")]
+    simple_value: Option<f32>,
+}
+
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
+
+/// Mirrors a run's metrics in an event file.
+pub struct EventWriter {
+    path: PathBuf,
+    file: BufWriter<File>,
+    record: Vec<u8>,
+}
+
+impl EventWriter {
+    /// Starts a file in the folder of `run` with the lines that `metrics` holds so far. It takes the
+    /// place of those of earlier attempts, so that each step is there once.
+    pub fn create(run: &Path, metrics: &Path) -> Result<Self> {
+        let folder = run.join(FOLDER);
+        let path = folder.join(format!("{}{}{}", NAME[0], unix_time().as_micros(), NAME[1]));
+        let file = remove_own_files(&folder).and_then(|()| File::create(&path));
+        let file = BufWriter::new(file.with_context(|| cannot_write(&path))?);
+        let mut writer = Self { path, file, record: Vec::new() };
+        writer.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        // Tells a TensorBoard that is already running to forget what it read from the earlier files.
+        writer
+            .write(Event { session_log: Some(SessionLog { status: SESSION_START }), ..Event::default() })?;
+        lines::read(metrics, |line| writer.add(&line))?;
+        writer.flush().map(|()| writer)
+    }
+
+    /// Adds the scalars of a line of the metrics.
+    pub fn log(&mut self, json: &[u8]) -> Result<()> {
+        self.add(&serde_json::from_slice(json)?)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.file.flush().with_context(|| cannot_write(&self.path))
+    }
+
+    fn add(&mut self, line: &Line) -> Result<()> {
+        let Some(step) = line.step.or(line.after_step) else { return Ok(()) };
+        let training = [("train/loss", line.loss), ("train/lr", line.lr)].into_iter();
+        let values: Vec<Scalar> = (training.filter_map(|(tag, value)| Some((tag.to_owned(), value?))))
+            .chain(line.scores().map(|(name, value)| (format!("eval/{name}"), value)))
+            .map(|(tag, value)| Scalar { tag, simple_value: Some(value as f32) })
+            .collect();
+        if values.is_empty() {
+            return Ok(());
+        }
+        self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
+    }
+
+    fn write(&mut self, event: Event) -> Result<()> {
+        let event = Event { wall_time: unix_time().as_secs_f64(), ..event };
+        let length = (event.encoded_len() as u64).to_le_bytes();
+        self.record.clear();
+        self.record.extend(length.into_iter().chain(masked_checksum(&length)));
+        let start = self.record.len();
+        event.encode(&mut self.record)?;
+        self.record.extend(masked_checksum(&self.record[start..]));
+        self.file.write_all(&self.record).with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn remove_own_files(folder: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with(NAME[0]) && name.ends_with(NAME[1]))
+        {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

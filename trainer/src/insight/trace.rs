@@ -1,0 +1,77 @@
+//! `--trace` and `--profile`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use oarlock_engine::Runtime;
+
+use crate::cli::{TrainArguments, TrainingOptions};
+use crate::console::{counted, ensure_usage, note};
+use crate::{output_file, run_folder};
+
+/// Keeps the file to about 20 MB, which every viewer opens.
+const MAX_SPANS: usize = 100_000;
+
+#[derive(Args)]
+pub struct TraceOptions {
+    /// Write a timeline for Perfetto; rank N > 0 writes FILE.rankN.json
+    #[arg(long, value_name = "FILE.json", help_heading = "Timing")]
+    trace: Option<PathBuf>,
+    /// Print the time per op, in communication and in waiting
+    #[arg(long, help_heading = "Timing")]
+    profile: bool,
+}
+
+impl TraceOptions {
+    /// Refuses, before any training, a timeline that has no folder to go to or would harm another file.
+    pub fn check(&self, arguments: &TrainArguments) -> Result<()> {
+        let Some(path) = &self.trace else { return Ok(()) };
+        let (TrainingOptions { data, model, .. }, out) = (&arguments.training, &arguments.run.out);
+        let runs = [out, &model.init_from].into_iter().flatten().flat_map(|run| run_folder::files(run));
+        let inputs = [&data.data, &data.eval_data, &model.init].into_iter().flatten().cloned();
+        output_file::check_option_apart("--trace", path, &Vec::from_iter(inputs.chain(runs)))?;
+
+        let absolute = |path: &Path| std::path::absolute(path).ok();
+        // The run's folder, and those above it, are made later.
+        let out = out.as_deref().and_then(absolute).unwrap_or_default();
+        let is_folder = |path: &Path| path.is_dir() || out.starts_with(path);
+        let (file, shown) = (absolute(path).unwrap_or_default(), path.display());
+        ensure_usage!(!is_folder(&file), "--trace {shown} is a folder: expected a file");
+        ensure_usage!(file.parent().is_some_and(is_folder), "--trace {shown}: its folder does not exist");
+        Ok(())
+    }
+
+    pub fn start(&self, runtime: &mut Runtime) {
+        if self.trace.is_some() || self.profile {
+            runtime.start_trace(if self.trace.is_some() { MAX_SPANS } else { 0 });
+        }
+    }
+
+    pub fn finish(&self, runtime: &mut Runtime) -> Result<()> {
+        let Some(trace) = runtime.finish_trace() else { return Ok(()) };
+        let world = runtime.world();
+        if self.profile {
+            let rank = if world.size() > 1 { format!(" of rank {}", world.rank()) } else { String::new() };
+            let workers = counted(runtime.threads(), "worker");
+            note(format_args!("Profile{rank}, with {workers}\n{}", trace.profile().trim_end()));
+        }
+        let Some(path) = self.trace.as_deref().map(|path| of_rank(path, world.rank())) else { return Ok(()) };
+        output_file::write(&path, |file| Ok(trace.write_json(file)?))?;
+        let gap = match trace.dropped_runs() as usize {
+            0 => String::new(),
+            dropped => format!(", without {} in the middle", counted(dropped, "step")),
+        };
+        note(format_args!("Wrote {}{gap}: open it at https://ui.perfetto.dev", path.display()));
+        Ok(())
+    }
+}
+
+fn of_rank(path: &Path, rank: usize) -> PathBuf {
+    match rank {
+        0 => path.to_owned(),
+        _ => path
+            .with_extension(format!("rank{rank}"))
+            .with_added_extension(path.extension().unwrap_or_default()),
+    }
+}
