@@ -32,7 +32,7 @@ impl Restored {
         let run = run_folder::open(folder)?;
         let (tables, model) = (run.table_files(), run.description.model);
         weights::load(&folder.join(run_folder::WEIGHTS), &model, &mut runtime)?;
-        Ok(Self { store: Store::open(&model, &storage.into(), &tables)?, model, runtime })
+        Ok(Self { store: Store::open(&model, &storage.into(), &tables, None)?, model, runtime })
     }
 
     pub fn predictor(&mut self) -> Result<Predictor<'_>> {

@@ -41,6 +41,7 @@ fn main() -> ExitCode {
         Command::Check(places) => commands::check(&places),
         Command::Completions { shell } => commands::completions(shell),
         Command::Launch(arguments) => commands::launch(&arguments),
+        Command::Serve(arguments) => commands::serve(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     console::note(format_args!("error: {error:#}"));

@@ -107,6 +107,7 @@ pub fn before_training(
         ("--strategy", Some(spelling(&options.strategy))),
         ("--no-fuse", Some(options.no_fuse.to_string())),
         ("--bucket-bytes", options.bucket_bytes.map(|bytes| bytes.to_string())),
+        ("--geo-steps", options.servers.geo_steps.map(|steps| steps.to_string())),
         ("--pass-rows", options.table.pass_rows.map(|rows| rows.to_string())),
         ("--shrink", options.table.describe_shrinking()),
         ("--checkpoint-every", arguments.run.checkpoint_every.map(|interval| format!("{interval:?}"))),

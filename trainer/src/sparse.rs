@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
-use oarlock_engine::SparseTable;
+use oarlock_engine::extend::Communicator;
+use oarlock_engine::{PassKeys, SparseTable};
+use oarlock_pserver::{Client, ParameterClient, RemoteTable};
 use oarlock_table::{Selection, Table};
 
 use crate::cli::numbers::{bytes, count, date, non_negative};
@@ -21,7 +24,7 @@ pub struct StorageOptions {
     pub table_memory: Option<u64>,
     /// Where those rows go while the command runs [default: the temporary folder]
     #[arg(long, value_name = "DIR", requires = "table_memory")]
-    table_folder: Option<PathBuf>,
+    pub table_folder: Option<PathBuf>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -64,11 +67,19 @@ pub fn unfiltered(selection: Selection) -> Selection {
     selection.min_score(0.0).max_unseen_days(u32::MAX).min_delta_score(0.0)
 }
 
-pub struct Store(Table);
+pub enum Store {
+    Local(Box<Table>),
+    Served(RemoteTable, Arc<Client>),
+}
 
 impl Store {
     /// The model's table, with the rows of `files`. None for a model that has no table.
-    pub fn open(model: &Model, options: &TableOptions, files: &[PathBuf]) -> Result<Option<Self>> {
+    pub fn open(
+        model: &Model,
+        options: &TableOptions,
+        files: &[PathBuf],
+        servers: Option<&Arc<Client>>,
+    ) -> Result<Option<Self>> {
         let Some(ctr) = model.ctr() else {
             ensure_usage!(
                 *options == TableOptions::default(),
@@ -89,53 +100,91 @@ impl Store {
         if let Some(days) = options.shrink_days {
             builder = builder.shrink_unseen_days(days);
         }
-        let mut table = builder.build()?;
+        let open = |path: &PathBuf| anyhow::Ok(BufReader::new(File::open(path)?));
+        let cannot_load = |path: &PathBuf| format!("cannot load {}", path.display());
+        let Some(client) = servers else {
+            let mut table = builder.build()?;
+            for path in files {
+                table = open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))?;
+            }
+            options.date.iter().try_for_each(|&date| table.set_date(date)).context("--date")?;
+            return Ok(Some(Self::Local(Box::new(table))));
+        };
+        let table = RemoteTable::open(client, &builder)?;
         for path in files {
-            let loaded =
-                File::open(path).map_err(Into::into).and_then(|file| table.load(BufReader::new(file)));
-            table = loaded.with_context(|| format!("cannot load {}", path.display()))?;
+            on_first_rank(client, || {
+                open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))
+            })?;
         }
-        options.date.iter().try_for_each(|&date| table.set_date(date)).context("--date")?;
-        Ok(Some(Self(table)))
+        if options.date.is_some() {
+            let fed = table.feed_pass(&PassKeys::new(), options.date);
+            fed.and_then(|()| table.begin_pass(&mut []))
+                .and_then(|()| table.end_pass(&[]))
+                .context("--date")?;
+        }
+        Ok(Some(Self::Served(table, Arc::clone(client))))
     }
 
     pub fn table(&self) -> &dyn SparseTable {
-        &self.0
+        match self {
+            Self::Local(table) => &**table,
+            Self::Served(table, _) => table,
+        }
     }
 
     pub fn keys(&self) -> Result<u64> {
-        Ok(self.0.len())
+        match self {
+            Self::Local(table) => Ok(table.len()),
+            Self::Served(table, _) => table.key_count(),
+        }
     }
 
     /// From here on, a delta holds only the keys that change.
     pub fn start_delta(&self) -> Result<()> {
-        self.0.reset_delta_scores(unfiltered(Selection::base()))
+        match self {
+            Self::Local(table) => table.reset_delta_scores(unfiltered(Selection::base())),
+            Self::Served(table, client) => on_first_rank(client, || table.start_delta()).map(drop),
+        }
     }
 
     pub fn save(&self, writer: &mut dyn Write) -> Result<()> {
-        self.0.save(writer).map(drop)
+        match self {
+            Self::Local(table) => table.save(writer).map(drop),
+            Self::Served(table, _) => table.save(writer).map(drop),
+        }
     }
 
     pub fn export(&self, selection: Selection, writer: &mut dyn Write) -> Result<u64> {
-        self.0.export(selection, writer)
+        let Self::Local(table) = self else { bail!("a table is exported from its run's folder") };
+        table.export(selection, writer)
     }
 
     /// Does the shrinking, if asked for, and says what was evicted.
     pub fn finish(&self, options: &TableOptions, speaks: bool) -> Result<()> {
-        let evicted = self.0.evicted();
+        let (evicted, removed) = match self {
+            Self::Local(table) => (table.evicted(), options.shrink.then(|| table.shrink()).transpose()?),
+            Self::Served(table, _) if !options.shrink => (table.evicted()?, None),
+            Self::Served(table, client) => (table.evicted()?, on_first_rank(client, || table.shrink())?),
+        };
         if speaks && evicted > 0 {
             note(format_args!(
                 "Evicted {} to stay within --table-max-keys",
                 counted(evicted as usize, "key")
             ));
         }
-        if let Some(removed) = options.shrink.then(|| self.0.shrink()).transpose()?.filter(|_| speaks) {
+        if let Some(removed) = removed.filter(|_| speaks) {
             note(format_args!(
                 "Shrinking removed {}, and left {}",
                 counted(removed as usize, "key"),
-                self.0.len()
+                self.keys()?
             ));
         }
         Ok(())
     }
+}
+
+/// The ranks share the servers' table, so one changes it while the others wait.
+fn on_first_rank<T>(client: &Client, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    let result = (client.world().rank() == 0).then(work).transpose()?;
+    client.barrier("the upkeep of the table").map(|()| result)
 }

@@ -59,8 +59,12 @@ impl Trainer {
         }
         let step = runtime.compile_training(&program, &training)?;
         imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
-        let store =
-            Store::open(&model, &options.table, &origin.map(Origin::table_files).unwrap_or_default())?;
+        let store = Store::open(
+            &model,
+            &options.table,
+            &origin.map(Origin::table_files).unwrap_or_default(),
+            ranks.servers(),
+        )?;
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
         let mut trainer = Self { model, recipe, course, runtime, step, store, resumed };
         match (origin, &options.model.init) {
@@ -133,6 +137,9 @@ fn training(loss: Var, recipe: &Recipe, options: &TrainingOptions) -> Training {
     if let Some(bytes) = options.bucket_bytes {
         training = training.bucket_bytes(bytes);
     }
+    if let Some(steps) = options.servers.geo_steps {
+        training = training.geo_steps(steps);
+    }
     if let Some(sparsity) = options.dgc {
         let compression = Compression::top_k(sparsity).dense_updates(options.dgc_dense_steps);
         training = training.compress(compression.ramp_updates(options.dgc_ramp_steps));
@@ -164,7 +171,7 @@ fn check_memory(model: &Model, recipe: &Recipe, options: &TrainingOptions, rows:
 }
 
 /// Bytes of main memory, where the system tells.
-fn installed_memory() -> Option<f64> {
+pub fn installed_memory() -> Option<f64> {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes =
         text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?.trim().strip_suffix(" kB")?;

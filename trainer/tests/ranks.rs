@@ -10,49 +10,12 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use common::running::{Running, about, all_end, free_port, wait_until};
 use common::{Scratch, assert_close, finish, number};
 use rustix::process::{Pid, Signal, kill_process};
 
 const SHORT: &str = "train --model mlp:8 --steps 6 --places 1";
 const ENDLESS: &str = "train --model mlp:8 --steps 1000000000 --places 1 --out run";
-
-/// A process that ends with the test.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command) -> Self {
-        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
-    }
-
-    /// Expects this exit code, and a message with every one of `parts`. Gives standard output.
-    #[track_caller]
-    fn ends(mut self, code: i32, parts: &[&str]) -> String {
-        wait_until("the process ends", || self.0.try_wait().unwrap().is_some());
-        let stderr = std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap();
-        assert_eq!(self.0.wait().unwrap().code(), Some(code), "{stderr}");
-        assert!(parts.iter().all(|part| stderr.contains(part)), "expected {parts:?} in:\n{stderr}");
-        std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
 
 fn with_variables(scratch: &Scratch, variables: &str, words: &str) -> Running {
     Running::start(scratch.command(words).envs(variables.split(' ').filter_map(|pair| pair.split_once('='))))
@@ -73,28 +36,12 @@ fn launch_endless(scratch: &Scratch, options: &str) -> (Running, Vec<Pid>) {
     wait_until("it trains", || {
         fs::metadata(scratch.path("run/metrics.jsonl")).is_ok_and(|file| file.len() > 0)
     });
-    let parent = format!("PPid:\t{}\n", launcher.0.id());
-    let ids =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let mut ranks: Vec<Pid> =
-        ids.filter_map(Pid::from_raw).filter(|&id| about(id, "status").contains(&parent)).collect();
+    let mut ranks = launcher.children();
     ranks.sort_by_key(|&id| {
         (0..3).position(|rank| about(id, "environ").contains(&format!("LOCAL_RANK={rank}\0")))
     });
     assert_eq!(ranks.len(), 3);
     (launcher, ranks)
-}
-
-fn about(process: Pid, file: &str) -> String {
-    String::from_utf8_lossy(
-        &fs::read(format!("/proc/{}/{file}", process.as_raw_nonzero())).unwrap_or_default(),
-    )
-    .into()
-}
-
-fn all_end(ranks: &[Pid]) {
-    // A process that has ended has no command line, even before it is reaped.
-    wait_until("every rank has ended", || ranks.iter().all(|&rank| about(rank, "cmdline").is_empty()));
 }
 
 #[test]

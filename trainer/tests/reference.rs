@@ -65,6 +65,11 @@ fn check(case: &str) {
             );
         }
     }
+    for (servers, ranks) in [1, 2, 3].into_iter().flat_map(|servers| [1, 2, 3].map(|ranks| (servers, ranks)))
+    {
+        let places = 1 + (servers + ranks) % 2;
+        check_one(&folder, &format!("launch --ranks {ranks} --servers {servers} -- train --places {places}"));
+    }
 }
 
 #[test]

@@ -141,6 +141,11 @@ impl Environment {
         Ok(Some(Self { rank, size, local_rank, local_size, rendezvous, token, identity }))
     }
 
+    /// What the launcher calls the job; empty if it does not tell.
+    pub fn job_id(&self) -> &str {
+        &self.identity
+    }
+
     /// The options to join with. Without a token, the launcher's job id serves as one: it keeps
     /// jobs apart, but is no secret.
     pub fn options(&self) -> Result<JobOptions> {

@@ -131,13 +131,7 @@ impl Job {
 
     /// Fails, on every rank, unless all have the same `settings`: names, and values of one line.
     pub fn agree(&self, settings: &[(&str, String)]) -> Result<()> {
-        let lines: Vec<String> = settings.iter().map(|(name, value)| format!("{name} is {value}")).collect();
-        let all = self.all_gather("settings", lines.join("\n").as_bytes())?;
-        let Some(other) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
-        let [first, second] = [0, other].map(|rank| String::from_utf8_lossy(&all[rank]));
-        let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
-        let (first, second) = difference.unwrap_or((&first, &second));
-        bail!("the ranks disagree: on rank 0 {first}, but on rank {other} {second}")
+        agree_by(settings, |own| self.all_gather("settings", own))
     }
 
     fn wait_until(&self, key: &str, deadline: Instant) -> Result<Option<Vec<u8>>> {
@@ -177,6 +171,20 @@ impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Job(rank {} of {})", self.rank, self.size)
     }
+}
+
+/// [`Job::agree`], for ranks that exchange their bytes in another way.
+pub fn agree_by(
+    settings: &[(&str, String)],
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+) -> Result<()> {
+    let lines: Vec<String> = settings.iter().map(|(name, value)| format!("{name} is {value}")).collect();
+    let all = all_gather(lines.join("\n").as_bytes())?;
+    let Some(other) = all.iter().position(|theirs| *theirs != all[0]) else { return Ok(()) };
+    let [first, second] = [0, other].map(|rank| String::from_utf8_lossy(&all[rank]));
+    let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
+    let (first, second) = difference.unwrap_or((&first, &second));
+    bail!("the ranks disagree: on rank 0 {first}, but on rank {other} {second}")
 }
 
 /// Asks, ever less often, until there is an answer or the deadline has passed.

@@ -26,4 +26,6 @@ mod store;
 pub use environment::Environment;
 pub use inquiry::Symptom;
 pub use job::Job;
+#[doc(hidden)]
+pub use job::agree_by;
 pub use options::{JobOptions, Rendezvous};

@@ -62,7 +62,17 @@ const BY_COMMAND: &[(&str, &str)] = &[
         "
   oarlock launch --ranks 2 -- train --data flowers.csv --out run
   # A GPU for each rank
-  oarlock launch --ranks 4 -- train --places cuda:local",
+  oarlock launch --ranks 4 -- train --places cuda:local
+  # Parameter servers, and a restart if a process dies
+  oarlock launch --ranks 2 --servers 2 --max-restarts 3 -- train --out run --checkpoint-every 90s",
+    ),
+    (
+        "serve",
+        "
+  # Two servers, each in a terminal of its own, and a rank that uses them
+  oarlock serve --listen 7000 --shard 0/2
+  oarlock serve --listen 7001 --shard 1/2
+  oarlock train --servers 127.0.0.1:7000,127.0.0.1:7001",
     ),
     (
         "check",

@@ -11,6 +11,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 
+use crate::commands::ServeArguments;
 use crate::data::ReadOptions;
 use crate::insight::TraceOptions;
 use crate::places::PlaceOptions;
@@ -51,6 +52,8 @@ pub enum Command {
     Graph(GraphArguments),
     /// Train with several processes on this host; if one fails, all end
     Launch(LaunchArguments),
+    /// Run one parameter server, which ranks name with --servers
+    Serve(ServeArguments),
     /// List devices and libraries, verify every kernel and collective, and print bandwidths
     Check(PlaceOptions),
     /// Print a script that completes commands and options in a shell
@@ -77,9 +80,15 @@ pub struct TrainArguments {
 
 #[derive(Args)]
 pub struct LaunchArguments {
-    /// Number of processes
+    /// Number of processes that train
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub ranks: u16,
+    /// Number of parameter servers to start for them
+    #[arg(long, value_name = "S", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=256))]
+    pub servers: u16,
+    /// After a process fails, start all again from the newest checkpoint, at most this often; needs --out
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub max_restarts: u32,
     /// Let every rank use every core, instead of giving each its own share
     #[arg(long)]
     pub no_pin: bool,

@@ -9,6 +9,7 @@ use crate::console::ensure_usage;
 use crate::data::DataOptions;
 use crate::model::{Loss, ModelOptions};
 use crate::places::PlaceOptions;
+use crate::ranks::ServerOptions;
 use crate::schedule::ScheduleOptions;
 use crate::sparse::TableOptions;
 
@@ -90,6 +91,9 @@ pub struct TrainingOptions {
     /// Then reach the sparsity over N updates
     #[arg(long, value_name = "N", default_value_t = 0, requires = "dgc", help_heading = "Compression")]
     pub dgc_ramp_steps: u32,
+
+    #[command(flatten)]
+    pub servers: ServerOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]

@@ -23,7 +23,8 @@ pub fn graph(arguments: &GraphArguments) -> Result<()> {
     let inputs = [&options.data.data, &options.data.eval_data, &options.model.init];
     output_file::check_apart(out, inputs.into_iter().flatten().chain(options.model.onnx_file()))?;
 
-    let (trainer, ..) = Trainer::prepare(options, &Ranks::default(), None)?;
+    let ranks = Ranks::for_drawing(options)?;
+    let (trainer, ..) = Trainer::prepare(options, &ranks, None)?;
     let graph = trainer.step.graph();
     let contents = match extension.as_str() {
         "txt" => graph.to_string().into_bytes(),

@@ -7,6 +7,7 @@ mod export;
 mod graph;
 mod launch;
 mod predict;
+mod serve;
 mod train;
 
 pub use check::check;
@@ -16,4 +17,5 @@ pub use export::export;
 pub use graph::graph;
 pub use launch::launch;
 pub use predict::predict;
+pub use serve::{ServeArguments, serve};
 pub use train::train;

@@ -16,7 +16,7 @@ use crate::{settings, weights};
 pub fn train(arguments: &TrainArguments) -> Result<()> {
     arguments.training.check()?;
     arguments.trace.check(arguments)?;
-    let ranks = Ranks::join(&arguments.ranks, &arguments.training.places)?;
+    let ranks = Ranks::join(&arguments.ranks, &arguments.training)?;
     train_as_rank(arguments, &ranks).inspect_err(|error| {
         if !error.is::<Interrupted>() {
             ranks.give_up(error);
@@ -112,4 +112,11 @@ fn announce(Trainer { model, runtime, course, .. }: &Trainer, data: &Source, opt
         counted(runtime.places(), "place"),
         ranks.map(|size| format!(" in each of {size} ranks")).unwrap_or_default()
     ));
+    if let servers @ 1.. = options.servers.addresses().len() {
+        note(format_args!(
+            "Using {} in {} mode",
+            counted(servers, "parameter server"),
+            options.servers.mode()
+        ));
+    }
 }

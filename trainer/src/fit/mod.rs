@@ -67,6 +67,7 @@ pub fn fit(
             fit.train_on(&passes.next()?, passes)?;
         }
         fit.settle()?;
+        fit.step.synchronize(fit.runtime)?;
         fit.ledger.totals.check_skipped(speaks)?;
         fit.checkpoint()?;
         let scores = fit.scores.filter(|(steps, _)| *steps == fit.submitted);
@@ -134,6 +135,7 @@ impl Loop<'_> {
         let ends_epoch = self.submitted.is_multiple_of(self.ledger.course.steps_per_epoch());
         if let Some(eval) = self.eval.filter(|_| ends_epoch && self.pauses.keeps_run()) {
             self.settle()?;
+            self.step.synchronize(self.runtime)?;
             let scores = Predictor::new(self.model, self.runtime, self.store)?.score(eval)?;
             self.ledger.log_scores(&scores)?;
             (self.scores, self.clock.1) = (Some((self.submitted, scores)), Instant::now());

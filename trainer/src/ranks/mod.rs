@@ -1,6 +1,8 @@
 //! This process as one of a job's ranks.
 
 mod options;
+mod servers;
+pub mod token;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,10 +10,13 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, ensure};
 use oarlock_engine::extend::Communicator;
 use oarlock_engine::{Runtime, World};
-use oarlock_rendezvous::{Environment, Job};
+use oarlock_pserver::{Client, ParameterClient, Server};
+use oarlock_rendezvous::{Environment, Job, agree_by};
 pub use options::RankOptions;
+pub use servers::{ServerOptions, read_pem};
 
-use crate::console::{UsageError, note};
+use crate::cli::TrainingOptions;
+use crate::console::{UsageError, ensure_usage, note};
 use crate::places::PlaceOptions;
 use crate::settings::Facts;
 
@@ -19,57 +24,102 @@ use crate::settings::Facts;
 pub const LAUNCHER_VARIABLE: &str = "OARLOCK_LAUNCHER";
 
 const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this oarlock was built without it: \
-    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo`";
+    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo`; \
+    or use parameter servers, which need no Gloo: `oarlock launch --servers 1`";
 
-/// The default is a process on its own.
-#[derive(Default)]
-pub struct Ranks(Option<Arc<Job>>);
+/// How this process reaches the others.
+pub enum Ranks {
+    Alone,
+    Peers(Arc<Job>),
+    /// With the servers themselves, if they only stand in for the job's.
+    Served(Arc<Client>, #[allow(dead_code)] Vec<Server>),
+}
 
 impl Ranks {
-    /// Meets the other ranks, if the environment says that there are any.
-    pub fn join(options: &RankOptions, places: &PlaceOptions) -> Result<Self> {
-        end_with_launcher()?;
+    /// Meets the servers, if there are any, and the other ranks, if the environment says that there are.
+    pub fn join(options: &RankOptions, training: &TrainingOptions) -> Result<Self> {
+        let is_launched = end_with_launcher()?;
+        let (TrainingOptions { places, servers, table, .. }, has_servers) =
+            (training, !training.servers.addresses().is_empty());
         let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
-        options.check(environment.as_ref())?;
+        servers.check(training, has_servers)?;
+        options.check(environment.as_ref(), has_servers)?;
+        if has_servers {
+            ensure_usage!(
+                is_launched || table.storage.table_folder.is_none(),
+                "the servers hold the table: give --table-folder to `oarlock serve`"
+            );
+            let this = Self::Served(servers.connect(options, environment.as_ref())?, Vec::new());
+            return this.agree(|| Ok(places_of(places))).map(|()| this);
+        }
         let Some(environment) = environment.filter(|environment| environment.size > 1) else {
-            return Ok(Self::default());
+            return Ok(Self::Alone);
         };
         check_support(places)?;
         let has_secret = options.has_secret(&environment);
         let job = options.job(environment)?.join()?;
-        let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
-        job.agree(&[("--places", format!("{} on {kind}", places.count()))])?;
+        job.agree(&places_of(places))?;
         if job.rank() == 0 && !has_secret && !job.address().is_loopback() {
             note("warning: without --token-file, anyone who can reach this host can join or disturb the job");
         }
-        Ok(Self(Some(Arc::new(job))))
+        Ok(Self::Peers(Arc::new(job)))
+    }
+
+    /// One rank, which reaches no other process.
+    pub fn for_drawing(training: &TrainingOptions) -> Result<Self> {
+        let has_servers = !training.servers.addresses().is_empty();
+        training.servers.check(training, has_servers)?;
+        let stand_ins = has_servers.then(|| training.servers.stand_ins()).transpose()?;
+        Ok(stand_ins.map_or(Self::Alone, |(client, servers)| Self::Served(client, servers)))
     }
 
     pub fn is_first(&self) -> bool {
-        self.0.as_ref().is_none_or(|job| job.rank() == 0)
+        match self {
+            Self::Alone => true,
+            Self::Peers(job) => job.rank() == 0,
+            Self::Served(client, _) => client.world().rank() == 0,
+        }
+    }
+
+    pub fn servers(&self) -> Option<&Arc<Client>> {
+        if let Self::Served(client, _) = self { Some(client) } else { None }
     }
 
     /// A runtime whose collectives span the ranks.
     pub fn runtime(&self, places: &PlaceOptions, seed: u64) -> Result<Runtime> {
-        match &self.0 {
-            Some(job) if places.cuda().is_none() => {
-                places.builder(seed)?.communicator(gloo_communicator(job)?).build()
-            }
-            job => places.builder_in(job.as_ref(), seed)?.build(),
+        match self {
+            Self::Alone => places.builder(seed)?,
+            Self::Peers(job) if places.cuda().is_some() => places.builder_in(Some(job), seed)?,
+            Self::Peers(job) => places.builder(seed)?.communicator(gloo_communicator(job)?),
+            Self::Served(client, _) => places.builder(seed)?.parameter_servers(client.clone()),
         }
+        .build()
     }
 
     /// Fails unless every rank gives the same facts.
     pub fn agree(&self, facts: impl FnOnce() -> Result<Facts>) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |job| job.agree(&facts()?))
+        match self {
+            Self::Alone => Ok(()),
+            Self::Peers(job) => job.agree(&facts()?),
+            Self::Served(client, _) => {
+                agree_by(&facts()?, |own| client.all_gather("the comparison of the settings", own))
+            }
+        }
     }
 
     /// Tells the others why this rank stops, unless they know already.
     pub fn give_up(&self, error: &Error) {
-        if let Some(job) = &self.0 {
-            job.give_up(&format!("rank {} gave up: {error:#}", job.rank()));
+        match self {
+            Self::Alone => {}
+            Self::Peers(job) => job.give_up(&format!("rank {} gave up: {error:#}", job.rank())),
+            Self::Served(client, _) => client.abandon(error),
         }
     }
+}
+
+fn places_of(places: &PlaceOptions) -> Facts {
+    let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
+    vec![("--places", format!("{} on {kind}", places.count()))]
 }
 
 /// Fails if these places cannot span ranks in this build.
@@ -102,12 +152,12 @@ fn gloo_communicator(_: &Arc<Job>) -> Result<Arc<dyn Communicator>> {
     anyhow::bail!(NO_GLOO)
 }
 
-/// Has the system kill this process when its launcher ends, however that happens.
-fn end_with_launcher() -> Result<()> {
-    let Ok(launcher) = std::env::var(LAUNCHER_VARIABLE) else { return Ok(()) };
+/// Has the system kill this process when its launcher ends, however that happens. Says whether it has one.
+pub fn end_with_launcher() -> Result<bool> {
+    let Ok(launcher) = std::env::var(LAUNCHER_VARIABLE) else { return Ok(false) };
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let launcher: u32 = launcher.parse().context(LAUNCHER_VARIABLE)?;
     ensure!(std::os::unix::process::parent_id() == launcher, "the launcher has ended");
-    Ok(())
+    Ok(true)
 }

@@ -1,19 +1,15 @@
 //! The options of a rank that something else has started.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use oarlock_rendezvous::{Environment, JobOptions, Rendezvous};
 
+use super::token;
 use crate::console::ensure_usage;
-
-/// More than any token, so that a wrong file is refused without being read whole.
-const TOKEN_FILE_BYTES: u64 = 4096;
 
 #[derive(Args)]
 #[command(next_help_heading = "Ranks")]
@@ -25,23 +21,27 @@ pub struct RankOptions {
     /// IP address to listen on [default: the one that reaches rank 0; loopback with a folder]
     #[arg(long, value_name = "ADDR")]
     bind: Option<IpAddr>,
-    /// File with a secret that every rank must have [default: OARLOCK_TOKEN]
+    /// File with a secret that every rank and server must have [default: OARLOCK_TOKEN]
     #[arg(long, value_name = "F")]
-    token_file: Option<PathBuf>,
-    /// Deadline of every wait for another rank
+    pub token_file: Option<PathBuf>,
+    /// Deadline of every wait for another rank or a server
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl RankOptions {
     /// Whether an option says how to reach ranks that others started.
     pub fn names_a_meeting(&self) -> bool {
-        self.rendezvous.is_some() || self.bind.is_some() || self.token_file.is_some()
+        self.rendezvous.is_some() || self.bind.is_some()
     }
 
-    pub(super) fn check(&self, environment: Option<&Environment>) -> Result<()> {
+    pub(super) fn check(&self, environment: Option<&Environment>, has_servers: bool) -> Result<()> {
         ensure_usage!(
-            environment.is_some() || !self.names_a_meeting(),
+            !(has_servers && self.names_a_meeting()),
+            "ranks with --servers meet there: --rendezvous and --bind do not apply"
+        );
+        ensure_usage!(
+            has_servers || environment.is_some() || !(self.names_a_meeting() || self.token_file.is_some()),
             "--rendezvous, --bind and --token-file are for the ranks of a job: set RANK and WORLD_SIZE, \
              or start them with torchrun, mpirun or srun"
         );
@@ -60,12 +60,7 @@ impl RankOptions {
             environment.size
         );
         if let Some(path) = &self.token_file {
-            let mut token = String::new();
-            let read =
-                File::open(path).and_then(|file| file.take(TOKEN_FILE_BYTES).read_to_string(&mut token));
-            read.with_context(|| format!("cannot read the token in {}", path.display()))?;
-            ensure!(!token.trim().is_empty(), "the token file {} is empty", path.display());
-            environment.token = Some(token);
+            environment.token = Some(token::read(path)?);
         }
         Ok(self.bind.into_iter().fold(environment.options()?.timeout(self.timeout), JobOptions::bind))
     }

@@ -14,7 +14,7 @@ use super::{Description, Origin, STATE, Stamp, TABLE, sync_folder};
 use crate::fit::Totals;
 use crate::sparse::Store;
 
-const FOLDER: &str = "checkpoints";
+pub const FOLDER: &str = "checkpoints";
 const MANIFEST: &str = "checkpoint.json";
 const FORMAT: &str = "oarlock-checkpoint";
 const FORMAT_VERSION: u64 = 1;

@@ -12,7 +12,7 @@ use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, FOLDER as CHECKPOINTS};
 use oarlock_engine::Snapshot;
 pub use options::{Interval, RunOptions};
 use serde::{Deserialize, Serialize};

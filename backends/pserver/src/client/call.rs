@@ -57,6 +57,7 @@ calls! {
     PullKeys(PullKeysRequest) -> PullReply;
     DescribeTable(DescribeTableRequest) -> DescribeTableReply;
     ShrinkTable(ShrinkTableRequest) -> ShrinkTableReply;
+    StartDelta(StartDeltaRequest) -> Empty;
     SaveTable(SaveTableRequest) -> SaveTableReply;
     LoadTable(LoadTableRequest) -> Empty;
 }

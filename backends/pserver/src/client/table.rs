@@ -29,13 +29,14 @@ pub struct RemoteTable {
 }
 
 impl RemoteTable {
-    /// Replaces the servers' table with an empty one. The settings' size limit and memory budget hold
-    /// for each shard, and a server keeps its scratch files in its own temporary folder.
+    /// Replaces the servers' table with an empty one. Each shard gets the settings' whole memory budget
+    /// and an equal share of their size limit. The scratch folder is each server's own.
     pub fn open(client: &Arc<Client>, settings: &TableBuilder) -> Result<Self> {
         settings.rule.validate()?;
-        client
-            .connections
-            .call_all(&OpenTableRequest { caller: None, settings: Some(TableSettings::of(settings)) })?;
+        let mut each = TableSettings::of(settings);
+        each.max_keys = each.max_keys.map(|keys| keys / client.connections.servers() as u64);
+        ensure!(each.max_keys != Some(0), "the table's size limit must be at least 1 key for each server");
+        client.connections.call_all(&OpenTableRequest { caller: None, settings: Some(each) })?;
         Ok(Self { client: Arc::clone(client), rule: settings.rule, fed: Mutex::default() })
     }
 
@@ -55,6 +56,16 @@ impl RemoteTable {
     /// The table's date, in days from 1970.
     pub fn date(&self) -> Result<Option<u32>> {
         Ok(self.describe()?.iter().find_map(|shard| shard.date))
+    }
+
+    /// How many keys the size limit has evicted.
+    pub fn evicted(&self) -> Result<u64> {
+        Ok(self.describe()?.iter().map(|shard| shard.evicted).sum())
+    }
+
+    /// Zeroes every key's delta score, so that the next delta holds only what changes from here on.
+    pub fn start_delta(&self) -> Result<()> {
+        self.client.connections.call_all(&StartDeltaRequest::default()).map(drop)
     }
 
     /// Evicts keys as [`Table::shrink`](oarlock_table::Table::shrink) does, and says how many.

@@ -9,6 +9,7 @@ mod staged;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +42,7 @@ pub struct ServerOptions {
     address: SocketAddr,
     tls: Option<Identity>,
     memory: usize,
+    scratch_folder: PathBuf,
     log: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -61,6 +63,7 @@ impl ServerOptions {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             tls: None,
             memory: usize::MAX,
+            scratch_folder: std::env::temp_dir(),
             log: Arc::new(|_| {}),
         }
     }
@@ -78,6 +81,12 @@ impl ServerOptions {
     /// Refuses blocks, passes and waiting rows that would take more bytes than this. Default: no limit.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: bytes, ..self }
+    }
+
+    /// Where the sparse table's rows go beyond its memory budget, and while it is saved. Default: the
+    /// system's folder for temporary files.
+    pub fn scratch_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { scratch_folder: folder.into(), ..self }
     }
 
     /// Has `log` told, in a line, when a job starts, ends or fails, and when a rank is refused.

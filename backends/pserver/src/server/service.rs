@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use bytes::Bytes;
+use oarlock_table::Selection;
 use tokio::time::{sleep_until, timeout_at};
 use tonic::{Request, Response, Status};
 
@@ -305,13 +306,20 @@ impl ParameterServer for Service {
     async fn describe_table(&self, request: Request<DescribeTableRequest>) -> Answer<DescribeTableReply> {
         self.read(request.get_ref().caller, |holdings| {
             let table = holdings.shard()?.table()?;
-            Ok(DescribeTableReply { keys: table.len(), date: table.date() })
+            Ok(DescribeTableReply { keys: table.len(), date: table.date(), evicted: table.evicted() })
         })
     }
 
     async fn shrink_table(&self, request: Request<ShrinkTableRequest>) -> Answer<ShrinkTableReply> {
         self.once(request.get_ref().caller, |holdings, _| {
             Ok(ShrinkTableReply { evicted: holdings.shard()?.table()?.shrink()? })
+        })
+    }
+
+    async fn start_delta(&self, request: Request<StartDeltaRequest>) -> Answer<Empty> {
+        let all = Selection::base().min_score(0.0).max_unseen_days(u32::MAX).min_delta_score(0.0);
+        self.change(request.get_ref().caller, |holdings, _| {
+            holdings.shard()?.table()?.reset_delta_scores(all)
         })
     }
 

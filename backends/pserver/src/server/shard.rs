@@ -65,7 +65,7 @@ impl Shard {
         is_geo: bool,
         options: &Arc<ServerOptions>,
     ) -> Result<Self> {
-        let table = settings.builder().build()?;
+        let table = settings.builder().scratch_folder(&options.scratch_folder).build()?;
         Ok(Self {
             options: Arc::clone(options),
             rule: table.rule(),
@@ -220,7 +220,8 @@ impl Shard {
     /// The save goes through a file, so that the table is not held up by a rank that reads slowly.
     pub fn save(&mut self, rank: usize, start: bool) -> Result<SaveTableReply> {
         if start {
-            let mut file = tempfile::tempfile().context("the server cannot make a temporary file")?;
+            let mut file = tempfile::tempfile_in(&self.options.scratch_folder)
+                .context("the server cannot make a temporary file")?;
             self.table()?.save(&mut file)?;
             file.rewind()?;
             self.saves.insert(rank, file);

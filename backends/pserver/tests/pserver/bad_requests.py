@@ -51,7 +51,7 @@ refused("1 to 4096 ranks", "Join", **{**join, "ranks": 2**32 - 1})
 refused("the timeout must be", "Join", **{**join, "timeout_seconds": float("nan")})
 refused("no rank 1 among 1", "Join", caller=pb.Caller(rank=1), **join)
 refused("INVALID_ARGUMENT", "Join", mode=9, **join)
-call("Join", **join)
+call("Join", mode=pb.ASYNC, **join)
 
 sgd = pb.Optimizer(kind="sgd", numbers={"momentum": 0, "weight_decay": 0})
 w, large = pb.Block(name="w", rows=2, width=2), pb.Block(name="large", rows=1024, width=1024)

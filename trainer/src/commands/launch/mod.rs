@@ -1,0 +1,84 @@
+//! `oarlock launch`
+
+mod processes;
+pub mod signals;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use processes::{Ending, Processes};
+use signals::Signals;
+
+use crate::cli::{Cli, Command, LaunchArguments, TrainArguments};
+use crate::console::{Interrupted, UsageError, ensure_usage, note};
+use crate::ranks::check_support;
+use crate::run_folder::CHECKPOINTS;
+
+/// The least time that ranks get for their checkpoint after a signal. A longer --timeout gives more.
+const SAVING_TIME: Duration = Duration::from_mins(1);
+
+pub fn launch(arguments: &LaunchArguments) -> Result<()> {
+    let train = check_command(arguments)?;
+    let (mut signals, mut command) = (Signals::catch()?, arguments.command.clone());
+    let (out, table_folder) =
+        (train.run.out.as_deref(), train.training.table.storage.table_folder.as_deref());
+    let (earlier_checkpoints, mut restarts) = (checkpoints(out), 0);
+    loop {
+        let processes = Processes::start(arguments, &command, table_folder)?;
+        let failure = match processes.supervise(&mut signals, train.ranks.timeout.max(SAVING_TIME))? {
+            Ending::Finished => return Ok(()),
+            Ending::Stopped(signal) => return Err(Interrupted(signal.as_raw()).into()),
+            Ending::Failed(failure) if restarts < arguments.max_restarts => failure,
+            Ending::Failed(failure) | Ending::Refused(failure) => return Err(failure),
+        };
+        restarts += 1;
+        note(format_args!("warning: {failure}; restart {restarts} of at most {}", arguments.max_restarts));
+        // Until this job has made a checkpoint, those in the folder are of the run that it overwrites.
+        if !checkpoints(out).is_subset(&earlier_checkpoints) {
+            command.retain(|word| word != "--overwrite" && word != "--resume");
+            command.push("--resume".into());
+        }
+    }
+}
+
+fn checkpoints(out: Option<&Path>) -> BTreeSet<(OsString, Option<SystemTime>)> {
+    let entries = out.and_then(|out| out.join(CHECKPOINTS).read_dir().ok()).into_iter().flatten().flatten();
+    entries
+        .map(|entry| (entry.file_name(), entry.metadata().and_then(|about| about.modified()).ok()))
+        .collect()
+}
+
+/// A mistake is reported once, here, and not by every rank.
+fn check_command(arguments: &LaunchArguments) -> Result<TrainArguments> {
+    let words = [OsString::from("oarlock")].into_iter().chain(arguments.command.iter().cloned());
+    let Command::Train(train) = Cli::parse_from(words).command else {
+        bail!(UsageError("launch runs `train`: oarlock launch --ranks 2 -- train ...".into()));
+    };
+    let (options, starts_servers) = (&train.training, arguments.servers > 0);
+    let names_servers = !options.servers.addresses().is_empty();
+    options.check()?;
+    options.servers.check(options, starts_servers || names_servers)?;
+    ensure_usage!(
+        !(starts_servers && names_servers),
+        "launch --servers starts servers, and train --servers names running ones: give one of the two"
+    );
+    ensure_usage!(
+        !train.ranks.names_a_meeting() && (names_servers || train.ranks.token_file.is_none()),
+        "launch brings its ranks together itself: --rendezvous, --bind and --token-file are for ranks that others start"
+    );
+    ensure_usage!(
+        arguments.max_restarts == 0 || train.run.out.is_some(),
+        "--max-restarts needs train's --out, where the checkpoints are kept"
+    );
+    if arguments.max_restarts > 0 && train.run.checkpoint_every.is_none() {
+        note("warning: without --checkpoint-every, a restart goes back to where this launch began");
+    }
+    if arguments.ranks > 1 && !starts_servers && !names_servers {
+        check_support(&options.places)?;
+    }
+    Ok(train)
+}
