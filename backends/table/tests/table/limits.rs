@@ -1,4 +1,7 @@
-use oarlock_table::{SparseTable, Table, shard_of};
+use std::collections::HashMap;
+
+use oarlock_backend::scattered::hash;
+use oarlock_table::{SparseRule, SparseTable, Table, shard_of};
 
 use crate::common::*;
 
@@ -68,4 +71,35 @@ fn shards_are_even_for_any_stride() {
             assert!(counts.iter().all(|count| count.abs_diff(4000) < 300), "{stride}: {counts:?}");
         }
     }
+}
+
+#[test]
+fn keys_with_one_hash_keep_their_own_rows() {
+    let mut seen = HashMap::new();
+    let clash = |key| Some((seen.insert(hash(key) >> 32, key)?, key));
+    let (first, second) = (0..).find_map(clash).unwrap();
+    for settings in tiers() {
+        let table = settings.build().unwrap();
+        train(&table, None, &[(first, 1.0, 0.0)]);
+        assert_eq!(row(&table, second)[0], 0.0);
+        train(&table, None, &[(second, 9.0, 0.0), (first, 1.0, 0.0)]);
+        assert_eq!([first, second].map(|key| row(&table, key)[0]), [2.0, 9.0]);
+        table.shrink().unwrap();
+        assert_eq!([first, second].map(|key| row(&table, key)[0]), [0.0, 9.0]);
+    }
+}
+
+#[test]
+fn the_widest_rows_go_to_disk_and_back() {
+    let rule = SparseRule::new(1 << 16);
+    let [in_memory, on_disk] = [None, Some(0)].map(|budget| {
+        let table = Table::builder(rule).memory_budget(budget).build().unwrap();
+        for keys in [[1, 2], [3, 4], [1, 4]] {
+            open(&table, &keys, None);
+            table.push(&keys, &vec![20.0; 2 * rule.pulled_len()], 1.0).unwrap();
+            table.end_held().unwrap();
+        }
+        saved(&Table::builder(rule).build().unwrap().load(&saved(&table)[..]).unwrap())
+    });
+    assert!(in_memory == on_disk);
 }

@@ -134,3 +134,26 @@ fn a_save_that_does_not_fit_is_refused() {
     fed.feed_pass(&pass(&[1]), None).unwrap();
     fails(fed.load(FORMAT_1), "while a pass is fed");
 }
+
+#[test]
+fn a_save_beside_training_holds_whole_passes() {
+    let (table, counts) = (table(), clicked(0..3000));
+    train(&table, None, &counts);
+    std::thread::scope(|scope| {
+        let trainer = scope.spawn(|| (0..30).for_each(|_| train(&table, None, &counts)));
+        let (mut is_last, mut shows) = (false, 0.0);
+        while !is_last {
+            is_last = trainer.is_finished();
+            let mut bytes = Vec::new();
+            match table.save(&mut bytes) {
+                Err(error) => fails::<()>(Err(error), "a pass is open"),
+                Ok(_) => {
+                    let rows = exported(&crate::common::table().load(&bytes[..]).unwrap(), every_key());
+                    shows = rows[0].1[0];
+                    assert!(rows.len() == 3000 && rows.iter().all(|(_, pulled)| pulled[0] == shows));
+                }
+            }
+        }
+        assert_eq!(shows, 62.0);
+    });
+}
