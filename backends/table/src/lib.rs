@@ -31,7 +31,3 @@ pub use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 pub use selection::Selection;
 pub use shard::shard_of;
 pub use table::Table;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/sparse-table.md")]
-struct Manual;

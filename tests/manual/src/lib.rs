@@ -31,4 +31,5 @@ pages! {
     embedding: "docs/embedding.md",
     insight: "docs/insight.md",
     op_handles: "docs/op-handles.md",
+    sparse_table: "docs/sparse-table.md",
 }
