@@ -225,6 +225,17 @@ fn each_rank_writes_its_own_trace() {
     }
 }
 
+#[cfg(feature = "gloo")]
+#[test]
+fn servers_follow_the_schedule() {
+    let scratch = Scratch::with_points();
+    let train = format!("train {SMALL} --epochs 2 --lr 0.1 --warmup-steps 2 --lr-schedule cosine");
+    scratch.succeeds(&format!("{train} --out alone"));
+    let served = scratch.succeeds(&format!("launch --ranks 2 --servers 1 -- {train} --out served --profile"));
+    assert_all_close(&updates(&scratch, "served", "loss"), &updates(&scratch, "alone", "loss"));
+    assert!(served.stderr.contains("with other processes"), "{}", served.stderr);
+}
+
 #[test]
 fn bash_completes_options() {
     let scratch = Scratch::new();

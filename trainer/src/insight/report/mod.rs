@@ -96,10 +96,10 @@ impl Display for Page<'_> {
         writeln!(f, r#"</dl><div class="cards">"#)?;
         self.charts(f)?;
         writeln!(f, r#"</div><div class="cards">"#)?;
-        self.evaluations(f)?;
         let Description { settings, model, .. } = self.description;
         table(f, "Settings", settings.iter().map(|(name, value)| (name.as_str(), value.clone())))?;
         table(f, "Model and data", facts(model))?;
+        self.evaluations(f)?;
         writeln!(f, "</div></body></html>")
     }
 }
