@@ -25,6 +25,8 @@ mod survey;
 mod table;
 mod target;
 mod tensors;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use anyhow::{Result, ensure};
