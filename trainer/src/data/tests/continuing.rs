@@ -4,7 +4,8 @@ use super::*;
 use crate::console::UsageError;
 use crate::data::load_for_continuing;
 
-const FIRST_OPTIONS: &str = "--label y --positive a,b --sparse id --dense x --ignore z --scale standard --list-separator |";
+const FIRST_OPTIONS: &str =
+    "--label y --positive a,b --sparse id --dense x --ignore z --scale standard --list-separator |";
 
 fn first_day() -> Schema {
     Sample::new("y,id,x,z\na,1,10,0\nb,2,30,0\nc,2,,0\n").train(FIRST_OPTIONS).unwrap().schema
@@ -25,8 +26,17 @@ fn columns_and_scaling_stay_and_the_weight_is_new() {
 #[test]
 fn options_that_conflict_are_usage_errors() {
     let sample = Sample::new("y,id,x,z\na,1,10,0\n");
-    let conflicts =
-        ["--label z", "--label q", "--dense id", "--sparse z", "--ignore x", "--weight x", "--scale log", "--positive a", "--list-separator +"];
+    let conflicts = [
+        "--label z",
+        "--label q",
+        "--dense id",
+        "--sparse z",
+        "--ignore x",
+        "--weight x",
+        "--scale log",
+        "--positive a",
+        "--list-separator +",
+    ];
     for words in conflicts {
         let error = load_for_continuing(&sample.options(words), first_day()).err().expect(words);
         assert!(error.is::<UsageError>(), "{words}: {error:#}");

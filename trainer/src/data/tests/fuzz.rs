@@ -7,9 +7,34 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 
 const PIECES: [&[u8]; 28] = [
-    b"\"", b"\"\"", b",", b";", b"\t", b" ", b"\n", b"\r", b"::", b":", b"|", b"#", b".", b"-", b"0", b"1", b"e9",
-    b"\xff\xfe", b"\xef\xbb\xbf", b"\xc3", b"\xc2\xa0", b"\0", b"NA", b"label", b"65536", b"18446744073709551616",
-    b"null", b"[]",
+    b"\"",
+    b"\"\"",
+    b",",
+    b";",
+    b"\t",
+    b" ",
+    b"\n",
+    b"\r",
+    b"::",
+    b":",
+    b"|",
+    b"#",
+    b".",
+    b"-",
+    b"0",
+    b"1",
+    b"e9",
+    b"\xff\xfe",
+    b"\xef\xbb\xbf",
+    b"\xc3",
+    b"\xc2\xa0",
+    b"\0",
+    b"NA",
+    b"label",
+    b"65536",
+    b"18446744073709551616",
+    b"null",
+    b"[]",
 ];
 
 /// Calls `check` with mutants of `good`.
@@ -37,7 +62,8 @@ fn mutate(good: &[u8], mut check: impl FnMut(&[u8])) {
 /// The rows, if there are any. A panic on a reading thread shows as an error.
 #[track_caller]
 fn outcome(result: Result<(Schema, Source)>) -> Option<Vec<Row>> {
-    let (schema, source) = result.inspect_err(|error| assert!(!format!("{error:#}").contains("a thread"))).ok()?;
+    let (schema, source) =
+        result.inspect_err(|error| assert!(!format!("{error:#}").contains("a thread"))).ok()?;
     let rows = rows(&source, 3);
     assert!(schema.is_consistent());
     for row in &rows {
@@ -49,7 +75,10 @@ fn outcome(result: Result<(Schema, Source)>) -> Option<Vec<Row>> {
 
 fn samples() -> [(String, &'static str); 8] {
     [
-        ("id,tags,x,w,label\nu1,\"a|b\",1.5,1,yes\nu2,\"two\nlines\",,2,no\n# end\nu3,,-2,1,no\n".into(), "--list-separator | --weight w"),
+        (
+            "id,tags,x,w,label\nu1,\"a|b\",1.5,1,yes\nu2,\"two\nlines\",,2,no\n# end\nu3,,-2,1,no\n".into(),
+            "--list-separator | --weight w",
+        ),
         ("Title\na;b;label\n1,5;1.250;0\n2;NA;1\n\n3,25;7;1\n".into(), ""),
         ("1::x::0\n2:: \"y::z\" ::1\n3::x::1\n".into(), ""),
         ("# a b c\n 1  \"x y\"\t0\n2 z 1 \n3 z 1\n".into(), ""),
@@ -82,10 +111,15 @@ fn stored_schemas() {
     for (good, words) in samples() {
         let sample = Sample::new(good);
         mutate(&serde_json::to_vec(&sample.train(words).unwrap().schema).unwrap(), |bytes| {
-            let Some(schema) = serde_json::from_slice(bytes).ok().filter(Schema::is_consistent) else { return };
+            let Some(schema) = serde_json::from_slice(bytes).ok().filter(Schema::is_consistent) else {
+                return;
+            };
             assert_eq!(schema.dense_names().len(), schema.width());
             outcome(sample.load(&schema, "", true).map(|source| (schema.clone(), source)));
-            outcome(crate::data::load_for_continuing(&sample.options(words), schema).map(|data| (data.schema, data.train)));
+            outcome(
+                crate::data::load_for_continuing(&sample.options(words), schema)
+                    .map(|data| (data.schema, data.train)),
+            );
         });
     }
 }
@@ -99,7 +133,10 @@ fn idx_and_gzip() {
     let check = |images: &[u8], labels: &[u8]| {
         std::fs::write(sample.0.path().join("train-images-idx3-ubyte"), images).unwrap();
         std::fs::write(sample.0.path().join("train-labels-idx1-ubyte"), labels).unwrap();
-        outcome(crate::data::load_for_training(&options, None, Wanted::ByData).map(|data| (data.schema, data.train)))
+        outcome(
+            crate::data::load_for_training(&options, None, Wanted::ByData)
+                .map(|data| (data.schema, data.train)),
+        )
     };
     let good = check(&images, &labels).unwrap();
     mutate(&images, |bytes| drop(check(bytes, &labels)));

@@ -98,7 +98,8 @@ fn rows(source: &Source, window: usize) -> Vec<Row> {
 }
 
 fn split(data: &Dataset) -> Vec<Row> {
-    let (width, slots) = (data.features.len() / data.rows, data.key_offsets.len().saturating_sub(1) / data.rows);
+    let (width, slots) =
+        (data.features.len() / data.rows, data.key_offsets.len().saturating_sub(1) / data.rows);
     assert_eq!(data.key_offsets.last().copied().unwrap_or(0), data.keys.len());
     let keys = |slot: usize| data.keys[data.key_offsets[slot]..data.key_offsets[slot + 1]].to_vec();
     let row = |row: usize| Row {

@@ -3,7 +3,8 @@
 use super::*;
 
 const MULTISLOT: &str = "1 1 2 0.5 -1 2 17 42 1 0\n1 0 2 1.5 2.5 0 1 901\n1 1 2 2.5 3 1 17 0\n";
-const SLOT_ID: &str = "click:1 d:0.5 d:-1 2:17 10:0 2:42\n10:901 d:1.5 click:0 d:2.5\nclick:1 d:2.5 d:3 2:17\n";
+const SLOT_ID: &str =
+    "click:1 d:0.5 d:-1 2:17 10:0 2:42\n10:901 d:1.5 click:0 d:2.5\nclick:1 d:2.5 d:3 2:17\n";
 const ID_SLOT: &str = "1 0.5:d -1:d 17:2 42:2 0:10\n0 1.5:d 2.5:d 901:10\n1 2.5:d 3:d 17:2\n";
 
 fn expected() -> Vec<Row> {
@@ -49,7 +50,9 @@ fn the_label_is_found_where_paddle_puts_it() {
 
 #[test]
 fn tables_are_not_taken_for_slots() {
-    for table in ["1 0 1 0\n0 1 1 1\n1 1 0 0\n0 0 0 1\n", "time label\n12:30 1\n13:10 0\n", "3,12:30,1\n4,13:10,0\n"] {
+    for table in
+        ["1 0 1 0\n0 1 1 1\n1 1 0 0\n0 0 0 1\n", "time label\n12:30 1\n13:10 0\n", "3,12:30,1\n4,13:10,0\n"]
+    {
         assert!(read(table, "").0.format().is_table(), "{table}");
     }
     assert_refused("1 3:4 5:6\n0 7:8 9:2\n", "", &["--format slot:id or --format id:slot"]);
@@ -83,7 +86,11 @@ fn ids_use_all_64_bits() {
         let text: String = ids.iter().map(|id| pattern.replace("ID", &id.to_string())).collect();
         assert_eq!(read(&text, "").1, ids.map(|id| row(1.0, &[], &[&[id]])));
         for bad in ["18446744073709551616", "-3", "1.5", "1e3", "0x10", "seven"] {
-            assert_refused(text.clone() + &pattern.replace("ID", bad), "", &["line 8, field ", "expected an id", bad]);
+            assert_refused(
+                text.clone() + &pattern.replace("ID", bad),
+                "",
+                &["line 8, field ", "expected an id", bad],
+            );
         }
     }
 }

@@ -6,7 +6,8 @@ fn table() -> String {
     let note = |row: usize| ["plain", "\"two\r\nlines; \"\"so\"\"\"", "", "größe|x", "5\" \u{20ac}"][row % 5];
     // Only the last row shows that the comma is the decimal mark.
     let amount = |row: usize| if row == 59 { "0,5".into() } else { format!("{},125", row * row + 1) };
-    let line = |row: usize| format!("{};{};{};{}\r\n", note(row), amount(row), row % 3, ["no", "yes"][row / 40]);
+    let line =
+        |row: usize| format!("{};{};{};{}\r\n", note(row), amount(row), row % 3, ["no", "yes"][row / 40]);
     format!("Title\r\nnote;amount;w;label\r\n{}", (0..60).map(line).collect::<String>())
 }
 
@@ -14,7 +15,8 @@ fn table() -> String {
 fn every_way_of_reading_gives_the_same_rows_statistics_and_digest() {
     let utf16 = format!("\u{feff}{}", table()).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let windows = encoding_rs::WINDOWS_1252.encode(&table()).0.into_owned();
-    let pairs: String = (0..60).map(|n| format!("click:{} d:{n}.5 {}:{n} 1:{}\n", n % 2, n % 7, n * 91)).collect();
+    let pairs: String =
+        (0..60).map(|n| format!("click:{} d:{n}.5 {}:{n} 1:{}\n", n % 2, n % 7, n * 91)).collect();
     let samples = [
         (vec![table().into(), gzip(table()), utf16, windows], "--list-separator | --weight w"),
         (vec![criteo(60).into(), [gzip(&criteo(60)[..999]), gzip(&criteo(60)[999..])].concat()], ""),
@@ -23,7 +25,9 @@ fn every_way_of_reading_gives_the_same_rows_statistics_and_digest() {
     for (files, words) in samples {
         let mut expected = None;
         for sample in files.iter().map(Sample::new) {
-            for (block, threads, kept, window) in [(1 << 20, 1, usize::MAX, 60), (1, 3, 0, 7), (37, 2, 900, 1), (700, 4, usize::MAX, 99)] {
+            for (block, threads, kept, window) in
+                [(1 << 20, 1, usize::MAX, 60), (1, 3, 0, 7), (37, 2, 900, 1), (700, 4, usize::MAX, 99)]
+            {
                 tune(block, threads, kept);
                 let TrainingData { schema, train, .. } = sample.train(words).unwrap();
                 assert_eq!(matches!(train.store, crate::data::source::Store::Kept(_)), kept == usize::MAX);

@@ -103,8 +103,10 @@ fn a_closing_full_stop_and_a_title_do_not_keep_test_data_out() {
     let test = "|1x3 Cross validator\n25, Private, <=50K.\n38, ?, >50K.\n\n";
     for positive in ["", "--positive >50K", "--positive >50K,>50K."] {
         let schema = read("39, State-gov, >50K\n50, Private, <=50K\n", &format!("--sparse 1,2 {positive}")).0;
-        let expected =
-            [row(0.0, &[], &[&[key("1", "25")], &[key("2", "Private")]]), row(1.0, &[], &[&[key("1", "38")], &[key("2", "?")]])];
+        let expected = [
+            row(0.0, &[], &[&[key("1", "25")], &[key("2", "Private")]]),
+            row(1.0, &[], &[&[key("1", "38")], &[key("2", "?")]]),
+        ];
         assert_eq!(read_as(&schema, test, "", true), expected);
     }
 }
@@ -141,9 +143,12 @@ fn criteo_has_named_columns_missing_values_and_negative_integers() {
 fn criteo_reads_alike_with_commas_a_header_or_no_label() {
     let (schema, rows) = read(criteo(10), "");
     let names = ["label".into()].into_iter().chain(schema.dense_names());
-    let header = names.chain(schema.slot_names().into_iter().map(String::from)).collect::<Vec<_>>().join("\t");
+    let header =
+        names.chain(schema.slot_names().into_iter().map(String::from)).collect::<Vec<_>>().join("\t");
     let with_header = format!("{header}\n{}", criteo(10));
-    for (text, words) in [(&criteo(10).replace('\t', ","), ""), (&with_header, ""), (&with_header, "--format criteo")] {
+    for (text, words) in
+        [(&criteo(10).replace('\t', ","), ""), (&with_header, ""), (&with_header, "--format criteo")]
+    {
         assert_eq!(read(text, words).1, rows);
         assert_eq!(read_as(&schema, text, words, true), rows);
     }
