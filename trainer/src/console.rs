@@ -42,6 +42,10 @@ pub(crate) use ensure_usage;
 
 /// Writes a line to standard error, in one piece, as other ranks may share the stream.
 pub fn note(message: impl Display) {
+    if cfg!(test) {
+        // Only the macro's output is captured by the test harness.
+        return eprintln!("{message}");
+    }
     // There is nowhere left to report that standard error failed.
     let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }

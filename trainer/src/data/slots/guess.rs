@@ -106,6 +106,6 @@ fn is_multislot(lines: &[Line]) -> bool {
     }
     let is_ragged = lines.iter().any(|line| line.fields().count() != lines[0].fields().count());
     let has_header = lines[0].fields().all(|field| field.parse::<f64>().is_err());
-    let has_label = singles.contains(&agreeing.len());
+    let has_label = singles.iter().any(|&lines| 4 * lines >= 3 * agreeing.len());
     agreeing.len() * 2 > lines.len() && has_label && !has_header && (is_ragged || !is_used.contains(&false))
 }
