@@ -73,6 +73,6 @@ mod tests {
         assert!(points.windows(2).all(|pair| pair[0].last_step + 1 == pair[1].first_step));
         let spikes: Vec<_> = points.iter().filter(|point| point.most == 9.0).collect();
         assert_eq!(spikes.len(), 1);
-        assert_eq!(spikes[0].mean, 1.0 + 8.0 / series.width() as f64);
+        assert!((spikes[0].mean - 1.0 - 8.0 / series.width() as f64).abs() < 1e-9);
     }
 }
