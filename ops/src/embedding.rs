@@ -1,13 +1,14 @@
 //! Looking rows up by id, and the selected rows that are the lookup's gradient.
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Growable, Kernel};
+use oarlock_cpu::vectorized;
 use oarlock_ir::{DType, GradContext, Layout, Op, OpSchema, Output, ShapeContext, VarType};
 
 use crate::registry::F32;
 use crate::sums::row_width;
 use crate::take::take_kernel;
-use crate::{Registry, math};
+use crate::{Registry, math, merge_rows};
 
 pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     registry.define(OpSchema::new("embedding", shape).row_wise().gradient(gradient), F32, |request| {
@@ -29,10 +30,7 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     })?;
 
     let merge = OpSchema::new("merge_rows", |cx| selected(cx).map(|(ty, _)| vec![Output::New(ty.clone())]));
-    registry.define(merge, F32, |_| {
-        let mut order = Vec::new();
-        Ok(Kernel::new(move |args| merge_rows(args.growable_input(0), args.growable_output(0), &mut order)))
-    })?;
+    registry.define(merge, F32, |_| Ok(merge_rows::kernel()))?;
 
     let to_dense = OpSchema::new("to_dense", |cx| {
         let (ty, height) = selected(cx)?;
@@ -49,14 +47,16 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
 }
 
 pub(crate) fn check_ids(ids: &[i64], height: usize) -> Result<&[i64]> {
-    match ids.iter().find(|&&id| id as u64 >= height as u64) {
-        Some(&id) => Err(out_of_range(id, height)),
+    // A loop that never stops early is vectorised.
+    let largest = vectorized(
+        #[inline(always)]
+        || ids.iter().fold(0, |most, &id| most.max(id as u64)),
+    );
+    let suspects = if largest < height as u64 { &[] } else { ids };
+    match suspects.iter().find(|&&id| id as u64 >= height as u64) {
+        Some(id) => bail!("id {id} is out of range: the table has {height} rows"),
         None => Ok(ids),
     }
-}
-
-pub(crate) fn out_of_range(id: i64, height: usize) -> Error {
-    anyhow!("id {id} is out of range: the table has {height} rows")
 }
 
 fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
@@ -86,24 +86,6 @@ fn selected<'a>(cx: &ShapeContext<'a>) -> Result<(&'a VarType, usize)> {
     let [ty] = cx.exactly()?;
     let Layout::SelectedRows { height } = ty.layout() else { bail!("expected selected rows, found {ty}") };
     Ok((ty, height))
-}
-
-/// Leaves each id once, in rising order, with the sum of its rows taken in their given order.
-fn merge_rows(source: &Growable, merged: &mut Growable, order: &mut Vec<(i64, usize)>) -> Result<()> {
-    order.clear();
-    order.extend(source.ids().iter().copied().zip(0..));
-    order.sort_unstable();
-    let groups = || order.chunk_by(|a, b| a.0 == b.0);
-    merged.resize(groups().count())?;
-    let (rows, width) = (source.values::<f32>(), source.var_type().width());
-    let (ids, sums) = merged.parts_mut::<f32>();
-    for (index, group) in groups().enumerate() {
-        ids[index] = group[0].0;
-        let sum = &mut sums[index * width..][..width];
-        sum.copy_from_slice(&rows[group[0].1 * width..][..width]);
-        group[1..].iter().for_each(|&(_, row)| math::add_to(sum, &rows[row * width..][..width]));
-    }
-    Ok(())
 }
 
 pub(crate) fn scatter_add(rows: &Growable, dense: &mut [f32]) {

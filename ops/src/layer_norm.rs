@@ -80,9 +80,7 @@ fn normalise(values: &mut [f32], factors: &mut [f32], width: usize, epsilon: f32
                 let mean = strided::sum_pairs(row, row, |x, _| x - first) * share;
                 let squares = strided::sum_pairs(row, row, |x, _| (x - first - mean) * (x - first - mean));
                 let scale = (squares * share + epsilon).sqrt().recip();
-                for value in row {
-                    *value = (*value - first - mean) * scale;
-                }
+                strided::map_run(row, |x| (x - first - mean) * scale);
                 *factor = scale;
             }
         },

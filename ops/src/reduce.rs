@@ -38,16 +38,31 @@ pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     })
 }
 
-/// Adds the rows of `block` to `sums`.
+/// Adds up the rows of `block`.
 #[inline(always)]
 fn sum_block(block: &[f32], sums: &mut [f32]) {
     if let [sum] = sums {
         *sum = strided::sum(block);
         return;
     }
-    for row in math::rows(block, sums.len()) {
-        strided::combine_run(sums, row, |sum, value| sum + value);
+    let done = sum_strips::<16>(block, sums, 0);
+    let done = sum_strips::<4>(block, sums, done);
+    sum_strips::<1>(block, sums, done);
+}
+
+/// Sums as many strips of `N` columns as fit after `start`, in registers, and returns their end.
+#[inline(always)]
+fn sum_strips<const N: usize>(block: &[f32], sums: &mut [f32], mut start: usize) -> usize {
+    while start + N <= sums.len() {
+        let (mut running, mut at) = ([0.0; N], start);
+        while let Some(strip) = block.get(at..at + N) {
+            math::add_to(&mut running, strip);
+            at += sums.len();
+        }
+        sums[start..][..N].copy_from_slice(&running);
+        start += N;
     }
+    start
 }
 
 /// Sums over each fixed dimension that is marked, and leaves a 1 there.

@@ -60,10 +60,15 @@ fn define(
 
 #[inline(always)]
 fn subtract_largest(row: &mut [f32]) {
-    let largest = row.iter().fold(f32::NEG_INFINITY, |most, &x| if x > most { x } else { most });
-    for value in row {
-        *value -= largest;
+    let greater = |most: f32, x: f32| if x > most { x } else { most };
+    let ((chunks, rest), mut lanes) = (row.as_chunks::<8>(), [f32::NEG_INFINITY; 8]);
+    for chunk in chunks {
+        for lane in 0..8 {
+            lanes[lane] = greater(lanes[lane], chunk[lane]);
+        }
     }
+    let largest = rest.iter().copied().fold(lanes.into_iter().fold(f32::NEG_INFINITY, greater), greater);
+    strided::map_run(row, |value| value - largest);
 }
 
 fn softmax(values: &mut [f32], width: usize) {
@@ -79,9 +84,7 @@ fn softmax(values: &mut [f32], width: usize) {
             }
             for row in math::rows_mut(values, width) {
                 let share = strided::sum(row).recip();
-                for value in row {
-                    *value *= share;
-                }
+                strided::map_run(row, |value| value * share);
             }
         },
     );
@@ -93,10 +96,16 @@ fn log_softmax(values: &mut [f32], width: usize) {
         || {
             for row in math::rows_mut(values, width) {
                 subtract_largest(row);
-                let shift = strided::sum_pairs(row, row, |x, _| math::exp_of_negative(x)).ln();
-                for value in row {
-                    *value -= shift;
-                }
+                // The largest's own 1 is left out of the sum, where it would swallow tiny terms.
+                let ties = strided::sum_pairs(row, row, |x, _| f32::from(x == 0.0)) - 1.0;
+                let rest =
+                    strided::sum_pairs(
+                        row,
+                        row,
+                        |x, _| if x == 0.0 { 0.0 } else { math::exp_of_negative(x) },
+                    );
+                let shift = (ties + rest).ln_1p();
+                strided::map_run(row, |value| value - shift);
             }
         },
     );

@@ -2,6 +2,9 @@
 
 use oarlock_backend::walk::{Loop, Walk};
 
+/// A shorter run is at most three chunks each of 16, 4 and 1.
+const LONG_RUN: usize = 64;
+
 /// Evaluates `$body` with `$word` as the unsigned integer that is as large as a `$dtype`.
 macro_rules! by_size {
     ($dtype:expr, $word:ident => $body:expr) => {
@@ -21,6 +24,18 @@ macro_rules! by_size {
     };
 }
 pub(crate) use by_size;
+
+/// Calls `work` with `len`, as a constant for the widths that embeddings often have.
+#[inline(always)]
+pub(crate) fn with_short_len(len: usize, mut work: impl FnMut(usize)) {
+    match len {
+        1 => work(1),
+        4 => work(4),
+        8 => work(8),
+        16 => work(16),
+        _ => work(len),
+    }
+}
 
 /// Cuts `count` dense elements into the runs of the walk's innermost loop. `visit` gets each run's
 /// start, the position that goes with that, and the length.
@@ -62,9 +77,7 @@ pub(crate) fn combine<T: Copy>(walk: &Walk, values: &mut [T], other: &[T], rule:
             #[inline(always)]
             |start, at, len| {
                 let other = other[at];
-                for value in &mut values[start..][..len] {
-                    *value = rule(*value, other);
-                }
+                map_run(&mut values[start..][..len], |value| rule(value, other));
             },
         ),
         stride => for_each_run(
@@ -102,13 +115,36 @@ pub(crate) fn combine_run<T: Copy>(values: &mut [T], other: &[T], rule: impl Fn(
         }
         (rest, other_rest)
     }
-    if values.len() >= 64 {
+    if values.len() >= LONG_RUN {
         for (value, &other) in values.iter_mut().zip(other) {
             *value = rule(*value, other);
         }
         return;
     }
     whole_chunks::<T, 1>(whole_chunks::<T, 4>(whole_chunks::<T, 16>((values, other), rule), rule), rule);
+}
+
+/// Applies `rule` to each of a run's values.
+#[inline(always)]
+pub(crate) fn map_run<T: Copy>(values: &mut [T], rule: impl Fn(T) -> T + Copy) {
+    #[inline(always)]
+    fn whole_chunks<T: Copy, const N: usize>(values: &mut [T], rule: impl Fn(T) -> T) -> &mut [T] {
+        let (chunks, rest) = values.as_chunks_mut::<N>();
+        for index in 0..3 {
+            let Some(chunk) = chunks.get_mut(index) else { break };
+            for value in chunk {
+                *value = rule(*value);
+            }
+        }
+        rest
+    }
+    if values.len() >= LONG_RUN {
+        for value in values {
+            *value = rule(*value);
+        }
+        return;
+    }
+    whole_chunks::<T, 1>(whole_chunks::<T, 4>(whole_chunks::<T, 16>(values, rule), rule), rule);
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use oarlock_backend::{Element, Kernel};
 use oarlock_cpu::vectorized;
 use oarlock_ir::{DType, GradContext, Layout, Op, OpSchema, Output, Program, ShapeContext, Var, VarType};
 
-use crate::embedding::{check_ids, out_of_range};
+use crate::embedding::check_ids;
 use crate::registry::{F32, INTEGERS};
 use crate::strided::{self, by_size};
 use crate::{Ops, Registry, axes, math};
@@ -101,24 +101,18 @@ fn gradient(cx: &mut GradContext<'_>) -> Result<()> {
 fn wrap_kernel<T: Element + Into<i64>>(height: usize) -> Kernel {
     Kernel::new(move |args| {
         let given = args.input::<T>(0);
-        let wrap = |id: T| if id.into() < 0 { id.into() + height as i64 } else { id.into() };
         let ids = args.output::<i64>(0);
-        let largest = vectorized(
+        vectorized(
             #[inline(always)]
             || {
-                let mut largest = 0;
                 for (id, &given) in ids.iter_mut().zip(given) {
-                    *id = wrap(given);
-                    largest = largest.max(*id as u64);
+                    // One that is too far back stays as it is, for the error to name.
+                    let (given, wrapped) = (given.into(), given.into().wrapping_add(height as i64));
+                    *id = if given < 0 && wrapped >= 0 { wrapped } else { given };
                 }
-                largest
             },
         );
-        let suspects = if largest < height as u64 { &[] } else { given };
-        match suspects.iter().find(|&&id| wrap(id) as u64 >= height as u64) {
-            Some(&id) => Err(out_of_range(id.into(), height)),
-            None => Ok(()),
-        }
+        check_ids(ids, height).map(drop)
     })
 }
 
@@ -131,13 +125,15 @@ pub(crate) fn take_kernel<T: Pod>(len: usize, inner: usize) -> Kernel {
             #[inline(always)]
             || {
                 for (to, from) in math::rows_mut(to, ids.len() * inner).zip(math::rows(from, len * inner)) {
-                    if inner == 1 {
-                        to.iter_mut().zip(ids).for_each(|(to, &id)| *to = from[id as usize]);
-                        continue;
-                    }
-                    for (to, &id) in math::rows_mut(to, inner).zip(ids) {
-                        strided::copy_run(to, &from[id as usize * inner..][..inner]);
-                    }
+                    strided::with_short_len(
+                        inner,
+                        #[inline(always)]
+                        |inner| {
+                            for (to, &id) in math::rows_mut(to, inner).zip(ids) {
+                                strided::copy_run(to, &from[id as usize * inner..][..inner]);
+                            }
+                        },
+                    );
                 }
             },
         );

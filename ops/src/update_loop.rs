@@ -1,13 +1,11 @@
 //! Running an optimizer's rule over parameters: in a kernel, or on a server's blocks.
 
-use std::ops::Range;
-
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Args, BlockGradient, Kernel, KernelRequest, UpdateRule, UpdateStep};
-use oarlock_cpu::{prefetch, vectorized};
 use oarlock_ir::Op;
 
 use crate::gate::verdict;
+use crate::update_tiles::{update_all_rows, update_dense, update_own_rows};
 
 /// What changes from one update to the next.
 #[derive(Clone, Copy)]
@@ -55,23 +53,15 @@ impl<const N: usize, R: Elementwise<N>, F: Fn(Step) -> R> Rule<N, F> {
         factor: f32,
         rule: R,
     ) -> Result<()> {
-        let len = values[0].len();
         let Some((ids, width)) = selected else {
-            update(&mut values, 0..len, Some(grads), factor, rule);
+            update_dense(&mut values, grads, factor, rule);
             return Ok(());
         };
         ensure!(ids.is_sorted_by(|a, b| a < b), "a sparse gradient must come through `merge_rows`");
-        let mut done = 0;
-        for (row, &id) in ids.iter().enumerate() {
-            let start = id as usize * width;
-            if self.visits_all_rows {
-                update(&mut values, done..start, None, factor, rule);
-            }
-            done = start + width;
-            update(&mut values, start..done, Some(&grads[row * width..][..width]), factor, rule);
-        }
         if self.visits_all_rows {
-            update(&mut values, done..len, None, factor, rule);
+            update_all_rows(&mut values, (ids, grads, width), factor, rule);
+        } else {
+            update_own_rows(&mut values, (ids, grads, width), factor, rule);
         }
         Ok(())
     }
@@ -155,57 +145,4 @@ impl<const N: usize, R: Elementwise<N>, F: Fn(Step) -> R + Send + Sync + 'static
             elementwise,
         )
     }
-}
-
-/// Applies the rule to a stretch of a parameter and its state; no gradients means zeros.
-fn update<const N: usize>(
-    values: &mut [&mut [f32]; N],
-    stretch: Range<usize>,
-    grads: Option<&[f32]>,
-    factor: f32,
-    rule: impl Fn([f32; N], f32) -> [f32; N] + Copy,
-) {
-    #[inline(always)]
-    fn apply<const N: usize>(
-        values: [&mut [f32]; N],
-        len: usize,
-        grad: impl Fn(usize) -> f32,
-        rule: impl Fn([f32; N], f32) -> [f32; N],
-    ) {
-        for index in 0..len {
-            let mut old = [0.0; N];
-            for (old, values) in old.iter_mut().zip(&values) {
-                *old = values[index];
-            }
-            for (slot, new) in rule(old, grad(index)).into_iter().enumerate() {
-                values[slot][index] = new;
-            }
-        }
-    }
-    vectorized(
-        #[inline(always)]
-        move || {
-            let Some(grads) = grads else {
-                let (start, len) = (stretch.start, stretch.len());
-                return apply(
-                    values.each_mut().map(|values| &mut values[start..][..len]),
-                    len,
-                    |_| 0.0,
-                    rule,
-                );
-            };
-            for part in prefetch::strides::<f32>(stretch.len()) {
-                // Another place may have just written the sum, and the next step writes here again.
-                prefetch::claim_ahead(grads, &part);
-                let (start, len) = (stretch.start + part.start, part.len());
-                let grads = &grads[part.start..][..len];
-                apply(
-                    values.each_mut().map(|values| &mut values[start..][..len]),
-                    len,
-                    |index| grads[index] * factor,
-                    rule,
-                );
-            }
-        },
-    );
 }

@@ -6,14 +6,19 @@ struct Softmax { Rows rows; float* values; const float* outputs; i64 is_log; };
 
 KERNEL(softmax_forward, Softmax) {
     const RowShare share = share_of(p.rows);
-    float largest = -__uint_as_float(INFINITY_BITS), total = 0.0f;
+    float largest = -__uint_as_float(INFINITY_BITS), ties = 0.0f, rest = 0.0f;
     FOR_COLUMNS(i, share, p.rows) largest = fmaxf(largest, p.values[i]);
     largest = fold_lanes(largest, p.rows.lanes, [](float a, float b) { return fmaxf(a, b); });
-    FOR_COLUMNS(i, share, p.rows) total += exp_of_negative(p.values[i] - largest);
-    total = sum_lanes(total, p.rows.lanes);
+    // The largest's own 1 is left out of the sum, where it would swallow tiny terms.
     FOR_COLUMNS(i, share, p.rows) {
         const float shifted = p.values[i] - largest;
-        p.values[i] = p.is_log ? shifted - logf(total) : exp_of_negative(shifted) / total;
+        if (shifted == 0.0f) ties += 1.0f; else rest += exp_of_negative(shifted);
+    }
+    ties = sum_lanes(ties, p.rows.lanes) - 1.0f;
+    rest = sum_lanes(rest, p.rows.lanes) + ties;
+    FOR_COLUMNS(i, share, p.rows) {
+        const float shifted = p.values[i] - largest;
+        p.values[i] = p.is_log ? shifted - log1pf(rest) : exp_of_negative(shifted) / (1.0f + rest);
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 use oarlock_engine::{DType, Ops, Program, Tensor, Var, bf16, f16};
 
 use super::array::{Array, ROWS, evaluate};
+use crate::values::{assert_close, floats};
 use crate::{Backend, Outcome, assert_fails};
 
 type Unary = fn(&mut Program, Var) -> Result<Var>;
@@ -223,6 +224,10 @@ pub fn softmax_and_layer_norm_on_any_axis(backend: Backend<'_>) -> Outcome {
             "norm",
         );
     }
+    let logits = [Tensor::new([2, 2], vec![0f32, -20.0, 3.0, 3.0])?];
+    let logs = evaluate(backend, &logits, |program, vars| program.log_softmax(vars[0], 1))?;
+    let ratios = [floats(&logs)[0] / -(-20f32).exp(), floats(&logs)[2] / 0.5f32.ln()];
+    assert_close(&ratios, &[1.0; 2], 1e-5, "a class that is nearly certain, and a tie");
     Ok(())
 }
 

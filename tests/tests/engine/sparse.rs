@@ -153,3 +153,30 @@ fn changing_numbers_of_ids_need_no_new_plan() -> Result<()> {
     }
     Ok(())
 }
+
+/// Narrow rows share the update's tiles, and wide ones span them. The far ids are sorted, not marked.
+#[test]
+fn rows_of_any_width_get_the_dense_update() -> Result<()> {
+    for (height, width, count) in [(700, 1, 1500), (200, 7, 300), (9, 300, 7), (5, 1100, 4), (9000, 2, 6)] {
+        let ids =
+            Tensor::vector((0..count).map(|row: usize| (row % 601 * 7919 % height) as i64).rev().collect());
+        for optimizer in [Optimizer::sgd(0.5), Optimizer::adagrad(0.1), Optimizer::sgd(0.5).momentum(0.9)] {
+            let train = |is_dense: bool| {
+                let mut runtime = Runtime::builder().cpu_places(2).threads(1).build()?;
+                let mut program = runtime.program();
+                let input = program.input("ids", VarType::rows(DType::I64, []))?;
+                let table = program.parameter("table", [height, width], Init::Uniform(1.0))?;
+                let table = if is_dense { program.scale(table, 1.0)? } else { table };
+                let rows = program.embedding(table, input).and_then(|rows| program.tanh(rows))?;
+                let training = Training::new(program.sum_columns(rows)?, optimizer.clone());
+                let mut step = runtime.compile_training(&program, &training)?;
+                for rows in [0..count, 1..3] {
+                    step.run(&mut runtime, &Feed::new().with("ids", &ids).range(rows), &[])?;
+                }
+                runtime.parameter("table")
+            };
+            assert_close(floats(&train(false)?), floats(&train(true)?), 1e-6, &format!("width {width}"));
+        }
+    }
+    Ok(())
+}
