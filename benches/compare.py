@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mni
 TORCH = [str(PEERS_HOME / "torch/bin/python"), "-B", str(HERE / "peers/train_dense.py")]
 MODELS = {"wide": "mlp:256,128", "deep": "mlp:" + ",".join(["64"] * 16)}
 PEER_SUITES = {"allreduce", "memcpy", "schedule"}
-HIGHER_IS_BETTER = {"samples/s", "efficiency"}
+HIGHER_IS_BETTER = {"samples/s", "keys/s", "efficiency"}
 
 
 @dataclass
@@ -101,6 +102,25 @@ def beside_peers(suite: str) -> Iterator[Figure]:
     yield from figures(RELEASE / "measure", suite)
 
 
+def write_clicks(path: Path, rows: int) -> None:
+    """The peers' rows, in Criteo's format."""
+    draw = random.Random(0)
+    with path.open("w") as file:
+        for _ in range(rows):
+            dense = (str(draw.randrange(100)) for _ in range(13))
+            ids = (f"{int(400_000 ** draw.random()) - 1:08x}" for _ in range(26))
+            print(int(draw.random() < 0.25), *dense, *ids, sep="\t", file=file)
+
+
+def sparse() -> Iterator[Figure]:
+    yield from beside_peers("sparse")
+    with tempfile.TemporaryDirectory() as folder:
+        write_clicks(Path(folder, "clicks.tsv"), 500 * 512)
+        flags = f"train --data {folder}/clicks.tsv --model ctr:512,256,128,32 --batch 512 --json"
+        rate = statistics.median(throughput([str(RELEASE / "oarlock"), *flags.split()]) for _ in range(3))
+    yield Figure("sparse/model", "oarlock", rate, "samples/s")
+
+
 def sharing() -> Iterator[Figure]:
     for model in [*MODELS] * 2:
         variants = {
@@ -132,6 +152,7 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "scan": lambda: training("scan"),
     "allreduce": lambda: beside_peers("allreduce"),
     "schedule": lambda: beside_peers("schedule"),
+    "sparse": sparse,
     "sharing": sharing,
     "planning": planning,
     "memory": memory,

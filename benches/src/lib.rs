@@ -4,6 +4,7 @@
 pub mod collective;
 pub mod planning;
 pub mod schedule;
+pub mod sparse;
 pub mod training;
 
 use std::time::{Duration, Instant};

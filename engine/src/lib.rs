@@ -71,8 +71,9 @@ pub mod handles {
     pub use oarlock_ops::{
         AllGatherOpHandle, AllReduceOpHandle, BarrierOpHandle, BroadcastOpHandle, FeedOpHandle,
         FetchOpHandle, FusedAllReduceOpHandle, FusedBroadcastOpHandle, FusedGradMergeAllReduceOpHandle,
-        FusedReduceOpHandle, GatherOpHandle, GradMergeAllReduceOpHandle, PrefetchOpHandle, RecvOpHandle,
-        ReduceOpHandle, ReduceScatterOpHandle, ScaleLossGradOpHandle, SendOpHandle, Split,
+        FusedReduceOpHandle, GatherOpHandle, GradMergeAllReduceOpHandle, PrefetchOpHandle,
+        PullSparseOpHandle, PushSparseOpHandle, RecvOpHandle, ReduceOpHandle, ReduceScatterOpHandle,
+        ScaleLossGradOpHandle, SendOpHandle, Split,
     };
 }
 

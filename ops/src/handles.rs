@@ -2,7 +2,8 @@
 //!
 //! A collective's operands come variable by variable, and within a variable in place order.
 
-use oarlock_backend::Reduction;
+use oarlock_backend::sparse_operands::push_op;
+use oarlock_backend::{Reduction, SparseRule};
 use oarlock_ir::{Op, OpHandle, VarType};
 
 macro_rules! handle {
@@ -138,5 +139,24 @@ impl ScaleLossGradOpHandle {
     /// Scales by a constant.
     pub fn by(scale: f64) -> Self {
         Self(Op::new("scale_loss_grad").with("scale", scale).into())
+    }
+}
+
+handle!(
+    /// From a working set and sequences of `i32` positions in it to each one's show, click, `embed_w`
+    /// and `embedx`. A working set is one sequence, of rows as [`SparseRule`] lays them out.
+    PullSparseOpHandle copies "pull_sparse"
+);
+
+handle!(
+    /// Updates a working set in place. Its inputs are the working set and selected rows of height 2^31:
+    /// show, click and gradients, by position. Repeats are added up before the one update.
+    PushSparseOpHandle
+);
+
+impl PushSparseOpHandle {
+    /// For gradients of a mean over `rows` rows.
+    pub fn new(rule: &SparseRule, rows: usize) -> Self {
+        Self(push_op(rule).with("scale", rows as f64).with("by_rows", false).into())
     }
 }

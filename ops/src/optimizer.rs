@@ -88,8 +88,7 @@ impl Optimizer {
         self.rate
     }
 
-    /// What the rule keeps for each parameter.
-    #[doc(hidden)]
+    /// The names of the values that the rule keeps for each element of a parameter.
     pub fn state_names(&self) -> &'static [&'static str] {
         match self.rule {
             Rule::Sgd if self.momentum.unwrap_or(0.0) == 0.0 => &[],

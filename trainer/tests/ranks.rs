@@ -147,7 +147,7 @@ fn ranks_that_differ_or_cannot_start_fail_together() {
     let scratch = Scratch::with_points();
     scratch.write("other.csv", common::points() + "1,2,0\n");
     let cases = [
-        ("--lr 0.5", &["on rank 0 --lr is not given, but on rank 1 --lr is 0.5"][..]),
+        ("--lr 0.5", &["on rank 0 --lr is 0.001, but on rank 1 --lr is 0.5"][..]),
         ("--data other.csv", &["training data", "60 rows", "61 rows"]),
         ("--data absent.csv", &["absent.csv"]),
     ];

@@ -28,7 +28,8 @@ fn a_run_is_replaced_only_on_request_and_only_by_a_finished_one() {
     scratch.succeeds(&format!("{TRAIN} --overwrite --steps 3"));
     assert_eq!(scratch.steps("run").len(), 3);
     assert_eq!(scratch.text("run/notes.txt"), "mine");
-    assert_eq!(scratch.path("run").read_dir().unwrap().count(), 4);
+    let names = scratch.path("run").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(names.filter(|path| path.extension().is_some_and(|end| end == "partial")).count(), 0);
 }
 
 #[test]

@@ -122,7 +122,7 @@ DEVICE void adagrad_row(const Push& p, float* weights, i64 count, float* squares
 }
 
 KERNEL(push_rows, Push) {
-    if (p.verdict->apply == 0.0) return;
+    if (p.verdict && p.verdict->apply == 0.0) return;
     FOR_EACH(i, p.count) {
         if (!starts_group(p.ids, i)) continue;
         if ((u64)p.ids[i] >= (u64)p.set.rows) {

@@ -1,6 +1,6 @@
 //! Measures Oarlock as the scripts in `peers/` measure the peers, and prints the same JSON lines.
 //!
-//! Usage: `measure allreduce | schedule | step | cuda | idle | memory | plan OPS | compile OPS`
+//! Usage: `measure allreduce | schedule | sparse | step | cuda | idle | memory | plan OPS | compile OPS`
 
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -77,6 +77,13 @@ fn step() -> Result<()> {
     Ok(())
 }
 
+fn sparse_table() -> Result<()> {
+    let mut rates = (0..5).map(|_| oarlock_benches::sparse::keys_per_second()).collect::<Result<Vec<_>>>()?;
+    rates.sort_by(f64::total_cmp);
+    report("sparse/table", "oarlock", rates[2], "keys/s");
+    Ok(())
+}
+
 /// On the first GPU, as `peers/train_dense_cuda.py` measures PyTorch.
 fn cuda() -> Result<()> {
     const BATCH: usize = 128;
@@ -146,13 +153,14 @@ fn main() -> Result<()> {
         ["allreduce"] => all_reduce(),
         ["schedule"] => scheduling(),
         ["step"] => step(),
+        ["sparse"] => sparse_table(),
         ["cuda"] => cuda(),
         ["idle"] => idle(),
         ["memory"] => memory(),
         ["plan", ops] => plan("plan", ops.parse()?, Planning::new(ops.parse()?)),
         ["compile", ops] => plan("compile", ops.parse()?, Compiling::new(ops.parse()?)?),
         _ => bail!(
-            "usage: measure allreduce | schedule | step | cuda | idle | memory | plan OPS | compile OPS"
+            "usage: measure allreduce | schedule | sparse | step | cuda | idle | memory | plan OPS | compile OPS"
         ),
     }
 }

@@ -16,11 +16,16 @@ pub(super) fn register(registry: &mut Registry) -> Result<()> {
     registry.define(OpSchema::new("push_sparse", shape), F32, kernel)
 }
 
-/// The inputs are the working set, its gradient, in which positions may repeat, and the verdict.
+/// The inputs are the working set, its gradient, in which positions may repeat, and any verdict.
 fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
     let rule = rule_of(cx.op())?;
     let expected = [working_set_type(&rule), gradient_type(&rule), verdict_type()];
-    ensure!(cx.inputs() == expected, "expected {}, {} and a verdict", expected[0], expected[1]);
+    ensure!(
+        cx.inputs() == expected || cx.inputs() == &expected[..2],
+        "expected {}, {} and perhaps a verdict",
+        expected[0],
+        expected[1]
+    );
     Ok(vec![Output::InPlace(0)])
 }
 
@@ -28,7 +33,7 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     let (rule, scale) = (rule_of(request.op())?, push_scale(request)?);
     let (mut merger, mut sums) = (Merger::default(), Vec::new());
     Ok(Kernel::new(move |args| {
-        if args.input::<f64>(2)[verdict::APPLY] == 0.0 {
+        if args.input_count() > 2 && args.input::<f64>(2)[verdict::APPLY] == 0.0 {
             return Ok(());
         }
         let (pushed, table) = (args.growable_input(1), args.growable_output(0));

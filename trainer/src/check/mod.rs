@@ -4,6 +4,7 @@ mod bandwidth;
 mod collectives;
 mod kernels;
 mod layers;
+mod table;
 
 use anyhow::Result;
 pub use bandwidth::transfers;
@@ -31,6 +32,7 @@ impl Rig {
 
 pub fn verify(rig: &mut Rig, report: Report<'_>) -> Result<()> {
     kernels::verify(rig, report)?;
+    table::verify(rig, report)?;
     collectives::verify(rig, report)
 }
 

@@ -85,11 +85,12 @@ impl Scratch {
         }
     }
 
-    /// The lines of a run's metrics.
+    /// The lines of a run's metrics that are of updates.
     pub fn steps(&self, run: &str) -> Vec<Value> {
         self.text(&format!("{run}/metrics.jsonl"))
             .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|line| line.get("step").is_some())
             .collect()
     }
 
@@ -162,4 +163,20 @@ pub fn weights_file(tensors: &[(&str, &[usize], &[f32])]) -> Vec<u8> {
         (name, safetensors::tensor::TensorView::new(safetensors::Dtype::F32, shape.to_vec(), data).unwrap())
     });
     safetensors::serialize(views, None).unwrap()
+}
+
+/// These rows of an endless click log: `user,tags,price,label`. Some have no tags, and some several.
+pub fn clicks(rows: std::ops::Range<u64>) -> String {
+    let row = |row: u64| {
+        let bits = xxhash_rust::xxh3::xxh3_64(&row.to_le_bytes());
+        let (user, price) = (bits % (20 + row / 10), (bits >> 16) % 9);
+        let tags: Vec<_> =
+            (0..(bits >> 24) % 3).map(|tag| format!("t{}", (bits >> (28 + 4 * tag)) % 7)).collect();
+        format!(
+            "u{user},{},{price},{}\n",
+            tags.join("|"),
+            u8::from(user % 3 * 4 + (bits >> 40) % 5 > price + 2)
+        )
+    };
+    format!("user,tags,price,label\n{}", rows.map(row).collect::<String>())
 }

@@ -7,7 +7,7 @@ use oarlock_backend::sparse_operands::{check_slots, layout_of, pooled_width, pus
 use oarlock_backend::{Args, Growable, Kernel, KernelRequest, Kernels, Lod, Memory};
 
 use super::sparse::Sorter;
-use super::{F32, define, input, output};
+use super::{F32, define, input, optional_input, output};
 use crate::queue::{Queue, Scratch};
 use crate::seam::Address;
 
@@ -151,7 +151,7 @@ fn push(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
     let settings = settings.map(|value| f64::from(value).to_bits());
     let (mut sorter, mut scratch) = (Sorter::default(), Scratch::default());
     Ok(Kernel::new(move |args| {
-        let (pushed, verdict) = (args.growable_input(1), [input(args, 2).address]);
+        let (pushed, verdict) = (args.growable_input(1), [optional_input(args, 2)]);
         let (sorted, values) = (sorter.sort(&queue, pushed)?, pushed.rows() * rule.pulled_len());
         let sums = scratch.reserve(&queue, values * size_of::<f32>())?;
         queue.for_each("sum_runs", values, &[&sorted, &[sums]])?;
