@@ -109,6 +109,7 @@ pub fn before_training(
         ("--bucket-bytes", options.bucket_bytes.map(|bytes| bytes.to_string())),
         ("--geo-steps", options.servers.geo_steps.map(|steps| steps.to_string())),
         ("--pass-rows", options.table.pass_rows.map(|rows| rows.to_string())),
+        ("--table-memory", options.table.storage.table_memory.map(|bytes| bytes.to_string())),
         ("--shrink", options.table.describe_shrinking()),
         ("--checkpoint-every", arguments.run.checkpoint_every.map(|interval| format!("{interval:?}"))),
         (

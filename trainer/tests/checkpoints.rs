@@ -223,7 +223,7 @@ fn a_signal_saves_the_run_and_ends_it() {
 }
 
 #[test]
-#[ignore = "mounts a small disk, which needs user namespaces; .ci/run includes it"]
+
 fn a_disk_that_really_fills_is_reported_and_the_run_goes_on_elsewhere() {
     let scratch = scratch();
     let train = format!("{CTR} --steps 60 --checkpoint-every 1 --keep-checkpoints 99");

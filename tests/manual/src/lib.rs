@@ -25,6 +25,8 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    checkpoints: "docs/checkpoints.md",
+    click_models: "docs/click-models.md",
     cuda: "docs/cuda.md",
     #[cfg(feature = "gloo")]
     distributed: "docs/distributed.md",

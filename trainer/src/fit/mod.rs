@@ -45,6 +45,7 @@ pub fn fit(
         table: store.map(Store::table),
         shuffle_seed: (!options.no_shuffle).then_some(options.seed),
         pass_rows: options.table.pass_rows,
+        table_memory: options.table.storage.table_memory,
         checkpoint_steps: if let Some(Interval::Steps(every)) = interval { Some(every) } else { None },
     };
     std::thread::scope(|scope| {

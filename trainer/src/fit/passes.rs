@@ -18,6 +18,8 @@ use crate::shuffle::Shuffler;
 /// The keys of a pass, repeats included, unless the user says otherwise. More would save few
 /// lookups, and the working set would fall out of the caches.
 const PASS_KEYS: usize = 1 << 20;
+/// Beside its `embedx`: the working set, the numbering of the keys, and the table's staging.
+const PASS_BYTES_PER_KEY: u64 = 232;
 
 /// Rows that train with no change of working set: whole updates.
 pub struct Pass {
@@ -46,6 +48,7 @@ pub struct Feeder<'a> {
     /// `None` for file order.
     pub shuffle_seed: Option<u64>,
     pub pass_rows: Option<usize>,
+    pub table_memory: Option<u64>,
     /// The table can be saved only between passes, so one ends at every multiple of this step.
     pub checkpoint_steps: Option<usize>,
 }
@@ -173,7 +176,11 @@ impl<'a> Feeder<'a> {
         let Rows::Sparse(data) = rows else { return usize::MAX };
         // A pass must fit the table's limit, and leave room for the keys that are worth keeping.
         let limit = self.model.ctr().and_then(|ctr| ctr.table_max_keys);
-        let keys = limit.map_or(PASS_KEYS, |limit| PASS_KEYS.min(limit / 2));
+        // What a pass needs beside the table's budget stays below that budget.
+        let bytes_per_key = self.model.ctr().map_or(1, |ctr| 4 * u64::from(ctr.width) + PASS_BYTES_PER_KEY);
+        let affordable = self.table_memory.map(|bytes| (bytes / bytes_per_key) as usize);
+        let keys =
+            [limit.map(|limit| limit / 2), affordable].into_iter().flatten().fold(PASS_KEYS, usize::min);
         match self.pass_rows {
             Some(rows) => rows.div_ceil(self.course.update_rows),
             None => (keys / data.keys.len().div_ceil(data.rows).max(1) / self.course.update_rows).max(1),
