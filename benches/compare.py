@@ -189,6 +189,12 @@ def show(figure: Figure) -> str:
     return f"{figure.value:,.0f} {figure.unit}" if figure.value >= 100 else f"{figure.value:.3g} {figure.unit}"
 
 
+def print_ratios(comparisons: list[Comparison]) -> None:
+    print("| Workload | Oarlock | Best peer | Ratio |\n|---|---|---|---|")
+    for each in comparisons:
+        print(f"| `{each.name}` | {show(each.ours)} | {show(each.best)} ({each.best.peer}) | {each.ratio:.2f} |")
+
+
 def chart(comparisons: list[Comparison]) -> str:
     left, row, width = 250, 20, 400
     scale = width / max(comparison.ratio for comparison in comparisons)
@@ -222,9 +228,7 @@ def main() -> None:
     subprocess.run([*TORCH, "export", PEERS_HOME], check=True)
     everyone = medians(options.suites or list(SUITES), options.rounds)
     comparisons = [found for figure in everyone if (found := compare(figure, everyone))]
-    print("| Workload | Oarlock | Best peer | Ratio |\n|---|---|---|---|")
-    for each in comparisons:
-        print(f"| `{each.name}` | {show(each.ours)} | {show(each.best)} ({each.best.peer}) | {each.ratio:.2f} |")
+    print_ratios(comparisons)
     compared = {each.ours.workload for each in comparisons}
     print("\n| Workload | Variant | Median |\n|---|---|---|")
     for figure in everyone:

@@ -3,9 +3,9 @@
 mod common;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use common::{Scratch, finish, read_weights};
+use common::{Scratch, finish, number, read_weights};
 use serde::Deserialize;
 
 // The tolerances of `tests/reference/check.py`.
@@ -16,6 +16,8 @@ const WEIGHT_TOLERANCE: f64 = 1e-3;
 struct Case {
     flags: Vec<String>,
     losses: Vec<f64>,
+    /// Over all rows, after training, in evaluation mode.
+    final_loss: Option<f64>,
 }
 
 fn distance(a: &[f64], b: &[f64]) -> f64 {
@@ -38,6 +40,14 @@ fn check_one(folder: &Path, options: &str) {
             "{options}: loss {found} at step {step}, expected {expected}"
         );
     }
+    if let Some(expected) = case.final_loss {
+        let data = folder.join(&case.flags[1]);
+        let found = number(&scratch.summary(&format!("eval run --data {}", data.display()))["eval"]["loss"]);
+        assert!((found - expected).abs() <= LOSS_TOLERANCE * expected, "{options}: final loss {found}, not {expected}");
+    }
+    if !folder.join("final.safetensors").exists() {
+        return;
+    }
     let trained = read_weights(&scratch.path("run/weights.safetensors"));
     let [initial, expected] =
         ["init.safetensors", "final.safetensors"].map(|name| read_weights(&folder.join(name)));
@@ -48,8 +58,12 @@ fn check_one(folder: &Path, options: &str) {
     }
 }
 
+fn folder_of(case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/cases").join(case)
+}
+
 fn check(case: &str) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/cases").join(case);
+    let folder = folder_of(case);
     for strategy in ["all-reduce", "reduce"] {
         for fusion in ["", "--no-fuse"] {
             for places in [1, 2, 3, 8] {
@@ -96,3 +110,22 @@ fn adamw_with_clipping() {
 fn merged_steps() {
     check("mlp-merge");
 }
+
+macro_rules! onnx_cases {
+    ($($test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            for (exporter, strategy) in [("dynamo", "all-reduce"), ("script", "reduce")] {
+                let folder = folder_of(&format!("{}-{exporter}", stringify!($test).replace('_', "-")));
+                println!("{}", folder.display());
+                check_one(&folder, "train --places 1");
+                check_one(&folder, &format!("train --places 3 --strategy {strategy}"));
+                #[cfg(feature = "gloo")]
+                check_one(&folder, "launch --ranks 2 -- train --places 1");
+            }
+        }
+    )*};
+}
+
+onnx_cases!(onnx_residual, onnx_deepfm, onnx_dcn, onnx_dlrm, onnx_two_tower, onnx_attention);
+onnx_cases!(onnx_batch_norm, onnx_shared, onnx_external, onnx_fixed_batch);

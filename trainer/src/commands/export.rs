@@ -43,6 +43,8 @@ pub fn export(arguments: &ExportArguments) -> Result<()> {
         "kind": if *delta { "delta" } else { "base" },
         "keys": keys,
         "slots": model.schema.slot_names(),
+        "hashed_keys": model.schema.hashes_keys(),
+        "list_separator": model.schema.list_separator(),
         "dense": model.schema.dense_names(),
         "classes": model.schema.class_names(),
         "embedding_width": ctr.width,

@@ -110,6 +110,16 @@ impl Schema {
         tensors.inputs.iter().map(|input| input.name.as_str()).collect()
     }
 
+    /// Whether a key is a hash of a cell, rather than an id as it stands.
+    pub fn hashes_keys(&self) -> bool {
+        matches!(self.input, Input::Table { .. })
+    }
+
+    pub fn list_separator(&self) -> Option<&str> {
+        let Input::Table { dialect, .. } = &self.input else { return None };
+        dialect.list_separator.as_deref()
+    }
+
     pub fn reads_images(&self) -> bool {
         matches!(self.input, Input::Images { .. })
     }

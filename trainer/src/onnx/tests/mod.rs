@@ -1,5 +1,5 @@
 mod damage;
-mod exports;
+mod external;
 mod nodes;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,66 @@
+"""Measures imported ONNX models in turns with the built-in MLP and with PyTorch, and prints a Markdown table.
+
+First run benches/peers/setup.sh, and: cargo build --release -p oarlock
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import compare
+from compare import FASHION_MNIST, HERE, MODELS, PEERS_HOME, RELEASE, Figure, figures, show, throughput
+from ranks import TORCH
+
+DEEPFM = [*TORCH, HERE / "peers/train_deepfm.py"]
+
+
+def train_command(model: str | Path, data: str | Path, flags: str) -> list[str]:
+    words = f"{flags} --places 2 --threads 2 --no-shuffle --json".split()
+    return [str(RELEASE / "oarlock"), "train", "--model", str(model), "--data", str(data), *words]
+
+
+def wide() -> Iterator[Figure]:
+    flags = "--optimizer sgd --lr 0.05 --momentum 0.9 --batch 128 --epochs 2"
+    for peer, model in [("built-in", MODELS["wide"]), ("oarlock", str(PEERS_HOME / "wide.onnx"))] * 3:
+        yield Figure("imported/wide", peer, throughput(train_command(model, FASHION_MNIST, flags)), "samples/s")
+
+
+def deepfm() -> Iterator[Figure]:
+    yield from figures(*DEEPFM, "eager", PEERS_HOME)
+    for optimizer in ("sgd", "adam"):
+        step, expected, rate = json.loads((PEERS_HOME / f"deepfm-{optimizer}.json").read_text())
+        flags = f"--optimizer {optimizer} --lr {rate} --batch 512 --epochs 2"
+        command = train_command(PEERS_HOME / "deepfm.onnx", PEERS_HOME / "deepfm.safetensors", flags)
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([*command, "--steps", str(step), "--out", folder], check=True, capture_output=True)
+            lines = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+            loss = next(line["loss"] for line in lines if line.get("step") == step)
+        if abs(loss - expected) >= 1e-4:
+            sys.exit(f"{optimizer}: the loss is {loss}, but PyTorch's is {expected}")
+        speed = statistics.median(throughput(command) for _ in range(3))
+        yield Figure(f"deepfm/{optimizer}", "oarlock", speed, "samples/s")
+
+
+def main() -> None:
+    suites = {"wide": wide, "deepfm": deepfm}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help="wide, deepfm (default: both)")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(suites):
+        parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
+
+    if not (PEERS_HOME / "wide.onnx").exists():
+        subprocess.run([*DEEPFM, "export", PEERS_HOME], check=True)
+    compare.SUITES.update(suites)
+    everyone = compare.medians(options.suites or list(suites), options.rounds)
+    compare.print_ratios([found for figure in everyone if (found := compare.compare(figure, everyone))])
+
+
+if __name__ == "__main__":
+    main()
