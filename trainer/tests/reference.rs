@@ -43,7 +43,10 @@ fn check_one(folder: &Path, options: &str) {
     if let Some(expected) = case.final_loss {
         let data = folder.join(&case.flags[1]);
         let found = number(&scratch.summary(&format!("eval run --data {}", data.display()))["eval"]["loss"]);
-        assert!((found - expected).abs() <= LOSS_TOLERANCE * expected, "{options}: final loss {found}, not {expected}");
+        assert!(
+            (found - expected).abs() <= LOSS_TOLERANCE * expected,
+            "{options}: final loss {found}, not {expected}"
+        );
     }
     if !folder.join("final.safetensors").exists() {
         return;

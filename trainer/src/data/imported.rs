@@ -4,9 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::format::{Format, Located};
 use super::labels::{LabelCensus, Labels};
+use super::named::NamedInput;
 use super::schema::{Input, Schema};
 use super::target::Target;
-use super::tensors::{self, NamedInput, Tensors};
+use super::tensors::{self, Tensors};
 use super::{DataOptions, TrainingData, Wanted};
 use crate::console::{counted, ensure_usage, listed, quoted};
 use crate::model::Loss;

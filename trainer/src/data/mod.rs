@@ -13,6 +13,7 @@ mod keys;
 mod labels;
 mod limits;
 mod matching;
+mod named;
 mod options;
 mod reader;
 mod rows;
@@ -33,11 +34,12 @@ use anyhow::{Result, ensure};
 
 pub use imported::{load_for_network, row_shape};
 pub use matching::{load, load_for_continuing};
+pub use named::{InputType, NamedInput};
 pub use options::{DataOptions, ReadOptions};
 pub use scaling::{Scale, Scaling};
 pub use schema::Schema;
 pub use source::{Dataset, Source};
-pub use tensors::{InputType, NamedInput, floats};
+pub use tensors::floats;
 
 use crate::console::ensure_usage;
 use crate::model::Loss;

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::Columns;
 use super::format::Format;
+use super::named::NamedInput;
 use super::rows::RawRows;
 use super::scaling::Scaling;
 use super::slots::Slots;
 use super::table::Dialect;
 use super::target::Target;
-use super::tensors::{NamedInput, Tensors};
+use super::tensors::Tensors;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {

@@ -1,43 +1,23 @@
 //! Safetensors files that hold a model's inputs by name.
-//!
-//! Rows carry the float inputs side by side as their features, and the other inputs as their keys.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
-use oarlock_engine::{DType, Tensor};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 
 use super::files::DataFile;
 use super::labels::Labels;
+use super::limits;
+use super::named::{InputType, NamedInput};
 use super::options::{ColumnOptions, DataOptions};
 use super::rows::RawRows;
 use super::scaling::Scale;
 use super::survey::Survey;
-use super::{Dataset, limits};
 use crate::console::{ensure_usage, listed, quoted};
 
 const LABEL: &str = "label";
-
-/// One of a model's inputs.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct NamedInput {
-    pub name: String,
-    pub dtype: InputType,
-    /// The shape of one row.
-    pub dims: Vec<usize>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum InputType {
-    Float32,
-    Int32,
-    Int64,
-    Bool,
-}
 
 /// The tensors that a model reads.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,25 +25,6 @@ pub struct Tensors {
     pub inputs: Vec<NamedInput>,
     pub label: String,
     pub weight: Option<String>,
-}
-
-impl NamedInput {
-    pub fn width(&self) -> usize {
-        self.dims.iter().fold(1, |product, &size| product.saturating_mul(size))
-    }
-
-    pub fn is_float(&self) -> bool {
-        self.dtype == InputType::Float32
-    }
-
-    pub fn engine_dtype(&self) -> DType {
-        match self.dtype {
-            InputType::Float32 => DType::F32,
-            InputType::Int32 => DType::I32,
-            InputType::Int64 => DType::I64,
-            InputType::Bool => DType::Bool,
-        }
-    }
 }
 
 impl Tensors {
@@ -308,41 +269,5 @@ fn interleave<T: Copy>(output: &mut Vec<T>, mut parts: Vec<(Vec<T>, usize)>, row
     }
     for row in 0..rows {
         parts.iter().for_each(|(values, width)| output.extend_from_slice(&values[row * width..][..*width]));
-    }
-}
-
-impl Dataset {
-    /// Takes the features and keys apart into a tensor for each input.
-    pub fn take_inputs(&mut self, inputs: &[NamedInput]) -> Result<Vec<Tensor>> {
-        fn columns<T: Copy, U>(
-            values: &[T],
-            rows: usize,
-            range: std::ops::Range<usize>,
-            map: fn(T) -> U,
-        ) -> Vec<U> {
-            let mut output = Vec::with_capacity(rows * range.len());
-            for row in values.chunks_exact(values.len() / rows) {
-                output.extend(row[range.clone()].iter().copied().map(map));
-            }
-            output
-        }
-        let (mut features, keys) = (std::mem::take(&mut self.features), std::mem::take(&mut self.keys));
-        let (rows, mut next_feature, mut next_key) = (self.rows, 0, 0);
-        let tensor = |input: &NamedInput| {
-            let shape = [&[rows], &input.dims[..]].concat();
-            let next = if input.is_float() { &mut next_feature } else { &mut next_key };
-            let range = *next..*next + input.width();
-            *next = range.end;
-            match input.dtype {
-                InputType::Float32 if features.len() == rows * range.len() => {
-                    Tensor::new(shape, std::mem::take(&mut features))
-                }
-                InputType::Float32 => Tensor::new(shape, columns(&features, rows, range, |value| value)),
-                InputType::Int64 => Tensor::new(shape, columns(&keys, rows, range, u64::cast_signed)),
-                InputType::Int32 => Tensor::new(shape, columns(&keys, rows, range, |key| key as i32)),
-                InputType::Bool => Tensor::new(shape, columns(&keys, rows, range, |key| key as u8)),
-            }
-        };
-        inputs.iter().map(tensor).collect()
     }
 }

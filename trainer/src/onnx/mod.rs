@@ -66,7 +66,7 @@ struct Stored {
 pub struct Opened {
     pub network: Network,
     /// One for each of the network's weights.
-    values: Vec<Tensor>,
+    values: Vec<proto::Tensor>,
     pub warnings: Vec<String>,
 }
 
@@ -74,7 +74,7 @@ impl Opened {
     /// Gives the weights the file's values.
     pub fn set_weights(self, runtime: &mut Runtime) -> Result<()> {
         let mut pairs = self.network.weights.iter().zip(self.values);
-        pairs.try_for_each(|(weight, values)| runtime.set_parameter(&weight.name, &values))
+        pairs.try_for_each(|(weight, values)| runtime.set_parameter(&weight.name, &values.decode()?))
     }
 }
 
@@ -103,7 +103,7 @@ fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Re
     // Decoding again lets go of the file's bytes, into which every tensor points.
     let network = Network::new(file::decode(model.encode_to_vec().into())?, roles)?;
     let network = network.for_any_batch().unwrap_or(network);
-    let values = network.weights.iter().map(|weight| taken[&weight.name].decode()).collect::<Result<_>>()?;
+    let values = network.weights.iter().map(|weight| taken[&weight.name].clone()).collect();
     warnings.extend(network.output_warnings());
     Ok(Opened { network, values, warnings })
 }

@@ -33,13 +33,20 @@ fn a_model_that_cannot_be_shared_out_or_does_not_fit_is_refused() {
     let graph = |input: &str, body: &str| {
         format!("g ({input} x) => (float[n,2] y) <float[2,2] w = {{}}> {{ h = MatMul(x, w) {body} }}")
     };
-    let mixing = "t = Transpose(h) [pairs] s = MatMul(h, t) [across] p = Softmax<axis = 0>(h) y = MatMul(s, p)";
+    let mixing =
+        "t = Transpose(h) [pairs] s = MatMul(h, t) [across] p = Softmax<axis = 0>(h) y = MatMul(s, p)";
     let models = [
         ("mixing.onnx", graph("float[n,2]", mixing)),
         ("fixed.onnx", graph("float[2,2]", "y = Add(h, w)")),
         ("open.onnx", graph("float[n,m]", "y = Relu(h)")),
-        ("old.onnx", r#"<ir_version: 6, opset_import: ["": 11]>"#.to_owned() + &graph("float[n,2]", "y = Relu(h)")),
-        ("huge.onnx", graph("float[n,2]", "s = Constant<value_ints = [99999, 99999, 1, 2]>() y = Expand(h, s)")),
+        (
+            "old.onnx",
+            r#"<ir_version: 6, opset_import: ["": 11]>"#.to_owned() + &graph("float[n,2]", "y = Relu(h)"),
+        ),
+        (
+            "huge.onnx",
+            graph("float[n,2]", "s = Constant<value_ints = [99999, 99999, 1, 2]>() y = Expand(h, s)"),
+        ),
         ("good.onnx", graph("float[n,2]", "y = Softmax(h)")),
     ];
     write_models(&scratch, &models.each_ref().map(|(name, text)| (*name, text.as_str())));
@@ -62,5 +69,10 @@ fn a_model_that_cannot_be_shared_out_or_does_not_fit_is_refused() {
     ] {
         scratch.fails(&format!("train --model {options}"), code, parts);
     }
-    assert!(scratch.succeeds("train --model good.onnx --data data.csv --steps 1").stderr.contains("ends in Softmax"));
+    assert!(
+        scratch
+            .succeeds("train --model good.onnx --data data.csv --steps 1")
+            .stderr
+            .contains("ends in Softmax")
+    );
 }

@@ -20,7 +20,8 @@ fn a_run_needs_the_models_file_no_more() {
     scratch.succeeds(&format!("{TRAIN} --steps 12 --out run --resume"));
     assert!(scratch.bytes("run/weights.safetensors") == whole);
 
-    let loss = |run: &str| number(&scratch.summary(&format!("eval {run} --data data.safetensors"))["eval"]["loss"]);
+    let loss =
+        |run: &str| number(&scratch.summary(&format!("eval {run} --data data.safetensors"))["eval"]["loss"]);
     scratch.succeeds("train --init-from run --data data.safetensors --epochs 9 --out more");
     assert!(loss("more") < loss("run"));
     scratch.succeeds("graph --init-from run --data data.safetensors --out graph.dot");
@@ -38,7 +39,11 @@ fn frozen_weights_stay_and_init_replaces_some() {
     assert_eq!(before["top.0.bias"], [1.0, 2.0, 3.0, 4.0]);
     let after = weights("--steps 3 --optimizer adamw --freeze embedding.weight,fields.*");
     for (name, values) in &after {
-        assert_eq!(*values == before[name], name == "embedding.weight" || name.starts_with("fields."), "{name}");
+        assert_eq!(
+            *values == before[name],
+            name == "embedding.weight" || name.starts_with("fields."),
+            "{name}"
+        );
     }
     scratch.fails(&format!("{TRAIN} --init-from run --freeze top.*"), 2, &["--freeze differs"]);
     scratch.write("init.safetensors", weights_file(&[("other", &[1], &[1.0])]));

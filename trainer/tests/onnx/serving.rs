@@ -42,7 +42,8 @@ fn check(scratch: &Scratch, runs: &[(String, &str)]) {
     let mut arguments = Vec::new();
     for (index, (options, data)) in runs.iter().enumerate() {
         let (run, path) = (format!("run{index}"), data.split('/').next().unwrap());
-        scratch.succeeds(&format!("train --data {path} --steps 6 --batch 16 --places 2 --out {run} {options}"));
+        scratch
+            .succeeds(&format!("train --data {path} --steps 6 --batch 16 --places 2 --out {run} {options}"));
         scratch.succeeds(&format!("predict {run} --data {path} --out {run}.csv"));
         arguments.extend([run, (*data).to_owned()]);
     }
@@ -70,7 +71,9 @@ fn tables_and_images_with_their_scaling() {
     };
     scratch.write("large.csv", format!("a,b,c,d,label\n{}", (0..50).map(row).collect::<String>()));
     scratch.write("small.csv", scratch.text("large.csv").replace("100000", ""));
-    let header = |kind: u8, sizes: &[u8]| [vec![0, 0, 8, kind], sizes.iter().flat_map(|&size| [0, 0, 0, size]).collect()].concat();
+    let header = |kind: u8, sizes: &[u8]| {
+        [vec![0, 0, 8, kind], sizes.iter().flat_map(|&size| [0, 0, 0, size]).collect()].concat()
+    };
     let pixels = (0..80).map(|at: u32| (at * 37 % 256) as u8);
     scratch.write("idx/train-images-idx3-ubyte", [header(3, &[20, 2, 2]), pixels.collect()].concat());
     scratch.write("idx/train-labels-idx1-ubyte", [header(1, &[20]), [0, 1].repeat(10)].concat());
@@ -106,20 +109,28 @@ fn a_script_serves_a_ctr_model_from_its_export() {
     let scratch = Scratch::new();
     let rows = |users: usize| {
         let row = |row: usize| {
-            let (price, tags) = (["", "1.5", "-3", "40"][row % 4], ["", "a", "a|é", "b | c|a", "NA"][row % 5]);
+            let (price, tags) =
+                (["", "1.5", "-3", "40"][row % 4], ["", "a", "a|é", "b | c|a", "NA"][row % 5]);
             format!("{price},u{},{tags},{}\n", row % users, row % 3)
         };
         format!("price,User-id,tags,label\n{}", (0..90).map(row).collect::<String>())
     };
     scratch.write("train.csv", rows(7));
     scratch.write("new.csv", rows(9));
-    for options in ["--positive 1", "--positive 1 --cvm --pooling mean --scale log", "--ignore price", "--loss mse"] {
+    for options in
+        ["--positive 1", "--positive 1 --cvm --pooling mean --scale log", "--ignore price", "--loss mse"]
+    {
         let data = "--data train.csv --list-separator | --model ctr:8 --epochs 2 --batch 16";
         scratch.succeeds(&format!("train {data} --out run --overwrite {options}"));
         scratch.succeeds("export run --out export --overwrite");
         scratch.succeeds("predict run --data new.csv --out expected.csv");
         let mut script = python();
-        let served = finish(script.arg(repository("examples/serve_ctr.py")).args(["new.csv", "export"].map(|name| scratch.path(name))), 0);
+        let served = finish(
+            script
+                .arg(repository("examples/serve_ctr.py"))
+                .args(["new.csv", "export"].map(|name| scratch.path(name))),
+            0,
+        );
         let expected = scratch.text("expected.csv");
         assert_eq!(served.stdout.lines().count(), 90);
         for (found, expected) in served.stdout.lines().zip(expected.lines().skip(1)) {

@@ -17,7 +17,9 @@ fn bytes(name: &'static str, shape: &[usize], values: &[u8]) -> Entry {
 }
 
 fn file(entries: &[Entry]) -> Vec<u8> {
-    let views = entries.iter().map(|(name, dtype, shape, data)| (name, TensorView::new(*dtype, shape.clone(), data).unwrap()));
+    let views = entries
+        .iter()
+        .map(|(name, dtype, shape, data)| (name, TensorView::new(*dtype, shape.clone(), data).unwrap()));
     safetensors::serialize(views, None).unwrap()
 }
 
@@ -59,8 +61,12 @@ fn inputs_go_to_the_model_by_name_with_their_weights() {
     let unweighted = scratch.summary("eval run --data plain.safetensors");
     assert_close(number(&unweighted["eval"]["loss"]), (11.0 * 11.0 + 199.0 * 199.0 + 14.0 * 14.0) / 3.0);
 
-    scratch.write("x.safetensors", file(&[floats("x", &[2, 1, 2], &[0.0, 1.0, 1.0, 0.0]), bytes("label", &[2], &[0, 1])]));
-    let summary = scratch.summary("train --data x.safetensors --eval-data x.safetensors --lr 0.01 --model mlp:8 --epochs 99");
+    scratch.write(
+        "x.safetensors",
+        file(&[floats("x", &[2, 1, 2], &[0.0, 1.0, 1.0, 0.0]), bytes("label", &[2], &[0, 1])]),
+    );
+    let summary = scratch
+        .summary("train --data x.safetensors --eval-data x.safetensors --lr 0.01 --model mlp:8 --epochs 99");
     assert_eq!(summary["eval"]["accuracy"], 1.0);
 }
 

@@ -15,8 +15,14 @@ use crate::onnx::lower::OPS;
 use crate::onnx::proto::{Attribute, Graph, Model, Node, Size};
 use crate::onnx::{Opened, file, import, variable};
 
-const CASES: [&str; 6] =
-    ["attention-script", "fixed-batch-dynamo", "dlrm-dynamo", "two-tower-script", "batch-norm-script", "dcn-script"];
+const CASES: [&str; 6] = [
+    "attention-script",
+    "fixed-batch-dynamo",
+    "dlrm-dynamo",
+    "two-tower-script",
+    "batch-norm-script",
+    "dcn-script",
+];
 const NUMBERS: [i64; 12] = [0, 1, 2, 3, -1, -2, -7, 6, 1 << 20, 1 << 31, i64::MAX, i64::MIN];
 
 fn case(name: &str) -> Vec<u8> {
@@ -100,7 +106,10 @@ fn mutated_models_train_or_are_refused() {
             if per_row + fixed < 1 << 20 { train(opened) } else { Ok(()) }
         });
         let outcome = outcome.unwrap_or_else(|_| panic!("seed {seed}")).map_err(|error| format!("{error:#}"));
-        assert!(!outcome.as_ref().is_err_and(|message| message.contains("panick")), "seed {seed}: {outcome:?}");
+        assert!(
+            !outcome.as_ref().is_err_and(|message| message.contains("panick")),
+            "seed {seed}: {outcome:?}"
+        );
         outcomes[usize::from(outcome.is_ok())] += 1;
     }
     assert!(outcomes.iter().all(|&count| count > rounds / 20), "{outcomes:?} were refused and trained");
@@ -116,11 +125,15 @@ fn refusal(change: impl FnOnce(&mut Graph)) -> String {
 fn absurd_sizes_are_refused() {
     assert!(refusal(|graph| graph.initializers[0].dims = vec![1 << 40, 1 << 40]).contains("too large"));
     assert!(refusal(|graph| graph.initializers[0].dims = vec![1 << 30]).contains("4294967296 bytes"));
-    assert!(refusal(|graph| graph.inputs[0].dims_mut()[1].size = Some(Size::Fixed(1 << 40))).contains("too large"));
+    assert!(
+        refusal(|graph| graph.inputs[0].dims_mut()[1].size = Some(Size::Fixed(1 << 40)))
+            .contains("too large")
+    );
     assert!(refusal(|graph| graph.nodes.resize(20_001, Node::default())).contains("20000 nodes"));
     assert!(format!("{:#}", open([8, 1].repeat(2_000_001)).err().unwrap()).contains("fields"));
     let nest = |graph: &mut Graph| {
-        let attributes = vec![Attribute { graph: Some(Box::new(std::mem::take(graph))), ..Attribute::default() }];
+        let attributes =
+            vec![Attribute { graph: Some(Box::new(std::mem::take(graph))), ..Attribute::default() }];
         graph.nodes.push(Node { attributes, ..Node::default() });
     };
     assert!(refusal(|graph| (0..12).for_each(|_| nest(graph))).contains("nested too deeply"));

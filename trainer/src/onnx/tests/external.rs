@@ -20,7 +20,8 @@ fn a_model_too_large_for_one_file_is_written_as_two() {
 
 #[test]
 fn external_data_stays_within_the_models_folder() {
-    let (root, case) = (tempfile::tempdir().unwrap(), repository("tests/reference/cases/onnx-external-script"));
+    let (root, case) =
+        (tempfile::tempdir().unwrap(), repository("tests/reference/cases/onnx-external-script"));
     let (folder, outside) = (root.path().join("model"), root.path().join("outside"));
     fs::create_dir_all(folder.join("below")).unwrap();
     for copy in [&outside, &folder.join("below/data")] {
@@ -32,7 +33,10 @@ fn external_data_stays_within_the_models_folder() {
     let read_with = |changes: &[(&str, &str)]| {
         let mut model = file::decode(fs::read(case.join(FILE)).unwrap().into()).unwrap();
         for entry in model.graph.initializers.iter_mut().flat_map(|tensor| &mut tensor.external) {
-            changes.iter().filter(|change| change.0 == entry.key).for_each(|change| entry.value = change.1.into());
+            changes
+                .iter()
+                .filter(|change| change.0 == entry.key)
+                .for_each(|change| entry.value = change.1.into());
         }
         fs::write(folder.join(FILE), model.encode_to_vec()).unwrap();
         file::read(&folder.join(FILE)).map_err(|error| format!("{error:#}"))
