@@ -65,7 +65,7 @@ def main() -> None:
         unfolded = {"optimize": False} if dynamo else {"do_constant_folding": False}
         write_case("shared", models.Shared(), data, dynamo, **unfolded)
         write_case("external", models.Dcn(), data, dynamo, external=True, rows=1 if dynamo else 5)
-    write_case("fixed-batch", models.Attention(), data, True, rows=3, opset_version=23)
+    write_case("fixed-batch", models.Attention(), data, True, rows=3, opset_version=23, optimize=False)
     write_case("fixed-batch", models.Attention(), data, False, rows=1, opset_version=14)
 
 

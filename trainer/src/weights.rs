@@ -47,13 +47,17 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: 
         note(format_args!("--init has no {}, which keep the model's own values", listed(lacking)));
     }
     for weight in weights.iter().filter(|weight| found.binary_search(&&*weight.name).is_ok()) {
-        let mut values = values(&file, &weight.name, &stored_shape(weight))?;
-        if weight.is_transposed {
-            values = transposed(&values, weight.shape[0]);
-        }
-        runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)?;
+        set(runtime, weight, values(&file, &weight.name, &stored_shape(weight))?)?;
     }
     Ok(())
+}
+
+/// Sets a parameter to values that are laid out as files have them.
+pub fn set(runtime: &mut Runtime, weight: &Weight, mut values: Vec<f32>) -> Result<()> {
+    if weight.is_transposed {
+        values = transposed(&values, weight.shape[0]);
+    }
+    runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)
 }
 
 fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {

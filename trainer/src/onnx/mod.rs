@@ -33,7 +33,7 @@ use crate::data::{Dataset, NamedInput};
 use crate::model;
 use graph::shown;
 use lower::{Batch, Findings, Lowering};
-use weights::Role;
+use weights::{Role, Weight};
 
 /// An imported model, without the values of its weights. A run stores it, and so needs the file no more.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,17 +47,9 @@ pub struct Network {
     findings: Findings,
 }
 
-/// An initializer whose values the runtime holds.
-#[derive(Clone)]
-struct Weight {
-    name: String,
-    shape: Vec<usize>,
-    role: Role,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    weights: Vec<(String, Role)>,
+    weights: Vec<Weight>,
     /// An ONNX file in Base64, in which the weights have shapes but no values.
     graph: String,
 }
@@ -73,8 +65,10 @@ pub struct Opened {
 impl Opened {
     /// Gives the weights the file's values.
     pub fn set_weights(self, runtime: &mut Runtime) -> Result<()> {
-        let mut pairs = self.network.weights.iter().zip(self.values);
-        pairs.try_for_each(|(weight, values)| runtime.set_parameter(&weight.name, &values.decode()?))
+        for (weight, values) in self.network.weights().iter().zip(self.values) {
+            crate::weights::set(runtime, weight, values.float_values().collect())?;
+        }
+        Ok(())
     }
 }
 
@@ -90,9 +84,9 @@ pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opene
 fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
     survey::survey(&model)?;
     inputs::fill_sizes(&mut model.graph, row_shape)?;
-    let (roles, mut warnings) = weights::assign_roles(&mut model, freeze)?;
+    let (weights, mut warnings) = weights::find(&mut model, freeze)?;
     let mut taken: HashMap<_, _> =
-        roles.iter().map(|(name, _)| (name.clone(), proto::Tensor::default())).collect();
+        weights.iter().map(|weight| (weight.name.clone(), proto::Tensor::default())).collect();
     for tensor in &mut model.graph.initializers {
         if let Some(whole) = taken.get_mut(&tensor.name) {
             *whole = tensor.clone();
@@ -101,7 +95,7 @@ fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Re
     }
     ensure!(model.encoded_len() <= limits::GRAPH_BYTES, "its nodes and constants take more than 128 MiB");
     // Decoding again lets go of the file's bytes, into which every tensor points.
-    let network = Network::new(file::decode(model.encode_to_vec().into())?, roles)?;
+    let network = Network::new(file::decode(model.encode_to_vec().into())?, weights)?;
     let network = network.for_any_batch().unwrap_or(network);
     let values = network.weights.iter().map(|weight| taken[&weight.name].clone()).collect();
     warnings.extend(network.output_warnings());
@@ -114,17 +108,7 @@ fn variable(input: &NamedInput) -> String {
 }
 
 impl Network {
-    fn new(model: proto::Model, roles: Vec<(String, Role)>) -> Result<Self> {
-        let tensors: HashMap<_, _> =
-            model.graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
-        let weight = |(name, role): (String, Role)| {
-            let shape = tensors
-                .get(&name)
-                .with_context(|| format!("there is no initializer {}", shown(&name)))?
-                .shape()?;
-            Ok(Weight { name, shape, role })
-        };
-        let weights = roles.into_iter().map(weight).collect::<Result<_>>()?;
+    fn new(model: proto::Model, weights: Vec<Weight>) -> Result<Self> {
         let (inputs, fixed_batch) = inputs::read(&model.graph)?;
         let batch = if fixed_batch.is_some() { Batch::Relaxed } else { Batch::Dynamic };
         let mut network = Self { model, weights, inputs, batch, outputs: 0, findings: Findings::default() };
@@ -171,17 +155,19 @@ impl Network {
     }
 
     fn lower(&self, program: &mut Program) -> Result<(Var, Findings)> {
-        let mut bound = Vec::new();
-        for input in &self.inputs {
-            let ty = VarType::rows(input.engine_dtype(), &input.dims);
-            bound.push((&input.name, program.input(&variable(input), ty)?, false));
-        }
-        for Weight { name, shape, role } in &self.weights {
-            let declare = if *role == Role::Trained { Program::parameter } else { Program::buffer };
-            bound.push((name, declare(program, name, shape, Init::Zeros)?, *role == Role::Statistic));
-        }
+        let declare = |Weight { name, shape, role, .. }: &Weight| match role {
+            Role::Trained => program.parameter(name, shape, Init::Zeros),
+            _ => program.buffer(name, shape, Init::Zeros),
+        };
+        let weights = self.weights.iter().map(declare).collect::<Result<Vec<_>>>()?;
+        let declare =
+            |input| program.input(&variable(input), VarType::rows(input.engine_dtype(), &input.dims));
+        let inputs = self.inputs.iter().map(declare).collect::<Result<Vec<_>>>()?;
         let mut lowering = Lowering::new(program, self.batch);
-        bound.into_iter().try_for_each(|(name, var, is_statistic)| lowering.bind(name, var, is_statistic))?;
+        self.weights.iter().zip(weights).try_for_each(|(weight, var)| lowering.bind_weight(weight, var))?;
+        for (input, var) in self.inputs.iter().zip(inputs) {
+            lowering.bind_input(&input.name, var, &[&[1], &input.dims[..]].concat())?;
+        }
         let output = lowering.outputs(&self.model.graph, 1)?.remove(0);
         let context = || format!("the output {}", shown(&self.model.graph.outputs[0].name));
         ensure!(output.dtype() == DType::F32, "{}: expected float32, found {}", context(), output.dtype());
@@ -243,8 +229,7 @@ impl Network {
     }
 
     pub fn weights(&self) -> Vec<model::Weight> {
-        let stored = |Weight { name, shape, .. }| model::Weight { name, shape, is_transposed: false };
-        self.weights.iter().cloned().map(stored).collect()
+        self.weights.iter().map(Weight::as_stored).collect()
     }
 
     /// Logits per row.
@@ -266,10 +251,7 @@ impl Network {
 
 impl From<Network> for Stored {
     fn from(network: Network) -> Self {
-        Self {
-            weights: network.weights.into_iter().map(|weight| (weight.name, weight.role)).collect(),
-            graph: BASE64_STANDARD.encode(network.model.encode_to_vec()),
-        }
+        Self { weights: network.weights, graph: BASE64_STANDARD.encode(network.model.encode_to_vec()) }
     }
 }
 

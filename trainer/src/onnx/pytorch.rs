@@ -12,6 +12,7 @@ use crate::console::listed;
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
 const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
 const SOURCE_NODE: &str = "pkg.torch.onnx.fx_node";
+const NORM_INPUTS: [&str; 5] = ["", "weight", "bias", "running_mean", "running_var"];
 
 /// What the `dynamo` exporter recorded about the module. All is empty for any other model.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub struct Origins {
     is_pytorch: bool,
     parameters: Vec<String>,
     buffers: HashSet<String>,
-    /// From the names that nodes use for parameters to the module's.
+    /// From the names that nodes use for parameters and buffers to the module's.
     placeholders: HashMap<String, String>,
     /// For an initializer that was folded, the values that it was made of.
     folded: HashMap<String, Vec<String>>,
@@ -34,7 +35,8 @@ impl Origins {
             if let Some((placeholder, _)) = line.split_once(": PARAMETER") {
                 origins.placeholders.insert(placeholder.to_owned(), target.clone());
                 origins.parameters.push(target);
-            } else if line.contains(": BUFFER") {
+            } else if let Some((placeholder, _)) = line.split_once(": BUFFER") {
+                origins.placeholders.insert(placeholder.to_owned(), target.clone());
                 origins.buffers.insert(target);
             }
         }
@@ -84,62 +86,46 @@ impl Origins {
     }
 
     fn split_merged(&mut self, graph: &mut Graph) {
-        let mut missing: HashSet<String> = self.missing(graph).into_iter().map(str::to_owned).collect();
-        let mut taken = graph.names();
-        let tensors: HashMap<_, _> = (graph.initializers.iter())
-            .filter(|tensor| tensor.is_float_array())
-            .map(|tensor| (tensor.name.clone(), tensor.clone()))
-            .collect();
-        let mut spare: HashMap<String, usize> = HashMap::new();
-        missing.iter().for_each(|name| *spare.entry(last_part(name).to_owned()).or_default() += 1);
-        let mut copies: HashMap<String, String> = HashMap::new();
-        let mut read = HashSet::new();
+        let missing: HashSet<String> = self.missing(graph).into_iter().map(str::to_owned).collect();
+        let arrays = graph.initializers.iter().filter(|tensor| tensor.is_float_array());
+        let tensors: HashMap<_, _> =
+            arrays.map(|tensor| (tensor.name.clone(), (tensor.clone(), is_uniform(tensor)))).collect();
+        let mut spare: HashMap<&str, Vec<&String>> = HashMap::new();
+        for name in self.parameters.iter().rev().filter_map(|name| missing.get(name)) {
+            spare.entry(last_part(name)).or_default().push(name);
+        }
+        let (mut taken, mut copies, mut read) = (graph.names(), HashMap::new(), HashSet::new());
         for node in &mut graph.nodes {
-            let meant = self.parameters_of(node);
-            let normalizes = node.op.ends_with("Normalization");
-            for input in &mut node.inputs {
-                let Some(tensor) = tensors.get(input) else { continue };
+            let meant = self.read_by(node);
+            let parts = if node.op.ends_with("Normalization") { &NORM_INPUTS[..] } else { &[] };
+            for (position, input) in node.inputs.iter_mut().enumerate() {
+                let Some((tensor, is_uniform)) = tensors.get(input) else { continue };
                 let [source] = self.sources(input)[..] else { continue };
-                let is_repeat = !read.insert(input.clone());
-                let target = match &meant {
-                    Some(meant) if meant.iter().any(|name| name == source) => continue,
-                    Some(meant) => {
-                        let mut lost =
-                            meant.iter().filter(|&name| missing.contains(name) || copies.contains_key(name));
-                        let alike = lost.clone().find(|name| last_part(name) == last_part(source));
-                        let Some(target) = alike.or_else(|| lost.next().filter(|_| meant.len() == 1)) else {
-                            continue;
-                        };
-                        target.clone()
-                    }
+                let part = parts.get(position).copied().filter(|_| *is_uniform);
+                let target = match (&meant, part) {
+                    (Some(meant), _) => intended(meant, source, part, &missing),
                     // Without the node's record, a fresh layer is taken for a merged one while any is missing.
-                    None => match spare.get_mut(last_part(source)) {
-                        Some(spare @ 1..) if normalizes && is_repeat && is_uniform(tensor) => {
-                            *spare -= 1;
-                            format!("{source}.{}", copies.len() + 1)
-                        }
-                        _ => continue,
-                    },
+                    (None, Some(part @ ("weight" | "bias"))) if !read.insert(input.clone()) => {
+                        spare.get_mut(part).and_then(Vec::pop).cloned()
+                    }
+                    (None, _) => None,
                 };
+                let Some(target) = target else { continue };
                 // A folded tensor may have another layout than the parameter, so it does not take its name.
                 let wanted = if source == input { target.clone() } else { format!("{input}.{target}") };
-                missing.remove(&target);
-                *input = (copies.entry(target.clone()).or_insert_with(|| {
+                let copy = copies.entry((input.clone(), target.clone())).or_insert_with(|| {
                     let name = fresh(&mut taken, &wanted);
                     graph.initializers.push(Tensor { name: name.clone(), ..tensor.clone() });
                     name
-                }))
-                .clone();
-                self.folded.entry(input.clone()).or_insert_with(|| vec![target.clone()]);
-                if let Err(at) = self.parameters.binary_search(&target) {
-                    self.parameters.insert(at, target);
-                }
+                });
+                input.clone_from(copy);
+                self.folded.insert(input.clone(), if *input == target { Vec::new() } else { vec![target] });
             }
         }
     }
 
-    /// The parameters that a node read in PyTorch, if it says.
-    fn parameters_of(&self, node: &Node) -> Option<Vec<String>> {
+    /// The parameters and buffers that a node read in PyTorch, if it says.
+    fn read_by(&self, node: &Node) -> Option<Vec<String>> {
         let words = lookup(&node.metadata, SOURCE_NODE)?.split(|c: char| !c.is_alphanumeric() && c != '_');
         Some(words.filter_map(|word| self.placeholders.get(word).cloned()).collect())
     }
@@ -172,6 +158,22 @@ impl Origins {
         }
         warnings
     }
+}
+
+/// Which of those that a node `meant` to read it was given `source` for, if not that itself. `part` says
+/// what the input is to a fresh normalization layer.
+fn intended(meant: &[String], source: &str, part: Option<&str>, missing: &HashSet<String>) -> Option<String> {
+    if let Some(name) = meant.iter().find(|name| Some(last_part(name)) == part) {
+        return (name != source).then(|| name.clone());
+    }
+    if meant.iter().any(|name| name == source) {
+        return None;
+    }
+    let mut lost = meant.iter().filter(|&name| missing.contains(name));
+    let alike = lost.clone().find(|name| last_part(name) == last_part(source));
+    let only = lost.next().filter(|_| meant.len() == 1);
+    // A layer without parameters has constant ones and zeros in their place.
+    alike.or(only).cloned().or(part.filter(|part| !part.is_empty()).map(|part| format!("constant.{part}")))
 }
 
 fn last_part(name: &str) -> &str {

@@ -9,7 +9,7 @@ use super::graph::{fresh, shown};
 use super::proto::{Graph, Model, Tensor};
 use super::pytorch::Origins;
 use crate::console::{ensure_usage, listed};
-use crate::model::{LABEL, LOGITS, ROW_WEIGHT};
+use crate::model::{self, LABEL, LOGITS, ROW_WEIGHT};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -20,8 +20,38 @@ pub enum Role {
     Statistic,
 }
 
-/// Separates what an exporter merged, and gives the weights' roles and any warnings.
-pub fn assign_roles(model: &mut Model, freeze: &[String]) -> Result<(Vec<(String, Role)>, Vec<String>)> {
+/// An initializer whose values the runtime holds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Weight {
+    pub name: String,
+    /// As the engine holds it.
+    pub shape: Vec<usize>,
+    pub role: Role,
+    /// Whether the engine holds this [out, in] matrix as [in, out], which it multiplies faster.
+    pub transposed: bool,
+}
+
+impl Weight {
+    pub fn as_stored(&self) -> model::Weight {
+        model::Weight { name: self.name.clone(), shape: self.shape.clone(), is_transposed: self.transposed }
+    }
+}
+
+/// The values that are read only to be transposed.
+fn only_transposed(graph: &Graph) -> HashSet<&str> {
+    let (mut transposed, mut plain) = (HashSet::new(), HashSet::new());
+    for node in &graph.nodes {
+        let flips_second = node.op == "Gemm" && node.attribute("transB").is_some_and(|flag| flag.int() != 0);
+        for (position, name) in node.reads().into_iter().enumerate() {
+            let is_flipped = node.op == "Transpose" || (flips_second && position == 1);
+            (if is_flipped { &mut transposed } else { &mut plain }).insert(name);
+        }
+    }
+    &transposed - &plain
+}
+
+/// Separates what an exporter merged, and gives the weights and any warnings.
+pub fn find(model: &mut Model, freeze: &[String]) -> Result<(Vec<Weight>, Vec<String>)> {
     let mut origins = Origins::of(model);
     origins.separate(&mut model.graph);
     rename_clashes(&mut model.graph);
@@ -39,7 +69,7 @@ pub fn assign_roles(model: &mut Model, freeze: &[String]) -> Result<(Vec<(String
     }
 
     let needed = graph.needed_for([graph.outputs[0].name.as_str()]);
-    let mut roles = Vec::new();
+    let (mut weights, flipped) = (Vec::new(), only_transposed(graph));
     for tensor in arrays().filter(|tensor| needed.contains(tensor.name.as_str())) {
         let is_finite = tensor.float_values().all(f32::is_finite);
         // An attention mask holds minus infinity.
@@ -57,17 +87,22 @@ pub fn assign_roles(model: &mut Model, freeze: &[String]) -> Result<(Vec<(String
         } else {
             Role::Trained
         };
-        roles.push((tensor.name.clone(), role));
+        let mut shape = tensor.shape()?;
+        let transposed = shape.len() == 2 && flipped.contains(tensor.name.as_str());
+        if transposed {
+            shape.reverse();
+        }
+        weights.push(Weight { name: tensor.name.clone(), shape, role, transposed });
     }
     let trained: Vec<_> =
-        roles.iter().filter(|entry| entry.1 == Role::Trained).map(|entry| &*entry.0).collect();
+        weights.iter().filter(|weight| weight.role == Role::Trained).map(|weight| &*weight.name).collect();
     ensure_usage!(!trained.is_empty() || freeze.is_empty(), "--freeze leaves no weights to train");
     ensure!(
         !trained.is_empty(),
         "the model has no weights to train: no float initializer leads to its output"
     );
     let warnings = origins.warnings(graph, &trained);
-    Ok((roles, warnings))
+    Ok((weights, warnings))
 }
 
 /// Whether `--freeze` means this initializer, by its own name or by that of what it was folded from.

@@ -22,14 +22,16 @@ for run, data in zip(sys.argv[1::2], sys.argv[2::2]):
         is_table = data.endswith('.csv')
         raw = np.genfromtxt(data, delimiter=',')[1:, :-1] if is_table else np.fromfile(data, 'u1', offset=16)
         inputs = {first.name: raw.astype('f4').reshape(-1, *first.shape[1:])}
-    logits = session.run(None, inputs)[0].astype('f8')
+    rows = first.shape[0] if isinstance(first.shape[0], int) else None
+    assert rows is None or 'fixed-batch' in open(run + '.options').read(), run
+    logits = session.run(None, {name: x[:rows] for name, x in inputs.items()})[0].astype('f8')
     logits = logits.reshape(len(logits), -1)
     expected = np.loadtxt(run + '.csv', delimiter=',', skiprows=1, ndmin=2)
     if json.loads(session.get_modelmeta().custom_metadata_map['oarlock.classes']):
         odds = np.exp(np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits)
         logits, expected = odds / odds.sum(1, keepdims=True), expected[:, 1:]
     assert expected.std(0).min() > 1e-4, run
-    np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-5, err_msg=run)
+    np.testing.assert_allclose(logits, expected[:rows], rtol=0, atol=1e-5, err_msg=run)
 ";
 
 pub fn check_table(scratch: &Scratch, run: &str, data: &str) {
@@ -45,6 +47,7 @@ fn check(scratch: &Scratch, runs: &[(String, &str)]) {
         scratch
             .succeeds(&format!("train --data {path} --steps 6 --batch 16 --places 2 --out {run} {options}"));
         scratch.succeeds(&format!("predict {run} --data {path} --out {run}.csv"));
+        scratch.write(&format!("{run}.options"), options);
         arguments.extend([run, (*data).to_owned()]);
     }
     scratch.python(COMPARE, &arguments.iter().map(String::as_str).collect::<Vec<_>>());

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_engine::{DType, Ops, Program, Var};
 
-use super::Lowering;
 use super::call::Call;
 use super::known::Known;
 use super::number::{Binary, Number};
 use super::value::{Frame, Value};
+use super::{Batch, Lowering};
 use crate::onnx::tensor::dtype_of;
 
 /// The shape to which these broadcast.
@@ -97,6 +97,21 @@ impl Lowering<'_> {
         }
     }
 
+    /// Lines operands up. A constant such as `zeros_like` gives for a fixed batch is cut to one row.
+    fn align<const N: usize>(&mut self, values: [&Value; N]) -> Result<(Frame, [Value; N])> {
+        let (frame, mut values) = (Frame::of(&values)?, values.map(Value::clone));
+        for value in values.iter_mut().filter(|_| matches!(self.batch, Batch::Spelled(_))) {
+            if let (Value::Known(known), Some(axis)) = (&*value, frame.rows.axis())
+                && let Some(axis) = (axis + known.shape.len()).checked_sub(frame.rank)
+                && known.shape[axis] > 1
+                && known.values.is_sorted_by(|a, b| a == b)
+            {
+                *value = Value::Known(known.narrowed(axis));
+            }
+        }
+        Ok((frame.check_repeats(&values.each_ref())?, values))
+    }
+
     /// Combines all the inputs of a node.
     pub fn combine(&mut self, op: Binary, call: &Call) -> Result<Value> {
         let inputs = call.all_inputs()?;
@@ -115,7 +130,8 @@ impl Lowering<'_> {
         if op != Binary::Pow {
             check_same_dtype(a, b)?;
         }
-        let frame = Frame::of(&[a, b])?.check_repeats(&[a, b])?;
+        let (frame, [a, b]) = &self.align([a, b])?;
+        let frame = *frame;
         let shape = joint_shape(&[a, b])?;
         if let (Value::Known(a), Value::Known(b)) = (a, b)
             && self.folds(&shape)?
@@ -183,8 +199,8 @@ impl Lowering<'_> {
 
     pub fn select(&mut self, condition: &Value, a: &Value, b: &Value) -> Result<Value> {
         check_same_dtype(a, b)?;
-        let values = [condition, a, b];
-        let frame = Frame::of(&values)?.check_repeats(&values)?;
+        let (frame, values) = self.align([condition, a, b])?;
+        let values = values.each_ref();
         let shape = joint_shape(&values)?;
         if let [Value::Known(condition), Value::Known(a), Value::Known(b)] = values
             && self.folds(&shape)?

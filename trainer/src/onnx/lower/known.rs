@@ -87,6 +87,13 @@ impl Known {
         self.strided(shape, &strides, 0)
     }
 
+    /// The first entry of an axis.
+    pub fn narrowed(&self, axis: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = 1;
+        self.strided(&shape, &strides(&self.shape), 0)
+    }
+
     /// The run of elements under one index of the axes before `axis`.
     pub fn block(&self, axis: usize, index: usize) -> &[Number] {
         let size: usize = self.shape[axis..].iter().product();

@@ -29,6 +29,7 @@ use super::limits;
 use super::proto::{Graph, Node};
 use super::survey::Problems;
 use super::tensor::element_count;
+use super::weights::{Role, Weight};
 use call::Call;
 use known::Known;
 use table::Rule;
@@ -90,18 +91,20 @@ impl<'a> Lowering<'a> {
         Self { program, batch, any_rows: None, statistics, values, problems, folded: 0, findings }
     }
 
-    /// Lets a name of the graph stand for a variable: an input with rows, or a weight.
-    pub fn bind(&mut self, name: &str, var: Var, is_statistic: bool) -> Result<()> {
-        let ty = self.program.var_type(var)?;
-        let (shape, rows) = match (ty.has_rows(), self.batch) {
-            (false, _) => (ty.dims().to_vec(), Rows::None),
-            (true, Batch::OneRow) => (ty.dims().to_vec(), Rows::Implied),
-            (true, _) => ([&[1], ty.dims()].concat(), Rows::On { axis: 0, outer: 1 }),
-        };
-        self.any_rows = self.any_rows.or(ty.has_rows().then_some(var));
-        self.statistics.extend(is_statistic.then_some(var));
-        let value = self.live(var, &shape, rows)?;
+    /// Lets a name of the graph stand for an input, which has this shape for a batch of one row.
+    pub fn bind_input(&mut self, name: &str, var: Var, shape: &[usize]) -> Result<()> {
+        let rows = if self.batch == Batch::OneRow { Rows::Implied } else { Rows::On { axis: 0, outer: 1 } };
+        let value = self.live(var, shape, rows)?;
+        self.any_rows = Some(var);
         self.values.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    pub fn bind_weight(&mut self, weight: &Weight, var: Var) -> Result<()> {
+        self.statistics.extend((weight.role == Role::Statistic).then_some(var));
+        let held = self.live(var, &weight.shape, Rows::None)?;
+        let value = if weight.transposed { self.swap_last_axes(&held)? } else { held };
+        self.values.insert(weight.name.clone(), value);
         Ok(())
     }
 

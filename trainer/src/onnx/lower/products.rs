@@ -47,15 +47,13 @@ impl Lowering<'_> {
 
     /// A variable, and whether the product is to transpose it.
     fn factor(&mut self, x: &Value, mut dims: Vec<usize>) -> Result<(Var, bool)> {
-        let rank = dims.len();
-        let Value::Live(view) = x else { return Ok((self.var(x, &dims)?, false)) };
-        // A layer of one output has its weights in a row, which would have to be reshaped.
-        let is_row = view.rows == Rows::None && dims.contains(&1) && rank == 2 && dims[0] != dims[1];
-        if view.swapped || (is_row && self.program.var_type(view.var)?.dims() == [dims[1], dims[0]]) {
-            dims.swap(rank - 2, rank - 1);
-            return Ok((self.with_dims(view.var, &dims)?, true));
+        match (x, &mut dims[..]) {
+            (Value::Live(view), [.., rows, columns]) if view.swapped => {
+                std::mem::swap(rows, columns);
+                Ok((self.with_dims(view.var, &dims)?, true))
+            }
+            _ => Ok((self.var(x, &dims)?, false)),
         }
-        Ok((self.var(x, &dims)?, false))
     }
 }
 

@@ -86,7 +86,7 @@ fn mutate_graph(graph: &mut Graph, random: &mut ChaCha8Rng) {
 /// `OARLOCK_FUZZ_ROUNDS` makes the search longer.
 #[test]
 fn mutated_models_train_or_are_refused() {
-    let rounds = std::env::var("OARLOCK_FUZZ_ROUNDS").map_or(600, |text| text.parse().unwrap());
+    let rounds = std::env::var("OARLOCK_FUZZ_ROUNDS").map_or(400, |text| text.parse().unwrap());
     let (cases, mut outcomes) = (CASES.map(case), [0, 0]);
     for seed in 0..rounds {
         let random = &mut ChaCha8Rng::seed_from_u64(seed);

@@ -111,7 +111,10 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
         bail!("nothing is fed");
     }
     let mut lowering = Lowering::new(&mut program, batch.unwrap_or(Batch::Dynamic));
-    fed.iter().try_for_each(|(name, var, _)| lowering.bind(name, *var, false))?;
+    for (name, var, tensor) in &fed {
+        let shape = [&[1], &tensor.shape()[1..]].concat();
+        lowering.bind_input(name, *var, &shape[usize::from(batch == Some(Batch::OneRow))..])?;
+    }
     let mut results = Vec::new();
     for (value, expected) in lowering.outputs(&graph, usize::MAX)?.iter().zip(&case.outputs) {
         let shape: Vec<_> =
@@ -141,7 +144,6 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
 }
 
 #[test]
-#[ignore = "the counts are not filled in yet"]
 fn the_node_tests_pass() {
     let folder = tempfile::tempdir().unwrap();
     let mut python = Command::new(repository("target/python/bin/python"));
@@ -174,7 +176,18 @@ fn the_node_tests_pass() {
         }
     }
     // `docs/onnx.md` gives these.
-    let expected = [("passes", 0)];
+    let expected = [
+        ("passes", 436),
+        ("passes as a row", 422),
+        ("only on constants", 14),
+        ("passes as a batch", 313),
+        ("dtype", 239),
+        ("Attention's options", 48),
+        ("NumPy's random mask", 4),
+        ("BatchNormalization's statistics", 2),
+        ("GatherND's batch_dims", 2),
+        ("opset before 13", 2),
+    ];
     assert_eq!(counts, BTreeMap::from(expected));
 }
 
