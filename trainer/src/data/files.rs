@@ -10,6 +10,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::settings;
 
+const DOCUMENTS: [&str; 3] = ["readme", "license", "licence"];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Files that people may well bring, and that are of no use until another program converts them.
 const FOREIGN_MAGIC: [(&[u8], &str); 5] = [
@@ -36,6 +37,8 @@ pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
         }
         if file.is_dir() {
             crate::console::note(format_args!("{}: not read, as it is a folder", file.display()));
+        } else if DOCUMENTS.iter().any(|document| name(&file).split('.').next() == Some(document)) {
+            crate::console::note(format_args!("{}: not read, as its name is a document's", file.display()));
         } else {
             files.push(file);
         }

@@ -9,10 +9,15 @@ pub fn column_seed(name: &str) -> u64 {
     xxh3_64(plain_name(name).as_bytes())
 }
 
-#[inline]
 pub fn key(seed: u64, text: &str) -> u64 {
     if text.is_ascii() {
-        return xxh3_64_with_seed(text.as_bytes(), seed);
+        return ascii_key(seed, text.as_bytes());
     }
-    xxh3_64_with_seed(text.nfc().collect::<String>().as_bytes(), seed)
+    xxh3_64_with_seed(text.nfkc().collect::<String>().as_bytes(), seed)
+}
+
+/// Inlined, so that a caller's fixed length picks the hash's branch.
+#[inline(always)]
+pub fn ascii_key(seed: u64, text: &[u8]) -> u64 {
+    xxh3_64_with_seed(text, seed)
 }

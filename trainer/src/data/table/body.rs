@@ -8,6 +8,7 @@ use super::criteo;
 use super::file::Table;
 use super::number::{self, DecimalMark, Evidence};
 use super::positions::Positions;
+use super::quick::QuickLines;
 use super::records::{Row, Rows};
 use super::separator::Separator;
 use crate::console::quoted;
@@ -36,11 +37,19 @@ impl Parser for TableParser {
         let most_rows = (count_lines(text.as_bytes()) + 1).min(text.len() / width + 1);
         output.reserve(most_rows, positions.features.len(), positions.sparse.len());
         let mut rows = Rows::new(text, first_line, &layout.separator);
-        while let Some(row) = rows.next_row()? {
+        let mut quick = QuickLines::new(self);
+        for slow_rows in 0.. {
+            // The short cut is not worth trying in a block where it mostly fails.
+            if let Some(quick) = quick.as_mut().filter(|_| slow_rows < 16 || 2 * slow_rows < output.rows) {
+                rows.offer_lines(|line, number| {
+                    number >= layout.first_data_line && quick.append(&mut output, line, number)
+                });
+            }
+            let Some(row) = rows.next_row()? else { break };
             if row.line < layout.first_data_line {
                 continue;
             }
-            if row.used_width() == 0 && !(layout.is_criteo && row.width() == width) {
+            if row.used_width() == 0 && !criteo::is_empty_record(layout, row) {
                 output.tally.empty_rows += 1;
             } else if self.table.is_remark(row) {
                 output.tally.remarks += 1;
@@ -136,8 +145,9 @@ impl TableParser {
         if let Some(mark) = self.decimal_mark() {
             return Ok(number::parse(cell, mark));
         }
-        // A point groups thousands only where semicolons separate cells.
-        let is_suspect = cell.contains(',') || self.table.layout.separator == Separator::SEMICOLON;
+        // A point groups thousands only where semicolons separate cells, or whole numbers are expected.
+        let layout = &self.table.layout;
+        let is_suspect = cell.contains(',') || layout.separator == Separator::SEMICOLON || layout.is_criteo;
         if is_suspect && matches!(number::evidence(cell), Evidence::Ambiguous) {
             bail!(
                 "{}: {} may have decimals or thousands: pass --decimal point or --decimal comma",

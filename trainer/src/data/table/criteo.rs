@@ -12,22 +12,13 @@ const INTEGERS: usize = 13;
 const IDS: usize = 26;
 const WIDTH: usize = 1 + INTEGERS + IDS;
 
-#[inline]
 pub fn is_id(text: &str) -> bool {
-    const HEX: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0);
-        while byte < 256 {
-            table[byte] = (byte as u8).is_ascii_hexdigit();
-            byte += 1;
-        }
-        table
-    };
-    let all_hex = |bytes: &[u8]| bytes.iter().fold(true, |all, &byte| all & HEX[usize::from(byte)]);
-    match <&[u8; 8]>::try_from(text.as_bytes()) {
-        // The usual length, which unrolls.
-        Ok(bytes) => all_hex(bytes),
-        Err(_) => text.len() <= 16 && all_hex(text.as_bytes()),
-    }
+    text.len() <= 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether a row of empty cells is a record, as it can be in a file without labels.
+pub fn is_empty_record(layout: &Layout, row: &Row) -> bool {
+    layout.is_criteo && layout.names.len() < WIDTH && row.width() == layout.names.len()
 }
 
 /// Whether a column of a Criteo layout holds ids.

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::layout::Layout;
 use super::number::{self, DecimalMark, Evidence};
@@ -47,8 +47,12 @@ impl Table {
     }
 
     pub fn location(&self, row: &Row, column: usize) -> String {
+        self.location_in(row.line, column)
+    }
+
+    pub fn location_in(&self, line: usize, column: usize) -> String {
         let noun = if self.layout.is_criteo { "field" } else { "column" };
-        let position = format!("line {}, {noun} {}", row.line, column + 1);
+        let position = format!("line {line}, {noun} {}", column + 1);
         match self.layout.names.get(column).filter(|_| self.layout.has_header) {
             Some(name) => format!("{position} ({})", quoted(name)),
             None => position,
@@ -57,28 +61,31 @@ impl Table {
 
     /// Shows `visit` the rows of data until it has an answer. A fault just ends the search: it comes up
     /// again when the rows are parsed.
-    fn search<T>(&self, mut visit: impl FnMut(&Row) -> ControlFlow<T>) -> Option<T> {
-        let mut search = || -> Result<_> {
-            let mut cutter = Cutter::new(&self.part())?;
-            while let Some((first_line, bytes)) = cutter.next_block()? {
-                let text = text::decode(&bytes, first_line)?.0;
-                let mut rows = Rows::new(&text, first_line, &self.layout.separator);
-                while let Some(row) = rows.next_row()? {
-                    if row.line < self.layout.first_data_line || row.used_width() == 0 || self.is_remark(row)
-                    {
-                        continue;
-                    }
-                    if !row.fits(self.layout.names.len()) {
-                        return Ok(None);
-                    }
-                    if let Break(answer) = visit(row) {
-                        return Ok(Some(answer));
-                    }
+    fn search<T>(&self, visit: impl FnMut(&Row) -> ControlFlow<T>) -> Option<T> {
+        self.try_search(visit).ok()?
+    }
+
+    fn try_search<T>(&self, mut visit: impl FnMut(&Row) -> ControlFlow<T>) -> Result<Option<T>> {
+        let mut cutter = Cutter::new(&self.part())?;
+        while let Some((first_line, bytes)) = cutter.next_block()? {
+            let text = text::decode(&bytes, first_line)?.0;
+            let mut rows = Rows::new(&text, first_line, &self.layout.separator);
+            while let Some(row) = rows.next_row()? {
+                if row.line < self.layout.first_data_line || row.used_width() == 0 || self.is_remark(row) {
+                    continue;
+                }
+                ensure!(row.fits(self.layout.names.len()), "line {} has another width", row.line);
+                if let Break(answer) = visit(row) {
+                    return Ok(Some(answer));
                 }
             }
-            Ok(None)
-        };
-        search().ok()?
+        }
+        Ok(None)
+    }
+
+    /// Whether there is anything below the header, if only a fault.
+    pub fn has_rows(&self) -> bool {
+        !matches!(self.try_search(|_| Break(())), Ok(None))
     }
 
     /// The mark of the first number in these columns that can be read only one way.
@@ -112,7 +119,7 @@ impl Table {
         });
         let is_text = |found: &Contents| found.has_list || is_more_than_stray(found.words, found.values);
         let is_mixed =
-            |found: &&Contents| is_text(found) && !found.has_list && 2 * found.words <= found.values;
+            |found: &&Contents| is_text(found) && !found.has_list && 4 * found.words <= 3 * found.values;
         for found in contents.iter().filter(is_mixed) {
             note(format_args!(
                 "warning: {}: {} is one of {} among {}, so the column is taken for text; \

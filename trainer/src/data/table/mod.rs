@@ -6,6 +6,7 @@ mod file;
 mod layout;
 mod number;
 mod positions;
+mod quick;
 mod records;
 mod separator;
 
@@ -107,18 +108,25 @@ impl Tables {
         Ok(Self { name, tables, decimal: options.dialect.decimal })
     }
 
-    /// Gives each column of the first file its part.
+    /// Gives each column of the first file with rows its part.
     pub fn choose_columns(
         &self,
         options: &ColumnOptions,
         dialect: &Dialect,
         wanted: Wanted,
     ) -> Result<Columns> {
-        let table = &self.tables[0];
+        let table = self.tables.iter().find(|table| table.has_rows());
+        let table = table.with_context(|| format!("{}: found no rows of data", self.name))?;
         let (layout, names) = (&table.layout, &table.layout.names);
         let choose = || {
             let header = Header::of_table(names);
-            let default_label = || Ok(header.find("label")?.unwrap_or(names.len() - 1));
+            let default_label = || {
+                let (label, last) = (header.find("label")?, names.len() - 1);
+                if label.is_none() && names[..last].iter().any(|name| name.eq_ignore_ascii_case("click")) {
+                    note("warning: the last column is the label, and \"click\" a feature: see --label");
+                }
+                Ok(label.unwrap_or(last))
+            };
             let mut roles = Roles::claim(&header, options, default_label, wanted)?;
             for column in roles.unlisted() {
                 // pandas and R write row numbers in a column with no name.

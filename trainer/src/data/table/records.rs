@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
-use memchr::memchr2;
+use memchr::{memchr, memchr2};
 
 use super::number::is_missing;
 use super::separator::{Ending, Separator};
@@ -59,6 +59,15 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn new(text: &'a str, first_line: usize, separator: &Separator) -> Self {
         Self { rest: text, line: first_line, separator: separator.clone(), row: Row::default() }
+    }
+
+    /// Offers `take` the next lines and their numbers, and passes over those that it takes.
+    pub fn offer_lines(&mut self, mut take: impl FnMut(&str, usize) -> bool) {
+        while let Some(end) = memchr(b'\n', self.rest.as_bytes())
+            && take(&self.rest[..end], self.line)
+        {
+            (self.rest, self.line) = (&self.rest[end + 1..], self.line + 1);
+        }
     }
 
     pub fn next_row(&mut self) -> Result<Option<&Row<'a>>> {
@@ -145,7 +154,7 @@ fn unquote(written: &str, closing: Option<usize>, column: usize) -> Result<Cow<'
 
 /// Bit `i` says whether `chunk[i]` is `byte`.
 #[inline]
-fn positions_of(byte: u8, chunk: &[u8; 64]) -> u64 {
+pub fn positions_of(byte: u8, chunk: &[u8; 64]) -> u64 {
     /// Multiplying by this gathers the lowest bit of each byte in the top byte.
     const GATHER: u64 = 0x0102_0408_1020_4080;
     let mut flags = [0; 64];

@@ -35,7 +35,7 @@ fn keys_do_not_depend_on_how_the_table_was_saved() {
         FILMS.replace("User ID,genres", "user_id,GENRES").into(),
         FILMS.replace(',', " ; ").replace('|', " | ").into(),
         FILMS.replace(',', "::").into(),
-        FILMS.replace("Crime", "Crime|").replace('ü', "u\u{308}").into(),
+        FILMS.replace("Crime", "Crime|").replace('ü', "u\u{308}").replace("u2", "\u{ff55}2").into(),
         FILMS.lines().map(quote).collect::<String>().into(),
         encoding_rs::WINDOWS_1252.encode(FILMS).0.into(),
         format!("\u{feff}{FILMS}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
@@ -158,11 +158,40 @@ fn criteo_reads_alike_with_commas_a_header_or_no_label() {
 }
 
 #[test]
+fn plain_lines_read_as_padded_ones_do() {
+    let numbers =
+        ["0", "-0", "007", "99999999", "123456789", "16777217", "-12", "", "1.5", "2e3", "NA", "+4"];
+    let ids = ["", "a", "0123abcd", "#1234567", "0123456789abcdefg", "NA", &"long".repeat(40)];
+    let line = |n: usize| {
+        format!("{},{},{},{}\n", ids[n % 7], numbers[n % 12], ids[n % 5], ["0", "1", "", "1.0", "1"][n % 5])
+    };
+    let table = format!("a,b,c,label\n{}", (0..84).map(line).collect::<String>()).repeat(2);
+    for (text, words) in [(table, "--sparse a,c"), (criteo(40).replace('\t', ","), "")] {
+        let digest = |text: &str| Sample::new(text).train(words).unwrap().train.digest();
+        assert_eq!(read(&text, words).1, read(text.replace(',', ", "), words).1);
+        assert_eq!(digest(&text), digest(&text.replace(',', ", ")));
+    }
+}
+
+#[test]
+fn a_folder_may_start_with_a_licence_and_a_file_of_no_rows() {
+    let sample = Sample::new(FILMS);
+    std::fs::write(sample.0.path().join("LICENSE.txt"), "Version 2.0, January 2004\n").unwrap();
+    std::fs::write(sample.0.path().join("part"), FILMS.lines().next().unwrap()).unwrap();
+    let options = DataOptions {
+        data: Some(sample.0.path().into()),
+        ..sample.options("--list-separator | --scale none")
+    };
+    assert_eq!(rows(&crate::data::load_for_training(&options, None, Wanted::Ctr).unwrap().train, 9), films());
+}
+
+#[test]
 fn a_bad_criteo_line_gets_its_line_and_field() {
     let cases = [
         ("\ta0000019\n", "\n", "line 1, field 40 (\"C26\"): expected 40 fields, found 39"),
         ("a0000019\n", "a0000019\tff\n", "line 1, field 41: expected 40 fields"),
         ("\t-1\t", "\tx\t", "line 2, field 3 (\"I2\"): expected a number"),
+        ("\t-1\t", "\t1.250\t", "line 2, field 3 (\"I2\"): \"1.250\" may have decimals or thousands"),
         ("a0000001", "a00000g1", "line 1, field 16 (\"C2\"): expected an id"),
         ("a0000001", "10000000000000000", "line 1, field 16 (\"C2\"): expected an id"),
     ];
