@@ -15,7 +15,7 @@ import numpy as np
 import onnxruntime
 import xxhash
 
-MISSING = {"", "NA", "N/A", "#N/A", "NULL", "?"}
+MISSING = {"", "NA", "N/A", "#N/A", "NULL", "\\N", "?"}
 
 
 def read_rows(export: Path) -> dict[int, np.ndarray]:
