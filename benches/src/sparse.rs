@@ -44,7 +44,8 @@ fn compile(runtime: &mut Runtime, rule: &SparseRule) -> Result<TrainStep> {
     runtime.compile_training(&program, &Training::new(loss, Optimizer::sgd(0.0)))
 }
 
-/// Over all passes, the first included. One thread trains while another readies the next pass.
+/// As the peers count: the median over all passes but the first. One thread trains while another
+/// readies the next pass, and a pass's time includes any wait for that.
 pub fn keys_per_second() -> Result<f64> {
     let mut rule = SparseRule::new(WIDTH);
     (rule.embedx_threshold, rule.embedx_range) = (0.0, 0.01);
@@ -55,7 +56,7 @@ pub fn keys_per_second() -> Result<f64> {
     let counts = Tensor::new([PASS_ROWS, 2], labels.iter().flat_map(|&label| [1.0, label]).collect())?;
     let labels = Tensor::vector(labels);
 
-    let start = Instant::now();
+    let mut ends = Vec::new();
     let table = Table::builder(rule).build()?;
     thread::scope(|scope| {
         let ((to_trainer, ready), (begun, may_feed)) = (sync_channel(0), sync_channel(1));
@@ -85,15 +86,18 @@ pub fn keys_per_second() -> Result<f64> {
                 step.run(&mut runtime, &feed.clone().range(first..first + BATCH), &[])?;
             }
             step.end_pass(&mut runtime, "table", table)?;
+            ends.push(Instant::now());
         }
         feeder.join().ok().context("the feeder panicked")?
     })?;
-    let seconds = start.elapsed().as_secs_f64();
-    verify(&table, &passes.concat()).map(|pushed| pushed as f64 / seconds)
+    verify(&table, &passes.concat())?;
+    let mut times: Vec<_> = ends.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    times.sort();
+    Ok((PASS_ROWS * SLOTS) as f64 / times[times.len() / 2].as_secs_f64())
 }
 
 /// Every occurrence must have been counted as a show, and the weights must have moved.
-fn verify(table: &Table, pushed: &[u64]) -> Result<usize> {
+fn verify(table: &Table, pushed: &[u64]) -> Result<()> {
     let (mut keys, row_len) = (PassKeys::new(), table.rule().row_len());
     keys.add(pushed)?;
     let mut rows = vec![0.0; keys.keys().len() * row_len];
@@ -104,5 +108,5 @@ fn verify(table: &Table, pushed: &[u64]) -> Result<usize> {
         rows.chunks(row_len).filter(|row| row[2] == 0.0).count() * 1000 < keys.keys().len(),
         "rows did not train"
     );
-    Ok(pushed.len())
+    Ok(())
 }

@@ -148,7 +148,7 @@ fn prefetch_sparse(_: &KernelRequest<'_>, client: Client) -> Result<Kernel> {
     Ok(Kernel::new(move |args| {
         let (table, positions) = (args.growable_input(0), args.growable_input(1));
         check_positions(positions.values(), table)?;
-        merger.assign(positions.values::<i32>().iter().map(|&position| position as u32), table.rows());
+        merger.assign(positions.values::<i32>(), table.rows());
         args.growable_output(1).shape_like(positions)?;
         args.output::<i32>(1)
             .iter_mut()

@@ -1,10 +1,16 @@
-//! Giving each distinct position a row of sums, without sorting.
+//! Giving each distinct position a row of sums, without sorting or hashing.
 
-/// Numbers distinct positions in the order of their first use.
+use oarlock_cpu::vectorized;
+
+const BITS: usize = u64::BITS as usize;
+
+/// Numbers distinct positions in rising order: a position's number is the count of marked bits below
+/// its own. A bit for each row of a working set stays in the cache, where a table of numbers would not.
 #[derive(Default)]
 pub(crate) struct Merger {
-    /// By position. An entry counts only if `distinct` agrees, so nothing is ever cleared.
-    number_of: Vec<u32>,
+    marks: Vec<u64>,
+    /// The marks in all earlier words.
+    before: Vec<u32>,
     pub distinct: Vec<u32>,
     /// The number of each position that `assign` was given.
     pub numbers: Vec<u32>,
@@ -12,23 +18,33 @@ pub(crate) struct Merger {
 
 impl Merger {
     /// Every position must be below `rows`.
-    pub fn assign(&mut self, positions: impl ExactSizeIterator<Item = u32>, rows: usize) {
-        if self.number_of.len() < rows {
-            self.number_of.resize(rows, 0);
-        }
-        self.distinct.resize(positions.len(), 0);
+    pub fn assign<T: Copy + Into<i64>>(&mut self, positions: &[T], rows: usize) {
+        self.marks.clear();
+        self.marks.resize(rows.div_ceil(BITS), 0);
+        self.before.resize(self.marks.len(), 0);
         self.numbers.resize(positions.len(), 0);
-        let mut count = 0;
-        // Half of a batch's keys are repeats, so a branch on that would often be mispredicted.
-        for (position, out) in positions.zip(&mut self.numbers) {
-            self.distinct[count as usize] = position;
-            let known = &mut self.number_of[position as usize];
-            let candidate = (*known).min(count);
-            let is_right = self.distinct[candidate as usize] == position;
-            *known = std::hint::select_unpredictable(is_right, candidate, count);
-            *out = *known;
-            count += u32::from(*known == count);
-        }
-        self.distinct.truncate(count as usize);
+        let (marks, before, numbers) = (&mut self.marks[..], &mut self.before[..], &mut self.numbers[..]);
+        let distinct = &mut self.distinct;
+        vectorized(
+            #[inline(always)]
+            move || {
+                for &position in positions {
+                    let position = position.into() as usize;
+                    marks[position / BITS] |= 1 << (position % BITS);
+                }
+                let mut count = 0;
+                for (before, word) in before.iter_mut().zip(&*marks) {
+                    *before = count;
+                    count += word.count_ones();
+                }
+                distinct.resize(count as usize, 0);
+                let distinct = &mut distinct[..];
+                for (&position, number) in positions.iter().zip(numbers) {
+                    let at = position.into() as usize;
+                    *number = before[at / BITS] + (marks[at / BITS] & ((1 << (at % BITS)) - 1)).count_ones();
+                    distinct[*number as usize] = at as u32;
+                }
+            },
+        );
     }
 }

@@ -23,7 +23,7 @@ const POSITIONS: usize = 1 << 31;
 /// Show and click.
 const COUNTS: usize = 2;
 /// How many rows ahead of its work a loop prefetches.
-const LOOKAHEAD: usize = 12;
+const LOOKAHEAD: usize = 24;
 
 pub(crate) fn register(registry: &mut Registry) -> Result<()> {
     [cvm::register, pooled::register, pull::register, push::register].iter().try_for_each(|add| add(registry))

@@ -140,7 +140,7 @@ fn backward(request: &KernelRequest<'_>) -> Result<Kernel> {
     Ok(Kernel::new(move |args| {
         let (table, keys) = (args.growable_input(0), args.growable_input(1));
         check_slots(keys.lod(), settings.slots).and_then(|()| check_positions(keys.values(), table))?;
-        merger.assign(keys.values::<i32>().iter().map(|&position| position as u32), table.rows());
+        merger.assign(keys.values::<i32>(), table.rows());
         let inputs = [args.input(2), args.input(3)];
         let output = args.growable_output(0);
         output.resize(merger.distinct.len())?;

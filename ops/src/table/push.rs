@@ -39,15 +39,25 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
         let (pushed, table) = (args.growable_input(1), args.growable_output(0));
         let (ids, rows) = (pushed.ids(), table.rows());
         ensure!(ids.iter().all(|&id| (id as usize) < rows), "a key was pushed that was not fed");
-        merger.assign(ids.iter().map(|&id| id as u32), rows);
+        let is_merged = ids.is_sorted_by(|a, b| a < b);
+        if !is_merged {
+            merger.assign(ids, rows);
+        }
         let (values, table) = (pushed.values::<f32>(), table.parts_mut().1);
         with_width!(rule.width, |width| {
             let mut rule = rule;
             rule.width = width;
-            let has_repeats = merger.distinct.len() < ids.len();
-            let merged =
-                if has_repeats { add_up(values, &merger, rule.pulled_len(), &mut sums) } else { values };
-            update(&rule, table, &merger.distinct, merged, scale);
+            if is_merged {
+                update(&rule, table, ids, values, scale);
+            } else {
+                update(
+                    &rule,
+                    table,
+                    &merger.distinct,
+                    add_up(values, &merger, rule.pulled_len(), &mut sums),
+                    scale,
+                );
+            }
         });
         Ok(())
     }))
@@ -64,8 +74,17 @@ fn add_up<'a>(values: &[f32], merger: &Merger, width: usize, sums: &'a mut Vec<f
 }
 
 #[inline(always)]
-fn update(rule: &SparseRule, table: &mut [f32], positions: &[u32], merged: &[f32], scale: f32) {
-    let row = |position: u32| position as usize * rule.row_len()..(position as usize + 1) * rule.row_len();
+fn update<T: Copy + Into<i64>>(
+    rule: &SparseRule,
+    table: &mut [f32],
+    positions: &[T],
+    merged: &[f32],
+    scale: f32,
+) {
+    let row = |position: T| {
+        let start = position.into() as usize * rule.row_len();
+        start..start + rule.row_len()
+    };
     for (index, (&position, pushed)) in
         positions.iter().zip(math::rows(merged, rule.pulled_len())).enumerate()
     {
