@@ -8,7 +8,6 @@ use oarlock_ir::{Layout, OpSchema, Output, Program, ShapeContext, Var, VarType};
 use crate::axes::rank;
 use crate::matmul::{self, transposes};
 use crate::registry::F32;
-use crate::small_product::SmallProduct;
 use crate::{Ops, Registry, broadcast, math, view};
 
 pub(crate) fn register(registry: &mut Registry) -> Result<()> {
@@ -83,14 +82,6 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     let transposed = transposes(request.op())?;
     let sizes = [split(&request.inputs()[0])?.1, split(&request.inputs()[1])?.1];
     let [rows, columns] = split(&request.outputs()[0])?.1;
-    if let Some(mut small) =
-        SmallProduct::new([rows, sizes[1][usize::from(transposed[1])], columns], transposed)
-    {
-        return Ok(Kernel::new(move |args| {
-            small.multiply_stacks([args.input(0), args.input(1)], args.output(0));
-            Ok(())
-        }));
-    }
     Ok(Kernel::new(move |args| {
         let stacks = [0, 1].map(|input| args.input::<f32>(input));
         for (index, product) in math::rows_mut(args.output(0), rows * columns).enumerate() {

@@ -32,7 +32,6 @@ mod registry;
 pub mod rpc;
 mod scale;
 mod sequence;
-mod small_product;
 mod softmax;
 mod strided;
 mod sums;
