@@ -9,6 +9,8 @@ use crate::{Backend, Outcome, assert_fails};
 
 type Unary = fn(&mut Program, Var) -> Result<Var>;
 type Binary = fn(&mut Program, Var, Var) -> Result<Var>;
+type Formula = fn(f64) -> f64;
+type Oracle<T> = fn(f64, f64) -> T;
 
 fn binary(backend: Backend<'_>, op: Binary, a: Tensor, b: Tensor) -> Result<Tensor> {
     evaluate(backend, &[a, b], |program, vars| op(program, vars[0], vars[1]))
@@ -27,7 +29,7 @@ pub fn arithmetic_broadcasts_as_numpy_does(backend: Backend<'_>) -> Outcome {
         [&[1, 1], &[], &[1, 1]],
         [&[ROWS, 0, 2], &[2], &[ROWS, 0, 2]],
     ];
-    let ops: [(Binary, fn(f64, f64) -> f64); _] = [
+    let ops: [(Binary, Oracle<f64>); _] = [
         (Program::add, |a, b| a + b),
         (Program::sub, |a, b| a - b),
         (Program::mul, |a, b| a * b),
@@ -59,7 +61,7 @@ fn erf(x: f64) -> f64 {
 
 /// Each against the formula in `f64`.
 pub fn functions_of_one_element(backend: Backend<'_>) -> Outcome {
-    let ops: [(Unary, fn(f64) -> f64); _] = [
+    let ops: [(Unary, Formula); _] = [
         (Program::neg, |x| -x),
         (Program::exp, f64::exp),
         (Program::reciprocal, f64::recip),
@@ -106,7 +108,7 @@ pub fn integers_wrap_and_divide_toward_zero(backend: Backend<'_>) -> Outcome {
 pub fn masks_compare_combine_and_select(backend: Backend<'_>) -> Outcome {
     let (a, b) =
         (Array::sample(&[ROWS, 1], 0).map(f64::round), Array::from_fn(&[4], |at| at[0] as f64 - 2.0));
-    let tests: [(Binary, fn(f64, f64) -> bool); _] = [
+    let tests: [(Binary, Oracle<bool>); _] = [
         (Program::equal, |a, b| a == b),
         (Program::less, |a, b| a < b),
         (Program::less_or_equal, |a, b| a <= b),
