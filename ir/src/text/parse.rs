@@ -7,10 +7,14 @@ use super::lex::Cursor;
 use super::{FORMAT_VERSION, MAGIC};
 use crate::{Attr, DType, Graph, Layout, Op, OpHandle, Place, VarId, VarType};
 
+const MOST_BYTES: usize = 256 << 20;
+const MOST_ATTRIBUTES: usize = 1024;
+
 impl FromStr for Graph {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        ensure!(text.len() <= MOST_BYTES, "the text is past the limit of {} MiB", MOST_BYTES >> 20);
         let mut parser = Parser::default();
         for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
             parser.line(&mut Cursor::new(line)).with_context(|| format!("line {}", index + 1))?;
@@ -60,7 +64,9 @@ fn op(cursor: &mut Cursor<'_>, graph: &mut Graph, dummies: &mut FxHashMap<u64, V
     cursor.symbol("=")?;
     let mut op = Op::new(&cursor.name("a kind of op")?);
     if cursor.peek("{") {
-        for (name, value) in cursor.list(["{", "}"], attribute)? {
+        let attributes = cursor.list(["{", "}"], attribute)?;
+        ensure!(attributes.len() <= MOST_ATTRIBUTES, "past the limit of {MOST_ATTRIBUTES} attributes");
+        for (name, value) in attributes {
             ensure!(op.attr(&name).is_none(), "attribute `{name}` is given twice");
             op = op.with(&name, value);
         }

@@ -144,6 +144,9 @@ fn malformed_text_gives_its_line_and_what_was_expected() {
     }
     assert_fails("oarlock-graph 99".parse::<Graph>(), &["line 1", "format 99"]);
     assert_fails("oarlock-graph 1".parse::<Graph>(), &["the text ends"]);
+    let attributes = vec!["a = 1"; 1025].join(", ");
+    let crowded = format!("oarlock-graph 1\nplaces 1\na = b {{{attributes}}} () => ()");
+    assert_fails(crowded.parse::<Graph>(), &["line 3", "1024 attributes"]);
 }
 
 #[test]
