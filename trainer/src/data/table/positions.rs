@@ -32,7 +32,7 @@ impl Positions {
         let by_name = columns.has_header && layout.has_header && columns.names != layout.names;
         // Criteo's names are ours, not the file's.
         let by_name =
-            by_name && !(layout.is_criteo && !columns.names.iter().any(|name| plain_name(name) == "C26"));
+            by_name && (!layout.is_criteo || columns.names.iter().any(|name| plain_name(name) == "C26"));
         let present =
             if by_name { Vec::new() } else { in_file_order(columns, layout.names.len(), labelled)? };
         let find = |column: usize| match by_name {
