@@ -97,6 +97,7 @@ impl World {
     }
 
     /// The ranks that a collective spans: all, unless its attribute `within_rank` is true.
+    #[doc(hidden)]
     pub fn spanned_by(self, op: &Op) -> Result<Self> {
         Ok(if op.flag("within_rank")? { Self::ALONE } else { self })
     }

@@ -28,6 +28,7 @@ pub enum CollectiveKind {
 }
 
 /// Who carries an op out.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
@@ -108,11 +109,13 @@ impl<'a> ShapeContext<'a> {
     }
 
     /// For a collective: the place of each input.
+    #[doc(hidden)]
     pub fn input_places(&self) -> &'a [Place] {
         self.input_places
     }
 
     /// For a collective: the place of each output.
+    #[doc(hidden)]
     pub fn output_places(&self) -> &'a [Place] {
         self.output_places
     }
@@ -183,6 +186,7 @@ impl OpSchema {
     }
 
     /// Sets who carries the op out.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_role(mut self, role: Role) -> Self {
         self.role = role;
@@ -223,6 +227,7 @@ impl OpSchema {
     }
 
     /// Who carries the op out.
+    #[doc(hidden)]
     pub fn role(&self) -> Role {
         self.role
     }

@@ -49,6 +49,7 @@ impl fmt::Debug for Devices {
 ///
 /// Copies that a place's [`Memory`](crate::Memory) makes after a stretch was enqueued or replayed
 /// take effect after all of its work, and `wait` succeeds only once that work is done.
+#[doc(hidden)]
 pub unsafe trait Accelerator: Send + Sync + 'static {
     /// True only the first time: the places serve one runtime.
     fn claim(&self) -> bool;
@@ -79,6 +80,7 @@ pub unsafe trait Accelerator: Send + Sync + 'static {
 }
 
 /// A stretch that can be enqueued again at little cost.
+#[doc(hidden)]
 pub trait Recording: Send + Sync {
     /// Enqueues the stretch.
     ///
@@ -89,6 +91,7 @@ pub trait Recording: Send + Sync {
 }
 
 /// Carries a feed to a place while the place is busy with the step before.
+#[doc(hidden)]
 pub trait FeedBuffer: Send + Sync {
     /// Has `fill` write the feed, and starts to send it. Later stretches wait for its arrival. No
     /// stretch that reads this buffer may be running.
@@ -99,6 +102,7 @@ pub trait FeedBuffer: Send + Sync {
 }
 
 /// Carries a fetch to the host without making the host wait.
+#[doc(hidden)]
 pub trait FetchBuffer: Send + Sync {
     /// Enqueues the copy on the place's compute stream.
     ///

@@ -96,6 +96,7 @@ pub unsafe trait DeviceContext: Any + Send + Sync {
 
     /// What drives this place together with all others of its runtime, if its kernels only enqueue
     /// work.
+    #[doc(hidden)]
     fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
         None
     }

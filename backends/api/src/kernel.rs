@@ -225,6 +225,7 @@ impl Kernels {
     }
 
     /// Adds those of another set's factories that this one lacks.
+    #[doc(hidden)]
     pub fn fill_from(&mut self, other: &Self) {
         for (op, entries) in &other.0 {
             for entry in entries {
@@ -236,6 +237,7 @@ impl Kernels {
     }
 
     /// Each op and dtype that has a kernel for a device kind, in no order.
+    #[doc(hidden)]
     pub fn listed<'a>(&'a self, device_kind: &'a str) -> impl Iterator<Item = (&'a str, DType)> {
         self.0.iter().flat_map(move |(op, entries)| {
             entries.iter().filter(move |entry| entry.0 == device_kind).map(|entry| (op.as_str(), entry.1))
@@ -243,6 +245,7 @@ impl Kernels {
     }
 
     /// Builds the kernel for a request.
+    #[doc(hidden)]
     pub fn build(&self, request: &KernelRequest<'_>) -> Result<Kernel> {
         let (op, dtype, context) = (request.op.kind(), request.dtype(), request.context);
         let factory = self.find(op, context.kernel_kind(), dtype);

@@ -54,6 +54,7 @@ pub unsafe trait Memory: Send + Sync + 'static {
 }
 
 /// An allocation in a [`Memory`], freed on drop.
+#[doc(hidden)]
 pub struct Buffer {
     address: NonNull<u8>,
     bytes: usize,

@@ -16,6 +16,7 @@ use crate::job::poll;
 const VERDICT: &str = "verdict";
 
 /// What a rank saw go wrong while it was talking to others.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Symptom {
@@ -44,6 +45,7 @@ impl Job {
 
     /// Works out with the other ranks what lies behind a symptom. `disconnect` is called as soon as
     /// closing this rank's connections cannot be taken for its death.
+    #[doc(hidden)]
     pub fn investigate(&self, symptom: &Symptom, disconnect: impl FnOnce()) -> String {
         let rank = self.rank();
         let (suspect, seen) = match symptom {

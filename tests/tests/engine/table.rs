@@ -50,6 +50,9 @@ fn eager_rule(width: usize) -> SparseRule {
 /// From the table, the positions and the counts to each row's slots.
 type Pull = fn(&mut Program, [Var; 3]) -> Result<Var>;
 
+/// From the pulled values and the labels to each row's loss.
+type Loss = fn(&mut Program, Var, Var) -> Result<Var>;
+
 fn fused(program: &mut Program, [table, slots, counts]: [Var; 3]) -> Result<Var> {
     program.pull_pooled(table, slots, Some(counts), PooledPull::new(SLOTS))
 }
@@ -61,11 +64,10 @@ struct Rig {
 }
 
 impl Rig {
-    /// `loss` takes the pulled values and the labels.
     fn new(
         runtime: RuntimeBuilder,
         rule: SparseRule,
-        (pull, loss): (Pull, fn(&mut Program, Var, Var) -> Result<Var>),
+        (pull, loss): (Pull, Loss),
         configure: impl FnOnce(Training) -> Training,
     ) -> Result<Self> {
         let mut runtime = runtime.build()?;
