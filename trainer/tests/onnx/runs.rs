@@ -74,3 +74,26 @@ fn dropout_follows_the_command_and_not_the_file() {
         crate::serving::check_table(&scratch, "run", "data.csv");
     }
 }
+
+#[test]
+fn adam_shuffling_dropout_and_a_schedule_resume_bit_for_bit() {
+    let scratch = Scratch::with_points();
+    let model = "g (float[n,2] x) => (float[n] y) <float[2,8] w = {}, float[8] v = {}, float rate = {0.5}> {
+        h = MatMul(x, w) d = Dropout(h, rate) y = MatMul(d, v) }";
+    write_models(&scratch, &[("model.onnx", model)]);
+    for launch in ["", "launch --ranks 2 --servers 2 --"] {
+        let train = format!(
+            "{launch} train --model model.onnx --data data.csv --batch 13 --places 2 --lr 0.05 \
+             --warmup-steps 3 --lr-schedule cosine --epochs 5"
+        );
+        scratch.succeeds(&format!("{train} --steps 20 --out whole --overwrite"));
+        scratch.succeeds(&format!("{train} --steps 7 --out parts --overwrite"));
+        scratch.succeeds(&format!("{train} --steps 20 --out parts --resume"));
+        for file in ["state.bin", "metrics.jsonl", "model.onnx"] {
+            assert!(
+                scratch.bytes(&format!("parts/{file}")) == scratch.bytes(&format!("whole/{file}")),
+                "{file}"
+            );
+        }
+    }
+}
