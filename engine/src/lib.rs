@@ -80,9 +80,9 @@ pub mod handles {
 /// What a new op, device or communicator is written against.
 pub mod extend {
     pub use oarlock_backend::{
-        ALIGNMENT, Args, Block, BlockGradient, Collective, Communicator, DeviceContext, Event, Growable,
-        Kernel, KernelRequest, Kernels, Launch, Memory, Operand, ParameterClient, Part, Span, Stream,
-        SyncMode, UpdateRule, UpdateStep,
+        ALIGNMENT, Args, Block, BlockGradient, Buffer, Collective, Communicator, DeviceContext, Event,
+        Growable, Kernel, KernelRequest, Kernels, Launch, Memory, Operand, ParameterClient, Part, Span,
+        Stream, SyncMode, UpdateRule, UpdateStep,
     };
     pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, vectorized};
     pub use oarlock_ir::{CollectiveKind, GradContext, OpSchema, Output, Schemas, ShapeContext};

@@ -54,7 +54,6 @@ pub unsafe trait Memory: Send + Sync + 'static {
 }
 
 /// An allocation in a [`Memory`], freed on drop.
-#[doc(hidden)]
 pub struct Buffer {
     address: NonNull<u8>,
     bytes: usize,
