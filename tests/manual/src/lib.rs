@@ -34,4 +34,5 @@ pages! {
     insight: "docs/insight.md",
     op_handles: "docs/op-handles.md",
     sparse_table: "docs/sparse-table.md",
+    servers: "docs/servers.md",
 }

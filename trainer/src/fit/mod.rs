@@ -12,11 +12,12 @@ pub use course::Course;
 use ledger::Ledger;
 pub use ledger::Totals;
 use oarlock_engine::{Runtime, TrainStep};
+use oarlock_pserver::SyncMode;
 use passes::{Feeder, Pass, Passes};
 use pause::Pauses;
 
 use crate::cli::TrainArguments;
-use crate::console::{Interrupted, note};
+use crate::console::{Interrupted, counted, note};
 use crate::data::Source;
 use crate::inference::Predictor;
 use crate::metrics::Scores;
@@ -69,7 +70,13 @@ pub fn fit(
         }
         fit.settle()?;
         fit.step.synchronize(fit.runtime)?;
-        fit.ledger.totals.check_skipped(speaks)?;
+        if speaks || options.servers.mode() == SyncMode::Sync {
+            fit.ledger.totals.check_skipped(speaks)?;
+        } else if let skipped @ 1.. = fit.step.skipped() {
+            // Each rank has its own updates, and the totals are rank 0's.
+            let (rank, skipped) = (fit.runtime.world().rank(), counted(skipped as usize, "update"));
+            note(format_args!("warning: rank {rank} skipped {skipped} with a gradient that was not finite"));
+        }
         fit.checkpoint()?;
         let scores = fit.scores.filter(|(steps, _)| *steps == fit.submitted);
         Ok((fit.ledger.totals, scores.map(|(_, scores)| scores)))

@@ -24,9 +24,11 @@ pub(super) struct OpenPass {
 }
 
 impl OpenPass {
-    fn keys_at(&self, positions: impl Iterator<Item = usize>) -> Result<Vec<u64>> {
-        let key = |position| self.keys.keys().get(position).copied().context("a key was not fed");
-        positions.map(key).collect()
+    fn keys_at(&self, positions: impl Iterator<Item = usize> + Clone) -> Result<Vec<u64>> {
+        let keys = self.keys.keys();
+        ensure!(positions.clone().all(|position| position < keys.len()), "a key was not fed");
+        // In so plain a loop, the cache misses overlap.
+        Ok(positions.map(|position| keys[position]).collect())
     }
 }
 
@@ -39,6 +41,7 @@ pub(super) struct Routed<'a> {
 impl<'a> Routed<'a> {
     pub fn new(keys: &'a [u64], servers: usize) -> Self {
         let mut indices = vec![Vec::new(); servers];
+        indices.iter_mut().for_each(|own| own.reserve(keys.len() / servers * 9 / 8));
         (0..).zip(keys).for_each(|(index, &key)| indices[shard_of(key, servers)].push(index));
         Self { keys, indices }
     }
@@ -61,7 +64,9 @@ impl<'a> Routed<'a> {
     }
 
     pub fn keys_in(&self, pieces: &Pieces) -> Vec<u64> {
-        self.indices_in(pieces).map(|index| self.keys[index]).collect()
+        let mut keys = Vec::with_capacity(pieces.iter().map(|(_, units)| units.len()).sum());
+        self.indices_in(pieces).for_each(|index| keys.push(self.keys[index]));
+        keys
     }
 }
 

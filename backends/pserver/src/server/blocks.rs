@@ -55,7 +55,7 @@ impl Block {
     }
 }
 
-pub(super) fn zeros(len: usize) -> Result<Vec<f32>> {
+fn zeros(len: usize) -> Result<Vec<f32>> {
     let mut values = Vec::new();
     values.try_reserve_exact(len)?;
     values.resize(len, 0.0);

@@ -112,6 +112,12 @@ impl Job {
         }
     }
 
+    /// Whether a rank has left or may have died, so that the job will probably be over soon.
+    pub fn may_be_ending(&self) -> bool {
+        self.holdings.is_ok()
+            && self.members.iter().flatten().any(|member| member.has_left || member.attending == 0)
+    }
+
     pub fn holdings(&mut self) -> Result<&mut Holdings, Status> {
         self.holdings.as_mut().map_err(|status| status.clone())
     }

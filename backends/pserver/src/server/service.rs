@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::ensure;
 use bytes::Bytes;
 use oarlock_table::Selection;
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::{sleep_until, timeout, timeout_at};
 use tonic::{Request, Response, Status};
 
 use super::ServerOptions;
@@ -180,7 +180,16 @@ impl Drop for Attendance {
 #[tonic::async_trait]
 impl ParameterServer for Service {
     async fn join(&self, request: Request<JoinRequest>) -> Answer<Empty> {
-        let admitted = self.admit(request.get_ref());
+        let request = request.get_ref();
+        let mut admitted = self.admit(request);
+        let ending = self.job_of(request.caller).ok().filter(|_| admitted.is_err()).and_then(|(job, _)| {
+            let job = lock(&job);
+            job.may_be_ending().then(|| job.end.subscribe())
+        });
+        if let Some(mut end) = ending {
+            let _ = timeout(RECONNECT_TIME * 5 / 4, end.changed()).await;
+            admitted = self.admit(request);
+        }
         admitted.inspect_err(|status| {
             (self.options.log)(&format!("A rank could not join: {}", status.message()))
         })?;

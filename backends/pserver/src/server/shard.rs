@@ -9,15 +9,17 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
+use oarlock_backend::scattered::{prefetch, zeros};
 use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 use oarlock_table::{Table, shard_of};
 
 use super::ServerOptions;
-use super::blocks::zeros;
 use super::staged::{Rows, add};
 use crate::geo;
 use crate::wire::{FeedPassRequest, MAX_DATA_BYTES, SaveTableReply, TableSettings, VALUE_BYTES};
 
+/// How many rows ahead of its work a loop prefetches.
+const AHEAD: usize = 16;
 const NO_TABLE: &str = "the table is being loaded, or was lost when that failed";
 
 /// The next pass, while the ranks feed it.
@@ -34,8 +36,6 @@ struct NextPass {
 struct OpenPass {
     keys: PassKeys,
     rows: Vec<f32>,
-    /// During an update, for each position, its row of the sums plus one; otherwise zeros.
-    sum_numbers: Vec<u32>,
 }
 
 pub(super) struct Shard {
@@ -48,10 +48,20 @@ pub(super) struct Shard {
     open: Option<OpenPass>,
     /// For each rank, its pushes by position.
     staged: Vec<Rows>,
-    sums: Rows,
+    /// The distinct positions of one update, and the sum of the pushes to each.
+    pushed: PassKeys,
+    sums: Vec<f32>,
     loading: Option<(PipeWriter, JoinHandle<Result<Table>>)>,
     /// The saves that ranks are reading.
     saves: HashMap<usize, File>,
+}
+
+#[inline(always)]
+fn prefetch_row(rows: &[f32], len: usize, position: Option<usize>) {
+    if let Some(position) = position {
+        prefetch(rows, position * len);
+        prefetch(rows, (position + 1) * len - 1);
+    }
 }
 
 fn finish<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
@@ -74,7 +84,8 @@ impl Shard {
             next: NextPass::default(),
             open: None,
             staged: vec![Rows::default(); ranks],
-            sums: Rows::default(),
+            pushed: PassKeys::new(),
+            sums: Vec::new(),
             loading: None,
             saves: HashMap::new(),
         })
@@ -117,10 +128,9 @@ impl Shard {
         ensure!(self.open.is_none(), "cannot begin a pass: one is open");
         let NextPass { keys, staging, .. } = std::mem::take(&mut self.next);
         finish(staging.context("cannot begin a pass: not every rank has fed it")?)?;
-        let count = keys.keys().len();
-        let mut rows = zeros(count * self.rule.row_len()).context("the server has no memory for the pass")?;
+        let mut rows = zeros(keys.keys().len() * self.rule.row_len());
         self.table()?.begin_pass(&mut rows)?;
-        self.open = Some(OpenPass { keys, rows, sum_numbers: vec![0; count] });
+        self.open = Some(OpenPass { keys, rows });
         Ok(())
     }
 
@@ -157,7 +167,8 @@ impl Shard {
             (self.open()?.keys.positions(keys)?, &self.open()?.rows)
         };
         let mut values = Vec::with_capacity(bytes);
-        for &position in &positions {
+        for (index, &position) in positions.iter().enumerate() {
+            prefetch_row(rows, len, positions.get(index + AHEAD).map(|&later| later as usize));
             values.extend_from_slice(bytemuck::cast_slice(&rows[position as usize * len..][..len]));
         }
         Ok(values.into())
@@ -181,33 +192,38 @@ impl Shard {
 
     /// Adds up the pushes of these ranks, key by key. It fails if the sums cannot be applied.
     pub fn total(&mut self, ranks: Range<usize>) -> Result<()> {
-        let (len, Self { open, staged, sums, .. }) = (self.pushed_len(), self);
+        let (len, Self { open, staged, pushed, sums, .. }) = (self.pushed_len(), self);
+        pushed.clear();
         sums.clear();
-        let Some(OpenPass { keys, sum_numbers, .. }) = open else { return Ok(()) };
-        for (&position, pushed) in
-            staged[ranks].iter().flat_map(|rows| rows.ids.iter().zip(rows.values.chunks_exact(len)))
-        {
-            match sum_numbers[position as usize] as usize {
-                0 => {
-                    sums.ids.push(position);
-                    sums.values.extend_from_slice(pushed);
-                    sum_numbers[position as usize] = sums.ids.len() as u32;
+        let Some(open) = open else { return Ok(()) };
+        for rows in &staged[ranks] {
+            for (number, row) in
+                pushed.add(bytemuck::cast_slice(&rows.ids))?.into_iter().zip(rows.values.chunks_exact(len))
+            {
+                match sums.get_mut(number as usize * len..(number as usize + 1) * len) {
+                    Some(sum) => add(sum, row, 1.0),
+                    None => sums.extend_from_slice(row),
                 }
-                number => add(&mut sums.values[(number - 1) * len..][..len], pushed, 1.0),
             }
         }
-        sums.ids.iter().for_each(|&position| sum_numbers[position as usize] = 0);
-        let bad = sums.values.iter().position(|sum| !sum.is_finite());
-        bad.map_or(Ok(()), |at| {
-            Err(anyhow!("the push to key {} is not finite", keys.keys()[sums.ids[at / len] as usize]))
-        })
+        // Without an early exit, this is vectorised.
+        if sums.iter().fold(true, |all, sum| all & sum.is_finite()) {
+            return Ok(());
+        }
+        let position = pushed.keys()[sums.iter().position(|sum| !sum.is_finite()).unwrap_or(0) / len];
+        Err(anyhow!("the push to key {} is not finite", open.keys.keys()[position as usize]))
     }
 
     /// Follows `total`.
     pub fn update(&mut self, scale: f32) {
-        let (len, rule) = (self.pushed_len(), self.rule);
+        let (len, rule, positions) = (self.pushed_len(), self.rule, self.pushed.keys());
         let Some(open) = &mut self.open else { return };
-        for (&position, sums) in self.sums.ids.iter().zip(self.sums.values.chunks_exact(len)) {
+        for (index, (&position, sums)) in positions.iter().zip(self.sums.chunks_exact(len)).enumerate() {
+            prefetch_row(
+                &open.rows,
+                rule.row_len(),
+                positions.get(index + AHEAD).map(|&later| later as usize),
+            );
             let row = &mut open.rows[position as usize * rule.row_len()..][..rule.row_len()];
             if self.is_geo { geo::add_move(&rule, row, sums) } else { rule.push(row, sums, scale) }
         }
