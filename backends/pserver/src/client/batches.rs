@@ -10,7 +10,7 @@ use super::connections::{Connections, Pending, QUEUE_LENGTH};
 use crate::wire::MAX_DATA_BYTES;
 
 /// Large enough to hide a call's cost, and small enough to be copied within the caches.
-const MESSAGE_BYTES: usize = 1 << 20;
+const MESSAGE_BYTES: usize = 512 << 10;
 /// Charged for each piece, which bounds their number, and with it the room that their names take.
 const PIECE_BYTES: usize = 2048;
 

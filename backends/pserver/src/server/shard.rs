@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use oarlock_backend::scattered::{prefetch, zeros};
-use oarlock_backend::{PassKeys, SparseRule, SparseTable};
+use oarlock_backend::{ALIGNMENT, PassKeys, SparseRule, SparseTable};
 use oarlock_table::{Table, shard_of};
 
 use super::ServerOptions;
@@ -35,7 +35,27 @@ struct NextPass {
 
 struct OpenPass {
     keys: PassKeys,
-    rows: Vec<f32>,
+    /// The working set from `first` on, where a row of the usual length fills one cache line.
+    values: Vec<f32>,
+    first: usize,
+}
+
+impl OpenPass {
+    fn new(keys: PassKeys, row_len: usize) -> Self {
+        let (len, spare) = (keys.keys().len() * row_len, ALIGNMENT / VALUE_BYTES);
+        let mut values: Vec<f32> = zeros(len + spare);
+        let first = values.as_ptr().align_offset(ALIGNMENT).min(spare);
+        values.truncate(first + len);
+        Self { keys, values, first }
+    }
+
+    fn rows(&self) -> &[f32] {
+        &self.values[self.first..]
+    }
+
+    fn rows_mut(&mut self) -> &mut [f32] {
+        &mut self.values[self.first..]
+    }
 }
 
 pub(super) struct Shard {
@@ -128,9 +148,9 @@ impl Shard {
         ensure!(self.open.is_none(), "cannot begin a pass: one is open");
         let NextPass { keys, staging, .. } = std::mem::take(&mut self.next);
         finish(staging.context("cannot begin a pass: not every rank has fed it")?)?;
-        let mut rows = zeros(keys.keys().len() * self.rule.row_len());
-        self.table()?.begin_pass(&mut rows)?;
-        self.open = Some(OpenPass { keys, rows });
+        let mut open = OpenPass::new(keys, self.rule.row_len());
+        self.table()?.begin_pass(open.rows_mut())?;
+        self.open = Some(open);
         Ok(())
     }
 
@@ -140,7 +160,7 @@ impl Shard {
             "cannot end a pass: pushes wait for their update"
         );
         let open = self.open.take().context("cannot end a pass: none is open")?;
-        self.table()?.end_pass(&open.rows)
+        self.table()?.end_pass(open.rows())
     }
 
     pub fn drop_fed_pass(&mut self) -> Result<()> {
@@ -162,9 +182,9 @@ impl Shard {
             let positions = self.check_owns(keys).and_then(|()| distinct.add(keys))?;
             read.resize(distinct.keys().len() * len, 0.0);
             self.table()?.read(&distinct, &mut read)?;
-            (positions, &read)
+            (positions, &read[..])
         } else {
-            (self.open()?.keys.positions(keys)?, &self.open()?.rows)
+            (self.open()?.keys.positions(keys)?, self.open()?.rows())
         };
         let mut values = Vec::with_capacity(bytes);
         for (index, &position) in positions.iter().enumerate() {
@@ -197,9 +217,12 @@ impl Shard {
         sums.clear();
         let Some(open) = open else { return Ok(()) };
         for rows in &staged[ranks] {
-            for (number, row) in
-                pushed.add(bytemuck::cast_slice(&rows.ids))?.into_iter().zip(rows.values.chunks_exact(len))
-            {
+            let (known, numbers) = (pushed.keys().len(), pushed.add(bytemuck::cast_slice(&rows.ids))?);
+            if pushed.keys().len() == known + numbers.len() {
+                sums.extend_from_slice(&rows.values);
+                continue;
+            }
+            for (number, row) in numbers.into_iter().zip(rows.values.chunks_exact(len)) {
                 match sums.get_mut(number as usize * len..(number as usize + 1) * len) {
                     Some(sum) => add(sum, row, 1.0),
                     None => sums.extend_from_slice(row),
@@ -217,14 +240,10 @@ impl Shard {
     /// Follows `total`.
     pub fn update(&mut self, scale: f32) {
         let (len, rule, positions) = (self.pushed_len(), self.rule, self.pushed.keys());
-        let Some(open) = &mut self.open else { return };
+        let Some(rows) = self.open.as_mut().map(OpenPass::rows_mut) else { return };
         for (index, (&position, sums)) in positions.iter().zip(self.sums.chunks_exact(len)).enumerate() {
-            prefetch_row(
-                &open.rows,
-                rule.row_len(),
-                positions.get(index + AHEAD).map(|&later| later as usize),
-            );
-            let row = &mut open.rows[position as usize * rule.row_len()..][..rule.row_len()];
+            prefetch_row(rows, rule.row_len(), positions.get(index + AHEAD).map(|&later| later as usize));
+            let row = &mut rows[position as usize * rule.row_len()..][..rule.row_len()];
             if self.is_geo { geo::add_move(&rule, row, sums) } else { rule.push(row, sums, scale) }
         }
     }
