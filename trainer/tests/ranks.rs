@@ -7,8 +7,7 @@ mod common;
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
 
 use common::running::{Running, about, all_end, free_port, wait_until};
 use common::{Scratch, assert_close, finish, number};
