@@ -3,7 +3,6 @@
 First run benches/peers/setup.sh, and: cargo build --release -p oarlock
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -13,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import compare
-from compare import FASHION_MNIST, HERE, MODELS, PEERS_HOME, RELEASE, Figure, figures, show, throughput
-from ranks import TORCH
+from compare import FASHION_MNIST, HERE, MODELS, PEERS_HOME, RELEASE, Figure, figures, throughput
+from ranks import TORCH, measure
 
-DEEPFM = [*TORCH, HERE / "peers/train_deepfm.py"]
+DEEPFM = [*TORCH, str(HERE / "peers/train_deepfm.py")]
 
 
 def train_command(model: str | Path, data: str | Path, flags: str) -> list[str]:
@@ -47,18 +46,9 @@ def deepfm() -> Iterator[Figure]:
 
 
 def main() -> None:
-    suites = {"wide": wide, "deepfm": deepfm}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help="wide, deepfm (default: both)")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if unknown := set(options.suites) - set(suites):
-        parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
-
     if not (PEERS_HOME / "wide.onnx").exists():
         subprocess.run([*DEEPFM, "export", PEERS_HOME], check=True)
-    compare.SUITES.update(suites)
-    everyone = compare.medians(options.suites or list(suites), options.rounds)
+    everyone = measure({"wide": wide, "deepfm": deepfm}, __doc__)
     compare.print_ratios([found for figure in everyone if (found := compare.compare(figure, everyone))])
 
 

@@ -9,7 +9,7 @@ import os
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import compare
@@ -52,17 +52,20 @@ def allreduce() -> Iterator[Figure]:
             yield from figures(*command(0))
 
 
-def main() -> None:
-    suites = {"ddp": ddp, "allreduce": allreduce}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help="ddp, allreduce (default: both)")
+def measure(suites: dict[str, Callable[[], Iterator[Figure]]], description: str) -> list[Figure]:
+    """The medians of the suites that the command line asks for."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("suites", nargs="*", help=f"{', '.join(suites)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
-
     compare.SUITES.update(suites)
-    everyone = compare.medians(options.suites or list(suites), options.rounds)
+    return compare.medians(options.suites or list(suites), options.rounds)
+
+
+def main() -> None:
+    everyone = measure({"ddp": ddp, "allreduce": allreduce}, __doc__)
     print("| Workload | Oarlock | PyTorch | Ratio |\n|---|---|---|---|")
     for figure in everyone:
         if figure.peer.startswith("oarlock"):

@@ -63,6 +63,7 @@ def export(folder: Path) -> None:
             folder / f"{name}.onnx",
             input_names=list(inputs),
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] * len(inputs),
+            optimize=False,  # it would drop the zero biases of `wide`
             verbose=False,
         )
 

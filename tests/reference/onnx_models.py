@@ -73,8 +73,6 @@ class Attention(nn.Module):
         self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
         self.encoder = nn.TransformerEncoderLayer(8, 4, 12, dropout=0, activation="gelu", batch_first=True)
         self.out = nn.Linear(8 + DENSE, 1)
-        for attention in (self.attention, self.encoder.self_attn):
-            nn.init.normal_(attention.out_proj.bias, std=0.1)  # the dynamo exporter drops one of zeros
 
     def forward(self, ids: Tensor, dense: Tensor) -> Tensor:
         fields = self.embedding(ids)

@@ -1,6 +1,6 @@
 //! Questions about a graph and its parts.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -56,6 +56,15 @@ impl Graph {
             }
         }
         needed
+    }
+
+    /// How often each value is read.
+    pub fn reader_counts(&self) -> HashMap<String, usize> {
+        let mut counts = HashMap::new();
+        for name in self.nodes.iter().flat_map(Node::reads) {
+            *counts.entry(name.to_owned()).or_default() += 1;
+        }
+        counts
     }
 
     /// Every value's name, in branches too.

@@ -70,11 +70,12 @@ impl Origins {
             || (is_numbered && is_uniform(tensor))
     }
 
-    /// Gives each parameter that was merged into another its own initializer again.
+    /// Gives each parameter that was merged into another, or dropped, its own initializer again.
     pub fn separate(&mut self, graph: &mut Graph) {
         if self.is_pytorch {
             replace_aliases(graph);
             self.split_merged(graph);
+            self.restore_biases(graph);
         }
     }
 
@@ -94,13 +95,19 @@ impl Origins {
         for name in self.parameters.iter().rev().filter_map(|name| missing.get(name)) {
             spare.entry(last_part(name)).or_default().push(name);
         }
+        let readers = graph.reader_counts();
         let (mut taken, mut copies, mut read) = (graph.names(), HashMap::new(), HashSet::new());
         for node in &mut graph.nodes {
             let meant = self.read_by(node);
             let parts = if node.op.ends_with("Normalization") { &NORM_INPUTS[..] } else { &[] };
             for (position, input) in node.inputs.iter_mut().enumerate() {
                 let Some((tensor, is_uniform)) = tensors.get(input) else { continue };
-                let [source] = self.sources(input)[..] else { continue };
+                // What has one reader was not merged, though its node may stand for others that were fused.
+                let ([source], 2..) = (&self.sources(input)[..], readers.get(input).copied().unwrap_or(0))
+                else {
+                    continue;
+                };
+                let source = *source;
                 let part = parts.get(position).copied().filter(|_| *is_uniform);
                 let target = match (&meant, part) {
                     (Some(meant), _) => intended(meant, source, part, &missing),
@@ -120,6 +127,35 @@ impl Origins {
                 });
                 input.clone_from(copy);
                 self.folded.insert(input.clone(), if *input == target { Vec::new() } else { vec![target] });
+            }
+        }
+    }
+
+    /// The exporter drops a linear layer's bias if it is all zeros.
+    fn restore_biases(&self, graph: &mut Graph) {
+        let missing: HashSet<_> = self.missing(graph).into_iter().collect();
+        let rows_of = |tensor: &Tensor| Some((tensor.name.clone(), *tensor.shape().ok()?.first()?));
+        let arrays = graph.initializers.iter().filter(|tensor| tensor.is_float_array());
+        let outputs: HashMap<_, _> = arrays.filter_map(rows_of).collect();
+        let (mut taken, mut restored) = (graph.names(), HashMap::new());
+        for node in graph.nodes.iter_mut().filter(|node| node.op == "Gemm") {
+            let [_, weight] = &node.inputs[..] else { continue };
+            let (Some(layer), Some(&size)) = (weight.strip_suffix("weight"), outputs.get(weight)) else {
+                continue;
+            };
+            let bias = format!("{layer}bias");
+            let is_linear = node.attribute("transB").is_some_and(|flag| flag.int() == 1);
+            if is_linear
+                && missing.contains(&*bias)
+                && self.read_by(node).is_none_or(|meant| meant.contains(&bias))
+            {
+                let name = restored.entry(bias).or_insert_with_key(|bias| {
+                    let name = fresh(&mut taken, bias);
+                    graph.initializers.push(Tensor::floats(&name, &[size], &vec![0.0; size]));
+                    name
+                });
+                node.inputs.push(name.clone());
+                node.attributes.retain(|attribute| attribute.name != "beta");
             }
         }
     }

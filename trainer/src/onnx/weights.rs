@@ -129,10 +129,7 @@ fn rename_clashes(graph: &mut Graph) {
 
 /// Gives each `BatchNormalization` running statistics that nothing else reads, and returns their names.
 fn separate_statistics(graph: &mut Graph) -> HashSet<String> {
-    let mut readers: HashMap<String, usize> = HashMap::new();
-    for name in graph.nodes.iter().flat_map(|node| node.reads()) {
-        *readers.entry(name.to_owned()).or_default() += 1;
-    }
+    let mut readers = graph.reader_counts();
     let mut tensors: HashMap<_, _> =
         graph.initializers.iter().map(|tensor| (tensor.name.clone(), tensor.clone())).collect();
     let mut taken = graph.names();
