@@ -24,9 +24,13 @@ def train_command(model: str | Path, data: str | Path, flags: str) -> list[str]:
 
 
 def wide() -> Iterator[Figure]:
-    flags = "--optimizer sgd --lr 0.05 --momentum 0.9 --batch 128 --epochs 2"
-    for peer, model in [("built-in", MODELS["wide"]), ("oarlock", str(PEERS_HOME / "wide.onnx"))] * 3:
-        yield Figure("imported/wide", peer, throughput(train_command(model, FASHION_MNIST, flags)), "samples/s")
+    """The best of 8 short runs of each, in turns: noise only slows a run, and far more than they differ."""
+    flags = "--optimizer sgd --lr 0.05 --momentum 0.9 --batch 128 --epochs 1"
+    models = {"built-in": MODELS["wide"], "oarlock": str(PEERS_HOME / "wide.onnx")}
+    commands = [train_command(model, FASHION_MNIST, flags) for model in models.values()]
+    turns = [[throughput(command) for command in commands] for _ in range(8)]
+    for peer, rates in zip(models, zip(*turns, strict=True), strict=True):
+        yield Figure("imported/wide", peer, max(rates), "samples/s")
 
 
 def deepfm() -> Iterator[Figure]:
