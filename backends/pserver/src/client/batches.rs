@@ -26,7 +26,7 @@ pub(super) type Pieces = [(usize, Range<usize>)];
 
 impl Connections {
     /// The messages take turns between the servers, so that all work at once.
-    fn batches(&self, items: impl Iterator<Item = Item>) -> Result<Vec<(usize, Vec<(usize, Range<usize>)>)>> {
+    fn batches(&self, items: impl Iterator<Item = Item>) -> Result<Vec<(usize, Box<Pieces>)>> {
         let (mut batches, servers) = (Vec::new(), self.servers());
         // For each server: the message that is being filled, its room, and the number of messages.
         let mut open = vec![(0, 0, 0); servers];
@@ -46,7 +46,7 @@ impl Connections {
             }
         }
         batches.sort_by_key(|&(turn, server, _)| (turn, server));
-        Ok(batches.into_iter().map(|(_, server, pieces)| (server, pieces)).collect())
+        Ok(batches.into_iter().map(|(_, server, pieces)| (server, pieces.into())).collect())
     }
 
     /// Queues the items. Only a few messages exist at a time.

@@ -1,6 +1,7 @@
 //! The server: its settings, and its life.
 
 mod blocks;
+mod calls;
 mod holdings;
 mod job;
 mod service;

@@ -66,6 +66,48 @@ fn sync_mode_gives_the_local_result() -> Result<()> {
     Ok(())
 }
 
+/// Gives the running mean and the weights.
+fn train_with_batch_norm(builder: RuntimeBuilder) -> Result<Vec<f32>> {
+    let mut runtime = builder.build()?;
+    let mut program = runtime.program();
+    let scale = program.parameter("scale", [7], Init::Uniform(1.0))?;
+    let bias = program.parameter("bias", [7], Init::Zeros)?;
+    let (mean, variance) =
+        (program.buffer("mean", [7], Init::Zeros)?, program.buffer("variance", [7], Init::Zeros)?);
+    let model = Model::Mlp(&[5, 7, 3]);
+    let loss = model.build_with(&mut program, |program, x| {
+        let normalised = program.batch_norm(x, BatchNorm::new(scale, bias, mean, variance))?;
+        program.dropout(normalised, 0.25)
+    })?;
+    let mut step = runtime.compile_training(&program, &Training::new(loss, Optimizer::sgd(0.1)))?;
+    let (data, world) = (model.data(24)?, runtime.world());
+    for start in [0, 12] {
+        let share = 12 / world.size();
+        step.run(
+            &mut runtime,
+            &data.feed().range(start + world.rank() * share..start + (world.rank() + 1) * share),
+            &[],
+        )?;
+    }
+    step.synchronize(&mut runtime)?;
+    Ok([runtime.parameter("mean")?.as_slice()?, &agreed_weights(&mut runtime, &program)?].concat())
+}
+
+#[test]
+fn batch_norm_and_dropout_span_the_ranks_in_sync_mode_and_end_alike_in_any() -> Result<()> {
+    let (servers, alone) = (start_servers(2)?, train_with_batch_norm(Runtime::builder())?);
+    for mode in [SyncMode::Sync, SyncMode::Async, SyncMode::Geo] {
+        let all = on_all_ranks(&options_for(&servers).mode(mode), 2, |client| {
+            train_with_batch_norm(Runtime::builder().cpu_places(2).parameter_servers(client))
+        })?;
+        assert!(all[0] == all[1] && all[0][..7] != [0.0; 7], "{mode}");
+        if mode == SyncMode::Sync {
+            assert_close(&all[0], &alone, 1e-5, "sync");
+        }
+    }
+    Ok(())
+}
+
 /// One weight, from which a step subtracts the mean of its rows.
 struct Probe {
     runtime: Runtime,
