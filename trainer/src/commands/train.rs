@@ -49,7 +49,7 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
     }
 
     arguments.trace.start(&mut trainer.runtime);
-    let fitted = fit(&mut trainer, (train, eval.as_ref()), arguments, run.as_mut());
+    let fitted = fit(&mut trainer, (train, eval.as_ref()), arguments, ranks, run.as_mut());
     // A trace that cannot be written fails the command, but only once the run is saved.
     let traced = arguments.trace.finish(&mut trainer.runtime);
     let (totals, scores) = fitted?;

@@ -1,13 +1,15 @@
 //! Counting updates, and telling the user and the metrics about them.
 
 use anyhow::{Context, Result, ensure};
-use oarlock_engine::Update;
+use oarlock_engine::{Update, World};
 use serde::{Deserialize, Serialize};
 
 use super::course::Course;
+use super::pool::{Part, Pool};
 use crate::console::{counted, note};
 use crate::metrics::Scores;
 use crate::progress::Progress;
+use crate::ranks::own_share;
 use crate::run_folder::RunWriter;
 
 /// Since the run's start, over all the processes that have resumed it.
@@ -72,6 +74,7 @@ pub struct Ledger<'a> {
     pub run: Option<&'a mut RunWriter>,
     pub course: Course,
     pub progress: Progress,
+    pub pool: Option<Pool>,
 }
 
 impl Ledger<'_> {
@@ -81,18 +84,48 @@ impl Ledger<'_> {
         let outcome = outcome.with_context(|| format!("training stopped at step {}", totals.steps + 1))?;
         let Some(update) = outcome else { return Ok(()) };
         totals.steps += 1;
-        let (epoch, rows) = self.course.update(totals.steps);
-        match (update.applied, update.non_finite) {
-            (true, _) => totals.rows += rows,
-            (false, true) => totals.skipped_non_finite += 1,
-            (false, false) => totals.skipped_weightless += 1,
+        let (step, part) = (totals.steps, Part::of(&update));
+        let reported =
+            self.progress.advance(step, self.course.update(step).0, update.applied.then_some(update.loss));
+        match &mut self.pool {
+            None => self.record(step, &[part])?,
+            Some(pool) => pool.add(part),
         }
-        let loss = update.applied.then_some(update.loss);
-        let reported = self.progress.advance(totals.steps, epoch, loss);
-        let Some(run) = &mut self.run else { return Ok(()) };
-        let lr = self.course.schedule.map(|schedule| schedule.rate(totals.steps));
-        run.log(&StepLine { step: totals.steps, loss, rows, lr, skipped: !update.applied })?;
-        if reported { run.flush() } else { Ok(()) }
+        if self.pool.as_ref().is_some_and(Pool::is_full) {
+            self.pool_updates()?;
+        }
+        self.run.iter_mut().filter(|_| reported).try_for_each(|run| run.flush())
+    }
+
+    /// Where each rank makes its own updates, waits for the others and counts those of all.
+    pub fn pool_updates(&mut self) -> Result<()> {
+        let Some(steps) = self.pool.as_mut().map(Pool::exchange).transpose()? else { return Ok(()) };
+        let first = self.totals.steps + 1 - steps.len();
+        (first..).zip(steps).try_for_each(|(step, parts)| self.record(step, &parts))?;
+        self.run.iter_mut().try_for_each(|run| run.flush())
+    }
+
+    /// `parts` has the one update of all ranks, or each rank's own.
+    fn record(&mut self, step: usize, parts: &[Part]) -> Result<()> {
+        let (rows, batch) = (self.course.update(step).1, self.course.batch);
+        let (mut lost_rows, mut weight, mut loss) = (0, 0.0, None::<f64>);
+        for (rank, part) in parts.iter().enumerate() {
+            if part.is_non_finite() {
+                let world = World::new(rank, parts.len())?;
+                let shares =
+                    (0..rows).step_by(batch).map(|start| own_share(0..batch.min(rows - start), world).len());
+                lost_rows += shares.sum::<usize>();
+            } else if part.weight > 0.0 {
+                weight += part.weight;
+                loss = Some(loss.map_or(part.loss, |mean| mean + (part.loss - mean) * part.weight / weight));
+            }
+        }
+        self.totals.rows += loss.map_or(0, |_| rows - lost_rows);
+        self.totals.skipped_non_finite += usize::from(lost_rows > 0);
+        self.totals.skipped_weightless += usize::from(lost_rows == 0 && loss.is_none());
+        let lr = self.course.schedule.map(|schedule| schedule.rate(step));
+        let line = StepLine { step, loss, rows, lr, skipped: loss.is_none() || lost_rows > 0 };
+        self.run.iter_mut().try_for_each(|run| run.log(&line))
     }
 
     pub fn log_scores(&mut self, eval: &Scores) -> Result<()> {

@@ -4,6 +4,7 @@ mod course;
 mod ledger;
 mod passes;
 mod pause;
+mod pool;
 
 use std::time::Instant;
 
@@ -12,18 +13,18 @@ pub use course::Course;
 use ledger::Ledger;
 pub use ledger::Totals;
 use oarlock_engine::{Runtime, TrainStep};
-use oarlock_pserver::SyncMode;
 use passes::{Feeder, Pass, Passes};
 use pause::Pauses;
+use pool::Pool;
 
 use crate::cli::TrainArguments;
-use crate::console::{Interrupted, counted, note};
+use crate::console::{Interrupted, note};
 use crate::data::Source;
 use crate::inference::Predictor;
 use crate::metrics::Scores;
 use crate::model::{Model, TABLE};
 use crate::progress::Progress;
-use crate::ranks::own_share;
+use crate::ranks::{Ranks, own_share};
 use crate::run_folder::{Interval, RunWriter};
 use crate::sparse::Store;
 use crate::trainer::Trainer;
@@ -34,6 +35,7 @@ pub fn fit(
     trainer: &mut Trainer,
     (train, eval): (Source, Option<&Source>),
     arguments: &TrainArguments,
+    ranks: &Ranks,
     run: Option<&mut RunWriter>,
 ) -> Result<(Totals, Option<Scores>)> {
     let Trainer { model, runtime, step, store, course, resumed, .. } = trainer;
@@ -63,20 +65,20 @@ pub fn fit(
             saved: resumed.is_some().then_some(steps),
             scores: None,
             clock: (totals.seconds, Instant::now()),
-            ledger: Ledger { totals, run, course, progress: Progress::new(course.total_steps, !speaks)? },
+            ledger: Ledger {
+                totals,
+                run,
+                course,
+                progress: Progress::new(course.total_steps, !speaks)?,
+                pool: Pool::of(ranks),
+            },
         };
         while let Some(passes) = passes.as_ref().filter(|_| fit.submitted < course.total_steps) {
             fit.train_on(&passes.next()?, passes)?;
         }
         fit.settle()?;
         fit.step.synchronize(fit.runtime)?;
-        if speaks || options.servers.mode() == SyncMode::Sync {
-            fit.ledger.totals.check_skipped(speaks)?;
-        } else if let skipped @ 1.. = fit.step.skipped() {
-            // Each rank has its own updates, and the totals are rank 0's.
-            let (rank, skipped) = (fit.runtime.world().rank(), counted(skipped as usize, "update"));
-            note(format_args!("warning: rank {rank} skipped {skipped} with a gradient that was not finite"));
-        }
+        fit.ledger.totals.check_skipped(speaks)?;
         fit.checkpoint()?;
         let scores = fit.scores.filter(|(steps, _)| *steps == fit.submitted);
         Ok((fit.ledger.totals, scores.map(|(_, scores)| scores)))
@@ -157,6 +159,7 @@ impl Loop<'_> {
     /// Waits for the open step, and brings the totals up to date.
     fn settle(&mut self) -> Result<()> {
         self.ledger.count(self.step.finish(self.runtime))?;
+        self.ledger.pool_updates()?;
         let now = Instant::now();
         self.clock = (self.clock.0 + (now - self.clock.1).as_secs_f64(), now);
         self.ledger.totals.set_seconds(self.clock.0);

@@ -56,6 +56,34 @@ fn async_and_geo_mode_learn_and_count_every_row() {
 }
 
 #[test]
+fn async_and_geo_mode_count_the_updates_of_all_ranks() {
+    let scratch = Scratch::new();
+    // Of each batch, rank 0 has the first row, rank 1 the second, and rank 2 none.
+    scratch.write("rows.csv", "x,w,label\n1,1,1\n2,3,5\n1,0,1\n2,1,3\n1,1,2\n1e30,1,0\n1,1,4\n");
+    let train = "train --data rows.csv --weight w --scale none --loss mse --model mlp: --batch 2 --no-shuffle --epochs 1 \
+        --lr 0 --on-non-finite skip --places 1";
+    scratch.succeeds(&format!("{train} --out local"));
+    for mode in ["async", "geo"] {
+        let summary = scratch
+            .summary(&format!("launch --ranks 3 --servers 1 -- {train} --sync-mode {mode} --out {mode}"));
+        assert_eq!(
+            [&summary["steps"], &summary["rows"], &summary["skipped_non_finite"]],
+            [4, 6, 1],
+            "{mode}"
+        );
+        assert!(summary["skipped_weightless"].is_null(), "{summary}");
+        let (lines, local) = (scratch.steps(mode), scratch.steps("local"));
+        assert_eq!(
+            lines.iter().map(|line| line["skipped"] == true).collect::<Vec<_>>(),
+            [false, false, true, false]
+        );
+        [0, 1, 3]
+            .into_iter()
+            .for_each(|step| assert_close(number(&lines[step]["loss"]), number(&local[step]["loss"])));
+    }
+}
+
+#[test]
 fn ids_keep_all_64_bits() {
     let ids = [0, 5, (1 << 32) + 5, 1 << 53, (1 << 53) + 1, 1 << 63, u64::MAX];
     // Only the third id is never clicked, so shrinking evicts it alone.
@@ -176,6 +204,7 @@ fn mistakes_are_usage_errors() {
         ("launch --ranks 2 --servers 1 -- train --geo-steps 5", "needs --sync-mode geo"),
         ("launch --ranks 2 --servers 1 -- train --strategy reduce", "do not apply"),
         ("launch --ranks 2 --servers 1 -- train --servers 127.0.0.1:1", "one of the two"),
+        ("launch --ranks 1 --servers 1 -- train --data /dev/stdin", "save it to a file"),
         ("launch --ranks 2 --servers 1 --max-restarts 1 -- train", "needs train's --out"),
     ] {
         Running::start(&mut command(&scratch, words)).ends(2, &[message]);

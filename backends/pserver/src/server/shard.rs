@@ -139,7 +139,14 @@ impl Shard {
         }
         if next.done.len() == self.staged.len() {
             let (keys, date) = (next.keys.clone(), next.date);
-            next.staging = Some(std::thread::Builder::new().spawn(move || table.feed_pass(&keys, date))?);
+            let ServerOptions { shard, shards, .. } = *self.options;
+            let feed = move || {
+                let fed = table.feed_pass(&keys, date);
+                fed.with_context(|| {
+                    format!("shard {shard}/{shards}, which has 1/{shards} of any limit on the table's keys")
+                })
+            };
+            next.staging = Some(std::thread::Builder::new().spawn(feed)?);
         }
         Ok(())
     }

@@ -74,6 +74,15 @@ fn check_command(arguments: &LaunchArguments) -> Result<TrainArguments> {
         arguments.max_restarts == 0 || train.run.out.is_some(),
         "--max-restarts needs train's --out, where the checkpoints are kept"
     );
+    for path in [&options.data.data, &options.data.eval_data].into_iter().flatten() {
+        let is_stream = path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
+        let is_read_again = arguments.ranks > 1 || arguments.max_restarts > 0;
+        ensure_usage!(
+            path != Path::new("/dev/stdin") && !(is_stream && is_read_again),
+            "every rank reads all of {}, so it cannot be a pipe or standard input: save it to a file",
+            path.display()
+        );
+    }
     if arguments.max_restarts > 0 && train.run.checkpoint_every.is_none() {
         note("warning: without --checkpoint-every, a restart goes back to where this launch began");
     }
