@@ -141,7 +141,7 @@ fn an_idx_folder_is_pixels_over_255_with_its_own_test_split() {
 #[test]
 fn the_graph_shows_the_chosen_strategy() {
     let scratch = Scratch::new();
-    scratch.succeeds("graph --model mlp:4 --places 2 --out step.dot");
+    scratch.succeeds("graph --model mlp:4 --places 2 --json --timeout 5 --checkpoint-every 5 --out step.dot");
     assert!(scratch.text("step.dot").starts_with("digraph"));
     scratch.succeeds("graph --model mlp:4 --places 2 --out all.txt");
     scratch.succeeds("graph --model mlp:4 --places 2 --strategy reduce --out owned.txt");

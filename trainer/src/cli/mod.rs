@@ -49,7 +49,8 @@ pub enum Command {
     Export(ExportArguments),
     /// Write the multi-device graph of a training step
     #[command(args_override_self = true, allow_negative_numbers = true)]
-    Graph(GraphArguments),
+    #[command(mut_arg("out", graph_file))]
+    Graph(TrainArguments),
     /// Train with several processes on this host; if one fails, all end
     Launch(LaunchArguments),
     /// Run one parameter server, which ranks name with --servers
@@ -97,13 +98,10 @@ pub struct LaunchArguments {
     pub command: Vec<OsString>,
 }
 
-#[derive(Args)]
-pub struct GraphArguments {
-    /// File to write: .dot, .txt (the text form) or .svg (needs Graphviz)
-    #[arg(long, value_name = "FILE")]
-    pub out: PathBuf,
-    #[command(flatten)]
-    pub training: TrainingOptions,
+/// `graph` takes all of `train`'s options, so that a command can be drawn as it stands.
+fn graph_file(out: clap::Arg) -> clap::Arg {
+    let help = "File to write: .dot, .txt (the text form) or .svg (needs Graphviz)";
+    out.required(true).value_name("FILE").help(help).help_heading(None)
 }
 
 #[derive(Args)]

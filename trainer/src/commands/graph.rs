@@ -5,14 +5,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::GraphArguments;
+use crate::cli::TrainArguments;
 use crate::console::{ensure_usage, note};
 use crate::output_file;
 use crate::ranks::Ranks;
 use crate::trainer::Trainer;
 
-pub fn graph(arguments: &GraphArguments) -> Result<()> {
-    let GraphArguments { out, training: options } = arguments;
+pub fn graph(arguments: &TrainArguments) -> Result<()> {
+    let (out, options) = (arguments.run.out.as_ref().context("--out is needed")?, &arguments.training);
     options.check()?;
     let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     ensure_usage!(

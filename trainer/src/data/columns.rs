@@ -176,12 +176,12 @@ impl Columns {
         let stored = self.roles();
         for (role, columns) in claims {
             if let Err(error) = &columns {
-                ensure_usage!(false, "{} conflicts with --init-from: in that run {error:#}", role.option());
+                ensure_usage!(false, "{} conflicts with the earlier run, where {error:#}", role.option());
             }
             for column in columns? {
                 ensure_usage!(
                     stored[column] == role,
-                    "column {} cannot be {}: in the run of --init-from it is {}",
+                    "column {} cannot be {}: in the earlier run it is {}",
                     quoted(&self.names[column]),
                     role.option(),
                     stored[column].option()

@@ -51,7 +51,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
         let parts = |columns: &Columns| (columns.names.clone(), columns.features.clone(), columns.label);
         ensure_usage!(
             schema.columns().map(parts) == Some(parts(&columns)),
-            "--init-from needs --data: that run was not trained on the built-in digits"
+            "--data is needed: the earlier run was not trained on the built-in digits"
         );
         return TrainingData::new(schema, train, Some(held_out), options);
     };
@@ -131,7 +131,7 @@ fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
         columns.check_unchanged(&header, &options.roles)?;
     }
     if let (Some(given), Some(stored)) = (options.scale, schema.scaling().map(|scaling| scaling.scale())) {
-        ensure_usage!(given == stored, "--scale conflicts with --init-from: that run has --scale {stored}");
+        ensure_usage!(given == stored, "--scale conflicts with the earlier run, which has --scale {stored}");
     }
     let stored = if let Target::Positive(values) = &schema.target { values.as_slice() } else { &[] };
     let given = Target::positive_labels(&options.positive);
@@ -140,7 +140,7 @@ fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
     let shown = if stored.is_empty() { "none".to_owned() } else { listed(stored) };
     ensure_usage!(
         given.is_empty() || is_equal,
-        "--positive conflicts with --init-from: that run has {shown}"
+        "--positive conflicts with the earlier run, which has {shown}"
     );
     Ok(())
 }
@@ -150,7 +150,7 @@ fn set_weight(columns: &mut Columns, weight: Option<usize>) -> Result<()> {
         (_, Some(column)) => {
             ensure_usage!(
                 columns.roles()[column] == Role::Ignored,
-                "column {} cannot be --weight: the model of --init-from reads it",
+                "column {} cannot be --weight: the earlier run's model reads it",
                 quoted(&columns.names[column])
             );
         }
