@@ -237,3 +237,45 @@ fn a_disk_that_really_fills_is_reported_and_the_run_goes_on_elsewhere() {
     scratch.succeeds(&format!("{CTR} --steps 60 --out whole"));
     assert!(result(&scratch, "run") == result(&scratch, "whole"));
 }
+
+#[test]
+fn a_failed_evaluation_does_not_cost_the_training() {
+    let scratch = scratch();
+    scratch.write("huge.csv", "a,b,label\n3e38,3e38,1\n-3e38,-3e38,0\n3e38,-3e38,1\n-3e38,3e38,0\n");
+    let train = format!("{MLP} --model mlp:64 --lr 1 --scale none --epochs 1 --out run");
+    scratch.fails(&format!("{train} --eval-data huge.csv"), 1, &["saved step 5", "not finite"]);
+    assert!(scratch.succeeds(&format!("{train} --resume")).stderr.contains("after step 5"));
+}
+
+#[test]
+fn a_resumed_run_may_not_name_another_start() {
+    let scratch = scratch();
+    for (run, steps) in [("one", 1), ("two", 2)] {
+        scratch.succeeds(&format!("{CTR} --steps {steps} --out {run}"));
+    }
+    let resume = format!("{CTR} --steps 3 --out run --resume");
+    scratch.succeeds(&format!("{resume} --init-from one"));
+    scratch.fails(&format!("{resume} --init-from two"), 2, &["did not begin from"]);
+    scratch.fails(&format!("{CTR} --out two --resume --init absent.safetensors"), 2, &["did not begin from"]);
+    fs::remove_dir_all(scratch.path("one")).unwrap();
+    assert!(
+        scratch.succeeds(&format!("{resume} --init-from one --steps 2")).stderr.contains("already at step 3")
+    );
+}
+
+#[test]
+fn a_signal_without_a_run_still_writes_the_trace_and_clears_the_table_away() {
+    let scratch = scratch();
+    let words =
+        format!("{CTR} --steps 1000000000 --trace trace.json --table-memory 1KiB --table-folder rows");
+    fs::create_dir(scratch.path("rows")).unwrap();
+    let mut child = scratch.command(&words).stderr(Stdio::piped()).spawn().unwrap();
+    // The first report of progress shows that training has begun.
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(child.stderr.take().unwrap()));
+    assert!(lines.any(|line| line.unwrap().contains("mean loss")));
+    assert_eq!(scratch.path("rows").read_dir().unwrap().count(), 1);
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert!(scratch.text("trace.json").contains("push_sparse"));
+    assert_eq!(scratch.path("rows").read_dir().unwrap().count(), 0);
+}

@@ -175,7 +175,7 @@ fn ids_of_all_64_bits_keep_their_rows_through_days_eviction_and_export() {
 #[test]
 fn a_weight_counts_as_repeated_rows_in_the_table_too() {
     let scratch = Scratch::new();
-    scratch.write("weighted.csv", "ad,w,label\na,2,1\nb,1,0\na,1,0\nc,0,1\n");
+    scratch.write("weighted.csv", "ad,w,label\na,2,1\nb,1,0\na,1,0\nc,0,1\nd,1e-39,1\n");
     scratch.write("repeated.csv", "ad,label\na,1\na,1\nb,0\na,0\n");
     scratch.succeeds(&format!("train {PLAIN} --epochs 3 --data weighted.csv --weight w --out weighted"));
     scratch.succeeds(&format!("train {PLAIN} --epochs 3 --data repeated.csv --out repeated"));
@@ -220,6 +220,7 @@ fn conflicts_are_refused_and_cvm_warns() {
         ("train --data clicks.csv --init-from run --embedding-width 4", 2, "--embedding-width"),
         ("train --data clicks.csv --init-from run --loss mse", 2, "bce"),
         ("train --data clicks.csv --init-from nowhere", 1, "nowhere"),
+        ("launch --ranks 1 -- train --data /dev/stdin", 2, "cannot be a pipe"),
         ("export dense --out served", 2, "model.onnx"),
         ("export run --out run", 2, "overwrite the input"),
         ("export run --out dense", 1, "other files"),
@@ -228,4 +229,19 @@ fn conflicts_are_refused_and_cvm_warns() {
     }
     let said = scratch.succeeds("train --data clicks.csv --init-from run --optimizer sgd").stderr;
     assert!(said.contains("starts afresh"), "{said}");
+}
+
+#[test]
+fn a_row_with_no_keys_gets_its_prediction() {
+    let scratch = Scratch::new();
+    for (run, train, unknown) in [
+        ("one", "u,label\na,1\nb,0\n", "u\na\n\"\"\nb\n"),
+        ("two", "u,v,label\na,c,1\nb,d,0\n", "u,v\na,c\n,\nb,d\n"),
+    ] {
+        scratch.write("train.csv", train);
+        scratch.write("unknown.csv", unknown);
+        scratch.succeeds(&format!("train --data train.csv --out {run}"));
+        scratch.succeeds(&format!("predict {run} --data unknown.csv --out p.csv"));
+        assert_eq!(scratch.text("p.csv").lines().count(), 4);
+    }
 }

@@ -130,7 +130,7 @@ KERNEL(push_rows, Push) {
             continue;
         }
         const float* pushed = p.sums + i * p.set.pulled;
-        if (pushed[0] <= 0.0f) continue;
+        if (pushed[0] < 1e-20f) continue;
         float *row = p.set.values + p.ids[i] * (p.set.pulled + STATE_LENGTH), *state = row + p.set.pulled;
         row[0] += pushed[0];
         row[1] += pushed[1];

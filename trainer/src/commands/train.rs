@@ -32,16 +32,22 @@ fn train_as_rank(arguments: &TrainArguments, ranks: &Ranks) -> Result<()> {
     let checkpoint = run_folder::resume_point(saving)?;
     let (mut trainer, train, eval) = Trainer::prepare(options, ranks, checkpoint.as_ref())?;
     ranks.agree(|| settings::before_training(arguments, &trainer, &train, eval.as_ref()))?;
+    let started_from =
+        out.map(|_| run_folder::start_digest(&options.model, checkpoint.as_ref())).transpose()?.flatten();
     let describe = || {
         let Trainer { model, recipe, course, .. } = &trainer;
         let settings = settings::of(options, model, recipe, course, &train);
-        Description { settings, recipe: recipe.clone(), model: model.clone() }
+        Description { settings, started_from, recipe: recipe.clone(), model: model.clone() }
     };
     let mut run =
         out.map(|folder| RunWriter::create(folder, saving, describe(), checkpoint.as_ref())).transpose()?;
     if ranks.is_first() {
         announce(&trainer, &train, options);
         match &checkpoint {
+            Some(checkpoint) if checkpoint.totals.steps > trainer.course.total_steps => note(format_args!(
+                "warning: the run is already at step {}, past the {} asked for, and stays there",
+                checkpoint.totals.steps, trainer.course.total_steps
+            )),
             Some(checkpoint) => note(format_args!("Resuming after step {}", checkpoint.totals.steps)),
             None if saving.resume => note("The run has no checkpoint yet, so it starts afresh"),
             None => {}

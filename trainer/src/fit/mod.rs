@@ -42,6 +42,7 @@ pub fn fit(
     let (options, course, store) = (&arguments.training, *course, store.as_ref());
     let (totals, interval) = (resumed.clone().unwrap_or_default(), arguments.run.checkpoint_every);
     let speaks = runtime.world().rank() == 0;
+    let must_tidy = arguments.trace.is_on() || options.table.storage.table_memory.is_some();
     let feeder = Feeder {
         model,
         course,
@@ -55,7 +56,7 @@ pub fn fit(
         let steps = totals.steps;
         let passes = (steps < course.total_steps).then(|| feeder.start(scope, train, steps)).transpose()?;
         let mut fit = Loop {
-            pauses: Pauses::new(runtime, run.is_some(), interval, steps)?,
+            pauses: Pauses::new(runtime, [run.is_some(), must_tidy], interval, steps)?,
             model,
             runtime,
             step,
@@ -146,7 +147,17 @@ impl Loop<'_> {
         if let Some(eval) = self.eval.filter(|_| ends_epoch && self.pauses.keeps_run()) {
             self.settle()?;
             self.step.synchronize(self.runtime)?;
-            let scores = Predictor::new(self.model, self.runtime, self.store)?.score(eval)?;
+            let scores = match Predictor::new(self.model, self.runtime, self.store)?.score(eval) {
+                Ok(scores) => scores,
+                // Bad evaluation data must not cost the training.
+                Err(error) if self.checkpoint().is_ok() => {
+                    return Err(error.context(format!(
+                        "saved step {} for --resume, as the evaluation failed",
+                        self.submitted
+                    )));
+                }
+                Err(error) => return Err(error),
+            };
             self.ledger.log_scores(&scores)?;
             (self.scores, self.clock.1) = (Some((self.submitted, scores)), Instant::now());
         }
@@ -168,10 +179,10 @@ impl Loop<'_> {
 
     /// Fails with [`Interrupted`] afterwards if a signal has come.
     fn checkpoint(&mut self) -> Result<()> {
-        if !self.pauses.keeps_run() {
-            return Ok(());
-        }
         self.settle()?;
+        if !self.pauses.keeps_run() {
+            return self.pauses.signal.map_or(Ok(()), |signal| Err(Interrupted(signal).into()));
+        }
         if self.saved.replace(self.submitted) != Some(self.submitted) {
             let state = self.step.save(self.runtime)?;
             if let Some(run) = &mut self.ledger.run {

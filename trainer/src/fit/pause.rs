@@ -53,8 +53,9 @@ impl Drop for Signals {
 }
 
 pub struct Pauses {
-    /// `None` if no rank keeps a run, so that there is nothing to save.
+    /// `None` if no rank has anything to save or to clear away.
     signals: Option<Signals>,
+    keeps_run: bool,
     interval: Option<Interval>,
     ballot: Option<Executable>,
     last_vote: (usize, Instant),
@@ -68,13 +69,14 @@ pub struct Pauses {
 impl Pauses {
     pub fn new(
         runtime: &mut Runtime,
-        keeps_run: bool,
+        [keeps_run, must_tidy]: [bool; 2],
         interval: Option<Interval>,
         steps: usize,
     ) -> Result<Self> {
         let ballot = (runtime.world().size() > 1).then(|| load_ballot(runtime)).transpose()?;
         let mut this = Self {
             signals: None,
+            keeps_run,
             interval,
             ballot,
             last_vote: (steps, Instant::now()),
@@ -83,18 +85,19 @@ impl Pauses {
             is_time: false,
             signal: None,
         };
-        this.signals =
-            (this.highest(runtime, [keeps_run.into(), 0, 0])?[0] != 0).then(Signals::catch).transpose()?;
+        let [keeps_run, must_tidy, _] = this.highest(runtime, [keeps_run.into(), must_tidy.into(), 0])?;
+        this.keeps_run = keeps_run != 0;
+        this.signals = (this.keeps_run || must_tidy != 0).then(Signals::catch).transpose()?;
         Ok(this)
     }
 
     pub fn keeps_run(&self) -> bool {
-        self.signals.is_some()
+        self.keeps_run
     }
 
     /// Whether [`consult`](Self::consult) will run a graph, so that no step may be open.
     pub fn votes_at(&self, steps: usize) -> bool {
-        self.keeps_run() && self.ballot.is_some() && steps >= self.next_vote
+        self.signals.is_some() && self.ballot.is_some() && steps >= self.next_vote
     }
 
     /// Looks at the signals and the clock after an update.

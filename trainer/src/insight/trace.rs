@@ -42,8 +42,12 @@ impl TraceOptions {
         Ok(())
     }
 
+    pub fn is_on(&self) -> bool {
+        self.trace.is_some() || self.profile
+    }
+
     pub fn start(&self, runtime: &mut Runtime) {
-        if self.trace.is_some() || self.profile {
+        if self.is_on() {
             runtime.start_trace(if self.trace.is_some() { MAX_SPANS } else { 0 });
         }
     }

@@ -86,14 +86,17 @@ fn open(folder: &Path) -> Result<Checkpoint> {
         serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
     let origin = Origin::new(folder, description, &path)?;
     for file in [origin.state_file()].into_iter().chain(origin.table_files()) {
-        let mut digest = Digest(io::sink(), Xxh3::new());
-        let copied = File::open(&file)
-            .and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut digest));
-        copied.with_context(|| format!("cannot read {}", file.display()))?;
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        ensure!(files.get(&*name) == Some(&digest.text()), damaged(&file));
+        ensure!(files.get(&*name) == Some(&digest_of(&file)?), damaged(&file));
     }
     Ok(Checkpoint { origin, totals, metrics_bytes })
+}
+
+pub(super) fn digest_of(path: &Path) -> Result<String> {
+    let mut digest = Digest(io::sink(), Xxh3::new());
+    let copied =
+        File::open(path).and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut digest));
+    copied.with_context(|| format!("cannot read {}", path.display())).map(|_| digest.text())
 }
 
 /// What a checkpoint holds.

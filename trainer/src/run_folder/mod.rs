@@ -18,7 +18,8 @@ pub use options::{Interval, RunOptions};
 use serde::{Deserialize, Serialize};
 pub use writer::RunWriter;
 
-use crate::model::Model;
+use crate::console::ensure_usage;
+use crate::model::{Model, ModelOptions};
 use crate::recipe::Recipe;
 use crate::settings::Settings;
 
@@ -61,6 +62,9 @@ impl Stamp {
 pub struct Description {
     pub settings: Settings,
     pub recipe: Recipe,
+    /// A digest of the weights that `--init` or `--init-from` gave the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_from: Option<String>,
     pub model: Model,
 }
 
@@ -112,6 +116,23 @@ pub fn open(folder: &Path) -> Result<Origin> {
     }
     let description = serde_json::from_slice(&read_description(&path)?);
     Origin::new(folder, description.with_context(|| format!("{} is damaged", path.display()))?, &path)
+}
+
+/// The run's [`Description::started_from`]. A resumed run may not name another start, though the file
+/// that it did start from may be gone.
+pub fn start_digest(options: &ModelOptions, resumed: Option<&Checkpoint>) -> Result<Option<String>> {
+    let path = options.init.clone().or_else(|| Some(options.init_from.as_ref()?.join(STATE)));
+    let digest = path.as_deref().map(checkpoint::digest_of).transpose();
+    let Some(then) = resumed.map(|resumed| &resumed.origin.description.started_from) else { return digest };
+    let is_alike = match digest {
+        Ok(now) => now.is_none() || now == *then,
+        Err(_) => then.is_some(),
+    };
+    ensure_usage!(
+        is_alike,
+        "--resume goes on as the run began, but it did not begin from this --init or --init-from"
+    );
+    Ok(then.clone())
 }
 
 /// The checkpoint that `--resume` goes on from, if there is one.

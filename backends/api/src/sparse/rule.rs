@@ -112,7 +112,7 @@ impl SparseRule {
     }
 
     /// Updates a row from the sum of one update's pushes to its key: show, click, then gradients,
-    /// which `scale` turns into descent directions summed over the shows. No show, no change.
+    /// which `scale` turns into descent directions summed over the shows. Less than 1e-20 shows change nothing.
     #[inline(always)]
     pub fn push(&self, row: &mut [f32], pushed: &[f32], scale: f32) {
         let (values, state) = row.split_at_mut(self.pulled_len());
@@ -120,7 +120,7 @@ impl SparseRule {
             panic!("a row has {} values", self.row_len())
         };
         let (show, click) = (pushed[0], pushed[1]);
-        if show <= 0.0 {
+        if show < LEAST_SHOW {
             return;
         }
         values[0] += show;
@@ -149,6 +149,8 @@ impl SparseRule {
     }
 }
 
+/// Dividing by less could overflow.
+const LEAST_SHOW: f32 = 1e-20;
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The finaliser of SplitMix64.

@@ -49,7 +49,11 @@ impl Parser for TableParser {
             if row.line < layout.first_data_line {
                 continue;
             }
-            if row.used_width() == 0 && !criteo::is_empty_record(layout, row) {
+            // Where every column is a slot, empty cells are a row with no keys, and not a spreadsheet's padding.
+            let is_record = || {
+                criteo::is_empty_record(layout, row) || [positions.sparse.len(), row.width()] == [width; 2]
+            };
+            if row.used_width() == 0 && !is_record() {
                 output.tally.empty_rows += 1;
             } else if self.table.is_remark(row) {
                 output.tally.remarks += 1;

@@ -86,7 +86,7 @@ impl<'a> Rows<'a> {
             self.rest = &self.rest[length..];
             self.row.used_width =
                 self.row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1);
-            if self.row.used_width > 0 || self.row.width() > 1 {
+            if self.row.used_width > 0 || self.row.width() > 1 || bytes[0] == b'"' {
                 return Ok(Some(&self.row));
             }
         }
