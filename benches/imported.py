@@ -24,13 +24,15 @@ def train_command(model: str | Path, data: str | Path, flags: str) -> list[str]:
 
 
 def wide() -> Iterator[Figure]:
-    """The best of 8 short runs of each, in turns: noise only slows a run, and far more than they differ."""
+    """Short runs in turns, so that both meet the same changes in the machine's speed."""
     flags = "--optimizer sgd --lr 0.05 --momentum 0.9 --batch 128 --epochs 1"
     models = {"built-in": MODELS["wide"], "oarlock": str(PEERS_HOME / "wide.onnx")}
     commands = [train_command(model, FASHION_MNIST, flags) for model in models.values()]
-    turns = [[throughput(command) for command in commands] for _ in range(8)]
+    turns = [[throughput(command) for command in commands] for _ in range(12)]
     for peer, rates in zip(models, zip(*turns, strict=True), strict=True):
-        yield Figure("imported/wide", peer, max(rates), "samples/s")
+        yield Figure("imported/wide", peer, statistics.median(rates), "samples/s")
+    ratios = sorted(imported / built_in for built_in, imported in turns)
+    print(f"wide, turn by turn: median {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}")
 
 
 def deepfm() -> Iterator[Figure]:
