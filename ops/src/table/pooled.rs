@@ -1,7 +1,7 @@
 //! Pull, pooling and CVM over all slots in one op, which never writes a row for each key.
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_backend::sparse_operands::{check_slots, layout_of, pooled_width};
+use oarlock_backend::sparse_operands::{check_slots, combine_short, layout_of, pooled_width};
 use oarlock_backend::{Kernel, KernelRequest, Lod, SparseRule};
 use oarlock_cpu::prefetch;
 use oarlock_ir::{DType, GradContext, Layout, Op, OpSchema, Output, ShapeContext, VarType};
@@ -87,7 +87,7 @@ impl Settings {
                 (show, click) = (show + row[0], click + row[1]);
                 embed_w[0] += row[COUNTS];
                 let present = f32::from(rule.has_embedx(row));
-                embedx.iter_mut().zip(&row[SparseRule::LEADING..]).for_each(|(sum, x)| *sum += x * present);
+                combine_short(embedx, &row[SparseRule::LEADING..], |sum, x| sum + x * present);
             }
             if self.mean && keys.len() > 1 {
                 weights.iter_mut().chain([&mut show, &mut click]).for_each(|sum| *sum /= keys.len() as f32);
@@ -108,10 +108,14 @@ impl Settings {
             for (grad, keys) in slots.by_ref().take(self.slots) {
                 let grad = &grad[self.lead()..][..1 + self.width];
                 let share = if self.mean { 1.0 / keys.len() as f32 } else { 1.0 };
-                for &number in &numbers[keys] {
+                for key in keys {
+                    if let Some(&later) = numbers.get(key + LOOKAHEAD) {
+                        prefetch::fetch_lines(&sums[later as usize * pushed..][..pushed]);
+                    }
+                    let number = numbers[key];
                     let (shows, weights) = sums[number as usize * pushed..][..pushed].split_at_mut(COUNTS);
                     math::add_to(shows, counts);
-                    weights.iter_mut().zip(grad).for_each(|(sum, grad)| *sum += grad * share);
+                    combine_short(weights, grad, |sum, grad| sum + grad * share);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The update of a working set, once for each distinct key.
 
 use anyhow::{Result, ensure};
-use oarlock_backend::sparse_operands::{push_scale, rule_of, working_set_type};
+use oarlock_backend::sparse_operands::{combine_short, push_scale, rule_of, working_set_type};
 use oarlock_backend::{Kernel, KernelRequest, SparseRule};
 use oarlock_cpu::prefetch;
 use oarlock_ir::{OpSchema, Output, ShapeContext};
@@ -68,7 +68,7 @@ fn add_up<'a>(values: &[f32], merger: &Merger, width: usize, sums: &'a mut Vec<f
     sums.clear();
     sums.resize(merger.distinct.len() * width, 0.0);
     for (row, &number) in math::rows(values, width).zip(&merger.numbers) {
-        math::add_to(&mut sums[number as usize * width..][..width], row);
+        combine_short(&mut sums[number as usize * width..][..width], row, |sum, value| sum + value);
     }
     sums
 }

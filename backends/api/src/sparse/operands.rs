@@ -56,3 +56,18 @@ pub fn push_scale(request: &KernelRequest<'_>) -> Result<f32> {
     let rows = if request.op().flag("by_rows")? { request.total_rows() as f64 } else { 1.0 };
     Ok((-request.op().float("scale")? * rows) as f32)
 }
+
+/// Replaces each of `own` by its combination with the same one of `other`, for a row of a few values.
+///
+/// It reads four values before it writes them. Otherwise the compiler, which cannot tell that the
+/// two do not overlap, works on one at a time.
+#[inline(always)]
+pub fn combine_short(own: &mut [f32], other: &[f32], combine: impl Fn(f32, f32) -> f32) {
+    let (other_blocks, other_rest) = other[..own.len()].as_chunks::<4>();
+    let (blocks, rest) = own.as_chunks_mut::<4>();
+    for (block, &other) in blocks.iter_mut().zip(other_blocks) {
+        let own = *block;
+        *block = std::array::from_fn(|lane| combine(own[lane], other[lane]));
+    }
+    rest.iter_mut().zip(other_rest).for_each(|(own, &other)| *own = combine(*own, other));
+}

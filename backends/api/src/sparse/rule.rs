@@ -1,5 +1,7 @@
 use anyhow::{Result, ensure};
 
+use super::operands::combine_short;
+
 /// The layout of a sparse table's rows, and their update: Adagrad with one accumulator for `embed_w`
 /// and one for all of `embedx`.
 ///
@@ -139,12 +141,14 @@ impl SparseRule {
     #[inline(always)]
     fn adagrad(&self, weights: &mut [f32], squares: &mut f32, gradients: &[f32], scale: f32) {
         let rate = self.rate * (self.initial_squares / (self.initial_squares + *squares)).sqrt();
-        let mut added = 0.0;
-        for (weight, gradient) in weights.iter_mut().zip(gradients) {
-            let step = gradient * scale;
-            *weight = (*weight + rate * step).max(-self.bound).min(self.bound);
-            added += step * step;
-        }
+        let added: f32 = gradients.iter().map(|gradient| (gradient * scale) * (gradient * scale)).sum();
+        let (lowest, highest) = (-self.bound, self.bound);
+        combine_short(weights, gradients, |weight, gradient| {
+            // Each comparison is one instruction, which `clamp` is not.
+            let moved = weight + rate * (gradient * scale);
+            let moved = if moved > lowest { moved } else { lowest };
+            if moved < highest { moved } else { highest }
+        });
         *squares = (*squares + added / weights.len().max(1) as f32).min(f32::MAX);
     }
 }
