@@ -1,5 +1,6 @@
 mod damage;
 mod external;
+mod gpus;
 mod nodes;
 
 use std::path::{Path, PathBuf};
