@@ -279,3 +279,15 @@ fn a_signal_without_a_run_still_writes_the_trace_and_clears_the_table_away() {
     assert!(scratch.text("trace.json").contains("push_sparse"));
     assert_eq!(scratch.path("rows").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn another_programs_checkpoints_are_never_removed() {
+    let scratch = scratch();
+    scratch.write("run/checkpoints/step-100/model.pt", "theirs");
+    scratch.fails(
+        &format!("{MLP} --steps 1 --out run --overwrite"),
+        1,
+        &["step-100 is not from an Oarlock run"],
+    );
+    assert_eq!(scratch.text("run/checkpoints/step-100/model.pt"), "theirs");
+}

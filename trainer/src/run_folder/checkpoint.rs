@@ -54,6 +54,11 @@ pub fn list(run: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+/// Other programs name their folders `step-N` too.
+pub(super) fn is_ours(checkpoint: &Path) -> bool {
+    checkpoint.join(MANIFEST).exists()
+}
+
 fn entries(run: &Path) -> Result<Vec<PathBuf>> {
     let folder = run.join(FOLDER);
     match fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {

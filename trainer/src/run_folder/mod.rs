@@ -158,7 +158,8 @@ fn read_description(path: &Path) -> Result<Vec<u8>> {
 pub fn check_writable(folder: &Path, options: &RunOptions) -> Result<()> {
     let shown = folder.display();
     ensure!(folder.is_dir() || !folder.exists(), "--out {shown} is a file: expected a folder");
-    let (description, has_checkpoints) = (folder.join(DESCRIPTION), !checkpoint::list(folder)?.is_empty());
+    let (description, checkpoints) = (folder.join(DESCRIPTION), checkpoint::list(folder)?);
+    let has_checkpoints = !checkpoints.is_empty();
     let is_unfinished = partial(folder, DESCRIPTION).exists();
     if description.exists() {
         read_description(&description).context("choose another --out")?;
@@ -167,8 +168,8 @@ pub fn check_writable(folder: &Path, options: &RunOptions) -> Result<()> {
             "{shown} holds a finished run whose checkpoints are missing: use --init-from, or --overwrite"
         );
     } else if !is_unfinished
-        && !has_checkpoints
-        && let Some(file) = files(folder).iter().find(|file| file.exists())
+        && !checkpoints.iter().any(|found| checkpoint::is_ours(found))
+        && let Some(file) = checkpoints.iter().chain(&files(folder)).find(|file| file.exists())
     {
         bail!(
             "{} is not from an Oarlock run, so --overwrite does not apply: choose another --out",
