@@ -9,6 +9,7 @@
 //! `dropout` that as a second input; without one, the op does nothing.
 
 use anyhow::{Result, bail, ensure};
+use oarlock_backend::scattered::split_mix;
 use oarlock_backend::{Kernel, KernelRequest};
 use oarlock_cpu::vectorized;
 use oarlock_ir::{DType, Layout, Op, OpSchema, Output, Program, ShapeContext, Var, VarType};
@@ -95,15 +96,6 @@ fn position_kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     }))
 }
 
-/// One step of SplitMix64.
-#[inline(always)]
-fn mix(key: u64, value: u64) -> u64 {
-    let x = key.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    x ^ x >> 31
-}
-
 /// 24 random bits. The arithmetic is 32 bits wide, which vectorises well.
 #[inline(always)]
 fn draw(row_key: u64, column: u32) -> u32 {
@@ -118,7 +110,8 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
         return Ok(Kernel::from_parts([]));
     }
     let (op, ty) = (request.op(), &request.inputs()[0]);
-    let (key, rate) = (mix(mix(0, op.int("seed")? as u64), op.int("stream")? as u64), op.float("rate")?);
+    let (key, rate) =
+        (split_mix(split_mix(0, op.int("seed")? as u64), op.int("stream")? as u64), op.float("rate")?);
     let threshold = (rate * f64::from(1 << 24)).round() as u32;
     let scale = if rate < 1.0 { (1.0 - rate).recip() as f32 } else { 0.0 };
     let (width, field) = (ty.width(), if ty.layout() == Layout::Fixed { UPDATES } else { ROWS });
@@ -129,7 +122,7 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
             #[inline(always)]
             move || {
                 for (index, row) in math::rows_mut(values, width).enumerate() {
-                    let row_key = mix(key, first.wrapping_add(index as u64));
+                    let row_key = split_mix(key, first.wrapping_add(index as u64));
                     for (column, value) in row.iter_mut().enumerate() {
                         *value *= if draw(row_key, column as u32) < threshold { 0.0 } else { scale };
                     }

@@ -6,6 +6,7 @@ mod arithmetic;
 mod axes;
 mod batch_norm;
 mod batched_matmul;
+mod bitmap;
 mod broadcast;
 mod builder;
 mod cast;

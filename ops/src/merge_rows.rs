@@ -5,6 +5,7 @@ use anyhow::Result;
 use oarlock_backend::{Growable, Kernel};
 use oarlock_cpu::vectorized;
 
+use crate::bitmap::Bitmap;
 use crate::{math, strided};
 
 /// A bitmap of the ids beats sorting them until it has about this many words for each row.
@@ -17,8 +18,7 @@ pub(crate) fn kernel() -> Kernel {
 
 #[derive(Default)]
 struct Merger {
-    /// For each 64 ids: which are present, and how many smaller ones are.
-    bitmap: Vec<(u64, usize)>,
+    bitmap: Bitmap,
     sorted: Vec<(i64, usize)>,
     /// The merged row that each given row goes to.
     slots: Vec<usize>,
@@ -62,19 +62,9 @@ impl Merger {
     /// Fills the slots, and returns the number of different ids.
     #[inline(always)]
     fn rank_by_bitmap(&mut self, ids: &[i64], words: usize) -> usize {
-        self.bitmap.clear();
-        self.bitmap.resize(words, (0, 0));
-        for &id in ids {
-            self.bitmap[id as usize / 64].0 |= 1 << (id as usize % 64);
-        }
-        let mut count = 0;
-        for (present, before) in &mut self.bitmap {
-            *before = count;
-            count += present.count_ones() as usize;
-        }
+        let count = self.bitmap.mark(ids, words);
         for (slot, &id) in self.slots.iter_mut().zip(ids) {
-            let (present, before) = self.bitmap[id as usize / 64];
-            *slot = before + (present & ((1 << (id as usize % 64)) - 1)).count_ones() as usize;
+            *slot = self.bitmap.number(id as usize);
         }
         count
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use oarlock_backend::ALIGNMENT;
+use oarlock_backend::scattered::prefetch;
 
 /// Bytes that a loop works through between two rounds of prefetching.
 const STRIDE_BYTES: usize = 512;
@@ -39,13 +40,8 @@ pub fn claim_one<T>(value: &T) {
 /// Asks for a short row that will soon be read, which may straddle two lines.
 #[inline(always)]
 pub fn fetch_lines<T>(values: &[T]) {
-    #[cfg(target_arch = "x86_64")]
-    for value in [values.first(), values.last()].into_iter().flatten() {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch changes no memory and cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
-    }
-    let _ = values;
+    prefetch(values, 0);
+    prefetch(values, values.len().saturating_sub(1));
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -6,8 +6,5 @@
 /// ```
 #[inline]
 pub fn shard_of(key: u64, shards: usize) -> usize {
-    let mixed = key.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    ((mixed ^ (mixed >> 31)) % shards.max(1) as u64) as usize
+    (oarlock_backend::scattered::split_mix(key, 0) % shards.max(1) as u64) as usize
 }

@@ -1,6 +1,7 @@
 use anyhow::{Result, ensure};
 
 use super::operands::combine_short;
+use super::scattered::{finalise, split_mix};
 
 /// The layout of a sparse table's rows, and their update: Adagrad with one accumulator for `embed_w`
 /// and one for all of `embedx`.
@@ -85,9 +86,9 @@ impl SparseRule {
     #[inline]
     pub fn fresh_row(&self, key: u64, row: &mut [f32]) {
         row.fill(0.0);
-        let start = mix(key ^ mix(self.seed));
+        let start = finalise(key ^ finalise(self.seed));
         for (index, value) in row[Self::LEADING..self.pulled_len()].iter_mut().enumerate() {
-            let bits = mix(start.wrapping_add(GOLDEN.wrapping_mul(index as u64 + 1)));
+            let bits = split_mix(start, index as u64);
             *value = ((bits >> 40) as f32 / (1 << 23) as f32 - 1.0) * self.embedx_range;
         }
     }
@@ -155,12 +156,3 @@ impl SparseRule {
 
 /// Dividing by less could overflow.
 const LEAST_SHOW: f32 = 1e-20;
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// The finaliser of SplitMix64.
-#[inline]
-fn mix(value: u64) -> u64 {
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}

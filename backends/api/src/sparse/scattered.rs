@@ -1,4 +1,4 @@
-//! What hash tables larger than the cache need. Shared with `oarlock-table`; not a stable interface.
+//! Hashing, and what scattered access to large tables needs. Not a stable interface.
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
@@ -11,6 +11,20 @@ use bytemuck::Zeroable;
 pub fn hash(key: u64) -> u64 {
     let mixed = (key ^ (key >> 33)).wrapping_mul(0xff51_afd7_ed55_8ccd);
     (mixed ^ (mixed >> 33)).wrapping_mul(0xc4ce_b9fe_1a85_ec53)
+}
+
+/// Output number `index`, from 0, of SplitMix64 with this seed. Stored data depends on its bits.
+#[inline(always)]
+pub fn split_mix(seed: u64, index: u64) -> u64 {
+    finalise(seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+}
+
+/// The last stage of [`split_mix`].
+#[inline(always)]
+pub(super) fn finalise(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
 }
 
 /// Starts loading `values[index]`, which need not exist, into the cache.
