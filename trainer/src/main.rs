@@ -9,6 +9,7 @@ mod fit;
 mod inference;
 mod inputs;
 mod insight;
+mod memory;
 mod metrics;
 mod model;
 mod onnx;

@@ -74,8 +74,8 @@ fn a_newer_or_damaged_run_is_refused() {
     let (eval, description) = ("eval run --data data.csv", scratch.text("run/run.json"));
     scratch.write("run/weights.safetensors", &scratch.bytes("run/weights.safetensors")[..100]);
     scratch.fails(eval, 1, &["weights.safetensors", "truncated"]);
-    scratch.write("run/run.json", description.replace("\"format_version\": 1", "\"format_version\": 2"));
-    scratch.fails(eval, 1, &["format version 2", "newer"]);
+    scratch.write("run/run.json", description.replace("\"format_version\": 2", "\"format_version\": 3"));
+    scratch.fails(eval, 1, &["format version 3", "newer"]);
     scratch.write("run/run.json", description.replace("\"label\": 2", "\"label\": 9"));
     scratch.fails(eval, 1, &["run.json is damaged"]);
     scratch.write("run/run.json", &description[..50]);

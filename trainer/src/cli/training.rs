@@ -57,11 +57,8 @@ pub struct TrainingOptions {
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Training")]
     pub seed: u64,
     /// Keep the rows in file order
-    #[arg(long, help_heading = "Training")]
+    #[arg(long, conflicts_with = "shuffle_rows", help_heading = "Training")]
     pub no_shuffle: bool,
-    /// Hold and shuffle this many rows at a time [default: all, up to 1 GiB of parsed data]
-    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "no_shuffle", help_heading = "Training")]
-    pub shuffle_rows: Option<usize>,
     /// What to do with an update whose gradient is NaN or infinite
     #[arg(long, value_enum, value_name = "ACTION", help_heading = "Training")]
     #[arg(default_value_t = NonFiniteChoice::Stop)]

@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod announce;
 mod check;
 mod completions;
 mod eval;

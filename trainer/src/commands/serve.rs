@@ -12,8 +12,8 @@ use rustix::process::{getppid, kill_process};
 
 use super::launch::signals::Signals;
 use crate::console::{note, print};
+use crate::memory::installed_memory;
 use crate::ranks::{end_with_launcher, read_pem, token};
-use crate::trainer::installed_memory;
 
 /// The line on standard output that tells a launcher the address.
 pub const LISTENING: &str = "Listening on ";

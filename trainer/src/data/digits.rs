@@ -11,7 +11,7 @@ use super::survey::Survey;
 const COMPRESSED: &[u8] = include_bytes!("../../data/digits.csv.gz");
 const SOURCE: &str = "the built-in digits";
 const PIXELS: usize = 64;
-const BRIGHTEST: f32 = 16.0;
+const BRIGHTEST: f64 = 16.0;
 const HELD_OUT_EVERY: usize = 5;
 
 /// The columns, the training rows and the held-out rows.
@@ -22,7 +22,7 @@ pub fn read(labels: Labels) -> Result<(Columns, Survey, Survey)> {
         let rows = if number % HELD_OUT_EVERY == 0 { &mut held_out } else { &mut train };
         let (pixels, digit) = line.rsplit_once(',').context(SOURCE)?;
         for pixel in pixels.split(',') {
-            rows.features.push(pixel.parse::<f32>()? / BRIGHTEST);
+            rows.numbers.push(pixel.parse::<f64>()? / BRIGHTEST);
         }
         rows.labels.push(digit, || format!("{SOURCE}, line {number}"))?;
         rows.rows += 1;

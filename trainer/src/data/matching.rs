@@ -15,9 +15,8 @@ use super::schema::{Input, Schema};
 use super::source::Source;
 use super::survey::Survey;
 use super::table::Tables;
-use super::target::Target;
 use super::{TrainingData, Wanted, digits};
-use crate::console::{ensure_usage, listed, note, quoted};
+use crate::console::{ensure_usage, note, quoted};
 
 /// Opens data to score, or without its labels and weights, to predict on.
 pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
@@ -133,15 +132,7 @@ fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
     if let (Some(given), Some(stored)) = (options.scale, schema.scaling().map(|scaling| scaling.scale())) {
         ensure_usage!(given == stored, "--scale conflicts with the earlier run, which has --scale {stored}");
     }
-    let stored = if let Target::Positive(values) = &schema.target { values.as_slice() } else { &[] };
-    let given = Target::positive_labels(&options.positive);
-    let is_equal =
-        given.iter().all(|value| stored.contains(value)) && stored.iter().all(|value| given.contains(value));
-    let shown = if stored.is_empty() { "none".to_owned() } else { listed(stored) };
-    ensure_usage!(
-        given.is_empty() || is_equal,
-        "--positive conflicts with the earlier run, which has {shown}"
-    );
+    schema.target.check_positive(&options.positive)?;
     Ok(())
 }
 

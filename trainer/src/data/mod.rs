@@ -8,7 +8,7 @@ mod files;
 mod format;
 mod header;
 mod idx;
-mod imported;
+pub mod imported;
 mod keys;
 mod labels;
 mod limits;
@@ -21,14 +21,15 @@ mod scaling;
 mod schema;
 mod settings;
 mod slots;
-mod source;
+pub mod source;
 mod survey;
 mod table;
-mod target;
-mod tensors;
+pub mod target;
+pub mod tensors;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod training;
 
 use anyhow::{Result, ensure};
 
@@ -40,9 +41,9 @@ pub use scaling::{Scale, Scaling};
 pub use schema::Schema;
 pub use source::{Dataset, Source};
 pub use tensors::floats;
+pub use training::{TrainingData, load_for_training};
 
 use crate::console::ensure_usage;
-use crate::model::Loss;
 use format::{Format, Located};
 use idx::Split;
 use labels::Labels;
@@ -52,7 +53,6 @@ use schema::Input;
 use slots::Slots;
 use survey::Survey;
 use table::{Dialect, Tables};
-use target::Target;
 
 const COLUMN_OPTIONS: &str = "--label, --dense, --sparse, --ignore and --weight";
 
@@ -65,36 +65,6 @@ pub enum Wanted {
     Ctr,
     /// Whatever the data holds.
     ByData,
-}
-
-pub struct TrainingData {
-    pub schema: Schema,
-    pub train: Source,
-    pub eval: Option<Source>,
-}
-
-/// Opens the training and evaluation data, and fits a schema to the former.
-pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    ensure_usage!(
-        wanted != Wanted::Dense || options.roles.sparse.is_empty(),
-        "--sparse needs --model ctr: this model reads only numbers"
-    );
-    let loss = loss.unwrap_or(Loss::CrossEntropy);
-    let labels = if loss == Loss::Mse { Labels::Numbers } else { Labels::Classes };
-    let (input, train, held_out) = survey_training_rows(options, labels, wanted)?;
-    let schema = Schema { input, target: Target::fit(&train.labels, loss, &options.positive)? };
-    TrainingData::new(schema, train, held_out, options)
-}
-
-impl TrainingData {
-    fn new(schema: Schema, train: Survey, held_out: Option<Survey>, options: &DataOptions) -> Result<Self> {
-        let train = train.into_source(&schema)?;
-        let eval = match &options.eval_data {
-            Some(path) => Some(load(&schema, path, &options.read, true)?),
-            None => held_out.map(|rows| rows.into_source(&schema)).transpose()?,
-        };
-        Ok(Self { schema, train, eval })
-    }
 }
 
 /// The kind of input, its training rows, and the test split that comes with them.
@@ -139,11 +109,11 @@ fn survey_training_rows(
     }
 }
 
-/// Evaluation data may lack the weights, but training data may not.
+/// Applies the options that only training data has. Evaluation data may lack the weights, but it may not.
 fn weighted(reader: Reader, options: &DataOptions) -> Result<Reader> {
     let name = &reader.name;
     ensure!(reader.has_weights || options.roles.weight.is_none(), "{name}: expected the column of --weight");
-    Ok(reader)
+    Ok(Reader { kept_rows: options.shuffle_rows.map_or(usize::MAX, usize::from), ..reader })
 }
 
 fn check_options_for_digits(options: &DataOptions, wanted: Wanted) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The options that say where the data is and how to read it.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -25,6 +26,9 @@ pub struct DataOptions {
     /// How to scale the dense columns; stored with the model [default: standard]
     #[arg(long, value_enum)]
     pub scale: Option<Scale>,
+    /// Hold this many rows in memory at a time, and mix them through the disk [default: what 1 GiB allows]
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub shuffle_rows: Option<NonZeroUsize>,
     #[command(flatten)]
     pub read: ReadOptions,
 }

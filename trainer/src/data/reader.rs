@@ -19,6 +19,8 @@ pub struct Reader {
     /// The file or folder.
     pub name: String,
     pub has_weights: bool,
+    /// Parsed rows stay in memory only if there are no more than this.
+    pub kept_rows: usize,
     pub files: Vec<(Part, Arc<dyn Parser>)>,
 }
 
@@ -31,7 +33,7 @@ pub struct Stamp {
 
 impl Reader {
     pub fn new(name: String) -> Self {
-        Self { name, has_weights: false, files: Vec::new() }
+        Self { name, has_weights: false, kept_rows: usize::MAX, files: Vec::new() }
     }
 
     /// Every block's rows in order, after `finish` has worked on them.

@@ -11,7 +11,10 @@ use crate::console::{counted, listed, note};
 /// Consecutive rows. A schema then scales the features and turns the labels into targets, in place.
 pub struct RawRows {
     pub rows: usize,
-    /// Row after row; NaN marks a missing value.
+    /// The dense values of text, row after row, until they are scaled; NaN marks a missing one. They are
+    /// wide because an `f32` cannot tell apart values with a large common part, such as timestamps.
+    pub numbers: Vec<f64>,
+    /// The dense values as the model reads them.
     pub features: Vec<f32>,
     pub labels: LabelColumn,
     /// Empty if rows have no weight.
@@ -26,6 +29,7 @@ impl RawRows {
     pub fn new(labels: Labels) -> Self {
         Self {
             rows: 0,
+            numbers: Vec::new(),
             features: Vec::new(),
             labels: LabelColumn::new(labels),
             weights: Vec::new(),
@@ -36,17 +40,23 @@ impl RawRows {
     }
 
     pub fn reserve(&mut self, rows: usize, width: usize, slots: usize) {
-        self.features.reserve_exact(rows * width);
+        self.numbers.reserve_exact(rows * width);
         self.keys.reserve_exact(rows * slots);
         self.counts.reserve_exact(rows * slots);
     }
 
     pub fn bytes(&self) -> usize {
         4 * (self.features.capacity() + self.weights.capacity() + self.rows)
-            + 8 * self.keys.capacity()
+            + 8 * (self.numbers.capacity() + self.keys.capacity())
             + 2 * self.counts.capacity()
             + self.labels.overhead_bytes()
     }
+}
+
+/// Whether a parsed number is within the range that the model computes in.
+#[inline]
+pub fn is_in_range(value: f64) -> bool {
+    (value as f32).is_finite()
 }
 
 #[inline]

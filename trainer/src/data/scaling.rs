@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::rows::RawRows;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scale {
@@ -46,6 +48,12 @@ impl Scaling {
         self.means.len() == width
             && self.deviations.len() == width
             && self.deviations.iter().all(|&deviation| deviation > 0.0)
+    }
+
+    /// Makes the features of parsed rows.
+    pub(super) fn encode(&self, rows: &mut RawRows) {
+        rows.features = std::mem::take(&mut rows.numbers).iter().map(|&value| value as f32).collect();
+        self.apply(&mut rows.features);
     }
 
     pub fn apply(&self, features: &mut [f32]) {

@@ -152,7 +152,7 @@ impl Schema {
     pub(super) fn encoder(&self) -> impl Fn(&mut RawRows) -> Result<()> + Send + Sync + use<> {
         let (scaling, target_of) = (self.scaling().cloned(), self.target.encoder());
         move |rows| {
-            scaling.iter().for_each(|scaling| scaling.apply(&mut rows.features));
+            scaling.iter().for_each(|scaling| scaling.encode(rows));
             rows.labels.encode(&target_of)
         }
     }

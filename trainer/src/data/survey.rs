@@ -80,7 +80,7 @@ impl Survey {
             } else {
                 stored_bytes as f64 / text_bytes as f64
             };
-            fits &= parsed_bytes as f64 * growth.max(1.0) <= limit;
+            fits &= parsed_bytes as f64 * growth.max(1.0) <= limit && survey.rows <= reader.kept_rows;
             if fits { survey.kept.push(rows) } else { survey.kept.clear() }
         }
         survey.tally.report(&survey.name);
@@ -98,7 +98,8 @@ impl Survey {
         self.rows += rows.rows;
         self.keys += rows.keys.len();
         self.labels.add(&rows.labels)?;
-        self.moments.add(&rows.features);
+        let narrowed: Vec<_> = rows.numbers.iter().map(|&value| value as f32).collect();
+        self.moments.add(&narrowed);
         for counts in rows.counts.chunks_exact(self.empty_slots.len().max(1)) {
             for (empty, &count) in self.empty_slots.iter_mut().zip(counts) {
                 *empty += usize::from(count == 0);
@@ -107,6 +108,7 @@ impl Survey {
         self.has_positive_weight |= rows.weights.iter().any(|&weight| weight > 0.0);
         self.tally.add(&rows.tally);
         let [features, labels, weights, keys, counts] = &mut self.digests;
+        features.update(bytemuck::cast_slice(&narrowed));
         features.update(bytemuck::cast_slice(&rows.features));
         labels.update(bytemuck::cast_slice(&rows.labels.fingerprints()));
         weights.update(bytemuck::cast_slice(&rows.weights));

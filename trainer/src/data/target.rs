@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::labels::{Label, LabelCensus, Labels, NOT_CLASSES, canonical, gist, stem};
 use super::limits::CLASSES;
-use crate::console::{listed, note, quoted};
+use crate::console::{ensure_usage, listed, note, quoted};
 use crate::model::Loss;
 
 /// Up to this many classes, one or two rows of each is a toy data set rather than a column of ids.
@@ -83,6 +83,20 @@ impl Target {
     /// The values of `--positive`, as they are stored.
     pub fn positive_labels(values: &[String]) -> Vec<String> {
         values.iter().map(|value| canonical(value.trim())).collect()
+    }
+
+    /// Refuses a `--positive` that differs from the stored one.
+    pub fn check_positive(&self, positive: &[String]) -> Result<()> {
+        let stored = if let Target::Positive(values) = self { values.as_slice() } else { &[] };
+        let given = Target::positive_labels(positive);
+        let is_equal = given.iter().all(|value| stored.contains(value))
+            && stored.iter().all(|value| given.contains(value));
+        let shown = if stored.is_empty() { "none".to_owned() } else { listed(stored) };
+        ensure_usage!(
+            given.is_empty() || is_equal,
+            "--positive conflicts with the earlier run, which has {shown}"
+        );
+        Ok(())
     }
 
     /// How a parser reads labels for this target.

@@ -9,6 +9,7 @@ use crate::cli::TrainingOptions;
 use crate::data::Source;
 use crate::model::Model;
 use crate::recipe::{Recipe, planned_epochs};
+use crate::run_folder::Checkpoint;
 use crate::schedule::Schedule;
 
 /// Parsed data up to this size is shuffled whole, and larger data in windows of a quarter of it.
@@ -29,11 +30,21 @@ pub struct Course {
 }
 
 impl Course {
-    pub fn new(options: &TrainingOptions, recipe: &Recipe, model: &Model, data: &Source) -> Result<Self> {
+    pub fn new(
+        options: &TrainingOptions,
+        recipe: &Recipe,
+        model: &Model,
+        data: &Source,
+        _resumed: Option<&Checkpoint>,
+    ) -> Result<Self> {
         let (rows, batch) = (data.rows(), recipe.batch);
         let update_rows = batch.saturating_mul(options.merge_steps as usize);
         let fitting = WHOLE_BYTES / data.bytes_per_row();
-        let window_rows = options.shuffle_rows.unwrap_or(if rows <= fitting { rows } else { fitting / 4 });
+        let window_rows = options.data.shuffle_rows.map(usize::from).unwrap_or(if rows <= fitting {
+            rows
+        } else {
+            fitting / 4
+        });
         let window_rows =
             window_rows.clamp(1, rows).div_ceil(update_rows).saturating_mul(update_rows).min(rows);
         let planned_steps = rows.div_ceil(update_rows).saturating_mul(planned_epochs(options, model, rows));

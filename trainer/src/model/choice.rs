@@ -9,9 +9,9 @@ use clap::Args;
 use super::ctr::{Ctr, CtrOptions};
 use super::layers::HiddenLayers;
 use super::{Architecture, Loss, Model};
-use crate::console::{counted, ensure_usage};
-use crate::data::{self, DataOptions, Schema, Source, TrainingData, Wanted};
-use crate::onnx::{self, Network, Opened};
+use crate::console::ensure_usage;
+use crate::data::{Schema, Wanted};
+use crate::onnx::Network;
 
 /// What `--model` names.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ pub struct ModelOptions {
     pub init_from: Option<PathBuf>,
     /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    freeze: Vec<String>,
+    pub(super) freeze: Vec<String>,
     /// Mean over rows, on logits [default: bce for a ctr model of two classes and an ONNX model with one
     /// output, else cross-entropy]
     #[arg(long, value_enum)]
@@ -72,32 +72,6 @@ impl ModelOptions {
 
     pub fn onnx_file(&self) -> Option<&PathBuf> {
         if let Some(ModelChoice::Onnx(path)) = &self.model { Some(path) } else { None }
-    }
-
-    /// Reads the ONNX file, if one is named. A run that goes on from an earlier one can do without it.
-    pub fn open_onnx(&self, data: &DataOptions, continues: bool) -> Result<Option<Opened>> {
-        let path = self.onnx_file().filter(|path| !continues || path.exists());
-        path.map(|path| onnx::open(path, &self.freeze, &|input| data::row_shape(data, input))).transpose()
-    }
-
-    /// An imported model, and its data.
-    pub fn imported_model(
-        &self,
-        network: &Network,
-        data: &DataOptions,
-    ) -> Result<(Model, Source, Option<Source>)> {
-        let outputs = network.outputs();
-        let loss = self.loss.unwrap_or(if outputs == 1 { Loss::Bce } else { Loss::CrossEntropy });
-        ensure_usage!(
-            (loss == Loss::CrossEntropy) == (outputs > 1),
-            "--loss {} does not fit a model with {} for each row: cross-entropy takes several, bce and mse one",
-            crate::cli::spelling(&loss),
-            counted(outputs, "output")
-        );
-        let TrainingData { schema, train, eval } =
-            data::load_for_network(data, loss, network.inputs(), outputs)?;
-        let architecture = Architecture::Onnx(Box::new(network.clone()));
-        Ok((self.checked(Model { architecture, loss, schema })?, train, eval))
     }
 
     pub fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
@@ -141,7 +115,7 @@ impl ModelOptions {
         self.checked(Model { architecture, ..earlier })
     }
 
-    fn checked(&self, model: Model) -> Result<Model> {
+    pub(super) fn checked(&self, model: Model) -> Result<Model> {
         ensure_usage!(
             self.freeze.is_empty() || model.network().is_some(),
             "--freeze needs --model FILE.onnx"

@@ -2,6 +2,7 @@
 
 mod choice;
 pub mod ctr;
+mod imported;
 mod layers;
 
 use std::fmt;

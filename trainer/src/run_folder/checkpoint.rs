@@ -17,7 +17,7 @@ use crate::sparse::Store;
 pub const FOLDER: &str = "checkpoints";
 const MANIFEST: &str = "checkpoint.json";
 const FORMAT: &str = "oarlock-checkpoint";
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 const PREFIX: &str = "step-";
 const PARTIAL: &str = "partial";
 

@@ -5,23 +5,19 @@
 
 mod checkpoint;
 mod options;
+pub mod origin;
 mod writer;
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use checkpoint::{Checkpoint, FOLDER as CHECKPOINTS};
-use oarlock_engine::Snapshot;
 pub use options::{Interval, RunOptions};
+pub use origin::{Description, Origin, start_digest};
 use serde::{Deserialize, Serialize};
 pub use writer::RunWriter;
-
-use crate::console::ensure_usage;
-use crate::model::{Model, ModelOptions};
-use crate::recipe::Recipe;
-use crate::settings::Settings;
 
 const DESCRIPTION: &str = "run.json";
 pub const WEIGHTS: &str = "weights.safetensors";
@@ -31,7 +27,7 @@ const STATE: &str = "state.bin";
 const TABLE: &str = "table.bin";
 
 const FORMAT: &str = "oarlock-run";
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 /// Far above the description of a million columns.
 const LARGEST_JSON: u64 = 1 << 28;
 
@@ -57,46 +53,6 @@ impl Stamp {
     }
 }
 
-/// What a finished run and a checkpoint both say of themselves.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Description {
-    pub settings: Settings,
-    pub recipe: Recipe,
-    /// A digest of the weights that `--init` or `--init-from` gave the run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub started_from: Option<String>,
-    pub model: Model,
-}
-
-/// A finished run or a checkpoint, to go on from.
-pub struct Origin {
-    pub folder: PathBuf,
-    pub description: Description,
-}
-
-impl Origin {
-    fn new(folder: &Path, description: Description, source: &Path) -> Result<Self> {
-        let is_consistent = description.model.is_consistent();
-        ensure!(is_consistent, "{} is damaged: its columns, classes and loss disagree", source.display());
-        Ok(Self { folder: folder.to_owned(), description })
-    }
-
-    pub fn state_file(&self) -> PathBuf {
-        self.folder.join(STATE)
-    }
-
-    pub fn table_files(&self) -> Vec<PathBuf> {
-        self.description.model.ctr().map(|_| self.folder.join(TABLE)).into_iter().collect()
-    }
-
-    pub fn read_state(&self) -> Result<Snapshot> {
-        let read = File::open(self.state_file())
-            .map_err(Into::into)
-            .and_then(|file| Snapshot::read(BufReader::new(file)));
-        read.with_context(|| format!("cannot load {}", self.state_file().display()))
-    }
-}
-
 /// The files of the run in `folder`.
 pub fn files(folder: &Path) -> Vec<PathBuf> {
     [DESCRIPTION, METRICS].iter().chain(writer::RESULTS).map(|name| folder.join(name)).collect()
@@ -116,23 +72,6 @@ pub fn open(folder: &Path) -> Result<Origin> {
     }
     let description = serde_json::from_slice(&read_description(&path)?);
     Origin::new(folder, description.with_context(|| format!("{} is damaged", path.display()))?, &path)
-}
-
-/// The run's [`Description::started_from`]. A resumed run may not name another start, though the file
-/// that it did start from may be gone.
-pub fn start_digest(options: &ModelOptions, resumed: Option<&Checkpoint>) -> Result<Option<String>> {
-    let path = options.init.clone().or_else(|| Some(options.init_from.as_ref()?.join(STATE)));
-    let digest = path.as_deref().map(checkpoint::digest_of).transpose();
-    let Some(then) = resumed.map(|resumed| &resumed.origin.description.started_from) else { return digest };
-    let is_alike = match digest {
-        Ok(now) => now.is_none() || now == *then,
-        Err(_) => then.is_some(),
-    };
-    ensure_usage!(
-        is_alike,
-        "--resume goes on as the run began, but it did not begin from this --init or --init-from"
-    );
-    Ok(then.clone())
 }
 
 /// The checkpoint that `--resume` goes on from, if there is one.

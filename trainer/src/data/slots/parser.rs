@@ -9,7 +9,7 @@ use crate::console::{counted, quoted};
 use crate::data::format::Format;
 use crate::data::labels::Labels;
 use crate::data::reader::Parser;
-use crate::data::rows::{RawRows, check_value_count};
+use crate::data::rows::{RawRows, check_value_count, is_in_range};
 use crate::data::table::is_missing;
 
 /// Where a slot's values go.
@@ -76,8 +76,8 @@ impl SlotParser {
     }
 
     fn append(&self, output: &mut RawRows, line: &Line, pending: &mut Pending) -> Result<()> {
-        let row_start = output.features.len();
-        output.features.resize(row_start + self.starts[self.starts.len() - 1], f32::NAN);
+        let row_start = output.numbers.len();
+        output.numbers.resize(row_start + self.starts[self.starts.len() - 1], f64::NAN);
         let slots = line.for_each_value(self.format, |slot, value, field| {
             let (name, destination) = match slot {
                 Slot::Named(name) => (name, self.by_name.get(name).copied()),
@@ -133,7 +133,7 @@ impl SlotParser {
                     "expected {}, as on its first line, found more",
                     counted(width, "value")
                 );
-                output.features[row_start + self.starts[slot] + *count] = number(value)?;
+                output.numbers[row_start + self.starts[slot] + *count] = number(value)?;
                 *count += 1;
             }
             Destination::Label => {
@@ -147,7 +147,7 @@ impl SlotParser {
                 let weight = number(value)?;
                 ensure!(weight >= 0.0, "expected a finite weight from 0, found {}", quoted(value));
                 pending.weights += 1;
-                output.weights.push(weight);
+                output.weights.push(weight as f32);
             }
             Destination::Nowhere => {}
         }
@@ -208,8 +208,8 @@ fn id(text: &str) -> Result<u64> {
 }
 
 /// A finite value, or NaN for a missing one.
-fn number(text: &str) -> Result<f32> {
-    let value = text.parse::<f64>().ok().map(|value| value as f32).filter(|value| value.is_finite());
-    let value = value.or_else(|| is_missing(text).then_some(f32::NAN));
+fn number(text: &str) -> Result<f64> {
+    let value = text.parse::<f64>().ok().filter(|&value| is_in_range(value));
+    let value = value.or_else(|| is_missing(text).then_some(f64::NAN));
     value.with_context(|| format!("expected a finite number, found {}", quoted(text)))
 }

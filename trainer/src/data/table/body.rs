@@ -15,7 +15,7 @@ use crate::console::quoted;
 use crate::data::keys::key;
 use crate::data::labels::Labels;
 use crate::data::reader::Parser;
-use crate::data::rows::{RawRows, check_value_count};
+use crate::data::rows::{RawRows, check_value_count, is_in_range};
 use crate::data::text::{count_lines, trim};
 
 pub struct TableParser {
@@ -77,7 +77,7 @@ impl TableParser {
             self.append_label(output, row, column)?;
         }
         for &column in &self.positions.features {
-            output.features.push(match number::small_integer(row.cell(column)) {
+            output.numbers.push(match number::small_integer(row.cell(column)) {
                 Some(value) => value,
                 None => self.feature(row, column)?.ok_or_else(|| self.bad_feature(row, column))?,
             });
@@ -101,7 +101,7 @@ impl TableParser {
             let weight = self.feature(row, column)?.filter(|&weight| weight >= 0.0);
             output
                 .weights
-                .push(weight.ok_or_else(|| self.unexpected(row, column, "a finite weight from 0"))?);
+                .push(weight.ok_or_else(|| self.unexpected(row, column, "a finite weight from 0"))? as f32);
         }
         output.rows += 1;
         Ok(())
@@ -132,13 +132,13 @@ impl TableParser {
     }
 
     /// A finite value, or NaN for a missing one.
-    fn feature(&self, row: &Row, column: usize) -> Result<Option<f32>> {
+    fn feature(&self, row: &Row, column: usize) -> Result<Option<f64>> {
         let cell = row.cell(column);
         if number::is_missing(cell) {
-            return Ok(Some(f32::NAN));
+            return Ok(Some(f64::NAN));
         }
         let value = self.number(row, column)?.or_else(|| number::truth_value(cell));
-        Ok(value.map(|value| value as f32).filter(|value| value.is_finite()))
+        Ok(value.filter(|&value| is_in_range(value)))
     }
 
     fn number(&self, row: &Row, column: usize) -> Result<Option<f64>> {

@@ -16,9 +16,9 @@ pub enum DecimalMark {
 
 /// The commonest cells, quickly: a whole number of a few digits, or NaN for an empty one.
 #[inline]
-pub fn small_integer(cell: &str) -> Option<f32> {
+pub fn small_integer(cell: &str) -> Option<f64> {
     let (sign, digits) = match cell.as_bytes() {
-        [] => return Some(f32::NAN),
+        [] => return Some(f64::NAN),
         [b'-', digits @ ..] => (-1.0, digits),
         digits => (1.0, digits),
     };
@@ -29,7 +29,7 @@ pub fn small_integer(cell: &str) -> Option<f32> {
     for &digit in digits {
         value = 10 * value + i32::from(digit.is_ascii_digit().then(|| digit - b'0')?);
     }
-    Some(sign * value as f32)
+    Some(sign * f64::from(value))
 }
 
 pub fn is_missing(cell: &str) -> bool {

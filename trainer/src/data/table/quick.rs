@@ -11,7 +11,7 @@ use super::number::{self, DecimalMark};
 use super::records::positions_of;
 use crate::data::keys::ascii_key;
 use crate::data::limits;
-use crate::data::rows::RawRows;
+use crate::data::rows::{RawRows, is_in_range};
 
 const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
 const HIGH_BITS: u64 = 0x80 * EACH_BYTE;
@@ -36,12 +36,12 @@ impl<'a> QuickLines<'a> {
 
     /// Appends the line's row, or changes nothing and returns false.
     pub fn append(&mut self, output: &mut RawRows, line: &str, number: usize) -> bool {
-        let lengths = (output.features.len(), output.keys.len(), output.counts.len());
+        let lengths = (output.numbers.len(), output.keys.len(), output.counts.len());
         if self.split(line).and_then(|()| self.convert(output, line, number)).is_some() {
             output.rows += 1;
             return true;
         }
-        output.features.truncate(lengths.0);
+        output.numbers.truncate(lengths.0);
         output.keys.truncate(lengths.1);
         output.counts.truncate(lengths.2);
         false
@@ -91,18 +91,13 @@ impl<'a> QuickLines<'a> {
         let text = |cell: Range<usize>| &line[cell.start - MARGIN..cell.end - MARGIN];
         let has_point = decimal.get() == Some(&Some(DecimalMark::Point));
         let other_number = |text: &str| {
-            let fraction = || {
-                text.parse::<f64>()
-                    .ok()
-                    .map(|value| value as f32)
-                    .filter(|value| has_point && value.is_finite())
-            };
+            let fraction = || text.parse::<f64>().ok().filter(|&value| has_point && is_in_range(value));
             number::small_integer(text).or_else(fraction)
         };
         for &column in &positions.features {
             let cell = self.cell(column);
             let value = whole_number(self.last_bytes(&cell)?, cell.len());
-            output.features.push(value.or_else(|| other_number(text(cell)))?);
+            output.numbers.push(value.or_else(|| other_number(text(cell)))?);
         }
         let mut are_ids = true;
         for slot in &positions.sparse {
@@ -129,15 +124,15 @@ impl<'a> QuickLines<'a> {
 
 /// The value of the last `length` ASCII bytes if they are digits, and NaN if there are none.
 #[inline]
-fn whole_number(bytes: &[u8; 8], length: usize) -> Option<f32> {
+fn whole_number(bytes: &[u8; 8], length: usize) -> Option<f64> {
     // The unused bits go in two halves, as a shift by all 64 overflows.
     let half = 4 * 8usize.checked_sub(length)?;
     let digits = (u64::from_le_bytes(*bytes) ^ (0x30 * EACH_BYTE)) & (u64::MAX << half << half);
     let pairs = (digits.wrapping_mul(10).wrapping_add(digits >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100).wrapping_add(pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    let value = fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as i32 as f32;
-    let missing = f32::NAN.to_bits() * u32::from(length == 0);
-    (at_least(digits, 10) == 0).then_some(f32::from_bits(value.to_bits() | missing))
+    let value = fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as i32 as f64;
+    let missing = f64::NAN.to_bits() * u64::from(length == 0);
+    (at_least(digits, 10) == 0).then_some(f64::from_bits(value.to_bits() | missing))
 }
 
 #[inline]
@@ -168,7 +163,7 @@ mod tests {
                 let expected = text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().unwrap());
                 assert_eq!(whole_number(&digits, length), expected, "{text}");
             }
-            assert_eq!(whole_number(&digits, 0).map(f32::to_bits), Some(f32::NAN.to_bits()));
+            assert_eq!(whole_number(&digits, 0).map(f64::to_bits), Some(f64::NAN.to_bits()));
         }
     }
 }

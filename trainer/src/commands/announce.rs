@@ -1,0 +1,59 @@
+//! What `oarlock train` says before it starts.
+
+use crate::cli::TrainingOptions;
+use crate::console::{counted, listed, note};
+use crate::data::Source;
+use crate::trainer::Trainer;
+
+/// Says how the data was understood, so that a wrong guess is seen.
+pub fn announce(Trainer { model, runtime, course, .. }: &Trainer, data: &Source, options: &TrainingOptions) {
+    let (rows, features) = (counted(data.rows(), "row"), counted(model.schema.width(), "feature"));
+    let tensors = model.schema.tensor_names();
+    let features = if tensors.is_empty() { features } else { format!("inputs {}", listed(tensors)) };
+    let label = model.schema.label_name().map(|name| format!(", label column {}", listed([name])));
+    note(format_args!("Read {}: {rows}, {features}{}", data.name(), label.unwrap_or_default()));
+    for (title, names) in
+        [("Sparse slots", model.schema.slot_names()), ("Classes", model.schema.class_names())]
+    {
+        if !names.is_empty() {
+            note(format_args!("{title}: {}", listed(names)));
+        }
+    }
+    if !options.no_shuffle && course.window_rows < course.rows {
+        note(format_args!(
+            "Shuffling within runs of {} (--shuffle-rows)",
+            counted(course.window_rows, "row")
+        ));
+    }
+    if options.schedule.follows_epochs() && options.epochs.is_none() && options.steps.is_some() {
+        note(format_args!(
+            "The cosine ends after step {}, with the default --epochs, whatever --steps is; --decay-steps moves it",
+            course.planned_steps
+        ));
+    }
+    if model.ctr().is_some_and(|ctr| ctr.cvm) {
+        note(match course.total_steps > course.steps_per_epoch() {
+            true => {
+                "warning: from the second epoch on, --cvm leaks each row's own label to the model: use one epoch"
+            }
+            false => {
+                "warning: --cvm leaks the label of any row that is trained on twice, in this run or a later one"
+            }
+        });
+    }
+    let ranks = Some(runtime.world().size()).filter(|&size| size > 1);
+    note(format_args!(
+        "Training {} ({}) on {}{}",
+        model.architecture,
+        counted(model.parameter_count(), if model.ctr().is_some() { "dense parameter" } else { "parameter" }),
+        counted(runtime.places(), "place"),
+        ranks.map(|size| format!(" in each of {size} ranks")).unwrap_or_default()
+    ));
+    if let servers @ 1.. = options.servers.addresses().len() {
+        note(format_args!(
+            "Using {} in {} mode",
+            counted(servers, "parameter server"),
+            options.servers.mode()
+        ));
+    }
+}
