@@ -139,6 +139,23 @@ impl Store {
         }
     }
 
+    /// Whether the table holds each of `keys.keys()`, as of the last pass that ended. Nothing changes.
+    #[allow(dead_code, reason = "for the count of unknown keys")]
+    pub fn contains(&self, keys: &PassKeys) -> Result<Vec<bool>> {
+        let rule = self.table().rule();
+        let (mut rows, mut fresh) =
+            (vec![0.0; keys.keys().len() * rule.row_len()], vec![0.0; rule.row_len()]);
+        self.table().read(keys, &mut rows)?;
+        // A key is stored once it has been shown, and from then on its row differs from a fresh one.
+        let is_stored = |(&key, row): (&u64, &[f32])| {
+            row[0] > 0.0 || {
+                rule.fresh_row(key, &mut fresh);
+                row != fresh
+            }
+        };
+        Ok(keys.keys().iter().zip(rows.chunks_exact(rule.row_len())).map(is_stored).collect())
+    }
+
     /// From here on, a delta holds only the keys that change.
     pub fn start_delta(&self) -> Result<()> {
         match self {
