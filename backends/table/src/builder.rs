@@ -70,7 +70,8 @@ impl TableBuilder {
         Self { memory_budget: bytes.into(), ..self }
     }
 
-    /// Where a table with a budget makes its own folder, which it removes when it is dropped.
+    /// Where a table with a budget makes its own private folder, which it removes when it is dropped.
+    /// It also removes those that this user's killed processes have left there.
     /// Default: the system's folder for temporary files.
     pub fn scratch_folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { scratch_folder: Some(folder.into()), ..self }

@@ -1,5 +1,7 @@
 //! The rows that the memory budget has no room for. A row in memory overrides its copy here.
 
+pub(crate) mod scratch;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use fjall::config::{
     PartitioningPolicy, PinningPolicy,
 };
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
-use tempfile::TempDir;
+use scratch::ScratchFolder;
 
 use crate::filter::Filter;
 use crate::record::{self, STAMP};
@@ -25,7 +27,7 @@ const LEAST_CACHE: u64 = 2 << 20;
 pub(crate) struct Disk {
     /// Opened by the first write. Declared first, so that it closes before its folder goes.
     store: Option<Store>,
-    folder: TempDir,
+    folder: ScratchFolder,
     budget: u64,
 }
 
@@ -49,7 +51,7 @@ impl Disk {
 
     pub fn new(parent: &Path, budget: u64) -> Result<Self> {
         let folder = std::fs::create_dir_all(parent)
-            .and_then(|()| tempfile::Builder::new().prefix("oarlock-table-").tempdir_in(parent))
+            .and_then(|()| ScratchFolder::new(parent, "oarlock-table-"))
             .with_context(|| format!("cannot make the table's scratch folder in {}", parent.display()))?;
         Ok(Self { store: None, folder, budget })
     }
