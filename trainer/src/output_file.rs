@@ -1,10 +1,19 @@
 //! Writing a result file without harming an input or an earlier result.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+#[allow(dead_code)]
+mod access;
+mod replace;
+mod stream;
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+#[allow(unused_imports)]
+pub use access::{Access, create_file, create_folder};
 use anyhow::{Context, Result};
+use stream::{Stream, Target};
 
 use crate::console::ensure_usage;
 
@@ -19,6 +28,10 @@ pub fn check_option_apart<'a>(
     output: &Path,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<()> {
+    // A terminal can be both input and output.
+    if output.metadata().is_ok_and(|found| found.file_type().is_char_device()) {
+        return Ok(());
+    }
     let resolved = resolve(output);
     for input in inputs {
         let real = resolve(input);
@@ -32,37 +45,56 @@ pub fn check_option_apart<'a>(
     Ok(())
 }
 
-/// Has `fill` write `path`. A file already there is replaced only if that succeeds.
-pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let write_to = |file: File| {
-        let mut writer = BufWriter::new(file);
+/// Whether `path` names a descriptor, a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    !path.is_dir() && matches!(Target::of(path), Ok(Target::Descriptor(_) | Target::Special))
+}
+
+/// How much of an output was written.
+#[derive(PartialEq)]
+pub enum Written {
+    All,
+    /// It went to standard output, whose reader left early, as `head` does. That is not a failure.
+    AsMuchAsWasRead,
+}
+
+/// Has `fill` write `path`. A [stream](is_stream) is added to. A file is replaced only if `fill`
+/// succeeds, and keeps its [`Access`].
+pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Written> {
+    let write_to = |output: &mut dyn Write| {
+        let mut writer = BufWriter::new(output);
         fill(&mut writer)?;
         Ok(writer.flush()?)
     };
-    let result = if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        // A pipe or a device, such as /dev/stdout, must be written to and not replaced.
-        File::create(path).map_err(Into::into).and_then(write_to)
-    } else {
-        replace(&resolve(path), write_to)
+    let write = || {
+        let mut stream = match Target::of(path)? {
+            Target::File(file) => {
+                return replace::replace(&file, |file| write_to(file)).map(|()| Written::All);
+            }
+            Target::Descriptor(number) => Stream::inherit(number)?,
+            Target::Special => Stream::open(path)?,
+        };
+        let result = write_to(&mut stream);
+        if stream.is_abandoned { Ok(Written::AsMuchAsWasRead) } else { result.map(|()| Written::All) }
     };
-    result.with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn replace(path: &Path, write_to: impl FnOnce(File) -> Result<()>) -> Result<()> {
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let result = write_to(File::create_new(&partial)?).and_then(|()| Ok(fs::rename(&partial, path)?));
-    if result.is_err() {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&partial);
+/// Makes a folder's new names last through a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some network file systems cannot, and a drop box may be written but not opened.
+        Err(error) if matches!(error.kind(), InvalidInput | Unsupported | PermissionDenied) => Ok(()),
+        result => result,
     }
-    result
 }
 
-/// `path` without links or dots, even if its last part does not exist yet.
+/// `path` without links or dots, even if the file at their end does not exist yet.
 fn resolve(path: &Path) -> PathBuf {
     let in_real_folder = || {
-        let absolute = std::path::absolute(path).ok()?;
-        Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?))
+        let Ok(Target::File(file)) = Target::of(path) else { return None };
+        Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?))
     };
     path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.to_owned())
 }

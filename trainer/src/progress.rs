@@ -1,5 +1,6 @@
 //! Progress on standard error: a bar on a terminal, and otherwise a line now and then.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,6 +10,9 @@ use crate::console::note;
 
 const BAR_INTERVAL: Duration = Duration::from_millis(100);
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
+/// The loss shown is the mean over this share of the updates so far, and over no more than this many.
+const RECENT_SHARE: usize = 10;
+const MOST_RECENT: usize = 100;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -16,8 +20,28 @@ pub struct Progress {
     total_steps: usize,
     last_report: Instant,
     interval: Duration,
-    /// The sum and number of the losses since the last report.
-    losses: (f64, usize),
+    losses: RecentLosses,
+    /// Whether an update has been applied since the last report.
+    has_learnt: bool,
+}
+
+struct RecentLosses {
+    seen: usize,
+    latest: VecDeque<f64>,
+}
+
+impl RecentLosses {
+    fn add(&mut self, loss: f64) {
+        self.seen += 1;
+        if self.latest.len() == self.seen.div_ceil(RECENT_SHARE).min(MOST_RECENT) {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(loss);
+    }
+
+    fn mean(&self) -> f64 {
+        self.latest.iter().sum::<f64>() / self.latest.len() as f64
+    }
 }
 
 impl Progress {
@@ -26,7 +50,16 @@ impl Progress {
         let bar = if is_silent { ProgressBar::hidden() } else { ProgressBar::new(total_steps as u64) };
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         let interval = if bar.is_hidden() { LINE_INTERVAL } else { BAR_INTERVAL };
-        Ok(Self { bar, is_silent, total_steps, last_report: Instant::now(), interval, losses: (0.0, 0) })
+        let losses = RecentLosses { seen: 0, latest: VecDeque::with_capacity(MOST_RECENT) };
+        Ok(Self {
+            bar,
+            is_silent,
+            total_steps,
+            last_report: Instant::now(),
+            interval,
+            losses,
+            has_learnt: false,
+        })
     }
 
     pub fn clear(&self) {
@@ -36,14 +69,15 @@ impl Progress {
     /// Takes note of a step, with its loss unless it was skipped. Says whether it was time to report.
     pub fn advance(&mut self, step: usize, epoch: usize, loss: Option<f64>) -> bool {
         if let Some(loss) = loss {
-            self.losses = (self.losses.0 + loss, self.losses.1 + 1);
+            self.losses.add(loss);
+            self.has_learnt = true;
         }
         if self.is_silent || (self.last_report.elapsed() < self.interval && step < self.total_steps) {
             return false;
         }
-        let message = match std::mem::take(&mut self.losses) {
-            (_, 0) => format!("epoch {epoch}, skipping"),
-            (sum, count) => format!("epoch {epoch}, mean loss {:.4}", sum / count as f64),
+        let message = match std::mem::take(&mut self.has_learnt) {
+            false => format!("epoch {epoch}, skipping"),
+            true => format!("epoch {epoch}, recent mean loss {:.4}", self.losses.mean()),
         };
         if self.bar.is_hidden() {
             note(format_args!("{step}/{} steps, {message}", self.total_steps));

@@ -7,21 +7,27 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cli::TrainArguments;
 use crate::console::{ensure_usage, note};
-use crate::output_file;
+use crate::output_file::{self, Written};
 use crate::ranks::Ranks;
+use crate::run_folder;
 use crate::trainer::Trainer;
 
 pub fn graph(arguments: &TrainArguments) -> Result<()> {
     let (out, options) = (arguments.run.out.as_ref().context("--out is needed")?, &arguments.training);
     options.check()?;
     let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    // The name of a pipe says nothing of a format, so it gets DOT.
     ensure_usage!(
-        ["dot", "txt", "svg"].contains(&extension.as_str()),
+        ["dot", "txt", "svg"].contains(&extension.as_str()) || output_file::is_stream(out),
         "--out {}: expected a name that ends in .dot, .txt or .svg",
         out.display()
     );
     let inputs = [&options.data.data, &options.data.eval_data, &options.model.init];
-    output_file::check_apart(out, inputs.into_iter().flatten().chain(options.model.onnx_file()))?;
+    let earlier_run = options.model.init_from.as_deref().map(run_folder::files).unwrap_or_default();
+    output_file::check_apart(
+        out,
+        inputs.into_iter().flatten().chain(options.model.onnx_file()).chain(&earlier_run),
+    )?;
 
     let ranks = Ranks::for_drawing(options)?;
     let (trainer, ..) = Trainer::prepare(options, &ranks, None)?;
@@ -31,8 +37,9 @@ pub fn graph(arguments: &TrainArguments) -> Result<()> {
         "svg" => render_svg(&graph.to_dot())?,
         _ => graph.to_dot().into_bytes(),
     };
-    output_file::write(out, |file| Ok(file.write_all(&contents)?))?;
-    note(format_args!("Wrote {}", out.display()));
+    if output_file::write(out, |file| Ok(file.write_all(&contents)?))? == Written::All {
+        note(format_args!("Wrote {}", out.display()));
+    }
     Ok(())
 }
 

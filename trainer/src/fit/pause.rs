@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use oarlock_engine::handles::{AllReduceOpHandle, Reduction};
 use oarlock_engine::{Executable, Feed, Graph, Place, Runtime, Tensor};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::SIGHUP;
 
-use crate::run_folder::Interval;
+use crate::run_folder::{Interval, saving_signals};
 
 /// Ranks vote about this often. Each vote is a round trip, and empties a GPU's queue.
 const VOTE_INTERVAL: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ const VOTE_INTERVAL: Duration = Duration::from_millis(200);
 const ECHO: Duration = Duration::from_secs(1);
 const BALLOT: &str = "pause@BALLOT";
 
-/// Catches Ctrl-C and SIGTERM while it lives. A second signal still ends the process at once.
+/// Catches the [`saving_signals`] while it lives. A second Ctrl-C or SIGTERM still ends the process at once.
 struct Signals {
     caught: Arc<AtomicUsize>,
     ends_process: Arc<AtomicBool>,
@@ -26,12 +26,12 @@ struct Signals {
 impl Signals {
     fn catch() -> Result<Self> {
         let this = Self { caught: Arc::default(), ends_process: Arc::default() };
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_shutdown(
-                signal,
-                128 + signal,
-                Arc::clone(&this.ends_process),
-            )?;
+        for signal in saving_signals() {
+            // A closing terminal may send several hangups, and none of them asks to give up the save.
+            if signal != SIGHUP {
+                let ends_process = Arc::clone(&this.ends_process);
+                signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, ends_process)?;
+            }
             signal_hook::flag::register_usize(signal, Arc::clone(&this.caught), signal as usize)?;
         }
         let (caught, ends_process) = (Arc::clone(&this.caught), Arc::clone(&this.ends_process));

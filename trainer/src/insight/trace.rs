@@ -29,7 +29,11 @@ impl TraceOptions {
         let Some(path) = &self.trace else { return Ok(()) };
         let (TrainingOptions { data, model, .. }, out) = (&arguments.training, &arguments.run.out);
         let runs = [out, &model.init_from].into_iter().flatten().flat_map(|run| run_folder::files(run));
-        let inputs = [&data.data, &data.eval_data, &model.init].into_iter().flatten().cloned();
+        let inputs = [&data.data, &data.eval_data, &model.init]
+            .into_iter()
+            .flatten()
+            .chain(model.onnx_file())
+            .cloned();
         output_file::check_option_apart("--trace", path, &Vec::from_iter(inputs.chain(runs)))?;
 
         let absolute = |path: &Path| std::path::absolute(path).ok();
@@ -60,8 +64,20 @@ impl TraceOptions {
             let workers = counted(runtime.threads(), "worker");
             note(format_args!("Profile{rank}, with {workers}\n{}", trace.profile().trim_end()));
         }
-        let Some(path) = self.trace.as_deref().map(|path| of_rank(path, world.rank())) else { return Ok(()) };
-        output_file::write(&path, |file| Ok(trace.write_json(file)?))?;
+        let Some(path) = &self.trace else { return Ok(()) };
+        // Several timelines in one stream would be unreadable, and no file belongs beside a device.
+        if world.rank() > 0 && output_file::is_stream(path) {
+            note(format_args!(
+                "Rank {} writes no timeline, as {} is not a file",
+                world.rank(),
+                path.display()
+            ));
+            return Ok(());
+        }
+        let path = of_rank(path, world.rank());
+        if output_file::write(&path, |file| Ok(trace.write_json(file)?))? != output_file::Written::All {
+            return Ok(());
+        }
         let gap = match trace.dropped_runs() as usize {
             0 => String::new(),
             dropped => format!(", without {} in the middle", counted(dropped, "step")),

@@ -6,6 +6,7 @@
 mod checkpoint;
 mod options;
 pub mod origin;
+mod signals;
 mod writer;
 
 use std::fs::File;
@@ -17,6 +18,7 @@ pub use checkpoint::{Checkpoint, FOLDER as CHECKPOINTS};
 pub use options::{Interval, RunOptions};
 pub use origin::{Description, Origin, start_digest};
 use serde::{Deserialize, Serialize};
+pub use signals::saving_signals;
 pub use writer::RunWriter;
 
 const DESCRIPTION: &str = "run.json";

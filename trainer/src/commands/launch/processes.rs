@@ -17,7 +17,7 @@ use crate::ranks::{LAUNCHER_VARIABLE, token};
 
 /// How long the others get to end by themselves, and say what they saw, once the job is lost.
 const GRACE: Duration = Duration::from_secs(3);
-/// One Ctrl-C can come again from each server. A later signal is the user's own.
+/// One Ctrl-C can come again from each server. A later one is the user's own, as a hangup never is.
 const ECHO: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -119,7 +119,7 @@ impl Processes {
                     stopped = Some((Instant::now(), signal));
                     self.pass_on(signal);
                 }
-                (Some(_), Some((since, _))) if since.elapsed() > ECHO => break,
+                (Some(signal), Some((since, _))) if signal != Signal::HUP && since.elapsed() > ECHO => break,
                 _ => {}
             }
             for process in self.servers.iter_mut().chain(&mut self.ranks) {

@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, for a process that only waits.
+//! Ctrl-C, SIGTERM and SIGHUP, for a process that only waits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use rustix::process::Signal;
 
-pub const STOPPING: [Signal; 2] = [Signal::INT, Signal::TERM];
+use crate::run_folder::saving_signals;
+
+pub const STOPPING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 
 pub struct Signals(Arc<AtomicUsize>);
 
 impl Signals {
     pub fn catch() -> Result<Self> {
         let caught = Arc::default();
-        for number in STOPPING.map(Signal::as_raw) {
+        for number in saving_signals() {
             signal_hook::flag::register_usize(number, Arc::clone(&caught), number as usize)?;
         }
         Ok(Self(caught))

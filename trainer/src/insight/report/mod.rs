@@ -168,7 +168,8 @@ fn table<'a>(
 
 fn facts(model: &Model) -> [(&'static str, String); 7] {
     let schema = &model.schema;
-    let arguments = std::env::args_os().skip(1).map(|word| format!(" {}", word.display()));
+    let arguments =
+        std::env::args_os().skip(1).map(|word| format!(" {}", without_folders(&word.to_string_lossy())));
     [
         ("Last command", format!("oarlock{}", String::from_iter(arguments))),
         ("Version", env!("CARGO_PKG_VERSION").into()),
@@ -178,6 +179,20 @@ fn facts(model: &Model) -> [(&'static str, String); 7] {
         ("Features", first_names(&schema.dense_names())),
         ("Sparse slots", first_names(&schema.slot_names())),
     ]
+}
+
+/// A word of the command as others may see it: a path that leaves the working folder keeps only its last
+/// part, since folders name users, customers and projects.
+fn without_folders(word: &str) -> String {
+    let start = if word.starts_with('-') { word.find('=').map_or(0, |at| at + 1) } else { 0 };
+    let (option, value) = word.split_at(start);
+    let leaves = ["/", "~", "file:"].iter().any(|start| value.starts_with(start)) || value.contains("../");
+    match Path::new(value).components().next_back() {
+        Some(last) if leaves && last.as_os_str() != value => {
+            format!("{option}…/{}", last.as_os_str().display())
+        }
+        _ => word.to_owned(),
+    }
 }
 
 fn first_names(names: &[impl Borrow<str>]) -> String {
