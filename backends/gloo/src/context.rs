@@ -29,9 +29,11 @@ impl GlooBuilder {
         Self { rings, ..self }
     }
 
-    /// Uses this network interface, such as `eth1`. Default: the one with the job's address.
-    pub fn interface(self, name: &str) -> Self {
-        Self { interface: Some(name.to_owned()), ..self }
+    /// Uses this network interface, such as `eth1`, or of a list such as `ib0,eth1` the first that
+    /// has an address on this host. Default: the one with the job's address.
+    pub fn interface(self, names: &str) -> Self {
+        let names: Vec<&str> = names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+        Self { interface: (!names.is_empty()).then(|| names.join(",")), ..self }
     }
 
     /// Connects to every other rank, each of which must do the same.

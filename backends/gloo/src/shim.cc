@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 #include <future>
+#include <sstream>
 #include <stdexcept>
 
 #include <gloo/allreduce.h>
@@ -110,6 +111,21 @@ std::shared_ptr<gloo::transport::Device> create_device(const gloo::transport::tc
   return std::async(std::launch::async, create).get();
 }
 
+// Takes the first of the interfaces, which commas part, that has an address on this host. With no
+// interface, it takes the host's address.
+std::shared_ptr<gloo::transport::Device> first_device(const char* host, const char* interfaces) {
+  gloo::transport::tcp::attr attr(host);
+  std::istringstream names(interfaces);
+  while (std::getline(names, attr.iface, ',') && !names.eof()) {
+    try {
+      return create_device(attr);
+    } catch (const std::exception&) {
+      // The next name may do. If none does, the last one's failure is reported.
+    }
+  }
+  return create_device(attr);
+}
+
 template <size_t Size>
 void set_output(gloo::AllreduceOptions& options, void* address, size_t bytes) {
   options.setOutput(static_cast<Element<Size>*>(address), bytes / Size);
@@ -123,9 +139,7 @@ void* oarlock_gloo_connect(int rank, int size, const char* host, const char* int
                            uint64_t timeout_ms, StoreCalls calls, Failure* failure) {
   std::unique_ptr<Mesh> mesh;
   const bool connected = attempt(failure, [&] {
-    gloo::transport::tcp::attr attr(host);
-    attr.iface = interface;
-    auto device = create_device(attr);
+    auto device = first_device(host, interface);
     mesh.reset(new Mesh{std::make_shared<gloo::rendezvous::Context>(rank, size),
                         Milliseconds(timeout_ms), {}});
     // Gloo allows a connection five times this. Every later wait names its own limit.

@@ -165,7 +165,12 @@ fn bad_arguments_are_errors_that_leave_the_context_usable() -> Result<()> {
     });
     let folder = tempfile::tempdir()?;
     let job = JobOptions::new(0, 1, Rendezvous::Folder(folder.path().into())).join()?;
-    let error = GlooContext::builder(job).interface("absent0").connect().unwrap_err();
-    assert!(error.to_string().contains("interface absent0"), "{error:#}");
+    let job = std::sync::Arc::new(job);
+    let connect = |names| GlooContext::builder(job.clone()).interface(names).connect();
+    for names in ["lo,absent0", "absent0, lo,", ","] {
+        connect(names)?;
+    }
+    let error = connect("absent0,absent1").unwrap_err();
+    assert!(error.to_string().contains("interface absent0,absent1"), "{error:#}");
     Ok(())
 }
