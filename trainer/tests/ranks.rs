@@ -17,7 +17,9 @@ const SHORT: &str = "train --model mlp:8 --steps 6 --places 1";
 const ENDLESS: &str = "train --model mlp:8 --steps 1000000000 --places 1 --out run";
 
 fn with_variables(scratch: &Scratch, variables: &str, words: &str) -> Running {
-    Running::start(scratch.command(words).envs(variables.split(' ').filter_map(|pair| pair.split_once('='))))
+    let mut command = scratch.command(words);
+    command.env("XDG_STATE_HOME", scratch.path("state")).env("TMPDIR", scratch.path(""));
+    Running::start(command.envs(variables.split(' ').filter_map(|pair| pair.split_once('='))))
 }
 
 fn as_rank(scratch: &Scratch, rank: usize, port: u16, words: &str) -> Running {
@@ -90,6 +92,8 @@ fn each_launcher_s_variables_start_a_job_with_rank_0_last() {
     let jobs = [
         (format!("RANK=# WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT={port}"), ""),
         (format!("PADDLE_TRAINER_ID=# PADDLE_TRAINER_ENDPOINTS=127.0.0.1:{other_port},127.0.0.1:1"), ""),
+        ("PMI_RANK=# PMI_SIZE=2 MPI_LOCALRANKID=# MPI_LOCALNRANKS=2".to_owned(), ""),
+        ("SLURM_PROCID=# SLURM_NTASKS=2 SLURM_NNODES=1 SLURM_JOB_ID=7 SLURM_STEP_ID=0".to_owned(), ""),
         ("SLURM_PROCID=# SLURM_NTASKS=2".to_owned(), "--rendezvous meet --bind 127.0.0.1"),
     ];
     for (variables, options) in jobs {
@@ -102,13 +106,22 @@ fn each_launcher_s_variables_start_a_job_with_rank_0_last() {
 }
 
 #[test]
+fn a_batch_script_trains_alone() {
+    let variables = "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_NNODES=1";
+    assert!(with_variables(&Scratch::new(), variables, SHORT).ends(0, &[]).contains("Trained 6 steps"));
+}
+
+#[test]
 fn mpirun_starts_a_job() {
     let scratch = Scratch::new();
     // mpirun listens on every interface, so it gets a network namespace with only loopback.
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
     command.args("mpirun --allow-run-as-root -n 2 --host localhost:2 --mca oob_tcp_if_include lo".split(' '));
-    command.arg(env!("CARGO_BIN_EXE_oarlock")).args(SHORT.split(' ')).args(["--timeout", "30"]);
+    command
+        .args(["--bind-to", "none", env!("CARGO_BIN_EXE_oarlock")])
+        .args(SHORT.split(' '))
+        .args(["--timeout", "30"]);
     let output = finish(command.env("TMPDIR", scratch.path("")).stdin(Stdio::null()), 0);
     assert!(output.stderr.contains("in each of 2 ranks"), "{}", output.stderr);
     assert_eq!(output.stdout.matches("Trained 6 steps").count(), 1);

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::Job;
-use crate::job::poll;
+use crate::member::Member;
+use crate::waiting::poll;
 
 const VERDICT: &str = "verdict";
 
@@ -37,96 +37,88 @@ pub(crate) struct Verdict {
 /// Each reporting rank's suspect, if it has one, and what it saw.
 type Reports = BTreeMap<usize, (Option<usize>, String)>;
 
-impl Job {
-    /// Tells the other ranks why this one stops. Call it before closing any connection.
-    pub fn give_up(&self, reason: &str) {
-        self.pronounce(&[], reason);
-    }
-
-    /// Works out with the other ranks what lies behind a symptom. `disconnect` is called as soon as
-    /// closing this rank's connections cannot be taken for its death.
-    #[doc(hidden)]
-    pub fn investigate(&self, symptom: &Symptom, disconnect: impl FnOnce()) -> String {
-        let rank = self.rank();
-        let (suspect, seen) = match symptom {
-            Symptom::Closed(peer) => (Some(*peer), format!("rank {rank} lost its connection to rank {peer}")),
-            Symptom::Silent(peer) => {
-                (Some(*peer), format!("rank {rank} waited {:?} for rank {peer}", self.patience()))
-            }
-            Symptom::Other(message) => (None, format!("rank {rank} saw: {message}")),
-        };
-        let deadline = Instant::now() + self.inquiry_time() * 3 / 4;
-        let report = encode(suspect.as_slice(), &seen);
-        let filed = self.store.create(&format!("report-{rank}"), &report, self.inquiry_time() * 3 / 4);
-        disconnect();
-        filed.and_then(|_| self.deliberate(deadline)).unwrap_or_else(|error| {
-            self.is_cut_off.store(true, Ordering::Relaxed);
-            format!("{seen}, and cannot reach {error:#}")
-        })
-    }
-
-    fn deliberate(&self, deadline: Instant) -> Result<String> {
-        let (limit, mut reports) = (self.inquiry_time(), Reports::new());
-        let verdict = poll(deadline, || {
-            if let Some(verdict) = self.verdict(limit)? {
-                return Ok(Some(Some(verdict.text)));
-            }
-            for rank in 0..self.size() {
-                if !reports.contains_key(&rank)
-                    && let Some(report) = self.store.get(&format!("report-{rank}"), limit)?
-                {
-                    let (suspects, seen) = decode(&report);
-                    reports.insert(rank, (suspects.first().copied(), seen));
-                }
-            }
-            Ok((reports.len() == self.size()).then_some(None))
-        })?;
-        if let Some(text) = verdict.flatten() {
-            return Ok(text);
+/// Files this rank's report, calls `disconnect`, and gives the verdict.
+pub(crate) fn investigate(member: &Member, symptom: &Symptom, disconnect: impl FnOnce()) -> String {
+    let rank = member.rank;
+    let (suspect, seen) = match symptom {
+        Symptom::Closed(peer) => (Some(*peer), format!("rank {rank} lost its connection to rank {peer}")),
+        Symptom::Silent(peer) => {
+            (Some(*peer), format!("rank {rank} waited {:?} for rank {peer}", member.patience()))
         }
-        let (culprits, seen) = blame(&reports, self.size());
-        let has_left = |rank| matches!(self.store.get(&format!("left-{rank}"), limit), Ok(Some(_)));
-        let finding = match culprits[..] {
-            [] => "every rank is alive, so the network has failed or their calls differ".to_owned(),
-            [rank] if has_left(rank) => format!("rank {rank} has left the job"),
-            [rank] => format!("rank {rank} is dead, frozen, cut off or far behind"),
-            _ => format!("{} are dead, frozen, cut off or far behind", name_ranks(&culprits)),
-        };
-        Ok(self.pronounce(&culprits, &format!("{finding} ({seen})")))
-    }
+        Symptom::Other(message) => (None, format!("rank {rank} saw: {message}")),
+    };
+    let deadline = Instant::now() + member.inquiry_time() * 3 / 4;
+    let report = encode(suspect.as_slice(), &seen);
+    let filed = member.store.create(&format!("report-{rank}"), &report, member.inquiry_time() * 3 / 4);
+    disconnect();
+    filed.and_then(|_| deliberate(member, deadline)).unwrap_or_else(|error| {
+        member.is_cut_off.store(true, Ordering::Relaxed);
+        format!("{seen}, and cannot reach {error:#}")
+    })
+}
 
-    pub(crate) fn verdict(&self, limit: Duration) -> Result<Option<Verdict>> {
-        let found = self.store.get(VERDICT, limit)?;
-        Ok(found.map(|bytes| decode(&bytes)).map(|(absent, text)| Verdict { absent, text }))
-    }
-
-    /// Gives the verdict that stands: an earlier one, or else this.
-    pub(crate) fn pronounce(&self, absent: &[usize], text: &str) -> String {
-        let limit = self.inquiry_time();
-        if !self.is_cut_off.load(Ordering::Relaxed) {
-            match self.store.create(VERDICT, &encode(absent, text), limit).and_then(|_| self.verdict(limit)) {
-                Ok(Some(verdict)) => return verdict.text,
-                _ => self.is_cut_off.store(true, Ordering::Relaxed),
+fn deliberate(member: &Member, deadline: Instant) -> Result<String> {
+    let (limit, mut reports) = (member.inquiry_time(), Reports::new());
+    let verdict = poll(deadline, || {
+        if let Some(verdict) = verdict(member, limit)? {
+            return Ok(Some(Some(verdict.text)));
+        }
+        for rank in 0..member.size {
+            if !reports.contains_key(&rank)
+                && let Some(report) = member.store.get(&format!("report-{rank}"), limit)?
+            {
+                let (suspects, seen) = decode(&report);
+                reports.insert(rank, (suspects.first().copied(), seen));
             }
         }
-        text.to_owned()
+        Ok((reports.len() == member.size).then_some(None))
+    })?;
+    if let Some(text) = verdict.flatten() {
+        return Ok(text);
     }
+    let (culprits, seen) = blame(&reports, member.size);
+    let has_left = |rank| matches!(member.store.get(&format!("left-{rank}"), limit), Ok(Some(_)));
+    let finding = match culprits[..] {
+        [] => "every rank is alive, so the network has failed or their calls differ".to_owned(),
+        [rank] if has_left(rank) => format!("rank {rank} has left the job"),
+        [rank] => format!("rank {rank} is dead, frozen, cut off or far behind"),
+        _ => format!("{} are dead, frozen, cut off or far behind", name_ranks(&culprits)),
+    };
+    Ok(pronounce(member, &culprits, &format!("{finding} ({seen})")))
+}
 
-    /// Rank 0 keeps the store a little longer, for those who have yet to read why the job ends.
-    pub(crate) fn leave(&self) {
-        let limit = self.inquiry_time();
-        if self.is_cut_off.load(Ordering::Relaxed) {
-            return;
+pub(crate) fn verdict(member: &Member, limit: Duration) -> Result<Option<Verdict>> {
+    let found = member.store.get(VERDICT, limit)?;
+    Ok(found.map(|bytes| decode(&bytes)).map(|(absent, text)| Verdict { absent, text }))
+}
+
+/// Gives the verdict that stands: an earlier one, or else this.
+pub(crate) fn pronounce(member: &Member, absent: &[usize], text: &str) -> String {
+    let limit = member.inquiry_time();
+    if !member.is_cut_off.load(Ordering::Relaxed) {
+        match member.store.create(VERDICT, &encode(absent, text), limit).and_then(|_| verdict(member, limit))
+        {
+            Ok(Some(verdict)) => return verdict.text,
+            _ => member.is_cut_off.store(true, Ordering::Relaxed),
         }
-        if self.rank() > 0 {
-            let _ = self.store.create(&format!("left-{}", self.rank()), &[], limit);
-            return;
-        }
-        let absent = self.verdict(limit).ok().flatten().map(|verdict| verdict.absent).unwrap_or_default();
-        let deadline = Instant::now() + 2 * limit;
-        for rank in (1..self.size()).filter(|rank| !absent.contains(rank)) {
-            let _ = poll(deadline, || self.store.get(&format!("left-{rank}"), limit));
-        }
+    }
+    text.to_owned()
+}
+
+/// Rank 0 keeps the store a little longer, for those who have yet to read why the job ends.
+pub(crate) fn leave(member: &Member) {
+    let limit = member.inquiry_time();
+    if member.is_cut_off.load(Ordering::Relaxed) {
+        return;
+    }
+    if member.rank > 0 {
+        let _ = member.store.create(&format!("left-{}", member.rank), &[], limit);
+        return;
+    }
+    let absent = verdict(member, limit).ok().flatten().map(|verdict| verdict.absent).unwrap_or_default();
+    let deadline = Instant::now() + 2 * limit;
+    for rank in (1..member.size).filter(|rank| !absent.contains(rank)) {
+        let _ = poll(deadline, || member.store.get(&format!("left-{rank}"), limit));
     }
 }
 

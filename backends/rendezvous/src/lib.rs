@@ -17,12 +17,20 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod endpoint;
 mod environment;
 mod inquiry;
 mod job;
+mod joining;
+mod member;
 mod options;
 mod store;
+#[doc(hidden)]
+pub mod token;
+mod waiting;
 
+#[doc(hidden)]
+pub use endpoint::Endpoint;
 pub use environment::Environment;
 pub use inquiry::Symptom;
 pub use job::Job;

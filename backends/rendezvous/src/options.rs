@@ -1,4 +1,4 @@
-//! What a rank must know to join a job.
+//! What a rank must know to join a job: who it is, how many there are, and where they meet.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -7,8 +7,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-
-use crate::Job;
 
 const MAX_RANKS: usize = 4096;
 const MAX_TOKEN_BYTES: usize = 1024;
@@ -20,6 +18,9 @@ const TIMEOUTS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100).
 pub enum Rendezvous {
     /// At a store that rank 0 serves on this `HOST:PORT`.
     Http(String),
+    /// Likewise, but another program has this `HOST:PORT`. Rank 0 takes the first free one of the
+    /// next 16 ports, and the others look for it there.
+    HttpAfter(String),
     /// In a folder that every rank can write, on a file system with locks.
     Folder(PathBuf),
 }
@@ -44,7 +45,7 @@ impl FromStr for Rendezvous {
     }
 }
 
-/// The settings with which a process joins a [`Job`].
+/// The settings with which a process joins a [`Job`](crate::Job).
 #[derive(Clone)]
 #[must_use]
 pub struct JobOptions {
@@ -52,14 +53,28 @@ pub struct JobOptions {
     pub(crate) size: usize,
     pub(crate) rendezvous: Rendezvous,
     pub(crate) bind: Option<IpAddr>,
+    /// Empty if none was given.
     pub(crate) token: String,
+    /// What the launcher calls the job, or empty.
+    pub(crate) job_id: String,
+    /// Whether the launcher says that every rank is on this host.
+    pub(crate) is_on_one_host: bool,
     pub(crate) timeout: Duration,
 }
 
 impl JobOptions {
     /// For number `rank`, from 0, of `size` processes.
     pub fn new(rank: usize, size: usize, rendezvous: Rendezvous) -> Self {
-        Self { rank, size, rendezvous, bind: None, token: String::new(), timeout: Duration::from_mins(5) }
+        Self {
+            rank,
+            size,
+            rendezvous,
+            bind: None,
+            token: String::new(),
+            job_id: String::new(),
+            is_on_one_host: false,
+            timeout: Duration::from_mins(5),
+        }
     }
 
     /// For a job with a `HOST:PORT` for each rank. Rank 0 serves the store on the first; the other
@@ -77,7 +92,9 @@ impl JobOptions {
         Self { bind: Some(address), ..self }
     }
 
-    /// Admits only the ranks that have this token, which is printable ASCII. Default: an empty one.
+    /// Admits only the ranks that have this token, which is printable ASCII. By default an HTTP store
+    /// admits those that have the user's `~/.local/state/oarlock/job-token`, which is made at first
+    /// use, and a folder those that run as the same user.
     pub fn token(self, token: &str) -> Self {
         Self { token: token.trim().to_owned(), ..self }
     }
@@ -87,9 +104,8 @@ impl JobOptions {
         Self { timeout, ..self }
     }
 
-    /// Waits until every rank has joined. They may start in any order.
-    pub fn join(self) -> Result<Job> {
-        let Self { rank, size, timeout, ref token, .. } = self;
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self { rank, size, timeout, ref token, .. } = *self;
         ensure!((1..=MAX_RANKS).contains(&size), "a job has 1 to {MAX_RANKS} ranks, not {size}");
         ensure!(rank < size, "there is no rank {rank} in a job of {size}: ranks count from 0");
         ensure!(TIMEOUTS.contains(&timeout), "the timeout must be from 0.1 s to 100 hours, not {timeout:?}");
@@ -97,7 +113,7 @@ impl JobOptions {
             token.len() <= MAX_TOKEN_BYTES && token.bytes().all(|byte| (b' '..=b'~').contains(&byte)),
             "a job's token is one line of at most {MAX_TOKEN_BYTES} printable ASCII characters"
         );
-        Job::join(&self).with_context(|| format!("rank {rank} cannot join the job"))
+        Ok(())
     }
 }
 

@@ -71,6 +71,25 @@ fn strangers_and_doubles_are_refused_with_the_reason() {
 }
 
 #[test]
+fn jobs_pass_over_taken_ports_and_each_other_s_stores() {
+    // These are the ports of two launchers, and of a program that accepts calls and never answers.
+    let neighbours = || {
+        let first = TcpListener::bind("127.0.0.1:0").ok()?;
+        let port = first.local_addr().ok()?.port();
+        let next = |step| TcpListener::bind(("127.0.0.1", port.checked_add(step)?)).ok();
+        Some([first, next(1)?, next(2)?])
+    };
+    let taken = std::iter::repeat_with(neighbours).take(100).flatten().next().unwrap();
+    let after = |index: usize| Rendezvous::HttpAfter(taken[index].local_addr().unwrap().to_string());
+    on_each_rank(2, &after(0), |outer| {
+        if outer.rank() == 0 {
+            assert_eq!(on_each_rank(3, &after(1), |inner| inner.size()), [3; 3]);
+        }
+        outer.all_gather("end", &[]).unwrap();
+    });
+}
+
+#[test]
 fn an_absent_rank_is_named() {
     with_both_stores(|rendezvous| {
         let join = |rank| options(rank, 3, rendezvous).timeout(Duration::from_millis(600)).join();

@@ -1,6 +1,6 @@
 //! `oarlock serve`
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use oarlock_engine::extend::update_rule;
 use oarlock_pserver::ServerOptions;
+use oarlock_rendezvous::Endpoint;
 use rustix::process::{getppid, kill_process};
 
 use super::launch::signals::Signals;
@@ -45,8 +46,8 @@ fn listening_address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }
-    let addresses = text.to_socket_addrs().map_err(|error| format!("expected HOST:PORT or PORT: {error}"))?;
-    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".to_owned())
+    let address = Endpoint::parse(text).and_then(|endpoint| endpoint.listening_address());
+    address.map_err(|error| format!("expected HOST:PORT or PORT: {error:#}"))
 }
 
 fn shard(text: &str) -> Result<(usize, usize), String> {
@@ -63,7 +64,8 @@ pub fn serve(arguments: &ServeArguments) -> Result<()> {
     let (shard, shards) = arguments.shard;
     let mut options = ServerOptions::new(shard, shards, &token, update_rule).listen(arguments.listen);
     if let Some(bytes) = installed_memory() {
-        options = options.memory(bytes as usize);
+        // A launcher starts all the servers on one host, and they hold equal parts.
+        options = options.memory(bytes as usize / if is_launched { shards } else { 1 });
     }
     if let Some(folder) = &arguments.table_folder {
         ensure!(folder.is_dir(), "--table-folder: {} is not a folder", folder.display());

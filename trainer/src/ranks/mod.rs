@@ -3,6 +3,7 @@
 mod options;
 mod servers;
 pub mod token;
+mod waiting;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use oarlock_pserver::{Client, ParameterClient, Server};
 use oarlock_rendezvous::{Environment, Job, agree_by};
 pub use options::RankOptions;
 pub use servers::{ServerOptions, read_pem};
+use waiting::telling_if_slow;
 
 use crate::cli::TrainingOptions;
-use crate::console::{UsageError, ensure_usage, note};
+use crate::console::{UsageError, ensure_usage};
 use crate::places::PlaceOptions;
 use crate::settings::Facts;
 
@@ -56,12 +58,10 @@ impl Ranks {
             return Ok(Self::Alone);
         };
         check_support(places)?;
-        let has_secret = options.has_secret(&environment);
-        let job = options.job(environment)?.join()?;
+        let waiting = format!("Rank {} is waiting for the other ranks", environment.rank);
+        let job = options.job(environment)?;
+        let job = telling_if_slow(waiting, || job.join())?;
         job.agree(&places_of(places))?;
-        if job.rank() == 0 && !has_secret && !job.address().is_loopback() {
-            note("warning: without --token-file, anyone who can reach this host can join or disturb the job");
-        }
         Ok(Self::Peers(Arc::new(job)))
     }
 
@@ -139,9 +139,7 @@ fn gloo_communicator(job: &Arc<Job>) -> Result<Arc<dyn Communicator>> {
     let builder = oarlock_gloo::GlooContext::builder(Arc::clone(job));
     let builder = match std::env::var("GLOO_SOCKET_IFNAME") {
         // The ranks of `launch` share a host, and stay on loopback.
-        Ok(name) if !name.is_empty() && std::env::var_os(LAUNCHER_VARIABLE).is_none() => {
-            builder.interface(&name)
-        }
+        Ok(names) if std::env::var_os(LAUNCHER_VARIABLE).is_none() => builder.interface(&names),
         _ => builder,
     };
     Ok(builder.connect()?.communicator())

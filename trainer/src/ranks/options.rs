@@ -21,7 +21,7 @@ pub struct RankOptions {
     /// IP address to listen on [default: the one that reaches rank 0; loopback with a folder]
     #[arg(long, value_name = "ADDR")]
     bind: Option<IpAddr>,
-    /// File with a secret that every rank and server must have [default: OARLOCK_TOKEN]
+    /// File with a secret that every rank and server must have [default: OARLOCK_TOKEN, else a file of your own]
     #[arg(long, value_name = "F")]
     pub token_file: Option<PathBuf>,
     /// Deadline of every wait for another rank or a server
@@ -46,10 +46,6 @@ impl RankOptions {
              or start them with torchrun, mpirun or srun"
         );
         Ok(())
-    }
-
-    pub(super) fn has_secret(&self, environment: &Environment) -> bool {
-        self.token_file.is_some() || environment.token.is_some()
     }
 
     pub(super) fn job(&self, mut environment: Environment) -> Result<JobOptions> {

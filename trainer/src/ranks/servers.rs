@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
@@ -14,13 +12,12 @@ use oarlock_engine::extend::update_rule;
 use oarlock_pserver::{self as pserver, Client, ClientOptions, Server, SyncMode};
 use oarlock_rendezvous::Environment;
 
+use super::waiting::telling_if_slow;
 use super::{LAUNCHER_VARIABLE, RankOptions, token};
 use crate::cli::numbers::count;
 use crate::cli::{StrategyChoice, TrainingOptions};
-use crate::console::{ensure_usage, note};
+use crate::console::ensure_usage;
 
-/// After this long, a rank says what it waits for.
-const SILENCE: Duration = Duration::from_secs(5);
 /// More than any bundle of certificates.
 const PEM_BYTES: u64 = 4 << 20;
 
@@ -121,13 +118,9 @@ impl ServerOptions {
         if let Some(path) = &self.tls_ca {
             options = options.tls(&read_pem(path, "CERTIFICATE")?);
         }
-        let (_is_waiting, joined) = mpsc::channel::<()>();
-        std::thread::Builder::new().spawn(move || {
-            if joined.recv_timeout(SILENCE) == Err(RecvTimeoutError::Timeout) {
-                note(format_args!("Rank {} is waiting for the servers and the other ranks", world.rank()));
-            }
-        })?;
-        options.connect().with_context(|| format!("rank {} cannot join the job", world.rank()))
+        let waiting = format!("Rank {} is waiting for the servers and the other ranks", world.rank());
+        let client = telling_if_slow(waiting, || options.connect());
+        client.with_context(|| format!("rank {} cannot join the job", world.rank()))
     }
 
     /// As many servers as are named, within this process, for a graph that is only drawn.

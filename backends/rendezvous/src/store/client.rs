@@ -1,18 +1,18 @@
-//! A rank's side of the HTTP store.
+//! A rank's side of the HTTP store. Each request has a connection and a time limit of its own.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 
-use super::{MAX_VALUE_BYTES, Refused, Store};
+use super::contract::{MAX_VALUE_BYTES, Refused, Store};
 
 pub(crate) struct HttpStore {
     address: SocketAddr,
@@ -36,9 +36,12 @@ impl HttpStore {
         let answer = self.runtime.block_on(async {
             let (status, body) =
                 tokio::time::timeout(limit, self.send(method, key, value)).await.context("no answer")??;
+            if status == StatusCode::UNAUTHORIZED {
+                return Err(Refused::Token.into());
+            }
             if status != yes && status != no {
                 let reason: String = String::from_utf8_lossy(&body).chars().take(100).collect();
-                return Err(Refused(format!("{reason:?} ({status})")).into());
+                return Err(Refused::Other(format!("{reason:?} ({status})")).into());
             }
             anyhow::Ok((status == yes).then_some(body))
         });
@@ -52,10 +55,7 @@ impl HttpStore {
             .header(HOST, self.address.to_string())
             .header(AUTHORIZATION, &self.authorization)
             .body(Full::new(Bytes::copy_from_slice(value)))?;
-        let stream = TokioIo::new(TcpStream::connect(self.address).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let (head, body) = sender.send_request(request).await?.into_parts();
+        let (head, body) = exchange(self.address, request).await?.into_parts();
         let body = Limited::new(body, MAX_VALUE_BYTES).collect().await.map_err(|error| anyhow!(error))?;
         Ok((head.status, body.to_bytes()))
     }
@@ -69,4 +69,14 @@ impl Store for HttpStore {
     fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>> {
         Ok(self.ask((Method::GET, key, &[]), [StatusCode::OK, StatusCode::NOT_FOUND], limit)?.map(Vec::from))
     }
+}
+
+pub(super) async fn exchange(
+    address: SocketAddr,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Incoming>> {
+    let stream = TokioIo::new(TcpStream::connect(address).await?);
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
 }

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use subtle::ConstantTimeEq;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Refused, Store, is_valid_key};
+use super::contract::{Refused, Store, is_valid_key};
 
 /// Names the newest attempt.
 const POINTER: &str = "oarlock-current";
@@ -61,7 +61,7 @@ impl FolderStore {
             let attempt = newest_attempt(folder)?.context("no job is there")?;
             ensure!(is_alive(&attempt)?, "the job that was there has ended");
             if !bool::from(fs::read(attempt.join(TOKEN))?.ct_eq(token.as_bytes())) {
-                return Err(Refused("the token is not this job's".into()).into());
+                return Err(Refused::Token.into());
             }
             Ok(Self { attempt, owned: None, made_folder: false })
         };

@@ -1,43 +1,15 @@
 //! Keys that are written once, and that every rank can read.
+//!
+//! There are two kinds of store: one that rank 0 serves over HTTP, and one in a shared folder.
 
 mod client;
+mod contract;
 mod folder;
+mod search;
 mod server;
 
-use std::fmt;
-use std::time::Duration;
-
-use anyhow::Result;
 pub(crate) use client::HttpStore;
+pub(crate) use contract::{MAX_VALUE_BYTES, Refused, Store, is_valid_key};
 pub(crate) use folder::FolderStore;
-pub(crate) use server::Server;
-
-/// The largest value. Gloo's addresses take about 150 bytes for each rank.
-pub(crate) const MAX_VALUE_BYTES: usize = 1 << 20;
-const MAX_KEY_BYTES: usize = 200;
-
-/// `limit` bounds the wait for a store that is in another process.
-pub(crate) trait Store: Send + Sync {
-    /// Sets a key, and says whether it was new. A key that has a value keeps it.
-    fn create(&self, key: &str, value: &[u8], limit: Duration) -> Result<bool>;
-
-    fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>>;
-}
-
-/// The store answered, and said no. Asking again will not help.
-#[derive(Debug)]
-pub(crate) struct Refused(String);
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "refused: {}", self.0)
-    }
-}
-
-impl std::error::Error for Refused {}
-
-/// A key is safe both as a URL's path and as a file's name.
-pub(crate) fn is_valid_key(key: &str) -> bool {
-    (1..=MAX_KEY_BYTES).contains(&key.len())
-        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-}
+pub(crate) use search::find_store;
+pub(crate) use server::{Admission, Server};

@@ -1,16 +1,18 @@
 //! The store that rank 0 serves: `PUT /KEY` and `GET /KEY`, with the job's token as a bearer token.
+//!
+//! Every answer carries the store's label, so that a rank can recognise it before showing the token.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::AUTHORIZATION;
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -19,8 +21,9 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::{MAX_VALUE_BYTES, is_valid_key};
+use super::contract::{MAX_VALUE_BYTES, is_valid_key};
 
+pub(super) const LABEL_HEADER: &str = "oarlock-store";
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_TOTAL_BYTES: usize = 256 << 20;
 /// What an entry counts for besides its value, so that empty values cannot pile up without end.
@@ -34,19 +37,25 @@ pub(crate) struct Server {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
+/// How a store and its ranks know each other.
+#[derive(Clone)]
+pub(crate) struct Admission {
+    /// For a store that takes a free port after the job's, the job's port. Otherwise 0.
+    pub label: u16,
+    pub authorization: String,
+}
+
 struct State {
-    authorization: String,
+    admission: Admission,
     /// The values, and the bytes that they count for.
     entries: Mutex<(HashMap<String, Bytes>, usize)>,
 }
 
 impl Server {
-    pub fn start(address: SocketAddr, authorization: String) -> Result<Self> {
+    pub fn start(address: SocketAddr, admission: Admission) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = runtime.block_on(TcpListener::bind(address));
-        let listener =
-            listener.with_context(|| format!("rank 0 cannot serve the job's store on {address}"))?;
-        runtime.spawn(accept(listener, Arc::new(State { authorization, entries: Mutex::default() })));
+        let listener = runtime.block_on(TcpListener::bind(address))?;
+        runtime.spawn(accept(listener, Arc::new(State { admission, entries: Mutex::default() })));
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::Builder::new().name("oarlock-store".into());
         Ok(Self { running: Some((stop, thread.spawn(move || _ = runtime.block_on(stopped))?)) })
@@ -75,6 +84,7 @@ async fn accept(listener: TcpListener, state: Arc<State>) {
                 let (status, body) = state.answer(request).await;
                 let mut response = Response::new(Full::new(body));
                 *response.status_mut() = status;
+                response.headers_mut().insert(LABEL_HEADER, HeaderValue::from(state.admission.label));
                 Ok::<_, Infallible>(response)
             });
             let connection = http1::Builder::new()
@@ -92,7 +102,7 @@ impl State {
     async fn answer(&self, request: Request<Incoming>) -> (StatusCode, Bytes) {
         let (head, body) = request.into_parts();
         let given = head.headers.get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-        if !bool::from(given.ct_eq(self.authorization.as_bytes())) {
+        if !bool::from(given.ct_eq(self.admission.authorization.as_bytes())) {
             return (StatusCode::UNAUTHORIZED, "the token is not this job's".into());
         }
         let Some(key) = head.uri.path().strip_prefix('/').filter(|key| is_valid_key(key)) else {
