@@ -1,6 +1,5 @@
 //! Writing a result file without harming an input or an earlier result.
 
-#[allow(dead_code)]
 mod access;
 mod replace;
 mod stream;
@@ -10,7 +9,6 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-#[allow(unused_imports)]
 pub use access::{Access, create_file, create_folder};
 use anyhow::{Context, Result};
 use stream::{Stream, Target};

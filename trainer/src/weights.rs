@@ -7,29 +7,52 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use oarlock_engine::{Runtime, Tensor};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::console::{listed, note, quoted};
 use crate::model::{Model, Weight};
+use crate::run_folder::WEIGHTS_CHECKSUM;
 use crate::{data, onnx, run_folder};
 
-/// Sets every parameter of `model` from a file that holds exactly those.
+/// Sets every parameter of `model` from the file of a finished run.
 pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
-    read(path, model, runtime, false)
+    let bytes = read(path)?;
+    set_parameters(&bytes, model, runtime, false).with_context(|| path.display().to_string())?;
+    run_folder::check_unchanged(path, &bytes)
 }
 
-/// As [`load`], but an imported model keeps its own values for those that the file lacks.
+/// Sets them from any file. An imported model keeps its own values for those that the file lacks.
 pub fn initialize(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
-    read(path, model, runtime, model.network().is_some())
+    let may_lack = model.network().is_some();
+    set_parameters(&read(path)?, model, runtime, may_lack).with_context(|| path.display().to_string())
 }
 
-fn read(path: &Path, model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    set_parameters(&bytes, model, runtime, may_lack).with_context(|| path.display().to_string())
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Covers each tensor's name, shape and bytes, in the order of the names.
+fn checksum(tensors: &mut [(String, TensorView<'_>)]) -> String {
+    tensors.sort_by(|one, other| one.0.cmp(&other.0));
+    let mut digest = Xxh3::new();
+    for (name, tensor) in tensors {
+        digest.update(name.as_bytes());
+        tensor.shape().iter().for_each(|&size| digest.update(&(size as u64).to_le_bytes()));
+        digest.update(tensor.data());
+    }
+    format!("{:016x}", digest.digest())
 }
 
 fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
     let file = SafeTensors::deserialize(bytes)
         .map_err(|error| anyhow!("not a safetensors file, or a truncated one ({error})"))?;
+    // Other programs' files have no checksum, nor have those of format 1.
+    let (_, header) = SafeTensors::read_metadata(bytes)?;
+    let stored = header.metadata().as_ref().and_then(|entries| entries.get(WEIGHTS_CHECKSUM));
+    ensure!(
+        stored.is_none_or(|stored| *stored == checksum(&mut file.tensors())),
+        "the file is damaged: its tensors do not match the checksum `{WEIGHTS_CHECKSUM}` in its metadata"
+    );
     let weights = model.weights();
     let expected: Vec<_> = weights.iter().map(|weight| &*weight.name).collect();
     let mut found = file.names();
@@ -86,10 +109,12 @@ pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'s
         tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
     }
     let views = tensors.iter().map(|(name, tensor)| {
-        Ok((name, TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))
+        Ok((name.clone(), TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))
     });
-    let mut files =
-        vec![(run_folder::WEIGHTS, safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)];
+    let mut views = views.collect::<Result<Vec<_>>>()?;
+    // With a second entry their order, and so the file, would differ from run to run.
+    let metadata = [(WEIGHTS_CHECKSUM.to_owned(), checksum(&mut views))].into();
+    let mut files = vec![(run_folder::WEIGHTS, safetensors::serialize(views, Some(metadata))?)];
     if as_onnx {
         files.extend(onnx::export(model, &tensors)?);
     }

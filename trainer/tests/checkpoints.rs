@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use common::running::{Running, wait_until};
 use common::{Scratch, assert_close, clicks, finish, number};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -202,7 +203,8 @@ fn kills_at_random_moments_lose_nothing() {
 
 #[test]
 fn a_signal_saves_the_run_and_ends_it() {
-    for (train, signal, code) in [(CTR, Signal::INT, 130), (MLP, Signal::TERM, 143)] {
+    for (train, signal, code) in [(CTR, Signal::INT, 130), (MLP, Signal::TERM, 143), (MLP, Signal::HUP, 129)]
+    {
         let scratch = scratch();
         let child = start_until_saved(
             &scratch,
@@ -223,7 +225,6 @@ fn a_signal_saves_the_run_and_ends_it() {
 }
 
 #[test]
-
 fn a_disk_that_really_fills_is_reported_and_the_run_goes_on_elsewhere() {
     let scratch = scratch();
     let train = format!("{CTR} --steps 60 --checkpoint-every 1 --keep-checkpoints 99");
@@ -236,6 +237,38 @@ fn a_disk_that_really_fills_is_reported_and_the_run_goes_on_elsewhere() {
     assert!(scratch.succeeds(&format!("{train} --out run --resume")).stderr.contains("Resuming after step"));
     scratch.succeeds(&format!("{CTR} --steps 60 --out whole"));
     assert!(result(&scratch, "run") == result(&scratch, "whole"));
+}
+
+#[test]
+fn a_hangup_saves_a_launch_whose_terminal_is_gone() {
+    let scratch = scratch();
+    let words = format!("launch --ranks 1 -- {MLP} --steps 1000000000 --checkpoint-every 0.05s --out run");
+    let mut child = start_until_saved(&scratch, &words);
+    drop(child.stderr.take());
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(129));
+    assert_eq!(checkpoints(&scratch, "run").pop(), Some(format!("step-{:08}", scratch.losses("run").len())));
+}
+
+#[test]
+fn under_nohup_a_hangup_is_ignored() {
+    let scratch = scratch();
+    let words = format!("launch --ranks 1 -- {MLP} --steps 1000000000 --checkpoint-every 0.05s --out run");
+    let mut nohup = Command::new("nohup");
+    nohup.arg(env!("CARGO_BIN_EXE_oarlock")).args(words.split(' ')).current_dir(scratch.path(""));
+    let launch = Running::start(&mut nohup);
+    let wait_for_more = || {
+        let newest = || checkpoints(&scratch, "run").into_iter().rfind(|name| !name.contains('.'));
+        let before = newest();
+        wait_until("another checkpoint comes", || newest() > before);
+    };
+    wait_for_more();
+    for process in launch.children().into_iter().chain([Pid::from_child(&launch.0)]) {
+        kill_process(process, Signal::HUP).unwrap();
+    }
+    (0..3).for_each(|_| wait_for_more());
+    kill_process(Pid::from_child(&launch.0), Signal::TERM).unwrap();
+    launch.ends(143, &["Saved step"]);
 }
 
 #[test]

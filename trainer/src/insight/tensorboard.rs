@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use prost::Message;
 
 use super::lines::{self, Line};
+use crate::output_file::{Access, create_file};
 
 const FOLDER: &str = "tensorboard";
 /// Between these, a file's name has the time in microseconds, as TensorBoard reads in name order.
@@ -55,23 +56,33 @@ pub struct EventWriter {
     path: PathBuf,
     file: BufWriter<File>,
     record: Vec<u8>,
+    /// The files of earlier attempts and runs.
+    earlier: Vec<PathBuf>,
 }
 
 impl EventWriter {
-    /// Starts a file in the folder of `run` with the lines that `metrics` holds so far. It takes the
-    /// place of those of earlier attempts, so that each step is there once.
+    /// Starts a file in the folder of `run` with the lines that `metrics` holds so far.
     pub fn create(run: &Path, metrics: &Path) -> Result<Self> {
         let folder = run.join(FOLDER);
         let path = folder.join(format!("{}{}{}", NAME[0], unix_time().as_micros(), NAME[1]));
-        let file = remove_own_files(&folder).and_then(|()| File::create(&path));
+        let earlier = own_files(&folder).with_context(|| cannot_write(&path))?;
+        // It shows what the metrics do, so it is no more open than they are.
+        let access = Access::strictest(earlier.iter().map(PathBuf::as_path).chain([metrics]));
+        let file = create_file(&path, access.as_ref());
         let file = BufWriter::new(file.with_context(|| cannot_write(&path))?);
-        let mut writer = Self { path, file, record: Vec::new() };
+        let mut writer = Self { path, file, record: Vec::new(), earlier };
         writer.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
         // Tells a TensorBoard that is already running to forget what it read from the earlier files.
         writer
             .write(Event { session_log: Some(SessionLog { status: SESSION_START }), ..Event::default() })?;
         lines::read(metrics, |line| writer.add(&line))?;
         writer.flush().map(|()| writer)
+    }
+
+    /// Removes the files that this one takes the place of, so that each step is there once.
+    pub fn remove_earlier(&mut self) {
+        // TensorBoard forgets what one that stays has shown it when it comes to this file.
+        self.earlier.drain(..).for_each(|path| _ = fs::remove_file(path));
     }
 
     /// Adds the scalars of a line of the metrics.
@@ -108,16 +119,15 @@ impl EventWriter {
     }
 }
 
-fn remove_own_files(folder: &Path) -> std::io::Result<()> {
+/// Makes the folder if need be.
+fn own_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    // Other programs put the time in seconds there, and then the host's name.
+    let is_time = |text: &str| text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_own =
+        |path: &Path| path.file_name()?.to_str()?.strip_prefix(NAME[0])?.strip_suffix(NAME[1]).map(is_time);
     fs::create_dir_all(folder)?;
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_name().to_str().is_some_and(|name| name.starts_with(NAME[0]) && name.ends_with(NAME[1]))
-        {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
+    let paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+    Ok(paths.filter(|path| is_own(path) == Some(true)).collect())
 }
 
 fn masked_checksum(bytes: &[u8]) -> [u8; 4] {

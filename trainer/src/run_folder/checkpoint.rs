@@ -1,30 +1,44 @@
-//! Checkpoints: a folder for each, which takes its name only once all its files are on disk.
+//! The files of one checkpoint.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::Snapshot;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{Description, Origin, STATE, Stamp, TABLE, sync_folder};
+use super::{Description, Origin, STATE, Stamp, TABLE, head};
 use crate::fit::Totals;
+use crate::output_file::{Access, create_file, sync_folder};
 use crate::sparse::Store;
 
-pub const FOLDER: &str = "checkpoints";
-const MANIFEST: &str = "checkpoint.json";
+pub const MANIFEST: &str = "checkpoint.json";
 const FORMAT: &str = "oarlock-checkpoint";
 const FORMAT_VERSION: u64 = 2;
-const PREFIX: &str = "step-";
-const PARTIAL: &str = "partial";
+
+/// A file of a checkpoint, and how it starts. Other programs use the same names.
+pub struct OwnFile {
+    pub name: &'static str,
+    pub start: &'static [u8],
+}
+
+/// The manifest comes last, since it tells whose a half removed checkpoint was.
+pub const FILES: [OwnFile; 3] = [
+    OwnFile { name: TABLE, start: b"OARTABLE" },
+    OwnFile { name: STATE, start: b"OARLOCKSTATE" },
+    OwnFile { name: MANIFEST, start: b"{ \"checksum\": \"" },
+];
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     #[serde(flatten)]
     stamp: Stamp,
+    /// How many runs in this folder were replaced before this one. Format 1 has none, and counts as 0.
+    #[serde(default)]
+    generation: u64,
     totals: Totals,
     /// The length of `metrics.jsonl` at this step.
     metrics_bytes: u64,
@@ -45,47 +59,70 @@ pub struct Checkpoint {
     pub metrics_bytes: u64,
 }
 
-/// The folders of a run's checkpoints, oldest first.
-pub fn list(run: &Path) -> Result<Vec<PathBuf>> {
-    let step_of = |path: &Path| path.file_name()?.to_str()?.strip_prefix(PREFIX)?.parse::<u64>().ok();
-    let mut found = entries(run)?;
-    found.retain(|path| step_of(path).is_some());
-    found.sort_by_key(|path| step_of(path));
-    Ok(found)
+/// The fields of a manifest that every version has, or gives a meaning to by their absence.
+#[derive(Deserialize)]
+struct Outline {
+    #[serde(default)]
+    generation: u64,
+    files: BTreeMap<String, String>,
 }
 
-/// Other programs name their folders `step-N` too.
-pub(super) fn is_ours(checkpoint: &Path) -> bool {
-    checkpoint.join(MANIFEST).exists()
+fn damaged(path: &Path) -> String {
+    format!("{} is cut short or damaged", path.display())
 }
 
-fn entries(run: &Path) -> Result<Vec<PathBuf>> {
-    let folder = run.join(FOLDER);
-    match fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(Vec::new())
-        }
-        result => result.with_context(|| format!("cannot read {}", folder.display())),
+/// The manifest, if it matches its checksum.
+fn read_manifest(folder: &Path) -> Result<Vec<u8>> {
+    let path = folder.join(MANIFEST);
+    let bytes = super::read_json(&path)?;
+    let (first, rest) = bytes.split_at(first_line(&[]).len().min(bytes.len()));
+    ensure!(first == first_line(rest).as_bytes(), damaged(&path));
+    Ok(bytes)
+}
+
+fn outline(folder: &Path) -> Result<Outline> {
+    Ok(serde_json::from_slice(&read_manifest(folder)?)?)
+}
+
+/// `None` if the manifest is damaged.
+pub fn generation(folder: &Path) -> Option<u64> {
+    outline(folder).ok().map(|outline| outline.generation)
+}
+
+pub fn checksums(folder: &Path) -> Result<BTreeMap<String, String>> {
+    outline(folder).map(|outline| outline.files)
+}
+
+/// The files in `folder` that we wrote, in the order of [`FILES`].
+pub fn own_files(folder: &Path) -> Vec<&'static str> {
+    let listed = checksums(folder).unwrap_or_default();
+    let is_own = |file: &&OwnFile| listed.contains_key(file.name) || file.is_in(folder);
+    FILES.iter().filter(is_own).map(|file| file.name).collect()
+}
+
+impl OwnFile {
+    fn is_in(&self, folder: &Path) -> bool {
+        head(&folder.join(self.name), self.start.len()).is_some_and(|head| head == self.start)
     }
 }
 
-/// The newest checkpoint, with every file verified. An older one is never taken in its place.
-pub fn newest(run: &Path) -> Result<Option<Checkpoint>> {
-    let all = list(run)?;
-    let Some(folder) = all.last() else { return Ok(None) };
-    let advice = match all.len() {
-        1 => "it is the only one, so --overwrite must start afresh",
-        _ => "remove it to go on from the one before",
-    };
-    open(folder).map(Some).with_context(|| format!("cannot resume from {} ({advice})", folder.display()))
+/// Whether `folder` is a checkpoint of ours, be it a damaged one. One that we may not look into counts,
+/// so that `--resume` reports it and does not pass it over.
+pub fn is_ours(folder: &Path) -> bool {
+    let is_closed = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    FILES.iter().any(|file| file.is_in(folder)) || File::open(folder.join(MANIFEST)).is_err_and(is_closed)
 }
 
-fn open(folder: &Path) -> Result<Checkpoint> {
-    let path = folder.join(MANIFEST);
-    let bytes = super::read_json(&path)?;
-    let damaged = |path: &Path| format!("{} is cut short or damaged", path.display());
-    let (first, rest) = bytes.split_at(first_line(&[]).len().min(bytes.len()));
-    ensure!(first == first_line(rest).as_bytes(), damaged(&path));
+/// Whether the checkpoint is of a run with this start and these settings.
+pub fn is_of(folder: &Path, run: &Description) -> bool {
+    let then =
+        read_manifest(folder).ok().and_then(|bytes| serde_json::from_slice::<Description>(&bytes).ok());
+    then.is_some_and(|then| then.settings == run.settings && then.started_from == run.started_from)
+}
+
+/// Verifies every file.
+pub fn open(folder: &Path) -> Result<Checkpoint> {
+    let (path, bytes) = (folder.join(MANIFEST), read_manifest(folder)?);
     Stamp::check(&path, &bytes, FORMAT, FORMAT_VERSION)?;
     let Manifest { totals, metrics_bytes, files, description, .. } =
         serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
@@ -113,64 +150,42 @@ pub(super) struct Contents<'a> {
     pub store: Option<&'a Store>,
 }
 
-/// Adds a checkpoint, and only then removes all but the newest `kept`.
-pub(super) fn write(run: &Path, contents: &Contents<'_>, kept: usize) -> Result<()> {
-    let folder = run.join(FOLDER).join(format!("{PREFIX}{:08}", contents.totals.steps));
-    let partial = folder.with_extension(PARTIAL);
-    let written = fill(&partial, contents).and_then(|()| {
-        fs::rename(&partial, &folder)?;
-        Ok(sync_folder(&run.join(FOLDER)).and_then(|()| sync_folder(run))?)
-    });
-    if written.is_err() {
-        // The first error is the one to report.
-        let _ = fs::remove_dir_all(&partial);
-    }
-    written.with_context(|| format!("cannot write the checkpoint {}", folder.display()))?;
-    prune(run, kept)
-}
-
-fn fill(folder: &Path, contents: &Contents<'_>) -> Result<()> {
-    fs::create_dir_all(folder)?;
+/// Writes the files into an empty `folder`, each with the `access` that its name is given.
+pub(super) fn fill(
+    folder: &Path,
+    contents: &Contents<'_>,
+    generation: u64,
+    access: impl Fn(&str) -> Option<Access>,
+) -> Result<()> {
+    let write = |name: &str, fill: &dyn Fn(&mut dyn Write) -> Result<()>| {
+        write_file(&folder.join(name), access(name).as_ref(), fill)
+    };
     let mut files = BTreeMap::new();
-    files.insert(STATE.into(), write_file(&folder.join(STATE), |file| contents.state.write(file))?);
+    files.insert(STATE.into(), write(STATE, &|file| contents.state.write(file))?);
     if let Some(store) = contents.store {
-        files.insert(TABLE.into(), write_file(&folder.join(TABLE), |file| store.save(file))?);
+        files.insert(TABLE.into(), write(TABLE, &|file| store.save(file))?);
     }
     let manifest = serde_json::to_string_pretty(&Manifest {
         stamp: Stamp { format: FORMAT.into(), format_version: FORMAT_VERSION },
+        generation,
         totals: contents.totals.clone(),
         metrics_bytes: contents.metrics_bytes,
         files,
         description: contents.description.clone(),
     })? + "\n";
     let rest = manifest.strip_prefix("{\n").context("a manifest is an object")?;
-    write_file(&folder.join(MANIFEST), |file| Ok(write!(file, "{}{rest}", first_line(rest.as_bytes()))?))?;
+    write(MANIFEST, &|file| Ok(write!(file, "{}{rest}", first_line(rest.as_bytes()))?))?;
     Ok(sync_folder(folder)?)
 }
 
-/// Removes all but the newest `kept`, and what interrupted saves have left.
-pub(super) fn prune(run: &Path, kept: usize) -> Result<()> {
-    let remove =
-        |path: &Path| fs::remove_dir_all(path).with_context(|| format!("cannot remove {}", path.display()));
-    let is_leftover = |path: &&PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with(PREFIX) && path.extension().is_some_and(|extension| extension == PARTIAL)
-    };
-    entries(run)?.iter().filter(is_leftover).try_for_each(|path| remove(path))?;
-    let all = list(run)?;
-    for old in &all[..all.len().saturating_sub(kept)] {
-        // It loses its name first, so that it is never found half removed.
-        let partial = old.with_extension(PARTIAL);
-        fs::rename(old, &partial).with_context(|| format!("cannot remove {}", old.display()))?;
-        remove(&partial)?;
-    }
-    Ok(())
-}
-
 /// Writes a new file through to the disk, and gives its checksum.
-pub(super) fn write_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<String> {
+pub(super) fn write_file(
+    path: &Path,
+    access: Option<&Access>,
+    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<String> {
     let write = || {
-        let mut writer = BufWriter::with_capacity(1 << 20, Digest(File::create_new(path)?, Xxh3::new()));
+        let mut writer = BufWriter::with_capacity(1 << 20, Digest(create_file(path, access)?, Xxh3::new()));
         fill(&mut writer)?;
         writer.flush()?;
         writer.get_ref().0.sync_all()?;

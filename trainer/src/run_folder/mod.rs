@@ -1,12 +1,18 @@
 //! A run's folder.
 //!
 //! `run.json` marks a finished run, and is the last file to take its name. Until then `run.json.partial`
-//! stands in for it: it is locked while the run lives, and afterwards shows that the leftovers are ours.
+//! stands in for it.
 
+mod attempt;
 mod checkpoint;
+mod claim;
+mod log;
 mod options;
 pub mod origin;
+mod ownership;
+mod series;
 mod signals;
+mod swap;
 mod writer;
 
 use std::fs::File;
@@ -14,12 +20,17 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use checkpoint::{Checkpoint, FOLDER as CHECKPOINTS};
+pub use checkpoint::Checkpoint;
 pub use options::{Interval, RunOptions};
 pub use origin::{Description, Origin, start_digest};
+pub use ownership::{check_unchanged, check_writable};
 use serde::{Deserialize, Serialize};
+pub use series::Position;
 pub use signals::saving_signals;
+use swap::Swap;
 pub use writer::RunWriter;
+
+use crate::output_file::{Access, create_file};
 
 const DESCRIPTION: &str = "run.json";
 pub const WEIGHTS: &str = "weights.safetensors";
@@ -27,6 +38,14 @@ const METRICS: &str = "metrics.jsonl";
 const REPORT: &str = "report.html";
 const STATE: &str = "state.bin";
 const TABLE: &str = "table.bin";
+/// The files that a run may leave when it finishes. Those of an earlier run never stay.
+const RESULTS: &[&str] = &[WEIGHTS, REPORT, STATE, TABLE, crate::onnx::FILE, crate::onnx::DATA_FILE];
+const CLAIM: &str = "run.json.partial";
+const METRICS_BESIDE: &str = "metrics.jsonl.partial";
+/// The folder for all else that only an unfinished run needs.
+const WORK: &str = ".oarlock-unfinished";
+/// The entry of a weights file's metadata that holds the checksum of its tensors.
+pub const WEIGHTS_CHECKSUM: &str = "oarlock.xxh3";
 
 const FORMAT: &str = "oarlock-run";
 const FORMAT_VERSION: u64 = 2;
@@ -55,30 +74,37 @@ impl Stamp {
     }
 }
 
-/// The files of the run in `folder`.
+/// The files of the run in `folder`, and of its checkpoints.
 pub fn files(folder: &Path) -> Vec<PathBuf> {
-    [DESCRIPTION, METRICS].iter().chain(writer::RESULTS).map(|name| folder.join(name)).collect()
+    let own =
+        [DESCRIPTION, CLAIM, METRICS, METRICS_BESIDE].iter().chain(RESULTS).map(|name| folder.join(name));
+    let checkpoints = series::entries(folder).unwrap_or_default();
+    own.chain(checkpoints.iter().flat_map(|it| checkpoint::FILES.map(|file| it.join(file.name)))).collect()
 }
 
-fn partial(folder: &Path, name: &str) -> PathBuf {
-    folder.join(name).with_added_extension("partial")
-}
-
-/// A finished run.
+/// A finished run. Its files are in [`Origin::folder`], which is not `folder` while they are being replaced.
 pub fn open(folder: &Path) -> Result<Origin> {
-    let path = folder.join(DESCRIPTION);
-    if !path.exists() {
-        let is_ours = partial(folder, DESCRIPTION).exists();
+    let swap = Swap::of(folder);
+    let Some(folder) = swap.finished() else {
+        let is_ours = folder.join(CLAIM).exists();
         ensure!(!is_ours, "{}: the run has not finished; `train --resume` takes it on", folder.display());
         bail!("{}: expected the --out folder of a run, but found no {DESCRIPTION} there", folder.display());
-    }
+    };
+    let path = folder.join(DESCRIPTION);
     let description = serde_json::from_slice(&read_description(&path)?);
     Origin::new(folder, description.with_context(|| format!("{} is damaged", path.display()))?, &path)
 }
 
 /// The checkpoint that `--resume` goes on from, if there is one.
 pub fn resume_point(options: &RunOptions) -> Result<Option<Checkpoint>> {
-    options.out.as_deref().filter(|_| options.resume).map_or(Ok(None), checkpoint::newest)
+    let Some(folder) = options.out.as_deref().filter(|_| options.resume) else { return Ok(None) };
+    let all = series::list(folder)?;
+    if attempt::is_pending(folder, &all) { Ok(None) } else { series::newest(&all) }
+}
+
+/// Changes whenever a run in `folder` adds a checkpoint.
+pub fn newest_checkpoint(folder: &Path) -> Option<Position> {
+    Some(series::list(folder).ok()?.last()?.position)
 }
 
 fn read_json(path: &Path) -> Result<Vec<u8>> {
@@ -95,42 +121,19 @@ fn read_description(path: &Path) -> Result<Vec<u8>> {
     Stamp::check(path, &bytes, FORMAT, FORMAT_VERSION).map(|()| bytes)
 }
 
-/// Fails if a new run in `folder` would replace something that it may not.
-pub fn check_writable(folder: &Path, options: &RunOptions) -> Result<()> {
-    let shown = folder.display();
-    ensure!(folder.is_dir() || !folder.exists(), "--out {shown} is a file: expected a folder");
-    let (description, checkpoints) = (folder.join(DESCRIPTION), checkpoint::list(folder)?);
-    let has_checkpoints = !checkpoints.is_empty();
-    let is_unfinished = partial(folder, DESCRIPTION).exists();
-    if description.exists() {
-        read_description(&description).context("choose another --out")?;
-        ensure!(
-            !options.resume || has_checkpoints || is_unfinished,
-            "{shown} holds a finished run whose checkpoints are missing: use --init-from, or --overwrite"
-        );
-    } else if !is_unfinished
-        && !checkpoints.iter().any(|found| checkpoint::is_ours(found))
-        && let Some(file) = checkpoints.iter().chain(&files(folder)).find(|file| file.exists())
-    {
-        bail!(
-            "{} is not from an Oarlock run, so --overwrite does not apply: choose another --out",
-            file.display()
-        );
-    }
-    ensure!(
-        options.overwrite || options.resume || !(description.exists() || has_checkpoints),
-        "{shown} already holds a run: pass --resume to go on with it, or --overwrite to replace it"
-    );
-    Ok(())
+/// Up to `count` bytes from the start of a regular file.
+fn head(path: &Path, count: usize) -> Option<Vec<u8>> {
+    let (file, mut bytes) = (path.is_file().then(|| File::open(path).ok())??, Vec::new());
+    file.take(count as u64).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-/// Makes a folder's new names last through a power cut.
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    match File::open(folder)?.sync_all() {
-        // Some network file systems cannot.
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
-            Ok(())
-        }
-        result => result,
-    }
+/// Makes a new file `to`, through to the disk.
+fn copy_file(from: &Path, to: &Path, access: Option<&Access>) -> io::Result<()> {
+    let (mut source, mut copy) = (File::open(from)?, create_file(to, access)?);
+    io::copy(&mut source, &mut copy)?;
+    copy.sync_all()
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

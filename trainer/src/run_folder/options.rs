@@ -14,14 +14,14 @@ pub struct RunOptions {
     /// Folder for the weights, the losses, the checkpoints and the model's description
     #[arg(long, value_name = "RUN")]
     pub out: Option<PathBuf>,
-    /// Replace the run in --out: its checkpoints now, the rest once this one has finished
+    /// Replace the run in --out: its checkpoints once this one has one, the rest once it has finished
     #[arg(long, requires = "out")]
     pub overwrite: bool,
     /// Go on from the newest checkpoint in --out, or start afresh if it has none yet
     #[arg(long, requires = "out", conflicts_with = "overwrite")]
     pub resume: bool,
     /// Checkpoint every N updates, or after a time such as 90s, 10m or 2h [default: only at the end,
-    /// and on Ctrl-C or SIGTERM]
+    /// and on Ctrl-C, SIGTERM or SIGHUP]
     #[arg(long, value_name = "N", requires = "out")]
     pub checkpoint_every: Option<Interval>,
     /// How many of the newest checkpoints to keep

@@ -1,33 +1,35 @@
 //! Writing a run's folder.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use oarlock_engine::Snapshot;
 use serde::Serialize;
 
 use super::checkpoint::{self, Checkpoint, Contents, write_file};
+use super::log::Log;
+use super::ownership::{check_free, own_results};
+use super::series::{self, Listed, Series};
+use super::swap::Swap;
 use super::{
-    DESCRIPTION, Description, FORMAT, FORMAT_VERSION, METRICS, REPORT, RunOptions, STATE, Stamp, TABLE,
-    WEIGHTS, check_writable, partial, sync_folder,
+    CLAIM, DESCRIPTION, Description, FORMAT, FORMAT_VERSION, METRICS, METRICS_BESIDE, REPORT, RunOptions,
+    STATE, Stamp, TABLE, WEIGHTS, WORK, attempt, check_writable, claim, copy_file, unless_missing,
 };
-use crate::console::note;
 use crate::fit::Totals;
 use crate::insight::{EventWriter, report};
+use crate::output_file::{Access, create_folder};
 use crate::sparse::Store;
 use crate::summary::Summary;
-
-/// The files that a run may leave when it finishes. Those of an earlier run never stay.
-pub(super) const RESULTS: &[&str] =
-    &[WEIGHTS, REPORT, STATE, TABLE, crate::onnx::FILE, crate::onnx::DATA_FILE];
 
 #[derive(Serialize)]
 struct Finished<'a> {
     #[serde(flatten)]
     stamp: Stamp,
     summary: &'a Summary,
+    /// Each result's checksum.
+    files: &'a BTreeMap<&'a str, String>,
     #[serde(flatten)]
     description: &'a Description,
 }
@@ -36,12 +38,10 @@ struct Finished<'a> {
 pub struct RunWriter {
     folder: PathBuf,
     description: Description,
-    /// `run.json.partial`.
     claim: File,
-    metrics: BufWriter<File>,
-    metrics_path: PathBuf,
+    metrics: Log,
     events: EventWriter,
-    kept_checkpoints: usize,
+    checkpoints: Series,
 }
 
 impl RunWriter {
@@ -53,22 +53,22 @@ impl RunWriter {
     ) -> Result<Self> {
         // Another run may have finished here while the data loaded.
         check_writable(folder, options)?;
+        let own_kind = if description.model.ctr().is_some() { TABLE } else { crate::onnx::FILE };
+        check_free(folder, &[own_kind], &own_results(folder)?)?;
         let create = || {
-            let claim = claim(folder)?;
-            checkpoint::prune(folder, if resumed.is_some() { usize::MAX } else { 0 })?;
-            let (metrics, metrics_path) =
-                open_metrics(folder, resumed.map_or(0, |resumed| resumed.metrics_bytes))?;
-            let events = EventWriter::create(folder, &metrics_path)?;
-            let (folder, kept_checkpoints) = (folder.to_owned(), options.keep_checkpoints);
-            anyhow::Ok(Self {
-                folder,
-                description,
-                claim,
-                metrics: BufWriter::new(metrics),
-                metrics_path,
-                events,
-                kept_checkpoints,
-            })
+            let claim = claim::take(folder)?;
+            if !folder.join(WORK).exists() {
+                create_folder(&folder.join(WORK), Access::of(folder).as_ref())?;
+            }
+            Swap::of(folder).undo().and_then(|()| Swap::of(folder).clear())?;
+            let all = series::list(folder)?;
+            let metrics = open_metrics(folder, &all, &description, resumed)?;
+            let checkpoints = Series::start(folder, &all, resumed.is_some(), options.keep_checkpoints)?;
+            let mut events = EventWriter::create(folder, &metrics.path)?;
+            if resumed.is_some() || (all.is_empty() && !folder.join(DESCRIPTION).exists()) {
+                events.remove_earlier();
+            }
+            anyhow::Ok(Self { folder: folder.to_owned(), description, claim, metrics, events, checkpoints })
         };
         create().with_context(|| format!("cannot write to {}", folder.display()))
     }
@@ -77,31 +77,34 @@ impl RunWriter {
     pub fn log(&mut self, line: &impl Serialize) -> Result<()> {
         let mut json = serde_json::to_vec(line)?;
         json.push(b'\n');
-        self.metrics.write_all(&json).with_context(|| self.cannot_log())?;
+        self.metrics.add(&json)?;
         self.events.log(&json)
     }
 
     /// Lets a reader of the metrics see the lines so far.
     pub fn flush(&mut self) -> Result<()> {
-        self.metrics.flush().with_context(|| self.cannot_log())?;
+        self.metrics.flush()?;
         self.events.flush()
-    }
-
-    fn cannot_log(&self) -> String {
-        format!("cannot write {}", self.metrics_path.display())
     }
 
     pub fn checkpoint(&mut self, totals: &Totals, state: &Snapshot, store: Option<&Store>) -> Result<()> {
         self.flush()?;
-        let metrics = self.metrics.get_ref();
-        let metrics_bytes =
-            metrics.sync_all().and_then(|()| metrics.metadata()).with_context(|| self.cannot_log())?.len();
-        let contents = Contents { description: &self.description, totals, metrics_bytes, state, store };
-        checkpoint::write(&self.folder, &contents, self.kept_checkpoints)
+        let metrics_bytes = self.metrics.sync()?;
+        self.checkpoints.add(&Contents {
+            description: &self.description,
+            totals,
+            metrics_bytes,
+            state,
+            store,
+        })?;
+        self.events.remove_earlier();
+        // What stays names the earlier run's generation, and so no longer applies.
+        let _ = attempt::end(&self.folder);
+        Ok(())
     }
 
     /// The state and the table are those of the newest checkpoint, unless the table has `shrunk` since.
-    /// `files` are other [`RESULTS`].
+    /// `files` are other results.
     pub fn finish(
         mut self,
         files: &[(&str, Vec<u8>)],
@@ -109,94 +112,99 @@ impl RunWriter {
         summary: &Summary,
     ) -> Result<()> {
         self.flush()?;
-        let stamp = Stamp { format: FORMAT.into(), format_version: FORMAT_VERSION };
-        let text =
-            serde_json::to_string_pretty(&Finished { stamp, summary, description: &self.description })?
-                + "\n";
-        let saved = self.stage(files, shrunk, summary).and_then(|()| self.commit(&text));
-        if saved.is_err() {
-            // The first error is the one to report.
-            RESULTS.iter().for_each(|name| _ = fs::remove_file(partial(&self.folder, name)));
-        }
-        saved.with_context(|| format!("cannot save to {}", self.folder.display()))
+        self.metrics.sync()?;
+        let (folder, swap) = (&self.folder, Swap::of(&self.folder));
+        let saved = self.stage(&swap.staged, files, shrunk, summary).and_then(|new| {
+            // Someone may have put a file here during the training.
+            let old = own_results(folder)?;
+            check_free(folder, &new, &[&old[..], &[METRICS]].concat())?;
+            Ok(swap.commit(&new, &old)?)
+        });
+        // The first error is the one to report.
+        let saved = saved.inspect_err(|_| _ = swap.undo().and_then(|()| swap.clear()));
+        saved.with_context(|| format!("cannot save to {}", folder.display()))?;
+
+        // The run is whole. The claim goes last, so that the next run knows what stays for ours.
+        let _ = unless_missing(fs::remove_file(folder.join(METRICS_BESIDE)))
+            .and_then(|()| swap.clear())
+            .and_then(|()| fs::remove_dir_all(folder.join(WORK)))
+            .and_then(|()| fs::remove_file(folder.join(CLAIM)));
+        drop(self.claim);
+        Ok(())
     }
 
-    fn stage(&self, files: &[(&str, Vec<u8>)], shrunk: Option<&Store>, summary: &Summary) -> Result<()> {
-        let staged = |name| partial(&self.folder, name);
-        RESULTS.iter().try_for_each(|name| unless_missing(fs::remove_file(staged(name))))?;
-        for (name, bytes) in files {
-            write_file(&staged(name), |file| Ok(file.write_all(bytes)?))?;
-        }
-        let page = report::render(&self.folder, &self.metrics_path, &self.description, summary)?;
-        write_file(&staged(REPORT), |file| Ok(file.write_all(page.as_bytes())?))?;
-        let newest = checkpoint::list(&self.folder)?.pop().context("the last checkpoint is gone")?;
-        let share = |name| {
-            let (from, to) = (newest.join(name), staged(name));
-            fs::hard_link(&from, &to)
-                .or_else(|_| fs::copy(&from, &to).and_then(|_| File::open(&to)?.sync_all()))
+    /// Writes the results and their `run.json` into `staged`, and gives the results' names.
+    fn stage<'a>(
+        &self,
+        staged: &Path,
+        files: &[(&'a str, Vec<u8>)],
+        shrunk: Option<&Store>,
+        summary: &Summary,
+    ) -> Result<Vec<&'a str>> {
+        fs::create_dir(staged)?;
+        let newest = self.checkpoints.newest().context("the run has no checkpoint")?;
+        // A file that replaces none is as private as the rest of the run.
+        let usual = Access::strictest([self.folder.join(WEIGHTS), newest.join(STATE)]);
+        let access = |name| Access::of(&self.folder.join(name)).or(usual.clone());
+        let write = |name, bytes: &[u8]| {
+            write_file(&staged.join(name), access(name).as_ref(), |file| Ok(file.write_all(bytes)?))
         };
-        share(STATE)?;
-        match shrunk {
-            Some(store) => write_file(&staged(TABLE), |file| store.save(file)).map(drop),
-            None => Ok(self.description.model.ctr().map_or(Ok(()), |_| share(TABLE))?),
+        let mut checksums = BTreeMap::new();
+        for (name, bytes) in files {
+            checksums.insert(*name, write(*name, bytes)?);
         }
-    }
+        let page = report::render(&self.folder, &self.metrics.path, &self.description, summary)?;
+        checksums.insert(REPORT, write(REPORT, page.as_bytes())?);
+        let mut saved = checkpoint::checksums(newest)?;
+        if let Some(store) = shrunk {
+            checksums.insert(
+                TABLE,
+                write_file(&staged.join(TABLE), access(TABLE).as_ref(), |file| store.save(file))?,
+            );
+            saved.remove(TABLE);
+        }
+        for name in [STATE, TABLE] {
+            let Some(checksum) = saved.remove(name) else { continue };
+            let (from, to) = (newest.join(name), staged.join(name));
+            let wanted = Access::of(&self.folder.join(name)).or_else(|| Access::of(&from));
+            // A link has the mode of the file that it shares.
+            if Access::of(&from) != wanted || fs::hard_link(&from, &to).is_err() {
+                copy_file(&from, &to, wanted.as_ref())?;
+            }
+            checksums.insert(name, checksum);
+        }
+        let stamp = Stamp { format: FORMAT.into(), format_version: FORMAT_VERSION };
+        let finished = Finished { stamp, summary, files: &checksums, description: &self.description };
+        write(DESCRIPTION, (serde_json::to_string_pretty(&finished)? + "\n").as_bytes())?;
 
-    fn commit(&mut self, description: &str) -> Result<()> {
-        self.claim.write_all(description.as_bytes())?;
-        [&self.claim, self.metrics.get_ref()].into_iter().try_for_each(File::sync_all)?;
-        // The old description goes first, so that it is never found beside the new weights.
-        for name in [DESCRIPTION].iter().chain(RESULTS) {
-            unless_missing(fs::remove_file(self.folder.join(name)))?;
+        let mut names = Vec::from_iter(checksums.into_keys());
+        if self.metrics.path != self.folder.join(METRICS) {
+            copy_file(&self.metrics.path, &staged.join(METRICS), access(METRICS).as_ref())?;
+            names.push(METRICS);
         }
-        for name in RESULTS {
-            unless_missing(fs::rename(partial(&self.folder, name), self.folder.join(name)))?;
-        }
-        fs::rename(&self.metrics_path, self.folder.join(METRICS))?;
-        fs::rename(partial(&self.folder, DESCRIPTION), self.folder.join(DESCRIPTION))?;
-        Ok(sync_folder(&self.folder)?)
+        Ok(names)
     }
 }
 
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn claim(folder: &Path) -> Result<File> {
-    fs::create_dir_all(folder)?;
-    let claim = File::options().create(true).append(true).open(partial(folder, DESCRIPTION))?;
-    // Any other error means a file system without locks, which is no reason to refuse.
-    if let Err(TryLockError::WouldBlock) = claim.try_lock() {
-        bail!("another run is writing there");
+/// `all` are the checkpoints in the folder.
+fn open_metrics(
+    folder: &Path,
+    all: &[Listed],
+    description: &Description,
+    resumed: Option<&Checkpoint>,
+) -> Result<Log> {
+    let aside = all.last().map(|newest| attempt::metrics_of(folder, newest));
+    if let Some(resumed) = resumed {
+        let metrics =
+            Log::resume(folder, &aside.context("its checkpoints are gone")?, resumed.metrics_bytes)?;
+        return Ok(attempt::end(folder).map(|()| metrics)?);
     }
-    claim.set_len(0)?;
-    Ok(claim)
-}
-
-/// Opens the metrics with their first `kept` bytes. Beside a finished run, they grow under another name.
-fn open_metrics(folder: &Path, kept: u64) -> Result<(File, PathBuf)> {
-    let (own, beside) = (folder.join(METRICS), partial(folder, METRICS));
-    let path = if folder.join(DESCRIPTION).exists() {
-        if kept > 0 && own.exists() && !beside.exists() {
-            let copy = own.with_added_extension("copy");
-            fs::copy(&own, &copy).and_then(|_| fs::rename(&copy, &beside))?;
-        }
-        beside
-    } else {
-        unless_missing(fs::rename(&beside, &own))?;
-        own
-    };
-    let file = File::options().create(true).append(true).open(&path)?;
-    if file.metadata()?.len() >= kept {
-        file.set_len(kept)?;
-    } else {
-        note(format_args!(
-            "warning: {} has lost some of the earlier steps' lines",
-            folder.join(METRICS).display()
-        ));
-        file.set_len(
-            fs::read(&path)?.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end as u64 + 1),
-        )?;
+    if all.is_empty() {
+        attempt::end(folder)?;
     }
-    Ok((file, path))
+    // If the earlier run took the same steps, its checkpoints serve this command too.
+    if !all.last().is_some_and(|newest| checkpoint::is_of(&newest.folder, description)) {
+        attempt::begin(folder, all)?;
+    }
+    Log::start(folder, aside.as_deref())
 }

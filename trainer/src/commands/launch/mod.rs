@@ -3,10 +3,9 @@
 mod processes;
 pub mod signals;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -16,17 +15,22 @@ use signals::Signals;
 use crate::cli::{Cli, Command, LaunchArguments, TrainArguments};
 use crate::console::{Interrupted, UsageError, ensure_usage, note};
 use crate::ranks::check_support;
-use crate::run_folder::CHECKPOINTS;
+use crate::run_folder::newest_checkpoint;
 
 /// The least time that ranks get for their checkpoint after a signal. A longer --timeout gives more.
 const SAVING_TIME: Duration = Duration::from_mins(1);
+/// The most work that a restart repeats, unless the command says otherwise.
+const RESTART_INTERVAL: &str = "10m";
 
 pub fn launch(arguments: &LaunchArguments) -> Result<()> {
     let train = check_command(arguments)?;
     let (mut signals, mut command) = (Signals::catch()?, arguments.command.clone());
+    if arguments.max_restarts > 0 && train.run.checkpoint_every.is_none() {
+        command.extend(["--checkpoint-every", RESTART_INTERVAL].map(OsString::from));
+    }
     let (out, table_folder) =
         (train.run.out.as_deref(), train.training.table.storage.table_folder.as_deref());
-    let (earlier_checkpoints, mut restarts) = (checkpoints(out), 0);
+    let (earlier_checkpoint, mut restarts) = (out.and_then(newest_checkpoint), 0);
     loop {
         let processes = Processes::start(arguments, &command, table_folder)?;
         let failure = match processes.supervise(&mut signals, train.ranks.timeout.max(SAVING_TIME))? {
@@ -38,18 +42,11 @@ pub fn launch(arguments: &LaunchArguments) -> Result<()> {
         restarts += 1;
         note(format_args!("warning: {failure}; restart {restarts} of at most {}", arguments.max_restarts));
         // Until this job has made a checkpoint, those in the folder are of the run that it overwrites.
-        if !checkpoints(out).is_subset(&earlier_checkpoints) {
+        if out.and_then(newest_checkpoint) != earlier_checkpoint {
             command.retain(|word| word != "--overwrite" && word != "--resume");
             command.push("--resume".into());
         }
     }
-}
-
-fn checkpoints(out: Option<&Path>) -> BTreeSet<(OsString, Option<SystemTime>)> {
-    let entries = out.and_then(|out| out.join(CHECKPOINTS).read_dir().ok()).into_iter().flatten().flatten();
-    entries
-        .map(|entry| (entry.file_name(), entry.metadata().and_then(|about| about.modified()).ok()))
-        .collect()
 }
 
 /// A mistake is reported once, here, and not by every rank.
@@ -82,9 +79,6 @@ fn check_command(arguments: &LaunchArguments) -> Result<TrainArguments> {
             "every rank reads all of {}, so it cannot be a pipe or standard input: save it to a file",
             path.display()
         );
-    }
-    if arguments.max_restarts > 0 && train.run.checkpoint_every.is_none() {
-        note("warning: without --checkpoint-every, a restart goes back to where this launch began");
     }
     if arguments.ranks > 1 && !starts_servers && !names_servers {
         check_support(&options.places)?;
