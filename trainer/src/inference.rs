@@ -12,6 +12,7 @@ use crate::metrics::{Scorer, Scores};
 use crate::model::{LOGITS, Model, TABLE};
 use crate::ranks::own_share;
 use crate::sparse::{StorageOptions, Store};
+use crate::unknown_keys::UnknownKeys;
 use crate::{run_folder, weights};
 
 const BATCH_ROWS: usize = 1024;
@@ -64,7 +65,8 @@ impl<'a> Predictor<'a> {
         &mut self,
         data: &Source,
         mut visit: impl FnMut(&[f32], &Dataset, usize) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<UnknownKeys> {
+        let mut unknown = UnknownKeys::new(&self.model.schema.slot_names());
         let (world, mut keys) = (self.runtime.world(), PassKeys::new());
         let batch = BATCH_ROWS * world.size();
         let window_rows = (WINDOW_BYTES / data.bytes_per_row()).max(1).next_multiple_of(batch);
@@ -72,7 +74,13 @@ impl<'a> Predictor<'a> {
             let mut window = window?;
             keys.clear();
             let inputs = Inputs::for_logits(self.model, &mut window, &mut keys)?;
-            self.store.iter().try_for_each(|store| self.runtime.read_pass(TABLE, store.table(), &keys))?;
+            if let Some(store) = self.store {
+                self.runtime.read_pass(TABLE, store.table(), &keys)?;
+                inputs
+                    .slots()
+                    .into_iter()
+                    .try_for_each(|slots| unknown.add(slots, &store.contains(&keys)?))?;
+            }
             for start in (0..window.rows).step_by(batch) {
                 let logits = self
                     .logits(&inputs.feed().range(own_share(start..window.rows.min(start + batch), world)))?;
@@ -88,12 +96,12 @@ impl<'a> Predictor<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(unknown)
     }
 
     pub fn score(&mut self, data: &Source) -> Result<Scores> {
         let mut scorer = Scorer::new(self.model);
-        self.for_each_row(data, |logits, window, row| {
+        let unknown_keys = self.for_each_row(data, |logits, window, row| {
             scorer.add(
                 logits,
                 window.targets[row],
@@ -101,7 +109,7 @@ impl<'a> Predictor<'a> {
             );
             Ok(())
         })?;
-        Ok(scorer.finish())
+        Ok(scorer.finish(unknown_keys))
     }
 
     fn logits(&mut self, feed: &Feed<'_>) -> Result<Tensor> {

@@ -43,6 +43,11 @@ impl Inputs {
         Ok(Self(inputs))
     }
 
+    /// The positions of the rows' keys, if the model has a table.
+    pub fn slots(&self) -> Option<&Tensor> {
+        self.0.iter().find_map(|(name, tensor)| (name == SLOTS).then_some(tensor))
+    }
+
     pub fn feed(&self) -> Feed<'_> {
         self.0.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor))
     }

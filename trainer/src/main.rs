@@ -25,6 +25,7 @@ mod shuffle;
 mod sparse;
 mod summary;
 mod trainer;
+mod unknown_keys;
 mod weights;
 
 use std::process::ExitCode;

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use crate::model::{Loss, Model};
+use crate::unknown_keys::UnknownKeys;
 
 /// Means over the rows, by weight.
 #[derive(Serialize)]
@@ -18,6 +19,8 @@ pub struct Scores {
     /// The predicted rate of positives over the actual one.
     #[serde(skip_serializing_if = "Option::is_none")]
     calibration: Option<f64>,
+    #[serde(skip_serializing_if = "UnknownKeys::has_no_columns")]
+    pub unknown_keys: UnknownKeys,
 }
 
 impl Display for Scores {
@@ -31,7 +34,7 @@ impl Display for Scores {
         if let Some(calibration) = self.calibration {
             write!(f, "calibration {calibration:.3}, ")?;
         }
-        write!(f, "loss {:.4} on {}", self.loss, crate::console::counted(self.rows, "row"))
+        write!(f, "loss {} on {}", crate::console::loss(self.loss), crate::console::counted(self.rows, "row"))
     }
 }
 
@@ -75,6 +78,7 @@ impl<'a> Classification<'a> {
 /// Gathers scores row by row.
 pub struct Scorer {
     is_classifier: bool,
+    loss_factor: f64,
     /// Kept for two classes only.
     ranked: Option<Vec<Ranked>>,
     rows: usize,
@@ -97,6 +101,7 @@ impl Scorer {
         Self {
             positives: [0.0; 2],
             is_classifier: model.loss != Loss::Mse,
+            loss_factor: model.schema.loss_factor(),
             ranked: (model.schema.class_names().len() == 2).then(Vec::new),
             rows: 0,
             weight: 0.0,
@@ -125,10 +130,11 @@ impl Scorer {
         }
     }
 
-    pub fn finish(self) -> Scores {
+    pub fn finish(self, unknown_keys: UnknownKeys) -> Scores {
         Scores {
+            unknown_keys,
             rows: self.rows,
-            loss: self.loss / self.weight,
+            loss: self.loss_factor * self.loss / self.weight,
             accuracy: self.is_classifier.then(|| self.correct / self.weight),
             calibration: (self.positives[0] > 0.0).then(|| self.positives[1] / self.positives[0]),
             auc: self.ranked.and_then(area_under_curve),

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::cli::{TrainArguments, TrainingOptions, spelling};
 use crate::console::ensure_usage;
 use crate::data::Source;
-use crate::fit::Course;
+use crate::fit::{Course, MIXING_SETTING, WINDOW_SETTING};
 use crate::model::Model;
 use crate::recipe::Recipe;
 use crate::trainer::Trainer;
@@ -47,7 +47,8 @@ fn listed(
         ("--batch times --merge-steps", text(course.update_rows)),
         ("--seed", text(options.seed)),
         ("--no-shuffle", text("given").filter(|_| options.no_shuffle)),
-        ("--shuffle-rows", text(course.window_rows).filter(|_| shuffles_windows)),
+        (WINDOW_SETTING, text(course.window_rows).filter(|_| shuffles_windows)),
+        (MIXING_SETTING, text("over the whole input").filter(|_| course.mixes_windows)),
         ("--dgc", options.dgc.and_then(text)),
         ("--dgc-dense-steps", options.dgc.and(text(options.dgc_dense_steps))),
         ("--dgc-ramp-steps", options.dgc.and(text(options.dgc_ramp_steps))),

@@ -140,7 +140,6 @@ impl Store {
     }
 
     /// Whether the table holds each of `keys.keys()`, as of the last pass that ended. Nothing changes.
-    #[allow(dead_code, reason = "for the count of unknown keys")]
     pub fn contains(&self, keys: &PassKeys) -> Result<Vec<bool>> {
         let rule = self.table().rule();
         let (mut rows, mut fresh) =

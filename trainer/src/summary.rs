@@ -41,6 +41,10 @@ impl Summary {
         if let Some(table) = &self.table {
             print(format_args!("The table holds {}", counted(table.keys as usize, "key")))?;
         }
-        self.eval.iter().try_for_each(|scores| print(format_args!("Test {scores}")))
+        let Some(scores) = &self.eval else { return Ok(()) };
+        if scores.unknown_keys.are_any() {
+            print(&scores.unknown_keys)?;
+        }
+        print(format_args!("Test {scores}"))
     }
 }

@@ -20,26 +20,17 @@ pub fn announce(Trainer { model, runtime, course, .. }: &Trainer, data: &Source,
         }
     }
     if !options.no_shuffle && course.window_rows < course.rows {
-        note(format_args!(
-            "Shuffling within runs of {} (--shuffle-rows)",
-            counted(course.window_rows, "row")
-        ));
+        let how = match course.mixes_windows {
+            true => "Mixing the rows through a temporary file, and holding",
+            false => "Shuffling, as this run began, only within runs of",
+        };
+        note(format_args!("{how} {} at a time (--shuffle-rows)", counted(course.window_rows, "row")));
     }
     if options.schedule.follows_epochs() && options.epochs.is_none() && options.steps.is_some() {
         note(format_args!(
             "The cosine ends after step {}, with the default --epochs, whatever --steps is; --decay-steps moves it",
             course.planned_steps
         ));
-    }
-    if model.ctr().is_some_and(|ctr| ctr.cvm) {
-        note(match course.total_steps > course.steps_per_epoch() {
-            true => {
-                "warning: from the second epoch on, --cvm leaks each row's own label to the model: use one epoch"
-            }
-            false => {
-                "warning: --cvm leaks the label of any row that is trained on twice, in this run or a later one"
-            }
-        });
     }
     let ranks = Some(runtime.world().size()).filter(|&size| size > 1);
     note(format_args!(

@@ -6,6 +6,7 @@ use crate::cli::PredictArguments;
 use crate::console::{counted, note};
 use crate::inference::Restored;
 use crate::metrics::Classification;
+use crate::unknown_keys::UnknownKeys;
 use crate::{data, output_file, run_folder};
 
 pub fn predict(arguments: &PredictArguments) -> Result<()> {
@@ -16,14 +17,19 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
     let (data, classes) = (data::load(&schema, &options.data, &options.read, false)?, schema.class_names());
     let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
 
+    let mut unknown_keys = UnknownKeys::default();
     output_file::write(out, |file| {
         let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
         csv.write_field("prediction")?;
         csv.write_record(classes.iter().map(|class| format!("p_{class}")))?;
         let mut probabilities = Vec::new();
-        restored.predictor()?.for_each_row(&data, |logits, _, _| {
+        unknown_keys = restored.predictor()?.for_each_row(&data, |logits, _, _| {
             if classes.is_empty() {
-                return Ok(csv.serialize(logits)?);
+                return Ok(match schema.amount_spread() {
+                    None => csv.serialize(logits),
+                    Some(spread) if spread.fits_f32() => csv.serialize([spread.restore(logits[0]) as f32]),
+                    Some(spread) => csv.serialize([spread.restore(logits[0])]),
+                }?);
             }
             let verdict = Classification::new(logits);
             probabilities.clear();
@@ -32,6 +38,9 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
         })?;
         Ok(csv.flush()?)
     })?;
+    if unknown_keys.are_any() {
+        note(unknown_keys);
+    }
     note(format_args!("Wrote {} to {}", counted(data.rows(), "prediction"), out.display()));
     Ok(())
 }

@@ -1,5 +1,8 @@
 //! Opened data, and the runs of rows that it gives.
 
+mod mixed;
+mod permutation;
+
 use std::iter;
 
 use anyhow::{Context, Result, anyhow};
@@ -7,6 +10,13 @@ use anyhow::{Context, Result, anyhow};
 use super::reader::{Reader, Stamp};
 use super::rows::RawRows;
 use super::schema::Schema;
+pub use mixed::Mixed;
+
+/// What the rows in memory may take, with their shuffle.
+pub const BUDGET_BYTES: usize = 1 << 30;
+/// What shuffling takes for each row: its class's list, its time with the room to sort by it, and the
+/// orders of this epoch and the next.
+pub const SHUFFLE_BYTES_PER_ROW: usize = 72;
 
 /// Consecutive rows, ready for the model.
 #[derive(Clone, Default)]
@@ -31,6 +41,7 @@ pub struct Source {
     pub(super) has_weights: bool,
     pub(super) digest: u64,
     pub(super) bytes_per_row: usize,
+    pub(super) is_held_whole: bool,
     pub(super) store: Store,
 }
 
@@ -68,6 +79,11 @@ impl Source {
     /// What a row takes in a [`Dataset`], on average. At least 1.
     pub fn bytes_per_row(&self) -> usize {
         self.bytes_per_row
+    }
+
+    /// Whether its format is read into memory whole, however large it is.
+    pub fn is_held_whole(&self) -> bool {
+        self.is_held_whole
     }
 
     /// All the rows at once.
@@ -122,8 +138,7 @@ impl Source {
     ) -> Windows<'a> {
         let (mut current, mut left) = (None::<(B, Position)>, self.rows);
         let mut next_window = move |rows: usize| {
-            let weights = self.has_weights.then(Vec::new);
-            let mut window = Dataset { source: self.name.clone(), weights, ..Dataset::default() };
+            let mut window = Dataset::like(self);
             while window.rows < rows {
                 match &mut current {
                     Some((block, at)) if at.row < B::borrow(block).rows => {
@@ -154,6 +169,11 @@ struct Position {
 }
 
 impl Dataset {
+    /// No rows yet, of the kind that `source` has.
+    fn like(source: &Source) -> Self {
+        Self { source: source.name.clone(), weights: source.has_weights.then(Vec::new), ..Self::default() }
+    }
+
     /// Copies rows until the block ends or there are `full` of them.
     fn fill_from(&mut self, block: &RawRows, at: &mut Position, full: usize) {
         let wanted = full - self.rows;

@@ -1,19 +1,20 @@
 //! The one pass over newly opened data that counts, measures and checks it.
 
+mod digests;
+
 use anyhow::{Result, ensure};
-use xxhash_rust::xxh3::Xxh3;
 
 use super::labels::LabelCensus;
 use super::reader::{Reader, Stamp};
 use super::rows::{RawRows, Tally};
-use super::scaling::Moments;
+use super::scaling::{Moments, Sums};
 use super::schema::Schema;
 use super::settings;
-use super::source::{Source, Store};
+use super::source::{BUDGET_BYTES, SHUFFLE_BYTES_PER_ROW, Source, Store};
+use super::target::Surveyed;
 use crate::console::{counted, listed, note};
+use digests::Digests;
 
-/// Parsed rows are kept up to this size.
-const KEPT_BYTES: usize = 1 << 30;
 /// After this much text, its share of the files shows whether the rows will fit.
 const TEXT_BYTES_TO_FORECAST: usize = 8 << 20;
 
@@ -23,15 +24,17 @@ pub struct Survey {
     rows: usize,
     keys: usize,
     pub labels: LabelCensus,
+    /// Of the labels that are numbers, by weight.
+    amounts: Sums,
     pub moments: Moments,
     /// For each slot, the rows in which it has no key.
     empty_slots: Vec<usize>,
     has_weights: bool,
     has_positive_weight: bool,
     tally: Tally,
-    /// Of the features, labels, weights, keys and counts.
-    digests: [Xxh3; 5],
+    digests: Digests,
     kept: Vec<RawRows>,
+    is_held_whole: bool,
     /// If the rows are not kept.
     files: Option<(Reader, Vec<Stamp>)>,
 }
@@ -43,6 +46,7 @@ impl Survey {
             rows: 0,
             keys: 0,
             labels: LabelCensus::default(),
+            amounts: Sums::default(),
             moments: Moments::new(width),
             empty_slots: vec![0; slots],
             has_weights: false,
@@ -50,6 +54,7 @@ impl Survey {
             tally: Tally::default(),
             digests: Default::default(),
             kept: Vec::new(),
+            is_held_whole: false,
             files: None,
         }
     }
@@ -60,13 +65,14 @@ impl Survey {
         survey.has_weights = !rows.weights.is_empty();
         survey.add(&rows)?;
         survey.kept.push(rows);
+        survey.is_held_whole = true;
         Ok(survey)
     }
 
     pub fn of_files(reader: Reader, width: usize, slots: usize) -> Result<Self> {
         let mut survey = Self::new(reader.name.clone(), width, slots);
         survey.has_weights = reader.has_weights;
-        let limit = settings::get(settings::KEPT_BYTES)?.unwrap_or(KEPT_BYTES) as f64;
+        let limit = settings::get(settings::KEPT_BYTES)?.unwrap_or(BUDGET_BYTES) as f64;
         let stored_bytes: u64 = reader.files.iter().map(|(part, _)| part.file.bytes).sum();
         let (mut stamps, mut text_bytes, mut parsed_bytes, mut fits) = (Vec::new(), 0, 0, true);
         for block in reader.read(|_| Ok(()))? {
@@ -74,7 +80,7 @@ impl Survey {
             survey.add(&rows)?;
             stamps.push(stamp);
             text_bytes += stamp.bytes;
-            parsed_bytes += rows.bytes();
+            parsed_bytes += rows.bytes() + rows.rows * SHUFFLE_BYTES_PER_ROW;
             let growth = if text_bytes < TEXT_BYTES_TO_FORECAST {
                 1.0
             } else {
@@ -98,8 +104,12 @@ impl Survey {
         self.rows += rows.rows;
         self.keys += rows.keys.len();
         self.labels.add(&rows.labels)?;
-        let narrowed: Vec<_> = rows.numbers.iter().map(|&value| value as f32).collect();
-        self.moments.add(&narrowed);
+        let amounts = rows.labels.numbers();
+        let weights = rows.weights.iter().map(|&weight| f64::from(weight)).chain(std::iter::repeat(1.0));
+        for (&amount, weight) in amounts.iter().zip(weights).filter(|(_, weight)| *weight > 0.0) {
+            self.amounts.add(amount, weight);
+        }
+        self.moments.add(&rows.numbers);
         for counts in rows.counts.chunks_exact(self.empty_slots.len().max(1)) {
             for (empty, &count) in self.empty_slots.iter_mut().zip(counts) {
                 *empty += usize::from(count == 0);
@@ -107,13 +117,7 @@ impl Survey {
         }
         self.has_positive_weight |= rows.weights.iter().any(|&weight| weight > 0.0);
         self.tally.add(&rows.tally);
-        let [features, labels, weights, keys, counts] = &mut self.digests;
-        features.update(bytemuck::cast_slice(&narrowed));
-        features.update(bytemuck::cast_slice(&rows.features));
-        labels.update(bytemuck::cast_slice(&rows.labels.fingerprints()));
-        weights.update(bytemuck::cast_slice(&rows.weights));
-        keys.update(bytemuck::cast_slice(&rows.keys));
-        counts.update(bytemuck::cast_slice(&rows.counts));
+        self.digests.add(rows, &amounts);
         Ok(())
     }
 
@@ -121,9 +125,7 @@ impl Survey {
     pub fn into_source(mut self, schema: &Schema) -> Result<Source> {
         schema.target.check(&self.labels)?;
         self.report_missing(schema)?;
-        let mut digest = Xxh3::new();
-        self.digests.iter().for_each(|part| digest.update(&part.digest().to_le_bytes()));
-        digest.update(&serde_json::to_vec(&(schema.scaling(), &schema.target))?);
+        let digest = self.digests.finish(schema)?;
         let numbers = schema.width() + 1 + usize::from(self.has_weights);
         let bytes_per_row = 4 * numbers + 8 * (schema.slots() + self.keys.div_ceil(self.rows));
         let store = match self.files {
@@ -134,7 +136,15 @@ impl Survey {
             }
         };
         let (name, rows, has_weights) = (self.name, self.rows, self.has_weights);
-        Ok(Source { name, rows, has_weights, digest: digest.digest(), bytes_per_row, store })
+        Ok(Source {
+            name,
+            rows,
+            has_weights,
+            digest,
+            bytes_per_row,
+            is_held_whole: self.is_held_whole,
+            store,
+        })
     }
 
     fn report_missing(&self, schema: &Schema) -> Result<()> {
@@ -156,6 +166,22 @@ impl Survey {
             note(format_args!("{name}: found {total}, with no key, in {slots}"));
         }
         Ok(())
+    }
+}
+
+impl Surveyed for Survey {
+    fn census(&self) -> &LabelCensus {
+        &self.labels
+    }
+
+    fn sums(&self) -> &Sums {
+        &self.amounts
+    }
+
+    fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
+        self.kept.iter().for_each(&mut *visit);
+        let Some((reader, _)) = &self.files else { return Ok(()) };
+        reader.read(|_| Ok(()))?.try_for_each(|block| block.map(|(_, rows)| visit(&rows)))
     }
 }
 

@@ -1,18 +1,25 @@
 //! The rule that turns labels into classes or numbers.
 
+mod classes;
+mod order;
+
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::labels::{Label, LabelCensus, Labels, NOT_CLASSES, canonical, gist, stem};
-use super::limits::CLASSES;
+use super::labels::{Encode, Label, LabelCensus, Labels, NOT_CLASSES, canonical, folded, stem};
+use super::rows::RawRows;
+pub use super::scaling::Spread;
+use super::scaling::Sums;
 use crate::console::{ensure_usage, listed, note, quoted};
 use crate::model::Loss;
+use classes::FEW_CLASSES;
+use order::{Evidence, Verdict};
 
-/// Up to this many classes, one or two rows of each is a toy data set rather than a column of ids.
-const FEW_CLASSES: usize = 50;
 const NEAR_LABELS_SHOWN: usize = 4;
+/// Fewer different numbers than this are classes, even if hardly any comes twice.
+const FEWEST_AMOUNTS: usize = 8;
 
 /// What the model predicts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,46 +27,60 @@ const NEAR_LABELS_SHOWN: usize = 4;
 pub enum Target {
     /// One of these classes; the position is the class's number.
     Classes(Vec<String>),
-    /// Class 1 for these labels, class 0 for all others.
+    /// Class 1 for these labels, in any case, and class 0 for all others.
+    PositiveInAnyCase(Vec<String>),
+    /// The same for these spellings only, as runs of format 1 have it.
     Positive(Vec<String>),
+    /// The label as it is given.
     Number,
+    /// The label less this mean, over this deviation. A fresh network's outputs are of that size.
+    Amount(Spread),
+}
+
+/// What a survey has found of the training labels.
+pub trait Surveyed {
+    fn census(&self) -> &LabelCensus;
+    /// Of the labels that are numbers, by their rows' weights.
+    fn sums(&self) -> &Sums;
+    /// Shows `visit` all the rows again, as they were parsed.
+    fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()>;
 }
 
 impl Target {
-    /// Chooses the target from the training labels.
+    /// The target of a model that brings its own weights, whose outputs have their meaning already:
+    /// whole numbers are the classes' positions, and an amount stays as it is.
     pub fn fit(labels: &LabelCensus, loss: Loss, positive: &[String]) -> Result<Self> {
-        if loss == Loss::Mse {
-            return Ok(Target::Number);
+        match loss {
+            Loss::Mse => Ok(Target::Number),
+            _ if !positive.is_empty() => Self::fit_positive(labels, positive),
+            _ => classes::as_numbered(labels, loss).map(Target::Classes),
         }
-        labels.refuse_stray_words()?;
+    }
+
+    /// The target of a model that is made for the data. Without a `loss`, the labels show which it is.
+    pub(super) fn choose(data: &impl Surveyed, loss: Option<Loss>, positive: &[String]) -> Result<Self> {
         if !positive.is_empty() {
-            return Self::fit_positive(labels, positive);
+            return Self::fit_positive(data.census(), positive);
         }
-        let (distinct, rows) = (labels.distinct.len(), labels.rows);
-        ensure!(
-            distinct <= FEW_CLASSES || distinct * 2 <= rows,
-            "{}: {distinct} different labels in {rows} rows {NOT_CLASSES}",
-            labels.distinct[0].first_seen
-        );
-        labels.warn_of_look_alikes();
-        if distinct == 1 {
-            note(format_args!("warning: every training row has the label {}", listed(labels.texts())));
-        }
-        let numbered = labels.distinct.iter().all(|label| label.class_index().is_some());
-        let classes = if numbered { numbered_classes(labels, loss)? } else { sorted_classes(labels) };
-        ensure!(classes.len() > 1, "{}: expected at least two classes", labels.distinct[0].first_seen);
-        if loss == Loss::Bce && classes.len() > 2 {
-            return Err(
-                labels.distinct[2].unexpected("two classes for --loss bce (--positive can make them)")
+        if loss.is_none() && are_amounts(data)? {
+            note(
+                "The labels are amounts, so the loss is mse; --loss cross-entropy would make classes of them",
             );
+        } else if loss != Some(Loss::Mse) {
+            return classes::as_they_occur(data.census(), loss).map(Target::Classes);
         }
-        Ok(Target::Classes(classes))
+        // Any scale serves for a constant, if the network's first errors are small beside it.
+        let mean = data.sums().mean();
+        let constant = Spread { mean, deviation: if mean == 0.0 { 1.0 } else { mean.abs().min(1.0) } };
+        Ok(Target::Amount(data.sums().spread().unwrap_or(constant)))
     }
 
     fn fit_positive(labels: &LabelCensus, positive: &[String]) -> Result<Self> {
+        labels.refuse_stray_words()?;
+        labels.refuse_overflow()?;
         let positive = Self::positive_labels(positive);
-        let absent: Vec<_> =
-            positive.iter().filter(|value| !labels.texts().any(|text| stem(text) == stem(value))).collect();
+        let present: HashSet<_> = labels.texts().map(folded).collect();
+        let absent: Vec<_> = positive.iter().filter(|value| !present.contains(&folded(value))).collect();
         if !absent.is_empty() {
             let (names, present) = (listed(&absent), listed(labels.texts()));
             let message =
@@ -68,26 +89,35 @@ impl Target {
             ensure!(absent.len() < positive.len(), message);
             note(format_args!("warning: {message}"));
         }
-        Ok(Target::Positive(positive))
+        Ok(Target::PositiveInAnyCase(positive))
     }
 
     /// The classes in order; none for a number.
     pub fn class_names(&self) -> Vec<&str> {
         match self {
             Target::Classes(names) => names.iter().map(String::as_str).collect(),
-            Target::Positive(_) => vec!["0", "1"],
-            Target::Number => Vec::new(),
+            Target::Positive(_) | Target::PositiveInAnyCase(_) => vec!["0", "1"],
+            Target::Number | Target::Amount(_) => Vec::new(),
         }
     }
 
+    fn is_binary(&self) -> bool {
+        matches!(self, Target::Positive(_) | Target::PositiveInAnyCase(_))
+    }
+
+    /// How an amount is scaled, if it is.
+    pub fn spread(&self) -> Option<Spread> {
+        if let Target::Amount(spread) = self { Some(*spread) } else { None }
+    }
+
     /// The values of `--positive`, as they are stored.
-    pub fn positive_labels(values: &[String]) -> Vec<String> {
+    fn positive_labels(values: &[String]) -> Vec<String> {
         values.iter().map(|value| canonical(value.trim())).collect()
     }
 
     /// Refuses a `--positive` that differs from the stored one.
     pub fn check_positive(&self, positive: &[String]) -> Result<()> {
-        let stored = if let Target::Positive(values) = self { values.as_slice() } else { &[] };
+        let stored = if self.is_binary() { self.named() } else { &[] };
         let given = Target::positive_labels(positive);
         let is_equal = given.iter().all(|value| stored.contains(value))
             && stored.iter().all(|value| given.contains(value));
@@ -101,115 +131,124 @@ impl Target {
 
     /// How a parser reads labels for this target.
     pub fn labels(&self) -> Labels {
-        if matches!(self, Target::Number) { Labels::Numbers } else { Labels::Classes }
+        if matches!(self, Target::Number | Target::Amount(_)) { Labels::Numbers } else { Labels::Classes }
     }
 
     /// The labels that the target names.
     fn named(&self) -> &[String] {
         match self {
-            Target::Classes(names) | Target::Positive(names) => names,
-            Target::Number => &[],
+            Target::Classes(names) | Target::Positive(names) | Target::PositiveInAnyCase(names) => names,
+            Target::Number | Target::Amount(_) => &[],
         }
     }
 
-    /// Gives the class number of a label.
-    pub fn encoder(&self) -> impl Fn(&Label) -> Result<f32> + Send + Sync + use<> {
-        let (names, is_binary) = (self.named().to_vec(), matches!(self, Target::Positive(_)));
+    pub fn encoder(&self) -> Encoder {
+        let names = self.named();
         let stems = names.iter().map(|name| stem(name).to_owned()).zip(0usize..);
-        let classes: HashMap<_, _> = stems.chain(names.iter().cloned().zip(0..)).collect();
-        move |label| match classes.get(&label.text).or_else(|| classes.get(stem(&label.text))) {
-            class if is_binary => Ok(f32::from(class.is_some())),
-            Some(&class) => Ok(class as f32),
-            None => bail!(
-                "{}: the label {} is out of range: expected one of the model's classes, {}",
-                label.first_seen,
-                quoted(&label.text),
-                listed(&names)
-            ),
+        let mut by_folded = HashMap::new();
+        if !matches!(self, Target::Positive(_)) {
+            for (name, class) in names.iter().zip(0..) {
+                let shared = |earlier: &mut Option<usize>| *earlier = earlier.filter(|_| self.is_binary());
+                by_folded.entry(folded(name)).and_modify(shared).or_insert(Some(class));
+            }
+        }
+        Encoder {
+            target: self.clone(),
+            exact: stems.chain(names.iter().cloned().zip(0..)).collect(),
+            by_folded,
         }
     }
 
     /// Refuses labels that have no class, and points out those that are nearly one of the named.
     pub fn check(&self, labels: &LabelCensus) -> Result<()> {
-        let encode = self.encoder();
-        labels.distinct.iter().try_for_each(|label| encode(label).map(drop))?;
+        let encoder = self.encoder();
+        labels.distinct.iter().try_for_each(|label| encoder.label(label).map(drop))?;
         let named: HashSet<_> = self.named().iter().collect();
-        let by_gist: HashMap<_, _> = self.named().iter().map(|name| (gist(name), name)).collect();
+        let by_folded: HashMap<_, _> = self.named().iter().map(|name| (folded(name), name)).collect();
         let unnamed = labels.distinct.iter().filter(|label| !named.contains(&label.text));
-        let near = unnamed.filter_map(|label| Some((label, by_gist.get(&gist(&label.text))?)));
+        let near = unnamed.filter_map(|label| Some((label, by_folded.get(&folded(&label.text))?)));
         for (label, name) in near.take(NEAR_LABELS_SHOWN) {
             let (place, text, shown) = (&label.first_seen, quoted(&label.text), quoted(name));
-            if matches!(self, Target::Positive(_)) && encode(label)? == 0.0 {
-                note(format_args!("warning: {place}: {text} counts as 0, though --positive has {shown}"));
-            } else {
-                note(format_args!("{place}: {text} counts as {shown}: a closing full stop is ignored"));
-            }
+            note(match encoder.class(label) {
+                Some(_) => format!("{place}: {text} counts as {shown}"),
+                None => {
+                    format!("warning: {place}: {text} counts as 0, as this run's --positive is just {shown}")
+                }
+            });
         }
         Ok(())
     }
 }
 
-fn numbered_classes(labels: &LabelCensus, loss: Loss) -> Result<Vec<String>> {
-    let (limit, expected) = match loss {
-        Loss::Bce => (2, "0 or 1 for --loss bce (--positive can make them)".to_owned()),
-        _ => (CLASSES, format!("a class below {CLASSES} (see --label and --loss mse)")),
+/// Whether the labels are numbers to be fitted. It is an error if they could as well be many classes.
+fn are_amounts(data: &impl Surveyed) -> Result<bool> {
+    let census = data.census();
+    census.refuse_stray_words()?;
+    let Some(numbers) = census.distinct.iter().map(Label::number).collect::<Option<Vec<_>>>() else {
+        return Ok(false);
     };
-    if let Some(label) = labels.distinct.iter().find(|label| label.class_index() >= Some(limit)) {
-        return Err(label.unexpected(&expected));
+    let (distinct, rows) = (numbers.len(), census.rows);
+    let has_fractions = distinct > 2 && numbers.iter().any(|number| number.fract() != 0.0);
+    let rarely_repeat = distinct * 2 > rows;
+    if distinct <= FEW_CLASSES {
+        let have_gaps = numbers.iter().any(|number| number.abs() > 2.0 * distinct as f64);
+        return Ok(has_fractions || (distinct >= FEWEST_AMOUNTS && rarely_repeat && have_gaps));
     }
-    let count = labels.distinct.iter().filter_map(Label::class_index).fold(1, usize::max) + 1;
-    if count > 2 * labels.distinct.len() {
-        note(format_args!(
-            "warning: the largest label makes {count} classes, but only {} of them have rows; \
-             to fit a number, use --loss mse",
-            labels.distinct.len()
-        ));
+    let can_be_classes = !rarely_repeat && census.overflow.is_none();
+    if has_fractions && !can_be_classes {
+        return Ok(true);
     }
-    Ok((0..count).map(|class| class.to_string()).collect())
-}
-
-fn sorted_classes(labels: &LabelCensus) -> Vec<String> {
-    let mut classes: Vec<_> = labels.classes().map(|label| label.text.clone()).collect();
-    match labels.distinct.iter().map(Label::number).collect::<Option<Vec<_>>>() {
-        Some(mut numbers) => {
-            if numbers.iter().any(|number| number.fract() != 0.0) {
-                note("warning: fractional labels are taken as classes; to fit a number, use --loss mse");
-            }
-            numbers.sort_by(f64::total_cmp);
-            classes = numbers.iter().map(f64::to_string).collect();
+    let mut evidence = Evidence::new(numbers);
+    data.revisit(&mut |rows| evidence.add(rows))?;
+    let place = &census.distinct[0].first_seen;
+    match evidence.verdict() {
+        Verdict::Amounts => Ok(true),
+        Verdict::Unclear if has_fractions => Ok(true),
+        Verdict::Classes if can_be_classes => Ok(false),
+        _ if can_be_classes => bail!(
+            "{place}: the {distinct} different labels may be amounts or class numbers: \
+             pass --loss mse to fit a number, or --loss cross-entropy for classes"
+        ),
+        _ => {
+            census.refuse_overflow()?;
+            bail!("{place}: {distinct} different labels in {rows} rows {NOT_CLASSES}")
         }
-        None => classes.sort(),
     }
-    classes
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::data::labels::LabelColumn;
+/// A target, with the tables that find a label's class.
+pub struct Encoder {
+    target: Target,
+    exact: HashMap<String, usize>,
+    /// `None` where two classes differ only in case.
+    by_folded: HashMap<String, Option<usize>>,
+}
 
-    fn fitted(texts: &[&str]) -> (String, Vec<f32>) {
-        let (mut labels, mut census) = (LabelColumn::new(Labels::Classes), LabelCensus::default());
-        texts.iter().for_each(|text| labels.push(text, String::new).unwrap());
-        census.add(&labels).unwrap();
-        let target = Target::fit(&census, Loss::CrossEntropy, &[]).unwrap();
-        labels.encode(target.encoder()).unwrap();
-        (target.class_names().join(" "), labels.targets().to_vec())
+impl Encoder {
+    fn class(&self, label: &Label) -> Option<usize> {
+        let exact = self.exact.get(&label.text).or_else(|| self.exact.get(stem(&label.text)));
+        exact.copied().or_else(|| *self.by_folded.get(&folded(&label.text))?)
+    }
+}
+
+impl Encode for Encoder {
+    fn label(&self, label: &Label) -> Result<f32> {
+        if self.target.labels() == Labels::Numbers {
+            return label.amount().map(|amount| self.number(amount));
+        }
+        match self.class(label) {
+            class if self.target.is_binary() => Ok(f32::from(class.is_some())),
+            Some(class) => Ok(class as f32),
+            None => bail!(
+                "{}: the label {} is out of range: expected one of the model's classes, {}",
+                label.first_seen,
+                quoted(&label.text),
+                listed(self.target.named())
+            ),
+        }
     }
 
-    #[test]
-    fn whole_numbers_are_classes_as_they_are() {
-        assert_eq!(fitted(&["3", "1.0", "1", "-0"]), ("0 1 2 3".into(), vec![3.0, 1.0, 1.0, 0.0]));
-    }
-
-    #[test]
-    fn a_closing_full_stop_makes_no_class() {
-        assert_eq!(fitted(&["yes.", "no.", "yes"]), ("no. yes".into(), vec![1.0, 0.0, 1.0]));
-    }
-
-    #[test]
-    fn other_labels_are_sorted() {
-        assert_eq!(fitted(&["10", "-1", "2"]), ("-1 2 10".into(), vec![2.0, 0.0, 1.0]));
-        assert_eq!(fitted(&["dog", "cat", "dog"]), ("cat dog".into(), vec![1.0, 0.0, 1.0]));
+    fn number(&self, number: f64) -> f32 {
+        self.target.spread().map_or(number, |spread| (number - spread.mean) / spread.deviation) as f32
     }
 }

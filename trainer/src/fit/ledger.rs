@@ -75,6 +75,8 @@ pub struct Ledger<'a> {
     pub course: Course,
     pub progress: Progress,
     pub pool: Option<Pool>,
+    /// Turns the loss that is trained on into the label's own units.
+    pub loss_factor: f64,
 }
 
 impl Ledger<'_> {
@@ -84,9 +86,10 @@ impl Ledger<'_> {
         let outcome = outcome.with_context(|| format!("training stopped at step {}", totals.steps + 1))?;
         let Some(update) = outcome else { return Ok(()) };
         totals.steps += 1;
-        let (step, part) = (totals.steps, Part::of(&update));
+        let (step, mut part) = (totals.steps, Part::of(&update));
+        part.loss *= self.loss_factor;
         let reported =
-            self.progress.advance(step, self.course.update(step).0, update.applied.then_some(update.loss));
+            self.progress.advance(step, self.course.update(step).0, update.applied.then_some(part.loss));
         match &mut self.pool {
             None => self.record(step, &[part])?,
             Some(pool) => pool.add(part),

@@ -9,7 +9,7 @@ mod pool;
 use std::time::Instant;
 
 use anyhow::Result;
-pub use course::Course;
+pub use course::{Course, MIXING_SETTING, WINDOW_SETTING};
 use ledger::Ledger;
 pub use ledger::Totals;
 use oarlock_engine::{Runtime, TrainStep};
@@ -39,6 +39,7 @@ pub fn fit(
     run: Option<&mut RunWriter>,
 ) -> Result<(Totals, Option<Scores>)> {
     let Trainer { model, runtime, step, store, course, resumed, .. } = trainer;
+    let model = &*model;
     let (options, course, store) = (&arguments.training, *course, store.as_ref());
     let (totals, interval) = (resumed.clone().unwrap_or_default(), arguments.run.checkpoint_every);
     let speaks = runtime.world().rank() == 0;
@@ -72,6 +73,7 @@ pub fn fit(
                 course,
                 progress: Progress::new(course.total_steps, !speaks)?,
                 pool: Pool::of(ranks),
+                loss_factor: model.schema.loss_factor(),
             },
         };
         while let Some(passes) = passes.as_ref().filter(|_| fit.submitted < course.total_steps) {

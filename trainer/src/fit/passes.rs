@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use oarlock_engine::{Feed, PassKeys, SparseTable};
 
 use super::course::Course;
+use crate::data::source::Mixed;
 use crate::data::{Dataset, Source};
 use crate::inputs::{Inputs, gather};
 use crate::model::{Loss, Model};
@@ -110,6 +111,19 @@ impl<'a> Feeder<'a> {
         if window_rows == rows {
             let whole = Arc::new(self.window(0, data.into_whole()?)?);
             while output.send(Ok(Arc::clone(&whole))).is_ok() {}
+            return Ok(());
+        }
+        if let Some(seed) = self.shuffle_seed.filter(|_| self.course.mixes_windows) {
+            let mixed = Mixed::new(data, window_rows, seed)?;
+            while steps < total_steps {
+                let (epoch, first) = self.course.position(steps);
+                let (window, start) =
+                    (mixed.window(epoch, first / window_rows)?, first - first % window_rows);
+                steps += (start + window.rows - first).div_ceil(update_rows);
+                if output.send(Ok(Arc::new(self.window(start, window)?))).is_err() {
+                    break;
+                }
+            }
             return Ok(());
         }
         loop {

@@ -10,7 +10,8 @@ use super::ctr::{Ctr, CtrOptions};
 use super::layers::HiddenLayers;
 use super::{Architecture, Loss, Model};
 use crate::console::ensure_usage;
-use crate::data::{Schema, Wanted};
+use crate::data::training::load_for_weights;
+use crate::data::{DataOptions, Schema, Source, TrainingData, Wanted, load_for_training};
 use crate::onnx::Network;
 
 /// What `--model` names.
@@ -53,8 +54,8 @@ pub struct ModelOptions {
     /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(super) freeze: Vec<String>,
-    /// Mean over rows, on logits [default: bce for a ctr model of two classes and an ONNX model with one
-    /// output, else cross-entropy]
+    /// Mean over rows, on logits [default: mse for amounts; bce for a ctr model of two classes and an
+    /// ONNX model with one output; else cross-entropy]
     #[arg(long, value_enum)]
     pub loss: Option<Loss>,
     #[command(flatten)]
@@ -74,6 +75,14 @@ impl ModelOptions {
         if let Some(ModelChoice::Onnx(path)) = &self.model { Some(path) } else { None }
     }
 
+    /// A built-in model, and its data.
+    #[allow(dead_code)]
+    pub fn built_in_model(&self, data: &DataOptions, seed: u64) -> Result<(Model, Source, Option<Source>)> {
+        let load = if self.init.is_some() { load_for_weights } else { load_for_training };
+        let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted())?;
+        Ok((self.new_model(schema, seed)?, train, eval))
+    }
+
     pub fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
         let by_data = if schema.slots() > 0 { ModelChoice::Ctr } else { ModelChoice::Mlp };
         let architecture = match self.model.clone().unwrap_or_else(|| by_data(HiddenLayers::default())) {
@@ -81,8 +90,11 @@ impl ModelOptions {
             ModelChoice::Ctr(hidden) => Architecture::Ctr(Ctr::new(hidden, &self.ctr, seed)?),
             ModelChoice::Onnx(_) => bail!("an ONNX model is not made from the data"),
         };
-        let predicts_clicks = matches!(architecture, Architecture::Ctr(_)) && schema.class_names().len() == 2;
-        let loss = self.loss.unwrap_or(if predicts_clicks { Loss::Bce } else { Loss::CrossEntropy });
+        let loss = self.loss.unwrap_or(match (&architecture, schema.class_names().len()) {
+            (_, 0) => Loss::Mse,
+            (Architecture::Ctr(_), 2) => Loss::Bce,
+            _ => Loss::CrossEntropy,
+        });
         self.checked(Model { architecture, loss, schema })
     }
 

@@ -27,12 +27,15 @@ pub fn describe(model: &Model, weights: &[(String, Tensor)]) -> Result<proto::Mo
         ..Graph::default()
     };
     let mut builder = Builder::new(&graph, "model");
-    match model.ctr() {
+    let logits = match model.ctr() {
         Some(ctr) => add_ctr(&mut graph, &mut builder, model, ctr),
         None => {
             let features = add_features(&mut graph, &mut builder, model, FEATURES);
-            add_layers(&mut builder, model, features);
+            add_layers(&mut builder, model, features)
         }
+    };
+    if let Some(spread) = model.schema.amount_spread() {
+        scaling::restore_amount(&mut builder, &logits, spread, &mut graph.outputs[0]);
     }
     builder.nodes.last_mut().context("the model has no layers")?.outputs = vec![LOGITS.to_owned()];
     graph.nodes = builder.nodes;
@@ -48,7 +51,9 @@ pub fn describe(model: &Model, weights: &[(String, Tensor)]) -> Result<proto::Mo
 
 fn add_features(graph: &mut Graph, builder: &mut Builder, model: &Model, name: &str) -> String {
     let dims = [model.schema.width()];
-    graph.inputs.push(rows(name, &dims));
+    let mut input = rows(name, &dims);
+    scaling::declare_input(&mut input, &model.schema);
+    graph.inputs.push(input);
     scaling::add(builder, name, &dims, &model.schema)
 }
 
@@ -66,7 +71,7 @@ fn add_layers(builder: &mut Builder, model: &Model, mut value: String) -> String
     value
 }
 
-fn add_ctr(graph: &mut Graph, builder: &mut Builder, model: &Model, ctr: &Ctr) {
+fn add_ctr(graph: &mut Graph, builder: &mut Builder, model: &Model, ctr: &Ctr) -> String {
     let (mut joined, mut linear_terms) = (Vec::new(), Vec::new());
     if model.schema.slots() > 0 {
         graph.inputs.push(rows(POOLED, &[model.schema.slots(), ctr.pooled_width()]));
@@ -85,5 +90,5 @@ fn add_ctr(graph: &mut Graph, builder: &mut Builder, model: &Model, ctr: &Ctr) {
     let joined: Vec<_> = joined.iter().map(String::as_str).collect();
     let input = builder.op_with("Concat", &joined, builder::int("axis", 1));
     let network = add_layers(builder, model, input);
-    linear_terms.iter().fold(network, |sum, term| builder.op("Add", &[&sum, term]));
+    linear_terms.iter().fold(network, |sum, term| builder.op("Add", &[&sum, term]))
 }

@@ -1,7 +1,13 @@
-//! The scaling of a model's input, as nodes.
+//! The scaling of a model's input and of the amount that it predicts, as nodes.
 
-use super::builder::Builder;
+use super::builder::{Builder, int};
+use crate::data::target::Spread;
 use crate::data::{Scale, Scaling, Schema};
+use crate::onnx::proto::ValueInfo;
+use crate::onnx::tensor::FLOAT32;
+
+const BOOL: i32 = 9;
+const FLOAT64: i32 = 11;
 
 /// From features of these dimensions as the data's files have them to those that the model was trained on.
 pub fn add(builder: &mut Builder, raw: &str, dims: &[usize], schema: &Schema) -> String {
@@ -15,23 +21,81 @@ pub fn add(builder: &mut Builder, raw: &str, dims: &[usize], schema: &Schema) ->
     }
 }
 
-/// NaN marks a missing value.
-fn scale_columns(builder: &mut Builder, raw: &str, dims: &[usize], scaling: &Scaling) -> String {
-    let (means, deviations) = scaling.statistics();
-    let mut per_feature = |values: &mut dyn Iterator<Item = f64>| {
-        builder.constant(dims, &values.map(|value| value as f32).collect::<Vec<_>>())
+/// Gives the input of the features the type that [`add`] expects.
+pub fn declare_input(input: &mut ValueInfo, schema: &Schema) {
+    if schema.scaling().is_some_and(Scaling::needs_f64) {
+        declare_f64(input);
+    }
+}
+
+/// From what the network computes to the amount in the label's own units, which `output` describes.
+pub fn restore_amount(builder: &mut Builder, scaled: &str, spread: Spread, output: &mut ValueInfo) -> String {
+    let deviation = builder.constant(&[], &[spread.deviation as f32]);
+    let mut offset = builder.op("Mul", &[scaled, &deviation]);
+    let mean = if spread.needs_f64() {
+        declare_f64(output);
+        offset = cast(builder, &offset, FLOAT64);
+        wide_constant(builder, &[], &[spread.mean])
+    } else {
+        builder.constant(&[], &[spread.mean as f32])
     };
-    let mut fillers = vec![f32::NAN; means.len()];
-    scaling.apply(&mut fillers);
-    let fillers = per_feature(&mut fillers.into_iter().map(f64::from));
+    builder.op("Add", &[&offset, &mean])
+}
+
+fn declare_f64(value: &mut ValueInfo) {
+    value.ty.iter_mut().flat_map(|ty| &mut ty.tensor).for_each(|tensor| tensor.dtype = FLOAT64);
+}
+
+fn cast(builder: &mut Builder, value: &str, dtype: i32) -> String {
+    builder.op_with("Cast", &[value], int("to", dtype.into()))
+}
+
+fn narrowed(values: &[f64]) -> Vec<f32> {
+    values.iter().map(|&value| value as f32).collect()
+}
+
+/// What is left of each value after [`narrowed`].
+fn remainders(values: &[f64]) -> Vec<f64> {
+    values.iter().map(|&value| value - f64::from(value as f32)).collect()
+}
+
+/// An `f64` constant, as the exact sum of three `f32` ones.
+fn wide_constant(builder: &mut Builder, dims: &[usize], values: &[f64]) -> String {
+    let middle = remainders(values);
+    let [high, middle, low] = [values, &middle, &remainders(&middle)].map(|part| {
+        let part = builder.constant(dims, &narrowed(part));
+        cast(builder, &part, FLOAT64)
+    });
+    let sum = builder.op("Add", &[&high, &middle]);
+    builder.op("Add", &[&sum, &low])
+}
+
+/// True for these of the features.
+fn mask(builder: &mut Builder, dims: &[usize], features: &[usize]) -> String {
+    let mut flags = vec![0.0; dims.iter().product()];
+    features.iter().for_each(|&feature| flags[feature] = 1.0);
+    let flags = builder.constant(dims, &flags);
+    cast(builder, &flags, BOOL)
+}
+
+/// NaN marks a missing value.
+fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &Scaling) -> String {
+    let (means, deviations) = scaling.statistics();
+    let raw = &if scaling.needs_f64() { cast(builder, input, FLOAT32) } else { input.to_owned() };
     let scaled = match scaling.scale() {
         Scale::Standard => {
-            // Rounding a large mean to one `f32` would shift a narrow column.
-            let coarse = per_feature(&mut means.iter().copied());
-            let fine = per_feature(&mut means.iter().map(|&mean| mean - f64::from(mean as f32)));
-            let deviations = per_feature(&mut deviations.iter().copied());
-            let centred = builder.op("Sub", &[raw, &coarse]);
-            let centred = builder.op("Sub", &[&centred, &fine]);
+            let centred = if scaling.needs_f64() {
+                let means = wide_constant(builder, dims, means);
+                let centred = builder.op("Sub", &[input, &means]);
+                cast(builder, &centred, FLOAT32)
+            } else {
+                // Rounding a large mean to one `f32` would shift a narrow column.
+                let coarse = builder.constant(dims, &narrowed(means));
+                let fine = builder.constant(dims, &narrowed(&remainders(means)));
+                let centred = builder.op("Sub", &[raw, &coarse]);
+                builder.op("Sub", &[&centred, &fine])
+            };
+            let deviations = builder.constant(dims, &narrowed(deviations));
             builder.op("Div", &[&centred, &deviations])
         }
         Scale::Log => {
@@ -43,6 +107,17 @@ fn scale_columns(builder: &mut Builder, raw: &str, dims: &[usize], scaling: &Sca
         }
         Scale::None => raw.to_owned(),
     };
-    let is_missing = builder.op("IsNaN", &[raw]);
-    builder.op("Where", &[&is_missing, &fillers, &scaled])
+    let mut fillers = scaling.apply(&vec![f64::NAN; means.len()]);
+    scaling.raw_features().iter().for_each(|&feature| fillers[feature] = 0.0);
+    let (fillers, mut is_filled) = (builder.constant(dims, &fillers), builder.op("IsNaN", &[raw]));
+    if !scaling.constant_features().is_empty() {
+        let is_constant = mask(builder, dims, scaling.constant_features());
+        is_filled = builder.op("Or", &[&is_filled, &is_constant]);
+    }
+    let filled = builder.op("Where", &[&is_filled, &fillers, &scaled]);
+    if scaling.raw_features().is_empty() {
+        return filled;
+    }
+    let is_raw = mask(builder, dims, scaling.raw_features());
+    builder.op("Where", &[&is_raw, raw, &filled])
 }

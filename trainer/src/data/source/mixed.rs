@@ -1,0 +1,172 @@
+//! Mixing more rows than memory holds.
+//!
+//! One pass deals every row to a window at random, and writes the windows to a temporary file. Each is
+//! then a fair sample of the whole input, however that was sorted, and fits in memory to be shuffled.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice, pod_read_unaligned};
+
+use super::permutation::Permutation;
+use super::{Dataset, Source};
+
+/// How much is read from the source at a time.
+const READ_BYTES: usize = 4 << 20;
+/// A window's rows wait in memory until there are enough for one write.
+const CHUNK_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 20;
+
+/// Where a chunk lies in the file. Each chunk begins with the link to the one before it in its window, so
+/// that memory holds only the last. A length of 0 ends the chain.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Link {
+    offset: u64,
+    length: u64,
+}
+
+/// A source's rows, dealt to windows.
+pub struct Mixed {
+    /// It has no name, so nobody else can open it and a kill leaves nothing behind.
+    file: File,
+    file_bytes: u64,
+    last_chunks: Vec<Link>,
+    empty: Dataset,
+    rows: usize,
+    window_rows: usize,
+    seed: u64,
+    width: usize,
+    slots: usize,
+}
+
+impl Mixed {
+    /// Each window costs some memory while the rows are dealt, so smaller windows than this save none.
+    pub fn fewest_window_rows(rows: usize) -> usize {
+        rows.div_ceil(1 << 14)
+    }
+
+    /// Every window but the last gets exactly `window_rows`. The rows must have their labels.
+    pub fn new(source: Source, window_rows: usize, seed: u64) -> Result<Self> {
+        let no_room = || {
+            format!(
+                "cannot write {:.1} GB to {} to mix the rows: set TMPDIR to a folder with room, or pass \
+                 --no-shuffle if they are in random order",
+                source.rows as f64 * source.bytes_per_row as f64 / 1e9,
+                std::env::temp_dir().display()
+            )
+        };
+        let windows = source.rows.div_ceil(window_rows);
+        let mut mixed = Self {
+            file: tempfile::tempfile().with_context(no_room)?,
+            file_bytes: 0,
+            last_chunks: vec![Link::zeroed(); windows],
+            empty: Dataset::like(&source),
+            rows: source.rows,
+            window_rows,
+            seed,
+            width: 0,
+            slots: 0,
+        };
+        let window_bytes = window_rows.saturating_mul(source.bytes_per_row);
+        let chunk_bytes = (window_bytes / windows).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
+        let (mut waiting, positions) = (vec![Vec::new(); windows], Permutation::new(source.rows, seed));
+        let run_rows = READ_BYTES.div_ceil(source.bytes_per_row);
+        for (first, run) in (0..).step_by(run_rows).zip(source.windows(run_rows)) {
+            let run = run?;
+            mixed.width = run.features.len() / run.rows;
+            mixed.slots = run.key_offsets.len().saturating_sub(1) / run.rows;
+            for row in 0..run.rows {
+                let window = positions.at(first + row) / window_rows;
+                mixed.encode(&run, row, &mut waiting[window]);
+                if waiting[window].len() >= chunk_bytes {
+                    mixed.write(window, &mut waiting[window]).with_context(no_room)?;
+                }
+            }
+        }
+        for (window, bytes) in waiting.iter_mut().enumerate() {
+            mixed.write(window, bytes).with_context(no_room)?;
+        }
+        Ok(mixed)
+    }
+
+    /// The window that stands at `index` in an epoch. A short one is always the last.
+    pub fn window(&self, epoch: usize, index: usize) -> Result<Dataset> {
+        let full = self.rows / self.window_rows;
+        let order = Permutation::new(full, self.seed ^ (epoch as u64).rotate_left(32));
+        let window = if index < full { order.at(index) } else { index };
+        self.read(window).context("cannot read the mixed rows back from their temporary file")
+    }
+
+    fn write(&mut self, window: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        let length = bytes.len() as u64;
+        if length > 0 {
+            self.file.write_all_at(bytes_of(&self.last_chunks[window]), self.file_bytes)?;
+            self.file.write_all_at(bytes, self.file_bytes + size_of::<Link>() as u64)?;
+            self.last_chunks[window] = Link { offset: self.file_bytes, length };
+            self.file_bytes += size_of::<Link>() as u64 + length;
+            bytes.clear();
+        }
+        Ok(())
+    }
+
+    fn read(&self, window: usize) -> Result<Dataset> {
+        let (mut chain, mut link) = (Vec::new(), self.last_chunks[window]);
+        while link.length > 0 {
+            chain.push(link);
+            let offset = link.offset;
+            self.file.read_exact_at(bytes_of_mut(&mut link), offset)?;
+        }
+        let (mut data, mut bytes) = (self.empty.clone(), Vec::new());
+        let rows = self.window_rows.min(self.rows - window * self.window_rows);
+        data.features.reserve_exact(rows * self.width);
+        data.targets.reserve_exact(rows);
+        if self.slots > 0 {
+            data.key_offsets.reserve_exact(rows * self.slots + 1);
+            data.key_offsets.push(0);
+        }
+        // In the source's order, which does not depend on where the chunks end.
+        for link in chain.iter().rev() {
+            bytes.resize(link.length as usize, 0);
+            self.file.read_exact_at(&mut bytes, link.offset + size_of::<Link>() as u64)?;
+            let mut rest = bytes.as_slice();
+            while !rest.is_empty() {
+                self.decode(&mut rest, &mut data)?;
+            }
+        }
+        Ok(data)
+    }
+
+    /// A row is its features, target and any weight, each slot's number of keys, and the keys.
+    fn encode(&self, data: &Dataset, row: usize, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(cast_slice(&data.features[row * self.width..][..self.width]));
+        bytes.extend_from_slice(bytes_of(&data.targets[row]));
+        data.weights.iter().for_each(|weights| bytes.extend_from_slice(bytes_of(&weights[row])));
+        if self.slots > 0 {
+            let offsets = &data.key_offsets[row * self.slots..][..=self.slots];
+            bytes.extend(offsets.windows(2).flat_map(|pair| ((pair[1] - pair[0]) as u16).to_ne_bytes()));
+            bytes.extend_from_slice(cast_slice(&data.keys[offsets[0]..offsets[self.slots]]));
+        }
+    }
+
+    fn decode(&self, bytes: &mut &[u8], data: &mut Dataset) -> Result<()> {
+        data.features.extend(take::<f32>(bytes, self.width)?);
+        data.targets.extend(take::<f32>(bytes, 1)?);
+        if let Some(weights) = &mut data.weights {
+            weights.extend(take::<f32>(bytes, 1)?);
+        }
+        let mut end = data.keys.len();
+        data.key_offsets.extend(take::<u16>(bytes, self.slots)?.map(|count| {
+            end += usize::from(count);
+            end
+        }));
+        data.keys.extend(take::<u64>(bytes, end - data.keys.len())?);
+        data.rows += 1;
+        Ok(())
+    }
+}
+
+fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: usize) -> Result<impl Iterator<Item = T> + use<'a, T>> {
+    let taken = bytes.split_off(..count * size_of::<T>()).context("a row is cut short")?;
+    Ok(taken.chunks_exact(size_of::<T>()).map(pod_read_unaligned))
+}
