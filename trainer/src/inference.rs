@@ -32,7 +32,7 @@ impl Restored {
     pub fn open(folder: &Path, mut runtime: Runtime, storage: &StorageOptions) -> Result<Self> {
         let run = run_folder::open(folder)?;
         let (tables, model) = (run.table_files(), run.description.model);
-        weights::load(&folder.join(run_folder::WEIGHTS), &model, &mut runtime)?;
+        weights::load(&run.folder.join(run_folder::WEIGHTS), &model, &mut runtime)?;
         Ok(Self { store: Store::open(&model, &storage.into(), &tables, None)?, model, runtime })
     }
 

@@ -18,7 +18,7 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
     let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
 
     let mut unknown_keys = UnknownKeys::default();
-    output_file::write(out, |file| {
+    let written = output_file::write(out, |file| {
         let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
         csv.write_field("prediction")?;
         csv.write_record(classes.iter().map(|class| format!("p_{class}")))?;
@@ -38,6 +38,9 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
         })?;
         Ok(csv.flush()?)
     })?;
+    if !matches!(written, output_file::Written::All) {
+        return Ok(());
+    }
     if unknown_keys.are_any() {
         note(unknown_keys);
     }
