@@ -5,27 +5,112 @@ model's column names. For a model of a slot format, a slot's cell holds its ids,
 """
 
 import csv
+import decimal
+import itertools
 import json
 import re
 import sys
 import unicodedata
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import xxhash
 
-MISSING = {"", "NA", "N/A", "#N/A", "NULL", "\\N", "?"}
+MISSING_NUMBERS = {"", "NA", "N/A", "#N/A", "<NA>", "NAN", "-NAN", "NAT", "NONE", "NULL", "\\N", "?"}
+MISSING_KEYS = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
+FLOAT = r"-?(0|[1-9][0-9]*)(\.0+|,0|,00)|-?[1-9]([.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,2}"
+HEADER = np.dtype(
+    {
+        "names": ["magic", "version", "count", "width", "has_date", "date", "decay"],
+        "formats": ["S8", "<u4", "<u8", "<u4", "<u4", "<u4", "<f4"],
+        "offsets": [0, 8, 16, 24, 32, 36, 40],
+        "itemsize": 80,
+    }
+)
 
 
-def read_rows(export: Path) -> dict[int, np.ndarray]:
-    """Each key's show, click, embed_w and embedx."""
-    path = export / "table.bin"
-    magic, version, _, count, width = np.fromfile(path, "S8,<u4,<u4,<u8,<u4", count=1)[0]
-    if (magic, version) != (b"OARTABLE", 1):
-        sys.exit(f"{path} is not a table of version 1")
-    records = np.fromfile(path, [("key", "<u8"), ("row", "<f4", (3 + width,))], count=count, offset=80)
-    return dict(zip(records["key"].tolist(), records["row"], strict=True))
+@dataclass
+class Export:
+    folder: Path
+    manifest: dict
+    date: int | None
+    decay: float
+    # Each key's show, click, embed_w and embedx, and the keys that are gone since the parent.
+    rows: dict[int, np.ndarray]
+    removed: list[int]
+
+
+def checked(path: Path) -> bytes:
+    """The contents of a file that ends in their checksum."""
+    contents = path.read_bytes()
+    if contents[-8:] != xxhash.xxh3_64_intdigest(contents[:-8]).to_bytes(8, "little"):
+        sys.exit(f"{path} is cut short or damaged")
+    return contents[:-8]
+
+
+def read_export(folder: Path) -> Export:
+    manifest = json.loads((folder / "export.json").read_text(encoding="utf-8"))
+    table = checked(folder / "table.bin")
+    header = np.frombuffer(table, HEADER, count=1)[0]
+    if manifest["format_version"] > 2 or (header["magic"], header["version"]) != (b"OARTABLE", 1):
+        sys.exit(f"{folder} has a newer format than this script reads")
+    layout = [("key", "<u8"), ("row", "<f4", (3 + int(header["width"]),))]
+    records = np.frombuffer(table, layout, count=int(header["count"]), offset=HEADER.itemsize)
+    rows = dict(zip(records["key"].tolist(), records["row"].copy(), strict=True))
+    removed = np.frombuffer(checked(folder / "removed.bin"), "<u8").tolist() if manifest.get("removed") else []
+    date = int(header["date"]) if header["has_date"] else None
+    return Export(folder, manifest, date, float(header["decay"]), rows, removed)
+
+
+def follows(delta: Export, parent: Export) -> bool:
+    if "id" in parent.manifest:
+        return bool(delta.manifest.get("parent") == parent.manifest["id"])
+    # An export of format 1 has no id. It is known by its weights, if the delta's run has recorded them.
+    weights = xxhash.xxh3_64_hexdigest((parent.folder / "weights.safetensors").read_bytes())
+    return delta.manifest.get("parent_weights") in (None, weights) and (parent.date or 0) <= (delta.date or 0)
+
+
+def check_chain(chain: list[Export]) -> None:
+    if chain[0].manifest["kind"] != "base":
+        sys.exit(f"{chain[0].folder} is a delta: the chain must start with a base")
+    for parent, delta in itertools.pairwise(chain):
+        if delta.manifest["kind"] != "delta":
+            sys.exit(f"{delta.folder} is a base, which has no parent: start the chain with it")
+        if not follows(delta, parent):
+            sys.exit(f"the chain is broken: {parent.folder} is not the parent of {delta.folder}")
+
+
+def merge(chain: list[Export]) -> dict[int, np.ndarray]:
+    """The rows as of the last export's date."""
+    table: dict[int, np.ndarray] = {}
+    newest = chain[-1]
+    # A table's first date brings no decay.
+    first_date = next((export.date for export in chain if export.date is not None), 0)
+    for export in chain:
+        if export.manifest.get("complete"):
+            table.clear()
+        for key in export.removed:
+            table.pop(key, None)
+        days = (newest.date or 0) - (first_date if export.date is None else export.date)
+        for row in export.rows.values() if days else ():
+            row[:2] *= newest.decay**days
+        table.update(export.rows)
+    return table
+
+
+def spelling(text: str, digits: int) -> str:
+    """The one spelling of a value, under the key rule "value". It is empty if the value is missing."""
+    if text in MISSING_KEYS:
+        return ""
+    if text in ("True", "TRUE", "False", "FALSE"):
+        return text.lower()
+    if re.fullmatch(FLOAT, text):
+        number = decimal.Decimal(text.replace(",", "."))
+        if number == int(number) and abs(number) < 10**20:
+            text = str(int(number))
+    return text.zfill(digits) if text.isascii() and text.isdigit() else text
 
 
 def keys(manifest: dict, slot: str, cell: str) -> list[int]:
@@ -34,8 +119,11 @@ def keys(manifest: dict, slot: str, cell: str) -> list[int]:
     name = " ".join(word for word in re.split(r"[\s_-]", slot) if word).upper()
     seed = xxhash.xxh3_64_intdigest(unicodedata.normalize("NFC", name).encode())
     separator = manifest["list_separator"]
-    values = (value.strip() for value in (cell.split(separator) if separator else [cell]))
-    return [xxhash.xxh3_64_intdigest(unicodedata.normalize("NFC", v).encode(), seed) for v in values if v]
+    values = [value.strip() for value in (cell.split(separator) if separator else [cell])]
+    if manifest.get("key_rule", "text") == "value":
+        digits = manifest["key_digits"][manifest["slots"].index(slot)]
+        values = [spelling(value, digits) for value in values]
+    return [xxhash.xxh3_64_intdigest(unicodedata.normalize("NFKC", v).encode(), seed) for v in values if v]
 
 
 def pool(manifest: dict, table: dict[int, np.ndarray], slot_keys: list[int]) -> np.ndarray:
@@ -48,24 +136,27 @@ def pool(manifest: dict, table: dict[int, np.ndarray], slot_keys: list[int]) -> 
 
 
 def main(rows_file: str, *exports: str) -> None:
-    table = {key: row for export in exports for key, row in read_rows(Path(export)).items()}
-    newest = Path(exports[-1])
-    manifest = json.loads((newest / "export.json").read_text(encoding="utf-8"))
-    session = onnxruntime.InferenceSession(newest / "model.onnx")
+    chain = [read_export(Path(export)) for export in exports]
+    check_chain(chain)
+    table, manifest = merge(chain), chain[-1].manifest
+    session = onnxruntime.InferenceSession(chain[-1].folder / "model.onnx")
     with open(rows_file, newline="", encoding="utf-8-sig") as file:
         rows = [{name: cell.strip() for name, cell in row.items()} for row in csv.DictReader(file)]
 
     pooled = [[pool(manifest, table, keys(manifest, s, row[s])) for s in manifest["slots"]] for row in rows]
-    dense = [[np.nan if row[c].upper() in MISSING else float(row[c]) for c in manifest["dense"]] for row in rows]
-    inputs = {"pooled": np.array(pooled, np.float32), "dense": np.array(dense, np.float32)}
-    [logits] = session.run(None, {node.name: inputs[node.name] for node in session.get_inputs()})
+    cells = [[row[column] for column in manifest["dense"]] for row in rows]
+    dense = [[np.nan if cell.upper() in MISSING_NUMBERS else float(cell) for cell in row] for row in cells]
+    inputs = {"pooled": np.array(pooled), "dense": np.array(dense)}
+    # The model says which precision it takes: columns such as timestamps need more than 32 bits.
+    types = {node.name: "f8" if node.type == "tensor(double)" else "f4" for node in session.get_inputs()}
+    [logits] = session.run(None, {name: inputs[name].astype(dtype) for name, dtype in types.items()})
 
     if manifest["classes"]:
         if logits.shape[1] == 1:  # the logit of class 1
             logits = np.hstack([np.zeros_like(logits), logits])
         odds = np.exp(logits - logits.max(1, keepdims=True))
         logits = odds / odds.sum(1, keepdims=True)
-    np.savetxt(sys.stdout, logits, "%.9g", ",")
+    np.savetxt(sys.stdout, logits, "%.17g" if logits.dtype == np.float64 else "%.9g", ",")
 
 
 if __name__ == "__main__":

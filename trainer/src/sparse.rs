@@ -1,18 +1,21 @@
 //! A `ctr` model's sparse table, as the commands use it.
 
+mod date;
+
 use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
+pub use date::calendar;
 use oarlock_engine::extend::Communicator;
 use oarlock_engine::{PassKeys, SparseTable};
 use oarlock_pserver::{Client, ParameterClient, RemoteTable};
 use oarlock_table::{Selection, Table};
 
-use crate::cli::numbers::{bytes, count, date, non_negative};
+use crate::cli::numbers::{self, Date, bytes, count, non_negative};
 use crate::console::{counted, ensure_usage, note};
 use crate::model::Model;
 
@@ -31,8 +34,11 @@ pub struct StorageOptions {
 #[command(next_help_heading = "Sparse table")]
 pub struct TableOptions {
     /// The data's day, as 2026-03-01, 20260301 or a day's number; each new day decays shows and clicks
-    #[arg(long, value_name = "D", value_parser = date)]
-    pub date: Option<u32>,
+    #[arg(long, value_name = "D", value_parser = numbers::date)]
+    pub date: Option<Date>,
+    /// Accept a --date that is a year or more after the table's, or after today
+    #[arg(long, requires = "date")]
+    trust_date: bool,
     /// At the run's end, evict keys with a low score and keys long unseen
     #[arg(long)]
     pub shrink: bool,
@@ -50,6 +56,11 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
+    /// Refuses a `--date` that cannot, or would hardly, follow the table's.
+    pub fn check_date(&self, table_date: Option<u32>) -> Result<()> {
+        self.date.map_or(Ok(()), |given| date::check(given, table_date, self.trust_date))
+    }
+
     pub fn describe_shrinking(&self) -> Option<String> {
         self.shrink.then(|| format!("score {:?}, days {:?}", self.shrink_score, self.shrink_days))
     }
@@ -107,7 +118,7 @@ impl Store {
             for path in files {
                 table = open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))?;
             }
-            options.date.iter().try_for_each(|&date| table.set_date(date)).context("--date")?;
+            options.date.iter().try_for_each(|date| table.set_date(date.day)).context("--date")?;
             return Ok(Some(Self::Local(Box::new(table))));
         };
         let table = RemoteTable::open(client, &builder)?;
@@ -116,8 +127,8 @@ impl Store {
                 open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))
             })?;
         }
-        if options.date.is_some() {
-            let fed = table.feed_pass(&PassKeys::new(), options.date);
+        if let Some(date) = options.date {
+            let fed = table.feed_pass(&PassKeys::new(), Some(date.day));
             fed.and_then(|()| table.begin_pass(&mut []))
                 .and_then(|()| table.end_pass(&[]))
                 .context("--date")?;
@@ -168,11 +179,6 @@ impl Store {
             Self::Local(table) => table.save(writer).map(drop),
             Self::Served(table, _) => table.save(writer).map(drop),
         }
-    }
-
-    pub fn export(&self, selection: Selection, writer: &mut dyn Write) -> Result<u64> {
-        let Self::Local(table) = self else { bail!("a table is exported from its run's folder") };
-        table.export(selection, writer)
     }
 
     /// Does the shrinking, if asked for, and says what was evicted.

@@ -9,10 +9,12 @@ use crate::data::{self, Source, TrainingData};
 use crate::fit::{Course, Totals};
 use crate::memory::check_memory;
 use crate::model::{Model, ROW_WEIGHT};
-use crate::onnx::Network;
+use crate::onnx::{Network, Opened};
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
-use crate::run_folder::{self, Checkpoint, Origin};
+use crate::run_folder::origin::{data_of, date_of};
+use crate::run_folder::{self, Checkpoint, Description, Origin};
+use crate::settings::Settings;
 use crate::sparse::Store;
 use crate::{settings, weights};
 
@@ -27,15 +29,34 @@ pub struct Trainer {
     pub resumed: Option<Totals>,
 }
 
-impl Trainer {
-    /// Opens the data, compiles the step and loads its state. Gives the training and evaluation data too.
-    pub fn prepare(
-        options: &TrainingOptions,
-        ranks: &Ranks,
-        checkpoint: Option<&Checkpoint>,
-    ) -> Result<(Self, Source, Option<Source>)> {
-        let earlier_run = options.model.init_from.as_deref().filter(|_| checkpoint.is_none());
-        let earlier_run = earlier_run.map(run_folder::open).transpose().context("--init-from")?;
+/// What a run will do. Its data is open, but nothing is compiled or loaded yet.
+pub struct Plan<'a> {
+    pub model: Model,
+    pub recipe: Recipe,
+    pub course: Course,
+    pub settings: Settings,
+    pub train: Source,
+    pub eval: Option<Source>,
+    /// What the run resumes from.
+    pub checkpoint: Option<&'a Checkpoint>,
+    /// The `--init-from` run, unless a checkpoint has taken its place.
+    pub earlier_run: Option<Origin>,
+    imported: Option<Opened>,
+}
+
+/// What `--resume` has found in `--out`.
+#[derive(Clone, Copy, Default)]
+pub struct Found<'a> {
+    pub checkpoint: Option<&'a Checkpoint>,
+    /// Whether `--out` is the `--init-from` folder too, so that the checkpoint may be the earlier run's.
+    pub is_in_place: bool,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(options: &TrainingOptions, ranks: &Ranks, found: Found<'a>) -> Result<Self> {
+        let (mut checkpoint, init_from) = (found.checkpoint, options.model.init_from.as_deref());
+        let earlier_run = init_from.filter(|_| checkpoint.is_none()).map(run_folder::open);
+        let mut earlier_run = earlier_run.transpose().context("--init-from")?;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let earlier = origin.map(|origin| &origin.description);
         let imported = options.model.open_onnx(&options.data, earlier.is_some())?;
@@ -44,13 +65,33 @@ impl Trainer {
         let network = imported.as_ref().map(|imported| &imported.network);
         let (model, train, eval) = open_data(options, earlier.map(|earlier| &earlier.model), network)?;
         let recipe = Recipe::choose(options, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
-        let course = Course::new(options, &recipe, &model, &train, checkpoint)?;
-        if let Some(checkpoint) = checkpoint {
-            let now = settings::of(options, &model, &recipe, &course, &train);
-            settings::check_resumable(&checkpoint.origin.description.settings, &now)?;
+        let lay_out = |checkpoint| {
+            let course = Course::new(options, &recipe, &model, &train, checkpoint)?;
+            anyhow::Ok((settings::of(options, &model, &recipe, &course, &train), course))
+        };
+        let (mut settings, mut course) = lay_out(checkpoint)?;
+        if let Some(then) = checkpoint.map(|checkpoint| &checkpoint.origin.description) {
+            let finished = init_from.filter(|_| found.is_in_place).and_then(|it| run_folder::open(it).ok());
+            earlier_run = finished.filter(|run| is_left_from(then, &run.description, &settings));
+            if earlier_run.is_some() {
+                checkpoint = None;
+                (settings, course) = lay_out(None)?;
+            } else {
+                settings::check_resumable(&then.settings, &settings)?;
+            }
         }
         check_memory(&model, &recipe, options, train.rows())?;
+        Ok(Self { model, recipe, course, settings, train, eval, checkpoint, earlier_run, imported })
+    }
 
+    /// Compiles the step and loads its state. Gives the training and evaluation data too.
+    pub fn compile(
+        self,
+        options: &TrainingOptions,
+        ranks: &Ranks,
+    ) -> Result<(Trainer, Source, Option<Source>)> {
+        let Self { model, recipe, course, train, eval, checkpoint, earlier_run, imported, .. } = self;
+        let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let mut runtime = ranks.runtime(&options.places, options.seed)?;
         let mut program = runtime.program();
         let logits = model.add_logits(&mut program, true)?;
@@ -67,7 +108,7 @@ impl Trainer {
             ranks.servers(),
         )?;
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
-        let mut trainer = Self { model, recipe, course, runtime, step, store, resumed };
+        let mut trainer = Trainer { model, recipe, course, runtime, step, store, resumed };
         match (origin, &options.model.init) {
             (Some(origin), _) => trainer.continue_from(origin, ranks)?,
             (None, Some(path)) => weights::initialize(path, &trainer.model, &mut trainer.runtime)?,
@@ -75,15 +116,41 @@ impl Trainer {
         }
         Ok((trainer, train, eval))
     }
+}
+
+/// Whether a checkpoint is what the `finished` run left, and not the start of a run with the settings `now`.
+fn is_left_from(checkpoint: &Description, finished: &Description, now: &Settings) -> bool {
+    let then = &checkpoint.settings;
+    let is_same_job =
+        checkpoint.started_from.is_some() && data_of(then) == data_of(now) && date_of(then) == date_of(now);
+    *then == finished.settings && checkpoint.started_from == finished.started_from && !is_same_job
+}
+
+impl Trainer {
+    /// Plans and compiles a run.
+    pub fn prepare(
+        options: &TrainingOptions,
+        ranks: &Ranks,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Self, Source, Option<Source>)> {
+        Plan::new(options, ranks, Found { checkpoint, is_in_place: false })?.compile(options, ranks)
+    }
 
     fn continue_from(&mut self, origin: &Origin, ranks: &Ranks) -> Result<()> {
         let mut state = origin.read_state()?;
         if self.resumed.is_none() {
             self.store.iter().try_for_each(Store::start_delta)?;
-            // What another optimizer, or compression, keeps is of no use to this one.
             let fresh = self.step.save(&mut self.runtime)?;
-            let lacks_some = fresh.iter().any(|(name, _)| state.get(name).is_none());
-            if lacks_some || origin.description.recipe.optimizer_state() != self.recipe.optimizer_state() {
+            if origin.description.recipe.optimizer_state() == self.recipe.optimizer_state() {
+                // What only this run keeps, such as the remainders of compression, starts at its beginning.
+                let is_weight = |name: &str| self.model.weights().iter().any(|weight| weight.name == name);
+                for (name, tensor) in fresh.iter() {
+                    if state.get(name).is_none() && !is_weight(name) {
+                        state.insert(name, tensor.clone());
+                    }
+                }
+            } else {
+                // What another optimizer keeps is of no use to this one.
                 let earlier = std::mem::replace(&mut state, fresh);
                 for weight in self.model.weights() {
                     let tensor = earlier.get(&weight.name).with_context(|| {
@@ -92,7 +159,7 @@ impl Trainer {
                     state.insert(&weight.name, tensor.clone());
                 }
                 if ranks.is_first() {
-                    note("warning: the optimizer differs from the earlier run's, so its state starts afresh");
+                    note("The optimizer differs from the earlier run's, so its state starts afresh");
                 }
             }
         }

@@ -205,12 +205,10 @@ fn a_size_limit_holds_while_new_ids_keep_coming() {
 }
 
 #[test]
-fn conflicts_are_refused_and_cvm_warns() {
+fn conflicts_are_refused() {
     let scratch = Scratch::with_points();
     scratch.write("clicks.csv", clicks(0..64));
-    let said =
-        scratch.succeeds(&format!("train {PLAIN} --data clicks.csv --cvm --epochs 2 --out run")).stderr;
-    assert!(said.contains("leaks"), "{said}");
+    scratch.succeeds(&format!("train {PLAIN} --data clicks.csv --out run"));
     scratch.succeeds("train --data data.csv --steps 1 --out dense");
     for (words, code, part) in [
         ("train --data data.csv --cvm", 2, "--model ctr"),

@@ -15,6 +15,7 @@ mod lookups;
 mod memory;
 mod merge;
 mod record;
+mod removed;
 mod save;
 mod scan;
 mod selection;
@@ -24,6 +25,8 @@ mod state;
 mod table;
 
 pub use builder::TableBuilder;
+#[doc(hidden)]
+pub use disk::scratch::ScratchFolder;
 pub use header::{SaveHeader, SaveKind};
 #[doc(hidden)]
 pub use merge::merge_saves;

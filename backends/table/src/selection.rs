@@ -40,6 +40,11 @@ impl Selection {
         Self { min_delta_score, ..self }
     }
 
+    /// The same thresholds of score and age, whether or not a key has changed.
+    pub(crate) fn of_base(self) -> Self {
+        Self { kind: SaveKind::Base, ..self }
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         for threshold in [self.min_score, self.min_delta_score] {
             ensure!(threshold >= 0.0, "a save's thresholds must be 0 or more, not {threshold}");

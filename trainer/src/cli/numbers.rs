@@ -1,5 +1,7 @@
 //! Parsers for options whose numbers have a range.
 
+use std::fmt;
+
 /// A whole number from 1.
 pub fn count(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|&count| count > 0).ok_or_else(|| "expected a whole number from 1".into())
@@ -42,15 +44,32 @@ pub fn bytes(text: &str) -> Result<u64, String> {
     size.map(|size| size as u64).ok_or_else(|| "expected a size such as 512MiB or 8GB".into())
 }
 
-/// Days from 1970: a calendar date, or that number itself.
-pub fn date(text: &str) -> Result<u32, String> {
+/// A `--date`. It displays as its day's number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Date {
+    /// Days from 1970.
+    pub day: u32,
+    /// For messages, since a slip is seen only in what was typed.
+    pub typed: &'static str,
+}
+
+impl fmt::Display for Date {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.day.fmt(f)
+    }
+}
+
+/// A calendar date, or a number of days from 1970.
+pub fn date(text: &str) -> Result<Date, String> {
     const LAST_DAY: u32 = 999_999;
     let calendar = |format| chrono::NaiveDate::parse_from_str(text, format).ok().filter(|_| text.len() >= 8);
     let day = match ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"].into_iter().find_map(calendar) {
         Some(date) => u32::try_from((date - chrono::NaiveDate::default()).num_days()).ok(),
         None => text.parse().ok(),
     };
+    // The command line lives as long as the process anyway.
     day.filter(|&day| day <= LAST_DAY)
+        .map(|day| Date { day, typed: text.to_owned().leak() })
         .ok_or_else(|| "expected a date from 1970, as 2026-03-01 or 20260301, or a day's number".into())
 }
 
@@ -65,7 +84,7 @@ mod tests {
         assert_eq!(sizes[..5], [512, 1536, 2_000_000, 3 << 30, 1 << 30].map(Some));
         assert_eq!(sizes[5..], [None; 5]);
         let days = ["1970-01-02", "20260301", "2026/02/28", "7", "20260230", "1969-12-31", "x"]
-            .map(|text| date(text).ok());
+            .map(|text| date(text).ok().map(|date| date.day));
         assert_eq!(days, [Some(1), Some(20513), Some(20512), Some(7), None, None, None]);
     }
 }

@@ -1,14 +1,22 @@
 //! What a stored run says of itself, and what a later run takes over from it.
 
+mod fingerprint;
+mod history;
+mod parent;
+
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use fingerprint::Scan;
+pub use history::{Counted, History, LEAK, Repeat, data_of, date_of, reads_clicks};
 use oarlock_engine::Snapshot;
+pub use parent::Parent;
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, STATE, TABLE, checkpoint};
+use super::checkpoint::digest_of;
+use super::{Checkpoint, STATE, TABLE};
 use crate::console::ensure_usage;
 use crate::model::{Model, ModelOptions};
 use crate::recipe::Recipe;
@@ -23,6 +31,19 @@ pub struct Description {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_from: Option<String>,
     pub model: Model,
+    /// Absent for a dense model, and in format 1, which knew a run's past only by `started_from`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+}
+
+/// What a click model's table has been through.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The `--init-from` run.
+    pub parent: Option<Parent>,
+    pub history: History,
+    /// Whether the last entry of the history is this run's.
+    pub is_own_data_listed: bool,
 }
 
 /// A finished run or a checkpoint, to go on from.
@@ -58,7 +79,7 @@ impl Origin {
 /// that it did start from may be gone.
 pub fn start_digest(options: &ModelOptions, resumed: Option<&Checkpoint>) -> Result<Option<String>> {
     let path = options.init.clone().or_else(|| Some(options.init_from.as_ref()?.join(STATE)));
-    let digest = path.as_deref().map(checkpoint::digest_of).transpose();
+    let digest = path.as_deref().map(digest_of).transpose();
     let Some(then) = resumed.map(|resumed| &resumed.origin.description.started_from) else { return digest };
     let is_alike = match digest {
         Ok(now) => now.is_none() || now == *then,
@@ -69,4 +90,14 @@ pub fn start_digest(options: &ModelOptions, resumed: Option<&Checkpoint>) -> Res
         "--resume goes on as the run began, but it did not begin from this --init or --init-from"
     );
     Ok(then.clone())
+}
+
+/// The summary that the finished run in `folder` gave.
+pub fn stored_summary(folder: &Path) -> Result<serde_json::Value> {
+    #[derive(Deserialize)]
+    struct Finished {
+        summary: serde_json::Value,
+    }
+    let bytes = super::read_description(&folder.join(super::DESCRIPTION))?;
+    Ok(serde_json::from_slice::<Finished>(&bytes)?.summary)
 }

@@ -1,0 +1,130 @@
+//! The rows that a sparse table has counted, over all the runs that it has been through.
+//!
+//! Two things depend on that. A day's rows must be counted once, however often its job is retried. And with
+//! `--cvm` the counts are inputs, so a row that they already hold would find its own label there.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Description;
+use super::fingerprint::{Fingerprint, Scan};
+use crate::console::ensure_usage;
+use crate::data::Source;
+use crate::model::Model;
+use crate::settings::Settings;
+use crate::sparse::calendar;
+
+/// Oldest first. Rows that had no date are listed only with `--cvm`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History(Vec<Counted>);
+
+/// The training data of one run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Counted {
+    /// The table's date at the time.
+    pub date: Option<u32>,
+    /// The data as the run's settings describe it.
+    pub data: String,
+    /// Absent for a run of format 1.
+    pub fingerprint: Option<Fingerprint>,
+    /// Whether `--steps` ended the run before its last row.
+    pub is_partial: bool,
+}
+
+/// How a new run's data stands to some that was counted.
+#[derive(PartialEq)]
+pub enum Repeat {
+    Whole,
+    Part,
+}
+
+pub const LEAK: &str = "with --cvm a row would then find its own label in the counts";
+
+/// Whether the model reads counts that hold labels. Only a label of two classes has clicks.
+pub fn reads_clicks(model: &Model) -> bool {
+    model.ctr().is_some_and(|ctr| ctr.cvm) && model.schema.class_names().len() == 2
+}
+
+/// How `settings` describe the training data.
+pub fn data_of(settings: &Settings) -> &str {
+    settings.get("the training data").map_or("", String::as_str)
+}
+
+/// The `--date` among `settings`.
+pub fn date_of(settings: &Settings) -> Option<u32> {
+    settings.get("--date")?.strip_prefix("day ")?.parse().ok()
+}
+
+impl Counted {
+    /// `data` describes the scanned rows as settings do.
+    pub fn repeat(&self, data: &str, scan: &Scan) -> Option<Repeat> {
+        let rows = self.fingerprint.as_ref();
+        if self.data == data || rows.is_some_and(|rows| scan.equals(rows)) {
+            return Some(if self.is_partial { Repeat::Part } else { Repeat::Whole });
+        }
+        rows.is_some_and(|rows| scan.overlaps(rows)).then_some(Repeat::Part)
+    }
+
+    /// Such as " for 2026-03-02", or nothing.
+    pub fn when(&self) -> String {
+        self.date.map(|day| format!(" for {}", calendar(day))).unwrap_or_default()
+    }
+}
+
+impl History {
+    /// Of a run of format 1, only its own data is known.
+    pub fn of(run: &Description) -> Self {
+        run.lineage.as_ref().map(|lineage| lineage.history.clone()).unwrap_or_else(|| {
+            let (date, data) = (date_of(&run.settings), data_of(&run.settings).to_owned());
+            Self(vec![Counted { date, data, fingerprint: None, is_partial: false }])
+        })
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Counted> {
+        self.0.iter()
+    }
+
+    pub fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.0.iter().filter_map(|counted| counted.fingerprint.as_ref())
+    }
+
+    pub fn push(&mut self, counted: Counted) {
+        self.0.push(counted);
+    }
+
+    pub fn pop(&mut self) -> Option<Counted> {
+        self.0.pop()
+    }
+
+    /// Without `--cvm`, only the table's own date can come again, so the others need no fingerprint.
+    pub fn forget_rows_before(&mut self, date: Option<u32>) {
+        self.0
+            .iter_mut()
+            .filter(|counted| counted.date < date)
+            .for_each(|counted| counted.fingerprint = None);
+    }
+
+    /// Refuses to score a `--cvm` model on rows that its counts hold.
+    pub fn check_unseen(&self, data: &Source, scan: &Scan) -> Result<()> {
+        let seen = self.0.iter().find(|it| it.fingerprint.as_ref().is_some_and(|rows| scan.overlaps(rows)));
+        let when = seen.map(Counted::when).unwrap_or_default();
+        ensure_usage!(
+            seen.is_none(),
+            "{} has rows that the model was trained on{when}, and {LEAK}: evaluate on other rows",
+            data.name()
+        );
+        Ok(())
+    }
+}
+
+impl Description {
+    /// Refuses evaluation data whose labels this run's model could read from its inputs.
+    #[allow(dead_code, reason = "for the eval command")]
+    pub fn check_evaluation(&self, data: &Source) -> Result<()> {
+        let history = History::of(self);
+        if !reads_clicks(&self.model) || history.fingerprints().next().is_none() {
+            return Ok(());
+        }
+        history.check_unseen(data, &Scan::of(data, history.fingerprints())?)
+    }
+}
