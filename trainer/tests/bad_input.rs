@@ -24,6 +24,8 @@ fn senseless_options_are_usage_errors() {
         ("--overwrite", "--out"),
         ("--loss mse --positive 1", "--positive"),
         ("--label a", "--data"),
+        ("--data data.csv --label a --label b", "--label cannot be given more than once"),
+        ("--data data.csv --data other.csv", "one folder"),
         ("--data data.csv --dense a --ignore 1", "both --dense and --ignore"),
         ("--data data.csv --weight label", "both the label and --weight"),
         ("--data data.csv --ignore b..a", "backwards"),
@@ -31,6 +33,7 @@ fn senseless_options_are_usage_errors() {
     for (options, part) in cases {
         scratch.fails(&format!("train {options}"), 2, &[part]);
     }
+    scratch.fails("launch --ranks 1 -- train --data data.csv --label a --label b", 2, &["more than once"]);
     scratch.fails("graph --out step.png", 2, &[".dot"]);
     if cfg!(target_os = "linux") {
         scratch.fails("train --model mlp:65536,65536,65536 --places 256", 2, &["GB of memory"]);
@@ -48,7 +51,6 @@ fn a_bad_table_is_located() {
         ("a,label\n1,2,0\n3,4,1\n5,6,1\n", "", &["line 2", "expected 2 cells, found 3"]),
         ("1,0\n1,2,0\n3,4,1\n5,6,1\n", "", &["line 1", "expected 3 cells, found 2"]),
         ("a,b,label\n1,2,0\n3,oops,1\n", "", &["line 3, column 2 (\"b\")", "expected a number", "\"oops\""]),
-        ("a,b,label\n1,2,0\nNaN,4,1\n", "", &["line 3, column 1", "finite"]),
         ("a,b,label\n1,2,0\n3,-inf,1\n", "", &["line 3, column 2", "finite"]),
         ("a,b,label\n1,2,0\n3,1e39,1\n", "", &["line 3, column 2", "finite"]),
         ("a,town,label\n1,Oslo,0\n3,Rome,1\n", "--model mlp:", &["\"town\"", "--ignore 2", "--model ctr"]),

@@ -7,7 +7,8 @@ mod training;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 
@@ -31,8 +32,41 @@ impl Cli {
     /// This process's arguments. It exits after printing the help, or a usage error.
     pub fn read() -> Self {
         let mut command = examples::add(Self::command());
-        Self::from_arg_matches(&command.get_matches_mut())
-            .unwrap_or_else(|error| error.format(&mut command).exit())
+        let matches = command.get_matches_mut();
+        let cli = refuse_repeats(&matches).and_then(|()| Self::from_arg_matches(&matches));
+        cli.unwrap_or_else(|error| error.format(&mut command).exit())
+    }
+}
+
+/// A later option overrides an earlier one. But whoever repeats one of these expects both to count, so all
+/// their values are kept for [`refuse_repeats`] to see.
+const SINGLE_OPTIONS: [(&str, &str); 3] = [
+    ("label", "a model has one label"),
+    ("data", "put the files in one folder, and name that"),
+    ("eval_data", "put the files in one folder, and name that"),
+];
+
+fn keep_repeats(option: clap::Arg) -> clap::Arg {
+    let is_single = SINGLE_OPTIONS.iter().any(|(id, _)| option.get_id() == id);
+    if is_single { option.action(ArgAction::Append) } else { option }
+}
+
+fn refuse_repeats(matches: &ArgMatches) -> Result<(), clap::Error> {
+    match matches.subcommand() {
+        Some(("train" | "graph", options)) => {
+            let is_repeated = |id: &str| options.get_raw(id).is_some_and(|values| values.len() > 1);
+            SINGLE_OPTIONS.iter().find(|(id, _)| is_repeated(id)).map_or(Ok(()), |(id, advice)| {
+                let message = format!("--{} cannot be given more than once: {advice}", id.replace('_', "-"));
+                Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
+            })
+        }
+        Some(("launch", options)) => {
+            let words =
+                ["oarlock".as_ref()].into_iter().chain(options.get_raw("command").into_iter().flatten());
+            // `launch` reports the command's other faults.
+            Cli::command().try_get_matches_from(words).map_or(Ok(()), |matches| refuse_repeats(&matches))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -40,6 +74,7 @@ impl Cli {
 pub enum Command {
     /// Train a model; with no options, on the built-in digits
     #[command(args_override_self = true, allow_negative_numbers = true)]
+    #[command(mut_args(keep_repeats))]
     Train(TrainArguments),
     /// Score a finished run's model on labelled data
     Eval(EvalArguments),
@@ -49,7 +84,7 @@ pub enum Command {
     Export(ExportArguments),
     /// Write the multi-device graph of a training step
     #[command(args_override_self = true, allow_negative_numbers = true)]
-    #[command(mut_arg("out", graph_file))]
+    #[command(mut_arg("out", graph_file), mut_args(keep_repeats))]
     Graph(TrainArguments),
     /// Train with several processes on this host; if one fails, all end
     Launch(LaunchArguments),

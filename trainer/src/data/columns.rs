@@ -96,6 +96,14 @@ impl<'a> Roles<'a> {
         (0..self.roles.len()).filter(|&column| self.roles[column] == role).collect()
     }
 
+    pub fn label(&self) -> usize {
+        self.label
+    }
+
+    pub fn get(&self, column: usize) -> Option<Role> {
+        self.roles[column]
+    }
+
     pub fn set(&mut self, column: usize, role: Role) {
         self.roles[column] = Some(role);
     }
@@ -103,7 +111,7 @@ impl<'a> Roles<'a> {
     /// Of the columns still unlisted, makes these sparse and the others dense.
     pub fn finish(mut self, sparse: &[usize], has_header: bool) -> Result<Columns> {
         let names = self.header.names;
-        if self.wanted == Wanted::Dense && !sparse.is_empty() {
+        if self.wanted.is_dense() && !sparse.is_empty() {
             let shown = listed(sparse.iter().map(|&column| &names[column]));
             let advice = match self.header.is_table {
                 true => {

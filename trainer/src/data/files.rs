@@ -1,25 +1,18 @@
 //! Finding data files, and reading them whether or not they are compressed.
 
 use std::fs::{self, File};
-use std::io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail, ensure};
-use flate2::read::MultiGzDecoder;
+use anyhow::{Context, Result, ensure};
+use flate2::bufread::GzDecoder;
 
-use super::settings;
+use super::{foreign, settings};
 
 const DOCUMENTS: [&str; 3] = ["readme", "license", "licence"];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// Files that people may well bring, and that are of no use until another program converts them.
-const FOREIGN_MAGIC: [(&[u8], &str); 5] = [
-    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
-    (b"\xfd7zXZ", "xz compression"),
-    (b"\x28\xb5\x2f\xfd", "zstd compression"),
-    (b"BZh91AY", "bzip2 compression"),
-    (b"PAR1\x15", "a Parquet file"),
-];
+const GZIP_BUFFER_BYTES: usize = 32 << 10;
 
 /// `path` itself, or the files of that folder in name order.
 ///
@@ -89,15 +82,13 @@ impl DataFile {
             Some(spool) => Box::new(SpoolReader { spool: spool.clone(), position: 0 }),
             None => Box::new(File::open(&self.path).context("cannot open the file")?),
         };
-        let (start, contents) = peek(stored, 8)?;
-        if let Some((_, kind)) = FOREIGN_MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
-            bail!("expected plain or gzip data, found binary data ({kind}): unpack it, or save it as CSV");
+        let (mut start, mut contents) = peek(stored, foreign::MAGIC_BYTES)?;
+        if start.starts_with(&GZIP_MAGIC) {
+            let member = GzDecoder::new(BufReader::with_capacity(GZIP_BUFFER_BYTES, contents));
+            (start, contents) = peek(Box::new(Gzip(Some(member))), foreign::MAGIC_BYTES)?;
         }
-        Ok(if start.starts_with(&GZIP_MAGIC) {
-            Box::new(Gzip(MultiGzDecoder::new(contents)))
-        } else {
-            contents
-        })
+        foreign::refuse_binary(&start)?;
+        Ok(contents)
     }
 }
 
@@ -108,12 +99,41 @@ pub fn peek(mut reader: Box<dyn Read + Send>, count: u64) -> io::Result<(Vec<u8>
     Ok((start.clone(), Box::new(Cursor::new(start).chain(reader))))
 }
 
-/// A decoder whose errors say what is wrong.
-struct Gzip<R>(MultiGzDecoder<R>);
+/// Reads one gzip member after another, with errors that say what is wrong. Unlike `MultiGzDecoder`, it
+/// accepts the zeros with which tapes and `dd` pad the last one.
+struct Gzip<R>(Option<GzDecoder<R>>);
 
-impl<R: Read> Read for Gzip<R> {
+impl<R: BufRead> Gzip<R> {
+    fn unpack(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let rest = member.get_mut();
+            if rest.fill_buf()?.first().is_some_and(|&byte| byte != 0) {
+                self.0 = self.0.take().map(|member| GzDecoder::new(member.into_inner()));
+                continue;
+            }
+            while let padding @ [_, ..] = rest.fill_buf()? {
+                if padding.iter().any(|&byte| byte != 0) {
+                    return Err(io::Error::new(
+                        ErrorKind::InvalidData,
+                        "there is data after the zeros at its end",
+                    ));
+                }
+                let length = padding.len();
+                rest.consume(length);
+            }
+            self.0 = None;
+        }
+        Ok(0)
+    }
+}
+
+impl<R: BufRead> Read for Gzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| match error.kind() {
+        self.unpack(buffer).map_err(|error| match error.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::InvalidInput | ErrorKind::InvalidData => {
                 io::Error::other(format!("the gzip file is truncated or damaged: {error}"))
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, DataFile};
 use super::options::{DialectOptions, ReadOptions};
 use super::text::{Head, trim};
-use super::{idx, slots, table};
+use super::{foreign, idx, slots, table};
 use crate::console::{ensure_usage, note};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub enum Format {
     #[value(name = "id:slot")]
     #[serde(rename = "id:slot")]
     IdSlot,
+    /// A label, then amounts such as 3:0.5; those left out are 0
+    #[value(alias = "svmlight")]
+    Libsvm,
     /// A folder in MNIST's layout
     Idx,
     /// A model's inputs by name, and the label
@@ -38,7 +41,7 @@ pub enum Format {
 
 impl Format {
     pub fn has_slots(self) -> bool {
-        matches!(self, Format::Multislot | Format::SlotId | Format::IdSlot)
+        matches!(self, Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm)
     }
 
     /// Whether the options say so, or else the name of the file, or of any in a folder.
@@ -73,6 +76,16 @@ pub struct Located {
 impl Located {
     /// `trained_on` is the model's format, if there is a model yet.
     pub fn new(path: &Path, options: &ReadOptions, trained_on: Option<Format>) -> Result<Self> {
+        Self::expecting(path, options, trained_on, false)
+    }
+
+    /// If `wants_ids`, lines that could be LIBSVM's or a slot format's are the latter.
+    pub fn expecting(
+        path: &Path,
+        options: &ReadOptions,
+        trained_on: Option<Format>,
+        wants_ids: bool,
+    ) -> Result<Self> {
         let (name, paths) = (path.display().to_string(), files::list(path)?);
         let files = paths.iter().map(|path| DataFile::new(path)).collect::<Result<Vec<_>>>()?;
         let format = match options.format {
@@ -81,7 +94,7 @@ impl Located {
             None if paths.iter().any(|path| idx::is_idx(path)) => Format::Idx,
             None => match trained_on.filter(|format| format.has_slots()) {
                 Some(format) => format,
-                None => guess(&files, options, trained_on.is_none())?,
+                None => guess(&files, options, trained_on.is_none(), wants_ids)?,
             },
         };
         if options.format.is_none()
@@ -96,14 +109,22 @@ impl Located {
 }
 
 /// By the first file that has text.
-fn guess(files: &[DataFile], options: &ReadOptions, may_have_slots: bool) -> Result<Format> {
+fn guess(files: &[DataFile], options: &ReadOptions, may_have_slots: bool, wants_ids: bool) -> Result<Format> {
     let is_table = options.dialect != DialectOptions::default() || options.list_separator.is_some();
     for file in files {
         let head = Head::read(file).with_context(|| file.name())?;
         if trim(&head.text).is_empty() {
             continue;
         }
-        let slots = if may_have_slots && !is_table { slots::guess(&head.text) } else { Ok(None) };
+        if options.dialect.separator.is_none() {
+            foreign::refuse_text(&head.text).with_context(|| file.name())?;
+        }
+        let wants_ids = wants_ids || options.slots.is_some() || options.padding_id.is_some();
+        let slots = match may_have_slots && !is_table {
+            true if slots::is_libsvm(&file.name(), &head.text, wants_ids) => Ok(Some(Format::Libsvm)),
+            true => slots::guess(&head.text),
+            false => Ok(None),
+        };
         let is_criteo = || {
             options.dialect.header != Some(true)
                 && table::is_criteo(&head, options.dialect.separator.as_ref())
@@ -129,7 +150,8 @@ fn check_options(format: Format, options: &ReadOptions) -> Result<()> {
         "--format criteo has no header: a file with one is --format table"
     );
     ensure_usage!(
-        format.has_slots() || (options.slots.is_none() && options.padding_id.is_none()),
+        format.has_slots() && format != Format::Libsvm
+            || (options.slots.is_none() && options.padding_id.is_none()),
         "--slots and --padding-id are for multislot, slot:id and id:slot, not --format {format}"
     );
     Ok(())

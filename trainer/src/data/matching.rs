@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::columns::{Columns, Role};
 use super::format::{Format, Located};
@@ -40,8 +40,12 @@ pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool)
 }
 
 /// Opens new training and evaluation data under an earlier run's schema. Of the options on columns,
-/// labels and scaling only `--weight` is taken anew; the others must agree with the schema.
+/// labels and scaling only the weight may change; the others must agree with the schema.
 pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<TrainingData> {
+    let earlier_weight = schema.columns().and_then(|columns| Some(columns.names[columns.weight?].clone()));
+    if options.roles.no_weight || options.roles.weight.is_some() {
+        schema.forget_weight();
+    }
     check_unchanged(options, &schema)?;
     let labels = schema.target.labels();
     let Some(path) = &options.data else {
@@ -72,7 +76,11 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
         Input::Tensors(tensors) => {
             super::tensors::check_options(options)?;
             tensors.label = options.roles.label.clone().unwrap_or_else(|| tensors.label.clone());
-            tensors.weight = weight.map(str::to_owned);
+            if let (Some(earlier), Some(file)) = (&tensors.weight, files.first()) {
+                let shapes = super::tensors::row_shapes(file)?;
+                ensure!(shapes.iter().any(|(name, _)| name == earlier), lacks_weight(&name, earlier));
+            }
+            tensors.weight = weight.map(str::to_owned).or(tensors.weight.take());
             let train = tensors.read(name, &files, labels, true)?;
             return TrainingData::new(schema, train, None, options);
         }
@@ -83,7 +91,11 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
             return TrainingData::new(schema, train, test, options);
         }
     };
-    let train = survey(super::weighted(reader, options)?, &schema)?;
+    let reader = super::weighted(reader, options)?;
+    if let Some(earlier) = earlier_weight.filter(|_| !options.roles.no_weight) {
+        ensure!(reader.has_weights, lacks_weight(&reader.name, &earlier));
+    }
+    let train = survey(reader, &schema)?;
     TrainingData::new(schema, train, None, options)
 }
 
@@ -97,6 +109,7 @@ fn locate(schema: &Schema, path: &Path, options: &ReadOptions) -> Result<Located
     let family = |format: Format| match format {
         Format::Table | Format::Criteo => "tables",
         Format::Multislot | Format::SlotId | Format::IdSlot => "files in a slot format",
+        Format::Libsvm => "LIBSVM files",
         Format::Idx => "folders of IDX files",
         Format::Safetensors => "safetensors files",
     };
@@ -136,21 +149,21 @@ fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
     Ok(())
 }
 
+/// Without a new weight, the earlier one stays.
 fn set_weight(columns: &mut Columns, weight: Option<usize>) -> Result<()> {
-    match (columns.weight.take(), weight) {
-        (_, Some(column)) => {
-            ensure_usage!(
-                columns.roles()[column] == Role::Ignored,
-                "column {} cannot be --weight: the earlier run's model reads it",
-                quoted(&columns.names[column])
-            );
-        }
-        (Some(earlier), None) => note(format_args!(
-            "The earlier run had --weight {}; without it, every row has weight 1",
-            quoted(&columns.names[earlier])
-        )),
-        (None, None) => {}
-    }
+    let Some(column) = weight else { return Ok(()) };
+    ensure_usage!(
+        columns.roles()[column] == Role::Ignored,
+        "column {} cannot be --weight: the earlier run's model reads it",
+        quoted(&columns.names[column])
+    );
     columns.weight = weight;
     Ok(())
+}
+
+fn lacks_weight(data: &str, weight: &str) -> String {
+    format!(
+        "{data}: expected {}, the earlier run's --weight: name another with --weight, or pass --no-weight",
+        quoted(weight)
+    )
 }

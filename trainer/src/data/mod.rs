@@ -4,7 +4,9 @@
 mod blocks;
 mod columns;
 mod digits;
+mod effect;
 mod files;
+mod foreign;
 mod format;
 mod header;
 mod idx;
@@ -14,6 +16,7 @@ mod labels;
 mod limits;
 mod matching;
 mod named;
+mod names;
 mod options;
 mod reader;
 mod rows;
@@ -59,12 +62,20 @@ const COLUMN_OPTIONS: &str = "--label, --dense, --sparse, --ignore and --weight"
 /// What the model can read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
-    /// Numbers only.
+    /// Numbers only, and every column as it stands, as the model's weights or inputs are given.
     Dense,
+    /// Numbers only, for a model that is made to fit them.
+    Mlp,
     /// At least one sparse slot, beside any numbers.
     Ctr,
     /// Whatever the data holds.
     ByData,
+}
+
+impl Wanted {
+    pub fn is_dense(self) -> bool {
+        matches!(self, Self::Dense | Self::Mlp)
+    }
 }
 
 /// The kind of input, its training rows, and the test split that comes with them.
@@ -80,7 +91,9 @@ fn survey_training_rows(
         let input = Input::Table { columns, scaling: scaling(&train), dialect: Dialect::default() };
         return Ok((input, train, Some(held_out)));
     };
-    let Located { name, paths, files, format } = Located::new(path, &options.read, None)?;
+    let wants_ids =
+        wanted == Wanted::Ctr || !options.roles.sparse.is_empty() || !options.roles.dense.is_empty();
+    let Located { name, paths, files, format } = Located::expecting(path, &options.read, None, wants_ids)?;
     if format == Format::Idx {
         check_options_for_images(options, wanted)?;
         let (shape, train) = idx::read(&paths, Split::Train, labels)?;
@@ -100,9 +113,9 @@ fn survey_training_rows(
         let train = Survey::of_files(reader, slots.width(), slots.columns.sparse.len())?;
         Ok((Input::Slots { slots, scaling: scaling(&train) }, train, None))
     } else {
-        let dialect = Dialect::new(&options.read);
+        let mut dialect = Dialect::new(&options.read);
         let tables = Tables::open(name, &files, format, &options.read, (None, &dialect), true)?;
-        let columns = tables.choose_columns(&options.roles, &dialect, wanted)?;
+        let columns = tables.choose_columns(&options.roles, &mut dialect, wanted)?;
         let reader = weighted(tables.into_reader(&columns, &dialect, labels)?, options)?;
         let train = Survey::of_files(reader, columns.features.len(), columns.sparse.len())?;
         Ok((Input::Table { columns, scaling: scaling(&train), dialect }, train, None))

@@ -42,15 +42,18 @@ pub struct ColumnOptions {
     /// Columns that are numeric features: names, numbers and ranges, as in 1,2,4..14
     #[arg(long, value_name = "COLS")]
     pub dense: Vec<String>,
-    /// Columns whose cells are ids or categories [default: those that hold text]
+    /// Columns whose cells are ids or categories [default: those that hold text or ids]
     #[arg(long, value_name = "COLS")]
     pub sparse: Vec<String>,
     /// Columns to leave out
     #[arg(long, value_name = "COLS")]
     pub ignore: Vec<String>,
-    /// Column with each row's weight in the loss and the metrics
+    /// Column with each row's weight in the loss and the metrics [default: that of --init-from]
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,
+    /// Give every row the weight 1, though the --init-from run had --weight
+    #[arg(long, conflicts_with = "weight")]
+    pub no_weight: bool,
 }
 
 #[derive(Args, Default, PartialEq)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::Columns;
 use super::format::Format;
+use super::keys::KeyRule;
 use super::named::NamedInput;
 use super::rows::RawRows;
 use super::scaling::Scaling;
@@ -116,6 +117,19 @@ impl Schema {
         matches!(self.input, Input::Table { .. })
     }
 
+    /// Which text of a cell is hashed, if keys are hashes.
+    #[allow(dead_code)]
+    pub fn key_rule(&self) -> KeyRule {
+        if let Input::Table { dialect, .. } = &self.input { dialect.keys } else { KeyRule::default() }
+    }
+
+    /// For each slot, the length to which a run of digits is padded with zeros before it is hashed.
+    #[allow(dead_code)]
+    pub fn key_digits(&self) -> Vec<usize> {
+        let Input::Table { columns, dialect, .. } = &self.input else { return vec![0; self.slots()] };
+        columns.sparse.iter().map(|&column| dialect.key_digits(column)).collect()
+    }
+
     pub fn list_separator(&self) -> Option<&str> {
         let Input::Table { dialect, .. } = &self.input else { return None };
         dialect.list_separator.as_deref()
@@ -129,6 +143,16 @@ impl Schema {
         match &self.input {
             Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => Some(columns),
             Input::Images { .. } | Input::Tensors(_) => None,
+        }
+    }
+
+    pub(super) fn forget_weight(&mut self) {
+        match &mut self.input {
+            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => {
+                columns.weight = None
+            }
+            Input::Tensors(tensors) => tensors.weight = None,
+            Input::Images { .. } => {}
         }
     }
 

@@ -7,8 +7,14 @@ use super::line::{self, Slot};
 use crate::data::blocks::{self, Block, Part};
 use crate::data::files::DataFile;
 use crate::data::format::Format;
+use crate::data::names::{Meaning, meaning};
 use crate::data::rows::is_more_than_stray;
+use crate::data::table::is_gap;
 use crate::data::{limits, text};
+
+/// Fewer whole amounts are learnt as well when they are keys, and larger numbers are hashes.
+const LEAST_AMOUNT_RANGE: i128 = 32;
+const LARGEST_AMOUNT: i128 = 100_000_000;
 
 #[derive(Clone, Default)]
 pub struct Contents {
@@ -22,13 +28,30 @@ pub struct Contents {
     zeros: usize,
     ones: usize,
     latest_line: usize,
+    /// How many of the fractions are whole, as `107.0` is.
+    whole_floats: usize,
+    /// The least and the greatest whole number.
+    range: Option<(i128, i128)>,
 }
 
 impl Contents {
     /// Negative numbers do not count: they may be ids written as i64, which must not pass for amounts.
     pub fn is_dense(&self) -> bool {
         let is_called_dense = self.name.to_ascii_lowercase().starts_with("dense");
-        is_called_dense || is_more_than_stray(self.fractions, self.values)
+        let is_measure = |(least, greatest): (i128, i128)| {
+            greatest - least >= LEAST_AMOUNT_RANGE && greatest.max(-least) < LARGEST_AMOUNT
+        };
+        is_called_dense
+            || match meaning(&self.name) {
+                Meaning::Id => is_more_than_stray(self.fractions - self.whole_floats, self.values),
+                Meaning::Amount if self.values <= self.lines && self.range.is_some_and(is_measure) => true,
+                _ => is_more_than_stray(self.fractions, self.values),
+            }
+    }
+
+    fn cover(&mut self, (least, greatest): (i128, i128)) {
+        let known = self.range.unwrap_or((least, greatest));
+        self.range = Some((known.0.min(least), known.1.max(greatest)));
     }
 
     /// Whether it has one value on a line, nearly always 0 or 1, and not always the same.
@@ -47,12 +70,22 @@ impl Contents {
     fn count(&mut self, value: &str, line: usize) {
         self.lines += usize::from(std::mem::replace(&mut self.latest_line, line) != line);
         self.width += usize::from(self.lines == 1);
+        if is_gap(value) {
+            return;
+        }
         self.values += 1;
         self.zeros += usize::from(matches!(value, "0" | "0.0"));
         self.ones += usize::from(matches!(value, "1" | "1.0"));
         // `12e4` is as likely a damaged id.
         let has_fraction = value.contains('.') || value.contains("e-");
-        self.fractions += usize::from(has_fraction && value.parse::<f64>().is_ok());
+        if let Some(number) = has_fraction.then(|| value.parse::<f64>().ok()).flatten() {
+            self.fractions += 1;
+            self.whole_floats += usize::from(number.fract() == 0.0);
+        } else if let Ok(number) =
+            value.parse::<i64>().map(i128::from).or_else(|_| value.parse::<u64>().map(i128::from))
+        {
+            self.cover((number, number));
+        }
     }
 }
 
@@ -76,6 +109,8 @@ impl Census {
                 slot.lines += found.lines;
                 slot.values += found.values;
                 slot.fractions += found.fractions;
+                slot.whole_floats += found.whole_floats;
+                found.range.into_iter().for_each(|range| slot.cover(range));
                 slot.zeros += found.zeros;
                 slot.ones += found.ones;
             }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use super::line::{self, Line, Slot, split_pair};
 use crate::data::format::Format;
+use crate::data::table::is_gap;
 
 /// The slot format of most of a text's first lines, if they have one.
 pub fn guess(text: &str) -> Result<Option<Format>> {
@@ -52,7 +53,7 @@ impl Side {
     fn new(texts: Vec<&str>) -> Self {
         let is_number = |text: &str| text.parse::<f64>().is_ok();
         Self {
-            words: texts.iter().filter(|text| !is_number(text)).count(),
+            words: texts.iter().filter(|text| !is_number(text) && (text.is_empty() || !is_gap(text))).count(),
             fractions: texts.iter().filter(|text| text.contains('.') && is_number(text)).count(),
             bytes: texts.iter().map(|text| text.len()).sum(),
             distinct: texts.into_iter().collect::<HashSet<_>>().len(),

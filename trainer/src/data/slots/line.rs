@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::libsvm;
 use crate::console::{counted, quoted};
 use crate::data::format::Format;
+use crate::data::keys::is_digits;
 use crate::data::limits;
 use crate::data::rows::check_value_count;
 use crate::data::text::trim;
@@ -52,6 +54,7 @@ impl<'a> Line<'a> {
         let mut field = 0;
         let result = match format {
             Format::Multislot => self.counted_values(&mut field, &mut visit),
+            Format::Libsvm => self.indexed_values(&mut field, &mut visit).map(|()| 0),
             _ => self.paired_values(format, &mut field, &mut visit).map(|()| 0),
         };
         result.with_context(|| self.place(field))
@@ -109,6 +112,31 @@ impl<'a> Line<'a> {
             let limit = limits::SLOT_NAME_BYTES;
             ensure!(slot.len() <= limit, "a slot's name is longer than the limit of {limit} bytes");
             visit(Slot::Named(slot), value, *field)?;
+        }
+        Ok(())
+    }
+
+    fn indexed_values(
+        &self,
+        field: &mut usize,
+        visit: &mut impl FnMut(Slot<'a>, &'a str, usize) -> Result<()>,
+    ) -> Result<()> {
+        let before_comment = self.text.split('#').next().unwrap_or_default();
+        for text in before_comment.split_ascii_whitespace() {
+            *field += 1;
+            limits::check_field(text.len())?;
+            match split_pair(text) {
+                Some(("qid", _)) => {}
+                Some((index, value)) if is_digits(index) && index.parse::<u64>().is_ok() => {
+                    let zeros = index[..index.len() - 1].bytes().take_while(|&digit| digit == b'0').count();
+                    visit(Slot::Named(&index[zeros..]), value, *field)?;
+                }
+                None if *field == 1 && text.parse::<f64>().is_ok() => {
+                    visit(Slot::Named(libsvm::LABEL), text, *field)?
+                }
+                _ if *field == 1 => bail!("expected LIBSVM's label, one number, found {}", quoted(text)),
+                _ => bail!("expected LIBSVM's index:value, found {}", quoted(text)),
+            }
         }
         Ok(())
     }

@@ -1,27 +1,31 @@
-//! The slot formats: `multislot`, `slot:id` and `id:slot`, in which an id is its own key.
+//! The slot formats: `multislot`, `slot:id` and `id:slot`, in which an id is its own key, and LIBSVM's.
 
 mod census;
 mod guess;
+mod libsvm;
 mod line;
 mod parser;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use guess::guess;
+pub use libsvm::recognises as is_libsvm;
 
-use super::blocks::Part;
+use super::blocks::{Cutter, Part};
 use super::columns::{Columns, Role, Roles};
 use super::files::DataFile;
 use super::format::Format;
 use super::header::{Header, numbered_range, split_number};
 use super::labels::Labels;
+use super::names::{Meaning, may_be_label, meaning};
 use super::options::{ColumnOptions, ReadOptions};
 use super::reader::Reader;
-use super::text::Head;
+use super::text::{self, Head};
 use super::{Wanted, limits};
 use crate::console::{ensure_usage, listed, note, quoted};
 use census::{Census, Contents};
@@ -48,6 +52,9 @@ impl Slots {
         (options, read): (&ColumnOptions, &ReadOptions),
         wanted: Wanted,
     ) -> Result<Self> {
+        if format == Format::Libsvm {
+            return libsvm::choose(name, files, options, wanted);
+        }
         let declared = declared_names(read)?;
         let census = Census::take(files, format)?;
         ensure!(!census.slots.is_empty(), "{name}: found no rows of data");
@@ -169,23 +176,55 @@ impl Slots {
                 ));
             }
         }
-        let row_bytes = 4 * self.width() + 2 * columns.sparse.len();
+        let label = &columns.names[columns.label];
+        // With no label to fill it, the line of a row that has no values is blank.
+        let has_blank_rows =
+            labels == Labels::Unread && format != Format::Multislot && !names_slot(files, format, label)?;
+        let row_bytes = 8 * self.width() + 2 * columns.sparse.len();
         for file in files {
-            let parser = SlotParser::new(file.name(), format, self, &order, labels, reader.has_weights);
+            if format == Format::Libsvm && read.format.is_none() {
+                Head::read(file)
+                    .and_then(|head| libsvm::check_base(&head.text, columns))
+                    .with_context(|| file.name())?;
+            }
+            let mut parser = SlotParser::new(file.name(), format, self, &order, labels, reader.has_weights);
+            if has_blank_rows {
+                parser.blank_rows = filled_lines(file).with_context(|| file.name())?;
+            }
             reader.files.push((Part { file: file.clone(), separator: None, row_bytes }, Arc::new(parser)));
         }
         Ok(reader)
     }
 }
 
-/// `label` or `click`; else a slot of zeros and ones at either end of the lines, or after Paddle's
-/// constant `show`; else the first.
+/// `label` or `click`; else a slot with another name for a label; else one of zeros and ones at either end
+/// of the lines, or after Paddle's constant `show`; else the first, if it can be a label.
 fn default_label(header: &Header, contents: &[Contents], in_line_order: &[usize]) -> Result<usize> {
     let named = [header.find("click")?, header.find("label")?].into_iter().flatten();
     let (first, last) = (in_line_order[0], in_line_order[in_line_order.len() - 1]);
     let second = in_line_order.get(1).copied().filter(|_| contents[first].is_always_one());
     let binary = || [first, last].into_iter().chain(second).find(|&slot| contents[slot].is_binary());
-    Ok(named.max_by_key(|&slot| contents[slot].lines).or_else(binary).unwrap_or(first))
+    let alike = || in_line_order.iter().copied().find(|&slot| may_be_label(&header.names[slot]));
+    let label = named.max_by_key(|&slot| contents[slot].lines).or_else(alike).or_else(binary);
+    ensure!(
+        label.is_some() || meaning(&header.names[first]) != Meaning::Id,
+        "cannot tell which of the slots {} is the label: name it with --label",
+        listed(header.names)
+    );
+    Ok(label.unwrap_or(first))
+}
+
+/// From a file's first line with values up to its last.
+fn filled_lines(file: &DataFile) -> Result<Range<usize>> {
+    let mut cutter = Cutter::new(&Part { file: file.clone(), separator: None, row_bytes: 0 })?;
+    let (mut first, mut last) = (None, 0);
+    while let Some((first_line, bytes)) = cutter.next_block()? {
+        for line in line::lines(&text::decode(&bytes, first_line)?.0, first_line).flatten() {
+            first.get_or_insert(line.number);
+            last = line.number;
+        }
+    }
+    Ok(first.unwrap_or(0)..last)
 }
 
 /// The names of `--slots`, with ranges written out.

@@ -1,16 +1,20 @@
 //! Reads the lines of the slot formats as rows.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use super::Slots;
-use super::line::{self, Line, Slot};
+use super::line::{Line, Slot};
+use super::{Slots, libsvm};
 use crate::console::{counted, quoted};
 use crate::data::format::Format;
+use crate::data::keys::WholeFloat;
 use crate::data::labels::Labels;
 use crate::data::reader::Parser;
 use crate::data::rows::{RawRows, check_value_count, is_in_range};
-use crate::data::table::is_missing;
+use crate::data::table::is_gap;
+use crate::data::text::trim;
 
 /// Where a slot's values go.
 #[derive(Clone, Copy)]
@@ -34,6 +38,10 @@ pub struct SlotParser {
     in_order: Vec<(String, Option<Destination>)>,
     /// Where each dense slot starts in a row, and the end.
     starts: Vec<usize>,
+    /// Whether LIBSVM's indices are the ids of one slot.
+    has_index_ids: bool,
+    /// The lines that are rows even if they are blank.
+    pub blank_rows: Range<usize>,
 }
 
 /// The values of the line that is being read.
@@ -72,14 +80,36 @@ impl SlotParser {
         let in_order = order.iter().map(|name| (name.clone(), by_name.get(name).copied())).collect();
         let mut starts = vec![0];
         slots.widths.iter().for_each(|width| starts.push(starts[starts.len() - 1] + width));
-        Self { file, format, slots: slots.clone(), labels, has_weights, by_name, in_order, starts }
+        let has_index_ids = format == Format::Libsvm && by_name.contains_key(libsvm::INDICES);
+        Self {
+            file,
+            format,
+            slots: slots.clone(),
+            labels,
+            has_weights,
+            by_name,
+            in_order,
+            starts,
+            has_index_ids,
+            blank_rows: 0..0,
+        }
     }
 
     fn append(&self, output: &mut RawRows, line: &Line, pending: &mut Pending) -> Result<()> {
         let row_start = output.numbers.len();
-        output.numbers.resize(row_start + self.starts[self.starts.len() - 1], f64::NAN);
-        let slots = line.for_each_value(self.format, |slot, value, field| {
+        let absent = if self.format == Format::Libsvm { 0.0 } else { f64::NAN };
+        output.numbers.resize(row_start + self.starts[self.starts.len() - 1], absent);
+        let slots = line.for_each_value(self.format, |slot, mut value, field| {
             let (name, destination) = match slot {
+                Slot::Named(index) if self.has_index_ids && index != libsvm::LABEL => {
+                    match number(std::mem::replace(&mut value, index))? {
+                        0.0 => return Ok(()),
+                        1.0 => (libsvm::INDICES, self.by_name.get(libsvm::INDICES).copied()),
+                        other => {
+                            bail!("expected the value 1, as the model reads indices as ids, found {other}")
+                        }
+                    }
+                }
                 Slot::Named(name) => (name, self.by_name.get(name).copied()),
                 Slot::At(position) => match self.in_order.get(position) {
                     Some((name, destination)) => (name.as_str(), *destination),
@@ -119,8 +149,9 @@ impl SlotParser {
     ) -> Result<()> {
         match destination {
             Destination::Sparse(slot) => match id(value)? {
-                id if Some(id) == self.slots.padding_id => output.tally.padding_ids += 1,
-                id => {
+                None => {}
+                id if id == self.slots.padding_id => output.tally.padding_ids += 1,
+                Some(id) => {
                     pending.sparse_counts[slot] += 1;
                     check_value_count(pending.sparse_counts[slot])?;
                     pending.keys.push((slot, id));
@@ -189,18 +220,22 @@ impl Parser for SlotParser {
             sparse_counts: vec![0; self.slots.columns.sparse.len()],
             keys: Vec::new(),
         };
-        for line in line::lines(text, first_line) {
-            match line {
-                Some(line) => self.append(&mut output, &line, &mut pending)?,
-                None => output.tally.remarks += 1,
+        for (text, number) in text.split_terminator('\n').map(trim).zip(first_line..) {
+            if text.starts_with('#') {
+                output.tally.remarks += 1;
+            } else if !text.is_empty() || self.blank_rows.contains(&number) {
+                self.append(&mut output, &Line { number, text }, &mut pending)?;
             }
         }
         Ok(output)
     }
 }
 
-fn id(text: &str) -> Result<u64> {
-    text.parse().ok().with_context(|| {
+/// An id, or none for a missing one.
+fn id(text: &str) -> Result<Option<u64>> {
+    let as_float = || WholeFloat::read(text).filter(|number| !number.is_rounded)?.text.parse().ok();
+    let id = text.parse().ok().or_else(as_float).map(Some);
+    id.or_else(|| (!text.is_empty() && is_gap(text)).then_some(None)).with_context(|| {
         let is_amount = text.starts_with('-') || text.contains('.');
         let advice = if is_amount { ": a slot of numbers is trained on with --dense" } else { "" };
         format!("expected an id from 0 to {}, found {}{advice}", u64::MAX, quoted(text))
@@ -210,6 +245,6 @@ fn id(text: &str) -> Result<u64> {
 /// A finite value, or NaN for a missing one.
 fn number(text: &str) -> Result<f64> {
     let value = text.parse::<f64>().ok().filter(|&value| is_in_range(value));
-    let value = value.or_else(|| is_missing(text).then_some(f64::NAN));
+    let value = value.or_else(|| is_gap(text).then_some(f64::NAN));
     value.with_context(|| format!("expected a finite number, found {}", quoted(text)))
 }

@@ -7,12 +7,13 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use super::criteo;
 use super::file::Table;
 use super::number::{self, DecimalMark, Evidence};
-use super::positions::Positions;
+use super::positions::{Positions, Slot};
 use super::quick::QuickLines;
-use super::records::{Row, Rows};
+use super::records::{ESCAPES, Row, Rows};
 use super::separator::Separator;
+use super::unit::Amount;
 use crate::console::quoted;
-use crate::data::keys::key;
+use crate::data::keys::{KeyRule, key};
 use crate::data::labels::Labels;
 use crate::data::reader::Parser;
 use crate::data::rows::{RawRows, check_value_count, is_in_range};
@@ -27,6 +28,9 @@ pub struct TableParser {
     pub decimal: OnceLock<Option<DecimalMark>>,
     /// The mark that was given for the training data, for a file that does not show its own.
     pub usual_decimal: Option<DecimalMark>,
+    pub keys: KeyRule,
+    /// It is looked for when an empty row is first met.
+    pub last_row_line: OnceLock<usize>,
 }
 
 impl Parser for TableParser {
@@ -37,6 +41,8 @@ impl Parser for TableParser {
         let most_rows = (count_lines(text.as_bytes()) + 1).min(text.len() / width + 1);
         output.reserve(most_rows, positions.features.len(), positions.sparse.len());
         let mut rows = Rows::new(text, first_line, &layout.separator);
+        // In a single column, a blank line is an empty cell.
+        rows.gives_blank_lines = width == 1;
         let mut quick = QuickLines::new(self);
         for slow_rows in 0.. {
             // The short cut is not worth trying in a block where it mostly fails.
@@ -49,19 +55,17 @@ impl Parser for TableParser {
             if row.line < layout.first_data_line {
                 continue;
             }
-            // Where every column is a slot, empty cells are a row with no keys, and not a spreadsheet's padding.
-            let is_record = || {
-                criteo::is_empty_record(layout, row) || [positions.sparse.len(), row.width()] == [width; 2]
-            };
-            if row.used_width() == 0 && !is_record() {
-                output.tally.empty_rows += 1;
-            } else if self.table.is_remark(row) {
+            if row.used_width() == 0 && !self.is_empty_record(row) {
+                output.tally.empty_rows += usize::from(row.width() > 0);
+            } else if self.is_remark(row) {
                 output.tally.remarks += 1;
-            } else if !row.fits(width) {
+            } else if row.has_escapes(width) && (self.keys == KeyRule::Value || !row.fits(width)) {
+                bail!("line {}: {ESCAPES}", row.line);
+            } else if !row.fits(width) && row.used_width() > 0 {
                 let place = self.table.location(row, row.width().min(width));
                 let noun = if layout.is_criteo { "fields" } else { "cells" };
                 bail!("{place}: expected {width} {noun}, found {}", row.width());
-            } else if positions.label.is_some_and(|column| number::is_missing(row.cell(column))) {
+            } else if positions.label.is_some_and(|column| self.is_missing_label(row.cell(column))) {
                 output.tally.unlabelled_rows += 1;
             } else {
                 self.append(&mut output, row)?;
@@ -72,6 +76,32 @@ impl Parser for TableParser {
 }
 
 impl TableParser {
+    /// Predictions are pasted beside their rows, so a row with no values needs one too.
+    fn is_empty_record(&self, row: &Row) -> bool {
+        let (layout, width) = (&self.table.layout, self.table.layout.names.len());
+        let is_above_last = || row.line <= *self.last_row_line.get_or_init(|| self.table.last_row_line());
+        // Where every column is a slot, or in a single one, nothing pads the table with empty cells.
+        let is_written_out = row.width() == width && (width == 1 || self.positions.sparse.len() == width);
+        self.labels == Labels::Unread
+            && (criteo::is_empty_record(layout, row) || is_written_out || is_above_last())
+    }
+
+    /// In a single column of text, a value may equal the column's name.
+    fn is_remark(&self, row: &Row) -> bool {
+        let is_lone_text =
+            [row.width(), self.table.layout.names.len(), self.positions.sparse.len()] == [1; 3];
+        self.table.is_remark(row) && !is_lone_text
+    }
+
+    pub fn is_missing_label(&self, cell: &str) -> bool {
+        match self.keys {
+            _ if self.labels == Labels::Numbers => number::is_gap(cell),
+            // Runs with this rule may have `nan` as a class.
+            KeyRule::Text => number::is_missing_class(cell),
+            KeyRule::Value => number::is_missing(cell),
+        }
+    }
+
     fn append(&self, output: &mut RawRows, row: &Row) -> Result<()> {
         if let Some(column) = self.positions.label {
             self.append_label(output, row, column)?;
@@ -85,15 +115,13 @@ impl TableParser {
         for slot in &self.positions.sparse {
             let (cell, first_key) = (row.cell(slot.column), output.keys.len());
             if let Some(separator) = &self.list_separator {
-                for value in cell.split(separator).map(trim).filter(|value| !value.is_empty()) {
-                    self.check_id(row, slot.column, value, slot.is_hex)?;
-                    output.keys.push(key(slot.seed, value));
+                for value in cell.split(separator).map(trim) {
+                    output.keys.extend(self.key(row, slot, value)?);
                 }
                 check_value_count(output.keys.len() - first_key)
                     .with_context(|| self.table.location(row, slot.column))?;
-            } else if !cell.is_empty() {
-                self.check_id(row, slot.column, cell, slot.is_hex)?;
-                output.keys.push(key(slot.seed, cell));
+            } else {
+                output.keys.extend(self.key(row, slot, cell)?);
             }
             output.counts.push((output.keys.len() - first_key) as u16);
         }
@@ -108,18 +136,20 @@ impl TableParser {
     }
 
     #[inline]
-    fn check_id(&self, row: &Row, column: usize, value: &str, is_hex: bool) -> Result<()> {
-        if is_hex && !criteo::is_id(value) {
-            let error = self.unexpected(row, column, "an id of up to 16 hex digits");
+    fn key(&self, row: &Row, slot: &Slot, value: &str) -> Result<Option<u64>> {
+        let text =
+            self.keys.spelling(value, slot.digits).with_context(|| self.table.location(row, slot.column))?;
+        if slot.is_hex && text.as_ref().is_some_and(|text| !criteo::is_id(text)) {
+            let error = self.unexpected(row, slot.column, "an id of up to 16 hex digits");
             bail!("{error}: correct it, or pass --format table if ids may be any text");
         }
-        Ok(())
+        Ok(text.map(|text| key(slot.seed, &text)))
     }
 
     fn append_label(&self, output: &mut RawRows, row: &Row, column: usize) -> Result<()> {
         let cell = row.cell(column);
         let location = || format!("{}: {}", self.table.file.name(), self.table.location(row, column));
-        if cell.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        if cell.bytes().all(|byte| byte.is_ascii_alphanumeric()) && self.positions.units.is_empty() {
             return output.labels.push(cell, location);
         }
         if cell.contains('\n') {
@@ -134,7 +164,7 @@ impl TableParser {
     /// A finite value, or NaN for a missing one.
     fn feature(&self, row: &Row, column: usize) -> Result<Option<f64>> {
         let cell = row.cell(column);
-        if number::is_missing(cell) {
+        if number::is_gap(cell) {
             return Ok(Some(f64::NAN));
         }
         let value = self.number(row, column)?.or_else(|| number::truth_value(cell));
@@ -143,6 +173,23 @@ impl TableParser {
 
     fn number(&self, row: &Row, column: usize) -> Result<Option<f64>> {
         let cell = row.cell(column);
+        let Some(unit) = self.positions.units.get(&column) else {
+            return self.bare_number(cell, row, column);
+        };
+        let unexpected = || self.unexpected(row, column, &format!("an amount in {}", quoted(unit)));
+        let Some(amount) = Amount::read(cell) else {
+            // Where the training data had 12%, new data may mean that by 12 or by 0.12.
+            let value = self.bare_number(cell, row, column)?;
+            return if unit == "%" && value.is_some_and(|value| value != 0.0) {
+                Err(unexpected())
+            } else {
+                Ok(value)
+            };
+        };
+        if amount.unit == *unit { self.bare_number(&amount.number, row, column) } else { Err(unexpected()) }
+    }
+
+    fn bare_number(&self, cell: &str, row: &Row, column: usize) -> Result<Option<f64>> {
         if self.decimal.get().is_none() && matches!(number::evidence(cell), Evidence::None) {
             return Ok(number::parse(cell, DecimalMark::Point));
         }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail, ensure};
 
 use super::Dialect;
-use super::number::{is_missing, is_number, is_word};
+use super::number::{is_gap, is_number, is_word};
 use super::records::{Row, Rows};
 use super::separator::Separator;
 use crate::console::quoted;
@@ -88,7 +88,7 @@ impl<'a> Sample<'a> {
 /// Finds the layout, or none if the text has no rows.
 pub fn detect(head: &Head, hints: &Hints) -> Result<Option<Layout>> {
     let options = hints.options;
-    let separator = options.separator.clone().unwrap_or_else(|| guess_separator(&head.text, hints.dialect));
+    let separator = options.separator.clone().unwrap_or_else(|| guess_separator(&head.text, hints));
     let sample = Sample::new(&head.text, separator);
     let (rows, mut width) = (&sample.rows, if sample.splits() { sample.width } else { 1 });
     if rows.is_empty() {
@@ -136,7 +136,8 @@ fn layout(sample: &Sample, top: usize, width: usize, has_header: bool) -> Layout
     if let Some(name) = names[0].strip_prefix("# ") {
         names[0] = name.trim().to_owned();
     }
-    let first_data_line = row.line + usize::from(has_header);
+    // With nothing else above them, a table's first rows may be empty ones.
+    let first_data_line = if !has_header && top == 0 { 1 } else { row.line + usize::from(has_header) };
     Layout {
         separator: sample.separator.clone(),
         names,
@@ -147,7 +148,16 @@ fn layout(sample: &Sample, top: usize, width: usize, has_header: bool) -> Layout
     }
 }
 
-fn guess_separator(text: &str, dialect: &Dialect) -> Separator {
+fn guess_separator(text: &str, Hints { dialect, names, .. }: &Hints) -> Separator {
+    // Below a lone name that the model knows, spaces and bars are part of the cells.
+    let first_line = plain_name(text.lines().next().unwrap_or_default().trim_matches('"'));
+    if let Some((names, true)) = names
+        && !first_line.is_empty()
+        && names.iter().any(|name| plain_name(name) == first_line)
+        && first_rows(text, &Separator::COMMA).iter().all(|row| row.width() == 1)
+    {
+        return Separator::COMMA;
+    }
     let usual = [Separator::COLONS, Separator::COMMA, Separator::BAR, Separator::SEMICOLON, Separator::TAB];
     let candidates = usual.into_iter().chain(dialect.separator.clone());
     let samples = candidates.map(|separator| Sample::new(text, separator)).filter(Sample::splits);
@@ -165,7 +175,11 @@ fn guess_separator(text: &str, dialect: &Dialect) -> Separator {
 fn top_row(rows: &[Row], width: usize) -> usize {
     let filled = |row: &Row| row.cells().filter(|cell| !cell.is_empty()).count();
     // "#" also heads a column of row numbers.
-    let is_remark = |row: &Row| row.is_comment() && !(row.cell(0) == "#" && row.cells().skip(1).all(is_word));
+    let is_heading = |row: &Row| row.cell(0) == "#" && row.cells().skip(1).all(is_word);
+    // In a first column of text, it starts colours and tags.
+    let holds_text = rows.last().is_some_and(|row| is_word(row.cell(0)));
+    let is_value = |row: &Row| holds_text && !row.cell(0).contains(' ') && row.cells().any(is_number);
+    let is_remark = |row: &Row| row.is_comment() && !is_heading(row) && !is_value(row);
     let starts_table = |row: &Row| row.fits(width) && filled(row) * 2 > width && !is_remark(row);
     rows.iter().position(starts_table).unwrap_or(0)
 }
@@ -203,7 +217,7 @@ fn is_header(row: &Row, below: &[Row], width: usize, hints: &Hints) -> Result<bo
         }
     }
     let is_numeric = |&column: &usize| {
-        let known = || below.iter().map(|row| row.cell(column)).filter(|cell| !is_missing(cell));
+        let known = || below.iter().map(|row| row.cell(column)).filter(|cell| !is_gap(cell));
         let (words, values) = (known().filter(|cell| is_word(cell)).count(), known().count());
         words * 2 < values && !is_more_than_stray(words, values)
     };
@@ -219,8 +233,8 @@ fn is_header(row: &Row, below: &[Row], width: usize, hints: &Hints) -> Result<bo
             row.cells().any(is_number) || (0..width).filter(|&column| recurs(column)).count() * 4 >= width;
         return Ok(!is_data && !is_like_training);
     }
-    let words: Vec<_> = above_numbers.iter().filter(|cell| is_word(cell)).collect();
-    let numbers: Vec<_> = above_numbers.iter().filter(|cell| is_number(cell)).collect();
+    let words: Vec<_> = above_numbers.iter().filter(|cell| is_word(cell) && !is_gap(cell)).collect();
+    let numbers: Vec<_> = above_numbers.iter().filter(|cell| is_number(cell) && !is_gap(cell)).collect();
     let counts_from_zero = numbers.iter().zip(0usize..).all(|(cell, index)| **cell == index.to_string());
     match words.first() {
         None => Ok(counts_from_zero && numbers.len() >= SHORTEST_NUMBERED_HEADER),

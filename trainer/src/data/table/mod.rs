@@ -1,22 +1,27 @@
 //! Tables: CSV, TSV and the like, as people save them.
 
 mod body;
+mod contents;
 mod criteo;
 mod file;
+mod kinds;
 mod layout;
 mod number;
 mod positions;
 mod quick;
 mod records;
+mod sample;
 mod separator;
+mod unit;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use criteo::recognises as is_criteo;
-pub use number::{DecimalMark, is_missing};
+pub use number::{DecimalMark, is_gap};
 pub use separator::Separator;
 
 use super::Wanted;
@@ -24,11 +29,13 @@ use super::columns::{Columns, Role, Roles};
 use super::files::DataFile;
 use super::format::Format;
 use super::header::Header;
+use super::keys::KeyRule;
 use super::labels::Labels;
+use super::names::{is_surely_label, may_be_label};
 use super::options::{ColumnOptions, ReadOptions};
 use super::reader::Reader;
 use super::text::Head;
-use crate::console::{counted, listed, note, quoted};
+use crate::console::{counted, note, quoted};
 use body::TableParser;
 use file::Table;
 use layout::Hints;
@@ -37,7 +44,7 @@ use positions::Positions;
 /// A folder's files are mostly alike, and so are the notes on them.
 const NOTES_SHOWN: usize = 4;
 
-/// What the user said of the training data's spelling.
+/// The training data's spelling.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Dialect {
@@ -45,6 +52,12 @@ pub struct Dialect {
     /// These two settle what new data leaves open.
     separator: Option<Separator>,
     decimal: Option<DecimalMark>,
+    /// If it is absent, as in format 1, cells are hashed as they stand.
+    pub keys: KeyRule,
+    /// By column, the length to which zeros padded its ids. Format 1 has none.
+    digits: BTreeMap<usize, u8>,
+    /// By column, the unit that its amounts were written with. Format 1 has none.
+    units: BTreeMap<usize, String>,
 }
 
 impl Dialect {
@@ -53,7 +66,13 @@ impl Dialect {
             list_separator: options.list_separator.clone(),
             separator: options.dialect.separator.clone(),
             decimal: options.dialect.decimal,
+            keys: KeyRule::Value,
+            ..Self::default()
         }
+    }
+
+    pub fn key_digits(&self, column: usize) -> usize {
+        self.digits.get(&column).map_or(0, |&digits| digits.into())
     }
 }
 
@@ -112,41 +131,28 @@ impl Tables {
     pub fn choose_columns(
         &self,
         options: &ColumnOptions,
-        dialect: &Dialect,
+        dialect: &mut Dialect,
         wanted: Wanted,
     ) -> Result<Columns> {
         let table = self.tables.iter().find(|table| table.has_rows());
         let table = table.with_context(|| format!("{}: found no rows of data", self.name))?;
         let (layout, names) = (&table.layout, &table.layout.names);
-        let choose = || {
+        let mut choose = || {
             let header = Header::of_table(names);
-            let default_label = || {
-                let (label, last) = (header.find("label")?, names.len() - 1);
-                if label.is_none() && names[..last].iter().any(|name| name.eq_ignore_ascii_case("click")) {
-                    note("warning: the last column is the label, and \"click\" a feature: see --label");
-                }
-                Ok(label.unwrap_or(last))
-            };
+            let default_label = || default_label(&header, options);
             let mut roles = Roles::claim(&header, options, default_label, wanted)?;
             for column in roles.unlisted() {
                 // pandas and R write row numbers in a column with no name.
-                if names[column].is_empty() || names[column] == "Unnamed: 0" {
+                if names[column].is_empty() || names[column].starts_with("Unnamed: 0") {
                     note(format_args!("Column {} has no name and is left out; --dense keeps it", column + 1));
                     roles.set(column, Role::Ignored);
                 }
             }
-            let text = match layout.is_criteo {
+            let sparse = match layout.is_criteo {
                 true => roles.unlisted().into_iter().filter(|&at| criteo::holds_ids(layout, at)).collect(),
-                false => table.text_columns(&roles.unlisted(), dialect.list_separator.as_deref()),
+                false => kinds::choose(table, &self.tables, &mut roles, dialect, wanted)?,
             };
-            let columns = roles.finish(&text, layout.has_header)?;
-            if !text.is_empty() && !layout.is_criteo {
-                note(format_args!(
-                    "Sparse, as they hold text: {}",
-                    listed(text.iter().map(|&at| &names[at]))
-                ));
-            }
-            anyhow::Ok(columns)
+            roles.finish(&sparse, layout.has_header)
         };
         choose().with_context(|| table.file.name())
     }
@@ -170,7 +176,7 @@ impl Tables {
         for table in self.tables {
             let name = table.file.name();
             let positions =
-                Positions::find(columns, &table.layout, labelled).with_context(|| name.clone())?;
+                Positions::find(columns, dialect, &table.layout, labelled).with_context(|| name.clone())?;
             ensure!(
                 reader.files.is_empty() || reader.has_weights == positions.weight.is_some(),
                 "{name}: expected the weight column in every file of the folder, or in none"
@@ -184,6 +190,8 @@ impl Tables {
                 list_separator: dialect.list_separator.clone(),
                 decimal: self.decimal.map_or_else(OnceLock::new, |mark| Some(mark).into()),
                 usual_decimal: dialect.decimal,
+                keys: dialect.keys,
+                last_row_line: OnceLock::new(),
             };
             reader.files.push((part, Arc::new(parser)));
         }
@@ -193,4 +201,21 @@ impl Tables {
         }
         Ok(reader)
     }
+}
+
+/// The column `label`, else the last, unless another has a better claim.
+fn default_label(header: &Header, options: &ColumnOptions) -> Result<usize> {
+    if let Some(label) = header.find("label")? {
+        return Ok(label);
+    }
+    let (names, last) = (header.names, header.names.len() - 1);
+    let lists = [&options.dense[..], &options.sparse, &options.ignore, options.weight.as_slice()];
+    // A fault in a list comes up again when the columns get their parts.
+    let claimed = header.columns(&lists.concat()).unwrap_or_default();
+    let rival = (0..last).find(|column| is_surely_label(&names[*column]) && !claimed.contains(column));
+    if let Some(rival) = rival.filter(|_| !may_be_label(&names[last])) {
+        let (rival, last) = (quoted(&names[rival]), quoted(&names[last]));
+        bail!("cannot tell whether the label is {rival} or the last column, {last}: name it with --label");
+    }
+    Ok(last)
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 
-use super::criteo;
 use super::layout::Layout;
+use super::{Dialect, criteo};
 use crate::console::{listed, quoted};
 use crate::data::columns::Columns;
 use crate::data::header::{Header, plain_name};
@@ -16,6 +16,8 @@ pub struct Positions {
     pub sparse: Vec<Slot>,
     pub label: Option<usize>,
     pub weight: Option<usize>,
+    /// By column, the unit that the training data wrote its amounts with.
+    pub units: HashMap<usize, String>,
 }
 
 pub struct Slot {
@@ -23,11 +25,13 @@ pub struct Slot {
     /// Of the column's name in the training data.
     pub seed: u64,
     pub is_hex: bool,
+    /// The length to which zeros pad its ids.
+    pub digits: usize,
 }
 
 impl Positions {
     /// Finds the columns by name, or by position if either side has no header.
-    pub fn find(columns: &Columns, layout: &Layout, labelled: bool) -> Result<Self> {
+    pub fn find(columns: &Columns, dialect: &Dialect, layout: &Layout, labelled: bool) -> Result<Self> {
         let header = Header::of_table(&layout.names);
         let by_name = columns.has_header && layout.has_header && columns.names != layout.names;
         // Criteo's names are ours, not the file's.
@@ -51,9 +55,17 @@ impl Positions {
                 1 => column_seed(name),
                 count => column_seed(&format!("{name} #{count}")),
             };
-            Ok(Slot { column, seed, is_hex: criteo::holds_ids(layout, column) })
+            Ok(Slot {
+                column,
+                seed,
+                is_hex: criteo::holds_ids(layout, column),
+                digits: dialect.key_digits(*stored),
+            })
         };
+        let units = dialect.units.iter().filter(|(stored, _)| **stored < columns.names.len());
+        let units = units.filter_map(|(&stored, unit)| Some((find(stored).ok()??, unit.clone()))).collect();
         Ok(Self {
+            units,
             features: columns.features.iter().map(require).collect::<Result<_>>()?,
             sparse: columns.sparse.iter().map(slot).collect::<Result<_>>()?,
             label: labelled.then(|| require(&columns.label)).transpose()?,

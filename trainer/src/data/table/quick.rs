@@ -30,7 +30,9 @@ pub struct QuickLines<'a> {
 impl<'a> QuickLines<'a> {
     pub fn new(parser: &'a TableParser) -> Option<Self> {
         let separator = parser.table.layout.separator.byte()?;
-        let applies = parser.list_separator.is_none() && parser.positions.weight.is_none();
+        let applies = parser.list_separator.is_none()
+            && parser.positions.weight.is_none()
+            && parser.positions.units.is_empty();
         applies.then(|| Self { parser, separator, line: Vec::new(), bounds: Vec::new() })
     }
 
@@ -87,7 +89,7 @@ impl<'a> QuickLines<'a> {
     }
 
     fn convert(&self, output: &mut RawRows, line: &str, number: usize) -> Option<()> {
-        let TableParser { table, positions, decimal, .. } = self.parser;
+        let TableParser { table, positions, decimal, keys, .. } = self.parser;
         let text = |cell: Range<usize>| &line[cell.start - MARGIN..cell.end - MARGIN];
         let has_point = decimal.get() == Some(&Some(DecimalMark::Point));
         let other_number = |text: &str| {
@@ -99,24 +101,28 @@ impl<'a> QuickLines<'a> {
             let value = whole_number(self.last_bytes(&cell)?, cell.len());
             output.numbers.push(value.or_else(|| other_number(text(cell)))?);
         }
-        let mut are_ids = true;
         for slot in &positions.sparse {
             let cell = self.cell(slot.column);
-            let is_empty = cell.start == cell.end;
-            output.keys.push(if (cell.end - cell.start) & !8 == 0 {
-                let bytes = self.last_bytes(&cell)?;
-                are_ids &= !slot.is_hex | is_empty | is_hex(bytes);
+            let bytes = self.last_bytes(&cell)?;
+            let mut is_empty = cell.start == cell.end;
+            // Eight hex digits are their own spelling, unless they are to be padded.
+            let key = if ((cell.end - cell.start) & !8 == 0) & (is_empty | is_hex(bytes)) & (slot.digits <= 8)
+            {
                 ascii_key(slot.seed, bytes)
             } else {
-                are_ids &= !slot.is_hex || criteo::is_id(text(cell.clone()));
-                ascii_key(slot.seed, &self.line[cell])
-            });
+                let spelling = keys.spelling(text(cell), slot.digits).ok()?.unwrap_or_default();
+                (!slot.is_hex || criteo::is_id(&spelling)).then_some(())?;
+                is_empty = spelling.is_empty();
+                ascii_key(slot.seed, spelling.as_bytes())
+            };
+            output.keys.push(key);
             output.keys.truncate(output.keys.len() - usize::from(is_empty));
             output.counts.push(u16::from(!is_empty));
         }
-        let Some(column) = positions.label.filter(|_| are_ids) else { return are_ids.then_some(()) };
+        let Some(column) = positions.label else { return Some(()) };
         let label = text(self.cell(column));
-        let is_simple = label.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !number::is_missing(label);
+        let is_simple =
+            label.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !self.parser.is_missing_label(label);
         let location = || format!("{}: {}", table.file.name(), table.location_in(number, column));
         is_simple.then(|| output.labels.push(label, location).ok())?
     }

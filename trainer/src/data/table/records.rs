@@ -11,11 +11,15 @@ use super::separator::{Ending, Separator};
 use crate::data::limits;
 use crate::data::text::{count_lines, trim};
 
+pub const ESCAPES: &str = "found a quote or separator that is escaped by a backslash, which is not read: \
+    save the table with quoted cells and doubled quotes (in Spark, set the option escape to a quote)";
+
 /// One record, and the line on which it starts. Cells have no quotes or spaces around them.
 #[derive(Clone, Default)]
 pub struct Row<'a> {
     cells: Vec<Cow<'a, str>>,
     used_width: usize,
+    has_escaped_quote: bool,
     pub line: usize,
 }
 
@@ -42,6 +46,11 @@ impl Row<'_> {
         (self.used_width..=self.width()).contains(&width)
     }
 
+    /// Whether backslashes, which mean nothing in CSV, were meant to escape something in it.
+    pub fn has_escapes(&self, width: usize) -> bool {
+        self.has_escaped_quote || !self.fits(width) && self.cells().any(|cell| cell.ends_with('\\'))
+    }
+
     pub fn is_comment(&self) -> bool {
         let first = self.cell(0);
         first.starts_with('#') && !is_missing(first)
@@ -54,11 +63,19 @@ pub struct Rows<'a> {
     line: usize,
     separator: Separator,
     row: Row<'a>,
+    /// Whether a blank line is a row, which then has no cells.
+    pub gives_blank_lines: bool,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(text: &'a str, first_line: usize, separator: &Separator) -> Self {
-        Self { rest: text, line: first_line, separator: separator.clone(), row: Row::default() }
+        Self {
+            rest: text,
+            line: first_line,
+            separator: separator.clone(),
+            row: Row::default(),
+            gives_blank_lines: false,
+        }
     }
 
     /// Offers `take` the next lines and their numbers, and passes over those that it takes.
@@ -73,7 +90,7 @@ impl<'a> Rows<'a> {
     pub fn next_row(&mut self) -> Result<Option<&Row<'a>>> {
         while !self.rest.is_empty() {
             self.row.cells.clear();
-            self.row.line = self.line;
+            (self.row.line, self.row.has_escaped_quote) = (self.line, false);
             let bytes = self.rest.as_bytes();
             let length = match (self.separator.byte(), memchr2(b'\n', b'"', bytes)) {
                 (Some(separator), Some(end)) if bytes[end] == b'\n' && end < limits::FIELD_BYTES => {
@@ -87,6 +104,10 @@ impl<'a> Rows<'a> {
             self.row.used_width =
                 self.row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1);
             if self.row.used_width > 0 || self.row.width() > 1 || bytes[0] == b'"' {
+                return Ok(Some(&self.row));
+            }
+            if self.gives_blank_lines {
+                self.row.cells.clear();
                 return Ok(Some(&self.row));
             }
         }
@@ -114,14 +135,23 @@ impl<'a> Rows<'a> {
     /// Gives the record's length.
     fn split_carefully(&mut self) -> Result<usize> {
         let (text, line, cells) = (self.rest, self.line, &mut self.row.cells);
-        let mut fault = None;
+        let (mut fault, mut has_escaped_quote) = (None, false);
         let ending = self.separator.split(text.as_bytes(), 0, |range, closing| {
+            // In CSV, a quote that closes a cell is its last character.
+            has_escaped_quote |= closing.is_some_and(|at| {
+                text[range.start..=at].contains("\\\"") && !trim(&text[at + 1..range.end]).is_empty()
+            });
             if fault.is_none() {
                 let cell = unquote(&text[range.clone()], closing.map(|at| at - range.start), cells.len());
                 fault = cell.map(|cell| cells.push(cell)).err();
             }
         });
         let place = || format!("line {line}, column {}", cells.len() + 1);
+        self.row.has_escaped_quote = has_escaped_quote;
+        if fault.is_some() || matches!(ending, Ending::OpenQuote) {
+            let first_line = text.split('\n').next().unwrap_or_default();
+            ensure!(!first_line.contains("\\\""), "{}: {ESCAPES}", place());
+        }
         if let Some(fault) = fault {
             return Err(fault.context(place()));
         }

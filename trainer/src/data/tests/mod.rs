@@ -1,9 +1,12 @@
 //! Files go in, and the rows that come out are compared with the right ones.
 
 mod continuing;
+mod formats;
 mod fuzz;
+mod kinds;
 mod limits;
 mod slots;
+mod spellings;
 mod streaming;
 mod tables;
 
