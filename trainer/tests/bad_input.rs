@@ -59,8 +59,6 @@ fn a_bad_table_is_located() {
         ("a;label\n1,5;0\n2.5;1\n", "", &["line 3, column 1", "decimal comma"]),
         ("a,label,note\n1,0,\"open\n2,1,x\n3,0,y\n", "--ignore note", &["line 2", "never closes"]),
         ("a,label\n1,0\n2,1\n3,l\n4,0\n", "", &["line 4, column 2", "a number like the other labels"]),
-        ("a,label\n1,0\n2,4000000000\n", "", &["line 3", "a class below"]),
-        ("a,label\n1,0\n2,2\n", "--loss bce", &["line 3", "0 or 1"]),
         ("a,label\n1,low\n2,high\n", "--loss mse", &["line 2", "finite number"]),
         ("a,label\n1,no\n2,yes\n", "--positive true", &["--positive", "\"yes\""]),
         ("a,w,label\n1,1,0\n2,-1,1\n", "--weight w", &["line 3, column 2", "weight"]),

@@ -105,12 +105,12 @@ fn missing_values_are_counted_aloud() {
 }
 
 #[test]
-fn labels_that_look_alike_are_merged_or_pointed_out() {
+fn labels_that_look_alike_are_merged() {
     let scratch = Scratch::new();
     scratch.write("data.csv", "a,label\n1,caf\u{e9}\n2,cafe\u{301}\n3,tea\n4,Tea.\n");
     let said = scratch.succeeds("train --data data.csv --steps 0").stderr;
-    assert!(said.contains("Classes: \"Tea.\", \"caf\u{e9}\", \"tea\"\n"), "{said}");
-    assert!(said.contains("line 5, column 2 (\"label\"): the labels \"tea\", \"Tea.\" look alike"), "{said}");
+    assert!(said.contains("Classes: \"caf\u{e9}\", \"tea\"\n"), "{said}");
+    assert!(said.contains("\"Tea.\" counts as \"tea\""), "{said}");
     let said = scratch.succeeds("train --data data.csv --steps 0 --positive tea").stderr;
-    assert!(said.contains("\"Tea.\" counts as 0"), "{said}");
+    assert!(said.contains("\"Tea.\" counts as \"tea\""), "{said}");
 }

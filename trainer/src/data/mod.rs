@@ -68,6 +68,8 @@ pub enum Wanted {
     Mlp,
     /// At least one sparse slot, beside any numbers.
     Ctr,
+    /// Text as sparse slots, and every column of numbers as it stands, as the model's weights are given.
+    AsWritten,
     /// Whatever the data holds.
     ByData,
 }

@@ -92,7 +92,8 @@ pub fn choose(name: &str, files: &[DataFile], options: &ColumnOptions, wanted: W
     }
     // Other programs expect a feature for every index. Where most are unused, that would only take memory.
     let is_compact = last <= limits::SLOTS as u64
-        && (wanted == Wanted::Dense || last < 1000 + 4 * indices.found.len() as u64);
+        && (matches!(wanted, Wanted::Dense | Wanted::AsWritten)
+            || last < 1000 + 4 * indices.found.len() as u64);
     let used = if is_compact { (first.min(1)..=last).collect() } else { indices.found };
     let names: Vec<_> = [LABEL.to_owned()].into_iter().chain(used.iter().map(u64::to_string)).collect();
     let columns = Roles::claim(&Header::of_slots(&names), options, || Ok(0), wanted)?.finish(&[], true)?;

@@ -120,7 +120,7 @@ impl Judge<'_> {
         if !found.units.is_empty() && are_categories {
             return Ok(Kind::Text);
         }
-        if self.wanted == Wanted::Dense {
+        if self.wanted == Wanted::Dense || self.wanted == Wanted::AsWritten {
             return Ok(Kind::Amounts);
         }
         let counted = |(&value, &counts): (&f64, &bool)| if counts { value } else { f64::NAN };
