@@ -25,13 +25,19 @@ pub fn row_shape(options: &DataOptions, name: &str) -> Result<Option<Vec<usize>>
     Ok(shapes.into_iter().find_map(|(own, dims)| (own == name).then_some(dims)))
 }
 
-/// As [`load_for_training`](super::load_for_training), for a model with these inputs and logits per row.
-pub fn load_for_network(
-    options: &DataOptions,
-    loss: Loss,
-    inputs: &[NamedInput],
-    outputs: usize,
-) -> Result<TrainingData> {
+/// What an imported model reads and gives.
+#[derive(Clone, Copy)]
+pub struct ModelEnds<'a> {
+    pub inputs: &'a [NamedInput],
+    /// The features that it turns into whole numbers, which scaling would make into others.
+    pub id_features: &'a [usize],
+    /// Logits per row.
+    pub outputs: usize,
+}
+
+/// As [`load_for_training`](super::load_for_training), for an imported model.
+pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> Result<TrainingData> {
+    let ModelEnds { inputs, id_features, outputs } = model;
     let labels = if loss == Loss::Mse { Labels::Numbers } else { Labels::Classes };
     let (input, train, held_out) = match tensor_files(options)? {
         Some(Located { name, files, .. }) => {
@@ -50,12 +56,16 @@ pub fn load_for_network(
             super::survey_training_rows(options, labels, Wanted::Dense)?
         }
     };
-    let schema = Schema { input, target: target(&train.labels, loss, options, outputs)? };
+    let mut schema = Schema { input, target: target(&train.labels, loss, options, outputs)? };
     if !schema.fits(inputs) {
         let (name, dims, features) =
             (quoted(&inputs[0].name), &inputs[0].dims, counted(schema.width(), "feature"));
         bail!("{}: found {features} in a row, but the model's input {name} takes {dims:?}", train.name);
     }
+    if let Input::Table { scaling, .. } | Input::Slots { scaling, .. } = &mut schema.input {
+        scaling.keep_raw(id_features);
+    }
+    schema.trust_constant_features();
     TrainingData::new(schema, train, held_out, options)
 }
 

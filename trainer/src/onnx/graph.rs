@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use oarlock_engine::DType;
 
 use super::proto::{Attribute, Dimension, Entry, Graph, Model, Node, Size, Tensor, TensorType, ValueInfo};
+use super::tensor::{FLOAT32, dtype_of};
 
 pub fn lookup<'a>(entries: &'a [Entry], key: &str) -> Option<&'a str> {
     entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
@@ -49,13 +51,28 @@ impl Graph {
 
     /// The names on which `outputs` depend, themselves included.
     pub fn needed_for<'a>(&'a self, outputs: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
-        let mut needed: HashSet<_> = outputs.into_iter().collect();
+        self.reached_from(outputs, Node::reads)
+    }
+
+    /// The names that are reached by going back from `outputs`, at each node to those that `step` gives.
+    pub fn reached_from<'a>(
+        &'a self,
+        outputs: impl IntoIterator<Item = &'a str>,
+        step: impl Fn(&'a Node) -> Vec<&'a str>,
+    ) -> HashSet<&'a str> {
+        let mut reached: HashSet<_> = outputs.into_iter().collect();
         for node in self.nodes.iter().rev() {
-            if node.outputs.iter().any(|output| needed.contains(output.as_str())) {
-                needed.extend(node.reads());
+            if node.outputs.iter().any(|output| reached.contains(output.as_str())) {
+                reached.extend(step(node));
             }
         }
-        needed
+        reached
+    }
+
+    /// The node that makes each value, outside branches.
+    pub fn makers(&self) -> HashMap<&str, &Node> {
+        let outputs = self.nodes.iter().flat_map(|node| node.outputs.iter().map(move |name| (&**name, node)));
+        outputs.filter(|(name, _)| !name.is_empty()).collect()
     }
 
     /// How often each value is read.
@@ -115,6 +132,36 @@ impl Node {
         }
         names.retain(|name| !name.is_empty());
         names
+    }
+
+    /// Whether `holds` for every value that it makes.
+    pub fn makes_only(&self, holds: impl Fn(&String) -> bool) -> bool {
+        self.outputs.iter().all(|name| name.is_empty() || holds(name))
+    }
+
+    /// Whether it casts to `int32` or `int64`.
+    pub fn casts_to_whole_numbers(&self) -> bool {
+        let to = self.attribute("to").and_then(|to| dtype_of(to.int()).ok());
+        self.op == "Cast" && matches!(to, Some(DType::I32 | DType::I64))
+    }
+
+    /// The inputs, from the first on, that can get a gradient.
+    pub fn differentiable_inputs(&self) -> &[String] {
+        let count = match self.op.as_str() {
+            "Equal" | "Greater" | "GreaterOrEqual" | "IsNaN" | "Less" | "LessOrEqual" | "Shape" | "Size" => 0,
+            "Cast" => usize::from(self.attribute("to").is_some_and(|to| to.int() == i64::from(FLOAT32))),
+            "CastLike" | "Dropout" => 1,
+            _ => usize::MAX,
+        };
+        &self.inputs[..count.min(self.inputs.len())]
+    }
+
+    /// Those, and whatever its branches read.
+    pub fn differentiable_reads(&self) -> Vec<&str> {
+        match self.branches().next() {
+            Some(_) => self.reads(),
+            None => self.differentiable_inputs().iter().map(String::as_str).collect(),
+        }
     }
 
     /// How a message points to the node.

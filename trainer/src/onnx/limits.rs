@@ -19,5 +19,7 @@ pub const RANK: usize = 8;
 pub const ELEMENTS: usize = 1 << 32;
 /// A larger constant is left to the engine.
 pub const FOLDED_ELEMENTS: usize = 1 << 20;
+/// A larger tensor that does not train is stored with the weights, rather than in the run's description.
+pub const CONSTANT_ELEMENTS: usize = 1 << 16;
 /// Over all the constants that are folded.
 pub const FOLDED_TOTAL: usize = 1 << 24;

@@ -176,11 +176,13 @@ pub struct ValueInfo {
     pub metadata: Vec<Entry>,
 }
 
-/// Sequences, maps and the like are refused as inputs, and no supported op makes them.
+/// Maps and the like are refused as inputs, and no supported op makes them.
 #[derive(Clone, PartialEq, Message)]
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    pub sequence: Option<Bytes>,
     #[prost(bytes = "bytes", tag = "6")]
     pub denotation: Bytes,
 }

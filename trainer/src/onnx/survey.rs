@@ -143,6 +143,7 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
     let Some(op) = op_named(&node.op) else {
         let advice = match node.op.as_str() {
             "Loop" => " (if it is an nn.EmbeddingBag, use nn.Embedding and a sum)",
+            "Unique" | "ScatterND" => " (if it is an embedding's max_norm, leave that out)",
             _ => "",
         };
         return vec![format!("the op {name} is not supported{advice}")];

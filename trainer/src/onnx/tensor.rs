@@ -11,8 +11,9 @@ const DTYPE_NAMES: &str = "undefined float32 uint8 int8 uint16 int16 int32 int64
     uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 \
     int4 float4e2m1 float8e8m0 uint2 int2 float6e2m3 float6e3m2";
 const CODES: [(i32, DType); 5] =
-    [(FLOAT32, DType::F32), (6, DType::I32), (7, DType::I64), (9, DType::Bool), (11, DType::F64)];
+    [(FLOAT32, DType::F32), (6, DType::I32), (INT64, DType::I64), (9, DType::Bool), (11, DType::F64)];
 pub const FLOAT32: i32 = 1;
+pub const INT64: i32 = 7;
 
 /// The dtypes that constants may have. The rest of a model has all but `f64`.
 pub fn dtype_of(code: i64) -> Result<DType> {
@@ -94,8 +95,12 @@ impl proto::Tensor {
         self.raw.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
     }
 
-    /// Whether it could be a weight.
+    pub fn is_float(&self) -> bool {
+        self.dtype == FLOAT32 && !self.dims.contains(&0)
+    }
+
+    /// Whether it has axes, too.
     pub fn is_float_array(&self) -> bool {
-        self.dtype == FLOAT32 && !self.dims.is_empty() && !self.dims.contains(&0)
+        self.is_float() && !self.dims.is_empty()
     }
 }

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::graph::{fresh, shown};
-use super::proto::{Graph, Model, Tensor};
-use super::pytorch::Origins;
+use super::limits;
+use super::proto::{Graph, Node, Tensor};
+use super::torch::{self, Origins};
 use crate::console::{ensure_usage, listed};
 use crate::model::{self, LABEL, LOGITS, ROW_WEIGHT};
 
@@ -15,9 +16,12 @@ use crate::model::{self, LABEL, LOGITS, ROW_WEIGHT};
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Trained,
+    /// Named by `--freeze`.
     Frozen,
     /// A running mean or variance.
     Statistic,
+    /// A buffer of the module. Runs of format 1 have none: their buffers train.
+    Buffer,
 }
 
 /// An initializer whose values the runtime holds.
@@ -50,59 +54,79 @@ fn only_transposed(graph: &Graph) -> HashSet<&str> {
     &transposed - &plain
 }
 
-/// Separates what an exporter merged, and gives the weights and any warnings.
-pub fn find(model: &mut Model, freeze: &[String]) -> Result<(Vec<Weight>, Vec<String>)> {
-    let mut origins = Origins::of(model);
-    origins.separate(&mut model.graph);
-    rename_clashes(&mut model.graph);
-    let statistics = separate_statistics(&mut model.graph);
-    let graph = &model.graph;
-    let arrays = || graph.initializers.iter().filter(|tensor| tensor.is_float_array());
-    let is_named_by = |tensor: &Tensor, pattern: &String| is_named(&origins, &tensor.name, pattern);
+/// Separates what an exporter merged, and gives the weights.
+pub fn find(graph: &mut Graph, origins: &mut Origins, freeze: &[String]) -> Result<Vec<Weight>> {
+    origins.separate(graph);
+    rename_clashes(graph);
+    separate_statistics(graph);
+    torch::restore_sharing(graph, origins);
+    let (graph, origins) = (&*graph, &*origins);
+    let norms = graph.nodes.iter().filter(|node| node.op == "BatchNormalization");
+    let statistics: HashSet<_> =
+        norms.flat_map(|node| node.inputs.iter().skip(3)).map(String::as_str).collect();
+    let is_named_by = |tensor: &Tensor, pattern: &String| is_named(origins, &tensor.name, pattern);
+    let floats = || graph.initializers.iter().filter(|tensor| tensor.is_float());
     for pattern in freeze {
         ensure_usage!(
             graph.initializers.iter().any(|tensor| is_named_by(tensor, pattern)),
             "--freeze: the model has no initializer {}; it has {}",
             shown(pattern),
-            listed(arrays().map(|tensor| &tensor.name))
+            listed(floats().map(|tensor| &tensor.name))
         );
     }
 
-    let needed = graph.needed_for([graph.outputs[0].name.as_str()]);
+    let output = [graph.outputs[0].name.as_str()];
+    let (needed, learning) =
+        (graph.needed_for(output), graph.reached_from(output, Node::differentiable_reads));
+    let casts = graph.nodes.iter().filter(|node| node.casts_to_whole_numbers());
+    let in_ids = graph.needed_for(casts.flat_map(Node::reads));
+    let frozen_statistics = torch::frozen_statistics(graph, origins);
     let (mut weights, flipped) = (Vec::new(), only_transposed(graph));
-    for tensor in arrays().filter(|tensor| needed.contains(tensor.name.as_str())) {
+    for tensor in floats().filter(|tensor| needed.contains(tensor.name.as_str())) {
+        let (name, is_scalar) = (tensor.name.as_str(), tensor.dims.is_empty());
         let is_finite = tensor.float_values().all(f32::is_finite);
         // An attention mask holds minus infinity.
         ensure!(
-            is_finite || tensor.float_values().all(|value| value < f32::INFINITY),
+            is_finite || is_scalar || tensor.float_values().all(|value| value < f32::INFINITY),
             "the initializer {} holds NaN or infinity",
-            shown(&tensor.name)
+            shown(name)
         );
-        let role = if !is_finite || origins.is_constant(tensor) {
-            continue;
-        } else if freeze.iter().any(|pattern| is_named_by(tensor, pattern)) {
-            Role::Frozen
-        } else if statistics.contains(&tensor.name) {
-            Role::Statistic
-        } else {
-            Role::Trained
+        let is_parameter = match origins.lists_parameters() {
+            true => origins.parameters_in(name).next().is_some(),
+            // Other tools keep their constants in scalar initializers, and `dynamo=False` in nodes.
+            false => !is_scalar || (origins.is_script() && learning.contains(name)),
         };
+        // Ids must follow from the data alone, so that they can be checked before training.
+        let only_makes_ids = in_ids.contains(name) && !learning.contains(name);
+        let role =
+            if !is_finite || origins.is_constant(tensor) || only_makes_ids || (is_scalar && !is_parameter) {
+                continue;
+            } else if freeze.iter().any(|pattern| is_named_by(tensor, pattern)) {
+                Role::Frozen
+            } else if statistics.contains(name) {
+                if frozen_statistics.contains(name) { Role::Buffer } else { Role::Statistic }
+            } else if is_parameter {
+                Role::Trained
+            } else if origins.is_persistent_buffer(name) || tensor.raw.len() / 4 > limits::CONSTANT_ELEMENTS {
+                Role::Buffer
+            } else {
+                continue;
+            };
         let mut shape = tensor.shape()?;
-        let transposed = shape.len() == 2 && flipped.contains(tensor.name.as_str());
+        let transposed = shape.len() == 2 && flipped.contains(name);
         if transposed {
             shape.reverse();
         }
         weights.push(Weight { name: tensor.name.clone(), shape, role, transposed });
     }
-    let trained: Vec<_> =
-        weights.iter().filter(|weight| weight.role == Role::Trained).map(|weight| &*weight.name).collect();
-    ensure_usage!(!trained.is_empty() || freeze.is_empty(), "--freeze leaves no weights to train");
-    ensure!(
-        !trained.is_empty(),
-        "the model has no weights to train: no float initializer leads to its output"
-    );
-    let warnings = origins.warnings(graph, &trained);
-    Ok((weights, warnings))
+    Ok(weights)
+}
+
+pub fn check_some_train(weights: &[Weight]) -> Result<()> {
+    let has = |role| weights.iter().any(|weight| weight.role == role);
+    ensure_usage!(has(Role::Trained) || !has(Role::Frozen), "--freeze leaves no weights to train");
+    ensure!(has(Role::Trained), "the model has no weights to train: no parameter leads to its output");
+    Ok(())
 }
 
 /// Whether `--freeze` means this initializer, by its own name or by that of what it was folded from.
@@ -127,13 +151,12 @@ fn rename_clashes(graph: &mut Graph) {
     graph.visit_nodes(&mut |node| node.inputs.iter_mut().for_each(rename));
 }
 
-/// Gives each `BatchNormalization` running statistics that nothing else reads, and returns their names.
-fn separate_statistics(graph: &mut Graph) -> HashSet<String> {
+/// Gives each `BatchNormalization` running statistics that nothing else reads.
+fn separate_statistics(graph: &mut Graph) {
     let mut readers = graph.reader_counts();
     let mut tensors: HashMap<_, _> =
         graph.initializers.iter().map(|tensor| (tensor.name.clone(), tensor.clone())).collect();
     let mut taken = graph.names();
-    let mut statistics = HashSet::new();
     for node in &mut graph.nodes {
         if let ("Identity", [input], [output]) = (node.op.as_str(), &node.inputs[..], &node.outputs[..]) {
             tensors.extend(tensors.get(input).map(|tensor| (output.clone(), tensor.clone())));
@@ -145,8 +168,6 @@ fn separate_statistics(graph: &mut Graph) -> HashSet<String> {
                 *input = fresh(&mut taken, input);
                 graph.initializers.push(Tensor { name: input.clone(), ..tensor.clone() });
             }
-            statistics.insert(input.clone());
         }
     }
-    statistics
 }

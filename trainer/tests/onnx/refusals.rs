@@ -69,10 +69,4 @@ fn a_model_that_cannot_be_shared_out_or_does_not_fit_is_refused() {
     ] {
         scratch.fails(&format!("train --model {options}"), code, parts);
     }
-    assert!(
-        scratch
-            .succeeds("train --model good.onnx --data data.csv --steps 1")
-            .stderr
-            .contains("ends in Softmax")
-    );
 }

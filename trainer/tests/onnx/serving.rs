@@ -27,7 +27,10 @@ for run, data in zip(sys.argv[1::2], sys.argv[2::2]):
     logits = session.run(None, {name: x[:rows] for name, x in inputs.items()})[0].astype('f8')
     logits = logits.reshape(len(logits), -1)
     expected = np.loadtxt(run + '.csv', delimiter=',', skiprows=1, ndmin=2)
-    if json.loads(session.get_modelmeta().custom_metadata_map['oarlock.classes']):
+    output = json.loads(session.get_modelmeta().custom_metadata_map['oarlock.output'])
+    if output == 'probabilities':
+        expected = expected[:, -logits.shape[1]:]
+    elif output == 'logits':
         odds = np.exp(np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits)
         logits, expected = odds / odds.sum(1, keepdims=True), expected[:, 1:]
     assert expected.std(0).min() > 1e-4, run
@@ -120,9 +123,12 @@ fn a_script_serves_a_ctr_model_from_its_export() {
     };
     scratch.write("train.csv", rows(7));
     scratch.write("new.csv", rows(9));
-    for options in
-        ["--positive 1", "--positive 1 --cvm --pooling mean --scale log", "--ignore price", "--loss mse"]
-    {
+    for options in [
+        "--positive 1",
+        "--positive 1 --cvm --epochs 1 --pooling mean --scale log",
+        "--ignore price",
+        "--loss mse",
+    ] {
         let data = "--data train.csv --list-separator | --model ctr:8 --epochs 2 --batch 16";
         scratch.succeeds(&format!("train {data} --out run --overwrite {options}"));
         scratch.succeeds("export run --out export --overwrite");

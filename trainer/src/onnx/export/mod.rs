@@ -32,8 +32,15 @@ pub fn export(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'stat
         None => built_in::describe(model, weights)?,
     };
     let columns = if model.schema.scaling().is_some() { model.schema.dense_names() } else { Vec::new() };
+    let gives_probabilities = model.network().is_some_and(|network| network.reading.closing.is_some());
+    let output = match model.schema.class_names().len() {
+        0 => "value",
+        _ if gives_probabilities => "probabilities",
+        _ => "logits",
+    };
     let notes = [
         ("loss", json!(model.loss)),
+        ("output", json!(output)),
         ("classes", json!(model.schema.class_names())),
         ("columns", json!(columns)),
     ];
@@ -65,6 +72,8 @@ fn with_weights(network: &Network, schema: &Schema, weights: &[(String, Tensor)]
     }
     // Data that is scaled has one input.
     let (input, mut builder) = (&network.inputs[0], Builder::new(graph, "scaling"));
+    let declared = graph.inputs.iter_mut().chain(&mut graph.value_info).filter(|it| it.name == input.name);
+    declared.for_each(|value| scaling::declare_input(value, schema));
     let scaled = scaling::add(&mut builder, &input.name, &input.dims, schema);
     graph.visit_nodes(&mut |node| {
         node.inputs.iter_mut().filter(|name| **name == input.name).for_each(|name| name.clone_from(&scaled));

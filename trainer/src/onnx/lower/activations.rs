@@ -7,6 +7,7 @@ use super::Lowering;
 use super::call::Call;
 use super::number::{Binary, Number};
 use super::value::{Frame, Value};
+use crate::onnx::reading::Rule;
 
 impl Lowering<'_> {
     /// Applies an op that works along one axis, by default the last, and keeps the shape.
@@ -29,10 +30,42 @@ impl Lowering<'_> {
     pub fn elu(&mut self, x: &Value, alpha: f32) -> Result<Value> {
         // The side that is not taken must stay finite, or its gradient would be NaN.
         let low = self.clip(x, f32::NEG_INFINITY, 0.0)?;
-        let low = self.map(&low, Program::exp)?;
-        let low = self.with_number(Binary::Sub, &low, 1)?;
+        let low = self.exp_minus_one(&low)?;
         let low = self.with_number(Binary::Mul, &low, alpha)?;
         self.keep_above(x, 0.0, &low)
+    }
+
+    /// For `x <= 0`. Near 0 the difference would cancel, so the Taylor series takes over.
+    fn exp_minus_one(&mut self, x: &Value) -> Result<Value> {
+        let far = self.map(x, Program::exp)?;
+        let far = self.with_number(Binary::Sub, &far, 1)?;
+        self.near_zero(x, &[1.0, 1.0 / 2.0, 1.0 / 6.0], &far)
+    }
+
+    pub fn softplus(&mut self, x: &Value) -> Result<Value> {
+        /// Above this the result rounds to `x`.
+        const LINEAR: f32 = 20.0;
+        let power = self.clip(x, f32::NEG_INFINITY, LINEAR)?;
+        let power = self.map(&power, Program::exp)?;
+        let far = self.with_number(Binary::Add, &power, 1)?;
+        let far = self.map(&far, Program::log)?;
+        // Adding 1 would round a small power away.
+        let low = self.near_zero(&power, &[1.0, -1.0 / 2.0, 1.0 / 3.0], &far)?;
+        self.keep_above(x, LINEAR, &low)
+    }
+
+    /// The series with these factors of `x`, `x^2` and so on where `x` is small, and `far` elsewhere.
+    fn near_zero(&mut self, x: &Value, factors: &[f32], far: &Value) -> Result<Value> {
+        /// Here the error of three terms meets that of rounding, at a few parts in a million.
+        const SMALL: f32 = 0.02;
+        let small = self.clip(x, -SMALL, SMALL)?;
+        let mut series = self.with_number(Binary::Mul, &small, factors[factors.len() - 1])?;
+        for &factor in factors.iter().rev().skip(1) {
+            series = self.with_number(Binary::Add, &series, factor)?;
+            series = self.binary(Binary::Mul, &series, &small)?;
+        }
+        let is_small = self.binary(Binary::Equal, &small, x)?;
+        self.select(&is_small, &series, far)
     }
 
     /// `x` where it is above `bound`, and `low` elsewhere.
@@ -41,10 +74,15 @@ impl Lowering<'_> {
         self.select(&is_above, x, low)
     }
 
-    fn ramp(&mut self, x: &Value, slope: f32, offset: f32) -> Result<Value> {
-        let line = self.with_number(Binary::Mul, x, slope)?;
+    /// A line through the node's input, kept between 0 and 1.
+    fn ramp(&mut self, call: &Call, slope: f32, offset: f32) -> Result<Value> {
+        let line = self.with_number(Binary::Mul, call.input(0)?, slope)?;
         let line = self.with_number(Binary::Add, &line, offset)?;
-        self.clip(&line, 0.0, 1.0)
+        if self.rule(call) != Some(&Rule::FlatAtBounds) {
+            return self.clip(&line, 0.0, 1.0);
+        }
+        let raised = self.bound(Binary::Max, &line, &Value::scalar(DType::F32, 0.0)?)?;
+        self.bound(Binary::Min, &raised, &Value::scalar(DType::F32, 1.0)?)
     }
 }
 
@@ -92,22 +130,12 @@ pub fn selu(to: &mut Lowering, call: &Call) -> Result<Value> {
     to.with_number(Binary::Mul, &unscaled, call.float("gamma", 1.050_701))
 }
 
-pub fn softplus(to: &mut Lowering, call: &Call) -> Result<Value> {
-    /// Above this the result rounds to `x`.
-    const LINEAR: f32 = 20.0;
-    let low = to.clip(call.input(0)?, f32::NEG_INFINITY, LINEAR)?;
-    let low = to.map(&low, Program::exp)?;
-    let low = to.with_number(Binary::Add, &low, 1)?;
-    let low = to.map(&low, Program::log)?;
-    to.keep_above(call.input(0)?, LINEAR, &low)
-}
-
 pub fn hard_sigmoid(to: &mut Lowering, call: &Call) -> Result<Value> {
-    to.ramp(call.input(0)?, call.float("alpha", 0.2), call.float("beta", 0.5))
+    to.ramp(call, call.float("alpha", 0.2), call.float("beta", 0.5))
 }
 
 pub fn hard_swish(to: &mut Lowering, call: &Call) -> Result<Value> {
-    let gate = to.ramp(call.input(0)?, 1.0 / 6.0, 0.5)?;
+    let gate = to.ramp(call, 1.0 / 6.0, 0.5)?;
     to.binary(Binary::Mul, call.input(0)?, &gate)
 }
 

@@ -259,3 +259,16 @@ pub fn floor(to: &mut Lowering, call: &Call) -> Result<Value> {
     let is_small = to.with_number(Binary::Less, &magnitude, WHOLE)?;
     to.select(&is_small, &floor, x)
 }
+
+pub fn round(to: &mut Lowering, call: &Call) -> Result<Value> {
+    /// From here on every `f32` is whole, so adding this rounds, with ties to even.
+    const WHOLE: f32 = (1 << 23) as f32;
+    let x = to.stop_gradient(call.input(0)?)?;
+    ensure!(x.dtype() == DType::F32, "expected float32, found {}", x.dtype());
+    let (magnitude, sign) = (to.abs(&x)?, to.sign(&x)?);
+    let rounded = to.with_number(Binary::Add, &magnitude, WHOLE)?;
+    let rounded = to.with_number(Binary::Sub, &rounded, WHOLE)?;
+    let rounded = to.binary(Binary::Mul, &rounded, &sign)?;
+    let is_small = to.with_number(Binary::Less, &magnitude, WHOLE)?;
+    to.select(&is_small, &rounded, &x)
+}

@@ -111,6 +111,10 @@ fn index_among(size: usize, index: Number) -> Result<usize> {
 }
 
 pub fn gather_nd(to: &mut Lowering, call: &Call) -> Result<Value> {
+    if let (indices @ Value::Live(_), Some(&Dim::ONE)) = (call.input(1)?, call.input(1)?.dims().last()) {
+        let picks = to.without_axes(indices, &[indices.rank() - 1])?;
+        return to.gather(call.input(0)?, &picks, 0);
+    }
     let (x, indices) = (call.input(0)?, call.input(1)?.known()?);
     let (&depth, shape) = indices.shape.split_last().context("its indices have no axis")?;
     ensure!((1..=x.rank()).contains(&depth), "it indexes {depth} of {} axes", x.rank());

@@ -5,6 +5,7 @@ mod attention;
 mod call;
 mod constants;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod known;
 mod layout;
@@ -12,6 +13,7 @@ mod normalization;
 mod number;
 mod products;
 mod reductions;
+mod sequences;
 mod table;
 mod value;
 
@@ -27,6 +29,7 @@ pub use value::Value;
 
 use super::limits;
 use super::proto::{Graph, Node};
+use super::reading::Reading;
 use super::survey::Problems;
 use super::tensor::element_count;
 use super::weights::{Role, Weight};
@@ -74,21 +77,36 @@ impl Findings {
 pub struct Lowering<'a> {
     program: &'a mut Program,
     batch: Batch,
+    reading: &'a Reading,
     /// Some variable with rows, from which others can take their number.
     any_rows: Option<Var>,
+    weights: HashSet<String>,
     /// The running statistics that training updates.
     statistics: HashSet<Var>,
     /// A name that is absent was to be made by a node that failed.
     values: HashMap<String, Value>,
+    sequences: HashMap<String, Vec<Value>>,
     problems: Problems,
     folded: usize,
     pub findings: Findings,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(program: &'a mut Program, batch: Batch) -> Self {
-        let (statistics, values, problems, findings) = Default::default();
-        Self { program, batch, any_rows: None, statistics, values, problems, folded: 0, findings }
+    pub fn new(program: &'a mut Program, batch: Batch, reading: &'a Reading) -> Self {
+        let (weights, statistics, values, sequences, problems, findings) = Default::default();
+        Self {
+            program,
+            batch,
+            reading,
+            any_rows: None,
+            weights,
+            statistics,
+            values,
+            sequences,
+            problems,
+            folded: 0,
+            findings,
+        }
     }
 
     /// Lets a name of the graph stand for an input, which has this shape for a batch of one row.
@@ -102,6 +120,7 @@ impl<'a> Lowering<'a> {
 
     pub fn bind_weight(&mut self, weight: &Weight, var: Var) -> Result<()> {
         self.statistics.extend((weight.role == Role::Statistic).then_some(var));
+        self.weights.insert(weight.name.clone());
         let held = self.live(var, &weight.shape, Rows::None)?;
         let value = if weight.transposed { self.swap_last_axes(&held)? } else { held };
         self.values.insert(weight.name.clone(), value);
@@ -112,6 +131,27 @@ impl<'a> Lowering<'a> {
     pub fn outputs(&mut self, graph: &Graph, count: usize) -> Result<Vec<Value>> {
         let outputs = self.graph(graph, count);
         std::mem::take(&mut self.problems).into_result().and(outputs)
+    }
+
+    /// The value of a name that has been lowered.
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        self.values.get(name)
+    }
+
+    /// Adds what leads to `name` from the values that are there, and from the constants that `whole` has found.
+    /// Gives nothing if that takes a weight.
+    pub fn part(&mut self, graph: &Graph, name: &str, whole: &Lowering) -> Result<Option<Value>> {
+        let constant = |name: &str| whole.value(name).filter(|value| value.known().is_ok());
+        let is_ready = |name: &String| self.values.contains_key(name) || constant(name).is_some();
+        let step = |node| if Node::makes_only(node, is_ready) { Vec::new() } else { Node::reads(node) };
+        let needed = graph.reached_from([name], step);
+        if needed.iter().any(|&name| whole.weights.contains(name)) {
+            return Ok(None);
+        }
+        self.values
+            .extend(needed.iter().filter_map(|&name| Some((name.to_owned(), constant(name)?.clone()))));
+        self.add(graph, &needed)?;
+        std::mem::take(&mut self.problems).into_result().map(|()| self.value(name).cloned())
     }
 
     /// The value as `[rows, width]`, if it has an entry for each row.
@@ -127,7 +167,12 @@ impl<'a> Lowering<'a> {
 
     fn graph(&mut self, graph: &Graph, count: usize) -> Result<Vec<Value>> {
         let names = || graph.outputs.iter().take(count).map(|output| output.name.as_str());
-        let needed = graph.needed_for(names());
+        self.add(graph, &graph.needed_for(names()))?;
+        names().map(|name| self.values.get(name).cloned().context("a node before it failed")).collect()
+    }
+
+    /// Adds those of the `needed` values that are not there yet.
+    fn add(&mut self, graph: &Graph, needed: &HashSet<&str>) -> Result<()> {
         for tensor in &graph.initializers {
             if needed.contains(tensor.name.as_str()) && !self.values.contains_key(&tensor.name) {
                 let value = self.constant(&tensor.decode()?)?;
@@ -136,21 +181,33 @@ impl<'a> Lowering<'a> {
         }
         for node in graph.nodes.iter().filter(|node| node.outputs.iter().any(|name| needed.contains(&**name)))
         {
-            let is_ready = node.inputs.iter().all(|name| name.is_empty() || self.values.contains_key(name));
-            if is_ready && let Err(error) = self.node(node, &needed) {
+            let is_there =
+                |name: &String| self.values.contains_key(name) || self.sequences.contains_key(name);
+            let is_ready = node.inputs.iter().all(|name| name.is_empty() || is_there(name));
+            if is_ready
+                && !node.makes_only(is_there)
+                && let Err(error) = self.node(node, needed)
+            {
                 self.problems.add(node.describe(), format!("{}: {error:#}", node.op));
             }
         }
-        names().map(|name| self.values.get(name).cloned().context("a node before it failed")).collect()
+        Ok(())
     }
 
     fn node(&mut self, node: &Node, needed: &HashSet<&str>) -> Result<()> {
         let inputs = node.inputs.iter().map(|name| self.values.get(name).cloned()).collect();
-        let call = Call { node, inputs, needed };
-        let outputs = match op_named(&node.op).context("the op is not supported")?.rule {
-            Rule::One(rule) => vec![rule(self, &call)?],
-            Rule::Many(rule) => rule(self, &call)?,
-        };
+        let call = self.detached(Call { node, inputs, needed })?;
+        let outputs =
+            match (self.as_read(&call)?, op_named(&node.op).context("the op is not supported")?.rule) {
+                (Some(value), _) => vec![value],
+                (None, Rule::One(rule)) => vec![rule(self, &call)?],
+                (None, Rule::Many(rule)) => rule(self, &call)?,
+                (None, Rule::Sequence(rule)) => {
+                    let parts = rule(self, &call)?;
+                    self.sequences.insert(node.outputs[0].clone(), parts);
+                    return Ok(());
+                }
+            };
         let unmade = (outputs.len()..node.outputs.len()).find(|&output| call.wants(output));
         ensure!(unmade.is_none(), "reading its output {} is not supported", unmade.unwrap_or_default() + 1);
         let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());

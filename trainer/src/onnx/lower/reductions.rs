@@ -75,7 +75,7 @@ impl Lowering<'_> {
 }
 
 /// Reads the axes, and drops them afterwards if the node says so.
-fn with_axes(
+pub fn with_axes(
     to: &mut Lowering,
     call: &Call,
     reduce: impl FnOnce(&mut Lowering, &Value, &[usize]) -> Result<Value>,

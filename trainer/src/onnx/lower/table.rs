@@ -8,7 +8,7 @@ use super::number::{Binary, Number};
 use super::value::Value;
 use super::{
     Lowering, activations, attention, constants, elementwise, indexing, layout, normalization, products,
-    reductions,
+    reductions, sequences,
 };
 use crate::onnx::proto::kind;
 
@@ -27,6 +27,8 @@ type Outputs = fn(&mut Lowering, &Call) -> Result<Vec<Value>>;
 pub(super) enum Rule {
     One(OneOutput),
     Many(Outputs),
+    /// One output, which is a list of tensors.
+    Sequence(Outputs),
 }
 
 const fn op(name: &'static str, most_inputs: usize, attributes: &'static str, rule: OneOutput) -> Op {
@@ -35,6 +37,10 @@ const fn op(name: &'static str, most_inputs: usize, attributes: &'static str, ru
 
 const fn many(name: &'static str, most_inputs: usize, attributes: &'static str, rule: Outputs) -> Op {
     Op { name, most_inputs, attributes, rule: Rule::Many(rule) }
+}
+
+const fn sequence(name: &'static str, most_inputs: usize, attributes: &'static str, rule: Outputs) -> Op {
+    Op { name, most_inputs, attributes, rule: Rule::Sequence(rule) }
 }
 
 const ANY: usize = usize::MAX;
@@ -101,6 +107,7 @@ pub const OPS: &[Op] = &[
     op("ReduceSum", 2, REDUCING, |to, call| reductions::reduce(to, call, Binary::Add)),
     op("Relu", 1, "", activations::relu),
     op("Reshape", 2, "allowzero", layout::reshape),
+    op("Round", 1, "", elementwise::round),
     op("Selu", 1, "alpha gamma", activations::selu),
     op("Shape", 1, "start end", constants::shape),
     op("Sigmoid", 1, "", |to, call| to.map(call.input(0)?, Program::sigmoid)),
@@ -108,7 +115,7 @@ pub const OPS: &[Op] = &[
     op("Size", 1, "", constants::size),
     op("Slice", 5, "", indexing::slice),
     op("Softmax", 1, "axis", |to, call| to.along(call.input(0)?, call.int("axis"), Program::softmax)),
-    op("Softplus", 1, "", activations::softplus),
+    op("Softplus", 1, "", |to, call| to.softplus(call.input(0)?)),
     many("Split", 2, "axis num_outputs", indexing::split),
     op("Sqrt", 1, "", |to, call| to.sqrt(call.input(0)?)),
     op("Squeeze", 2, "", layout::squeeze),
@@ -123,8 +130,17 @@ pub const OPS: &[Op] = &[
     op("Where", 3, "", |to, call| to.select(call.input(0)?, call.input(1)?, call.input(2)?)),
 ];
 
+/// What the `dynamo` exporter writes for `split`, `chunk` and `unbind`. A sequence cannot leave the graph.
+#[rustfmt::skip]
+const SEQUENCE_OPS: &[Op] = &[
+    op("ConcatFromSequence", 1, "axis new_axis", sequences::concat),
+    op("SequenceAt", 2, "", sequences::at),
+    sequence("SequenceConstruct", ANY, "", |_, call| Ok(call.all_inputs()?.into_iter().cloned().collect())),
+    sequence("SplitToSequence", 2, "axis keepdims", sequences::split),
+];
+
 pub fn op_named(name: &str) -> Option<&'static Op> {
-    OPS.iter().find(|op| op.name == name)
+    OPS.iter().chain(SEQUENCE_OPS).find(|op| op.name == name)
 }
 
 /// An attribute's name has one type in all these ops.

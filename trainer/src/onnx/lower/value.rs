@@ -138,6 +138,10 @@ impl Value {
         if let Self::Live(view) = self { view.rows } else { Rows::None }
     }
 
+    pub fn has_rows(&self) -> bool {
+        self.rows() != Rows::None
+    }
+
     pub fn dims(&self) -> Vec<Dim> {
         let batch = self.rows().axis();
         self.shape()

@@ -13,6 +13,7 @@ use prost::Message;
 
 use super::repository;
 use crate::onnx::lower::{Batch, Lowering, OPS};
+use crate::onnx::reading::Reading;
 use crate::onnx::{file, proto, survey};
 
 /// The inputs that give shapes, axes and the like, from this position on. Only constants are supported there.
@@ -110,7 +111,8 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
     if batch.is_some() && fed.is_empty() {
         bail!("nothing is fed");
     }
-    let mut lowering = Lowering::new(&mut program, batch.unwrap_or(Batch::Dynamic));
+    let reading = Reading::default();
+    let mut lowering = Lowering::new(&mut program, batch.unwrap_or(Batch::Dynamic), &reading);
     for (name, var, tensor) in &fed {
         let shape = [&[1], &tensor.shape()[1..]].concat();
         lowering.bind_input(name, *var, &shape[usize::from(batch == Some(Batch::OneRow))..])?;
@@ -177,10 +179,10 @@ fn the_node_tests_pass() {
     }
     // `docs/onnx.md` gives these.
     let expected = [
-        ("passes", 436),
-        ("passes as a row", 422),
+        ("passes", 437),
+        ("passes as a row", 423),
         ("only on constants", 14),
-        ("passes as a batch", 313),
+        ("passes as a batch", 314),
         ("dtype", 239),
         ("Attention's options", 48),
         ("NumPy's random mask", 4),

@@ -5,52 +5,135 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::graph::{fresh, lookup};
-use super::proto::{Graph, Model, Node, Tensor};
-use crate::console::listed;
+use super::record::CALL;
+use crate::onnx::graph::{fresh, lookup};
+use crate::onnx::proto::{Graph, Model, Node, Tensor};
 
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
 const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
-const SOURCE_NODE: &str = "pkg.torch.onnx.fx_node";
 const NORM_INPUTS: [&str; 5] = ["", "weight", "bias", "running_mean", "running_var"];
 
 /// What the `dynamo` exporter recorded about the module. All is empty for any other model.
 #[derive(Default)]
 pub struct Origins {
     is_pytorch: bool,
+    /// Whether the exporter was the one of `dynamo=False`, which records nothing.
+    is_script: bool,
     parameters: Vec<String>,
     buffers: HashSet<String>,
+    /// The buffers that the module's `state_dict` has.
+    persistent: HashSet<String>,
+    /// The parameters and buffers that the forward pass changes.
+    mutated: HashSet<String>,
+    /// The names that nodes use for the module's inputs and constant tensors.
+    other_inputs: Vec<String>,
+    /// The name that nodes use for the first output.
+    output: Option<String>,
     /// From the names that nodes use for parameters and buffers to the module's.
     placeholders: HashMap<String, String>,
     /// For an initializer that was folded, the values that it was made of.
     folded: HashMap<String, Vec<String>>,
+    /// The initializers that the exporter has described.
+    described: HashSet<String>,
 }
 
 impl Origins {
     pub fn of(model: &Model) -> Self {
         let mut origins = Self { is_pytorch: model.producer_name == "pytorch", ..Self::default() };
         // A line reads: p_norm_weight: PARAMETER target='norm.weight'
-        for line in lookup(&model.graph.metadata, SIGNATURE).unwrap_or_default().lines() {
+        let signature = lookup(&model.graph.metadata, SIGNATURE);
+        let is_dynamo =
+            signature.is_some() || model.graph.nodes.iter().any(|it| it.name.starts_with("node_"));
+        origins.is_script = origins.is_pytorch && !is_dynamo;
+        for line in signature.unwrap_or_default().lines() {
+            let Some((name, role)) = line.split_once(": ") else { continue };
+            match role.split(' ').next() {
+                Some("USER_OUTPUT") => _ = origins.output.get_or_insert_with(|| name.to_owned()),
+                Some("USER_INPUT" | "CONSTANT_TENSOR") => origins.other_inputs.push(name.to_owned()),
+                _ => {}
+            }
             let Some(target) = line.split('\'').nth(1).map(str::to_owned) else { continue };
-            if let Some((placeholder, _)) = line.split_once(": PARAMETER") {
+            if role.contains("_MUTATION") {
+                origins.mutated.insert(target);
+            } else if let Some((placeholder, _)) = line.split_once(": PARAMETER") {
                 origins.placeholders.insert(placeholder.to_owned(), target.clone());
                 origins.parameters.push(target);
             } else if let Some((placeholder, _)) = line.split_once(": BUFFER") {
                 origins.placeholders.insert(placeholder.to_owned(), target.clone());
+                origins.persistent.extend(role.ends_with("persistent=True").then(|| target.clone()));
                 origins.buffers.insert(target);
             }
         }
         for value in &model.graph.value_info {
+            origins.described.extend((!value.metadata.is_empty()).then(|| value.name.clone()));
             if let Some(list) = lookup(&value.metadata, FOLDED_FROM) {
                 let sources = list.split('\'').skip(1).step_by(2).map(str::to_owned);
                 origins.folded.insert(value.name.clone(), sources.collect());
+            }
+        }
+        // A model that was trained and exported here has the copies that `split_merged` made.
+        for tensor in &model.graph.initializers {
+            if let Some((original, target)) = tensor.name.split_once('.')
+                && origins.folded.contains_key(original)
+            {
+                origins.folded.insert(tensor.name.clone(), vec![target.to_owned()]);
             }
         }
         origins.parameters.sort();
         origins
     }
 
-    fn is_parameter(&self, name: &str) -> bool {
+    pub fn is_pytorch(&self) -> bool {
+        self.is_pytorch
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.is_script
+    }
+
+    /// Whether the file says which of its tensors are parameters.
+    pub fn lists_parameters(&self) -> bool {
+        self.output.is_some()
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        self.output.as_deref()
+    }
+
+    pub fn is_persistent_buffer(&self, name: &str) -> bool {
+        self.persistent.contains(name)
+    }
+
+    pub fn is_mutated(&self, name: &str) -> bool {
+        self.mutated.contains(name)
+    }
+
+    /// Whether it is known where the initializer comes from.
+    pub fn explains(&self, name: &str) -> bool {
+        self.described.contains(name) || self.folded.contains_key(name)
+    }
+
+    /// The module's name for the parameter or buffer that nodes call `placeholder`.
+    pub fn target_of(&self, placeholder: &str) -> Option<&str> {
+        self.placeholders.get(placeholder).map(String::as_str)
+    }
+
+    /// The names of PyTorch's graph that belong to no node, as they are its inputs.
+    pub fn declared_names(&self) -> impl Iterator<Item = &str> {
+        self.placeholders.keys().chain(&self.other_inputs).map(String::as_str)
+    }
+
+    /// The values from which an initializer was folded, directly or not.
+    pub fn history(&self, name: &str) -> &[String] {
+        self.folded.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The module's parameters that an initializer stands for.
+    pub fn parameters_in<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.sources(name).into_iter().filter(|name| self.is_parameter(name))
+    }
+
+    pub fn is_parameter(&self, name: &str) -> bool {
         self.parameters.binary_search_by(|parameter| parameter.as_str().cmp(name)).is_ok()
     }
 
@@ -73,14 +156,14 @@ impl Origins {
     /// Gives each parameter that was merged into another, or dropped, its own initializer again.
     pub fn separate(&mut self, graph: &mut Graph) {
         if self.is_pytorch {
-            replace_aliases(graph);
+            replace_aliases(graph, Tensor::is_float_array);
             self.split_merged(graph);
             self.restore_biases(graph);
         }
     }
 
     /// The parameters of which the graph has no trace.
-    fn missing(&self, graph: &Graph) -> Vec<&str> {
+    pub fn missing(&self, graph: &Graph) -> Vec<&str> {
         let present: HashSet<_> =
             graph.initializers.iter().flat_map(|tensor| self.sources(&tensor.name)).collect();
         self.parameters.iter().map(String::as_str).filter(|name| !present.contains(name)).collect()
@@ -162,37 +245,8 @@ impl Origins {
 
     /// The parameters and buffers that a node read in PyTorch, if it says.
     fn read_by(&self, node: &Node) -> Option<Vec<String>> {
-        let words = lookup(&node.metadata, SOURCE_NODE)?.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let words = lookup(&node.metadata, CALL)?.split(|c: char| !c.is_alphanumeric() && c != '_');
         Some(words.filter_map(|word| self.placeholders.get(word).cloned()).collect())
-    }
-
-    /// Ways in which the `trained` initializers will not train as the module does.
-    pub fn warnings(&self, graph: &Graph, trained: &[&str]) -> Vec<String> {
-        const ADVICE: &str = "to train as PyTorch does, export with optimize=False";
-        let mut seen = HashSet::new();
-        let own = |name| self.sources(name).into_iter().collect::<HashSet<_>>();
-        let mut untied: Vec<_> =
-            trained.iter().flat_map(|&name| own(name)).filter(|&name| !seen.insert(name)).collect();
-        untied.sort_unstable();
-        let buffers: Vec<_> = trained.iter().filter(|&&name| self.buffers.contains(name)).collect();
-        let missing = self.missing(graph);
-        let mut warnings = Vec::new();
-        if !missing.is_empty() {
-            let names = listed(missing);
-            warnings.push(format!(
-                "the parameters {names} are not in the file; unless they are tied or unused, {ADVICE}"
-            ));
-        }
-        if !untied.is_empty() {
-            warnings.push(format!("the file has copies of {}, which train apart; {ADVICE}", listed(untied)));
-        }
-        if !buffers.is_empty() {
-            warnings.push(format!(
-                "the buffers {} train like parameters, unless --freeze names them",
-                listed(buffers)
-            ));
-        }
-        warnings
     }
 }
 
@@ -216,13 +270,13 @@ fn last_part(name: &str) -> &str {
     name.rsplit('.').next().unwrap_or(name)
 }
 
-fn is_uniform(tensor: &Tensor) -> bool {
+pub fn is_uniform(tensor: &Tensor) -> bool {
     let first = tensor.float_values().next();
     tensor.float_values().all(|value| Some(value) == first)
 }
 
 /// The TorchScript exporter leaves an `Identity` under a merged parameter's name. A tied one leaves none.
-fn replace_aliases(graph: &mut Graph) {
+pub fn replace_aliases(graph: &mut Graph, is_wanted: fn(&Tensor) -> bool) {
     let outputs: HashSet<_> = graph.outputs.iter().map(|output| &output.name).collect();
     let tensors: HashMap<_, _> = graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
     let mut copies = Vec::new();
@@ -230,8 +284,7 @@ fn replace_aliases(graph: &mut Graph) {
         let ([input], [name]) = (&node.inputs[..], &node.outputs[..]) else { return true };
         let is_alias = node.op == "Identity" && node.name.starts_with("Identity_");
         let is_parameter = !name.starts_with("onnx::") && !name.starts_with('/') && !outputs.contains(name);
-        let original =
-            tensors.get(input).filter(|tensor| is_alias && is_parameter && tensor.is_float_array());
+        let original = tensors.get(input).filter(|tensor| is_alias && is_parameter && is_wanted(tensor));
         copies.extend(original.map(|&tensor| Tensor { name: name.clone(), ..tensor.clone() }));
         original.is_none()
     });

@@ -1,0 +1,44 @@
+//! What decides how a graph trains, beyond what its nodes compute.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+/// For each node, the positions of the inputs that get no gradient from it.
+pub type Detached = BTreeMap<String, BTreeSet<usize>>;
+
+/// It is settled when a model is imported, and stored with the run. Nodes go by their first output.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub detached: Detached,
+    pub rules: BTreeMap<String, Rule>,
+    /// How the logits are had, if the output is probabilities.
+    pub closing: Option<Closing>,
+}
+
+/// What a node does where its op leaves a choice.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    /// A `Gather` whose ids may not be negative, and whose row of padding gets no gradient.
+    Embedding { padding: Option<i64> },
+    /// A value that lies on a bound gets no gradient.
+    FlatAtBounds,
+    /// A root has no gradient at 0, rather than an infinite one.
+    FlatAtZero,
+    /// Equal extremes get equal shares of the gradient.
+    SharedTies,
+    /// The first of equal extremes gets the whole gradient.
+    FirstTie,
+    /// A `Log` of the sigmoid of this value, which is computed without rounding the sigmoid to 0 or 1.
+    LogSigmoid(String),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Closing {
+    /// This `Sigmoid` is left out, or this `Softmax` becomes its logarithm. Only moves follow it.
+    Undone(String),
+    /// The logits are computed from the output.
+    Inverted,
+}
