@@ -116,7 +116,8 @@ impl Judge<'_> {
             );
         }
         // Such as `3g`, `4g` and `5g`, or `1 year` and `6 months`.
-        let are_categories = found.distinct_numbers() <= FEW_VALUES && (found.units.len() > 1 || is_named);
+        let are_categories = found.distinct_numbers() <= FEW_VALUES
+            && (found.units.len() > 1 || is_named || !found.words.is_empty());
         if !found.units.is_empty() && are_categories {
             return Ok(Kind::Text);
         }

@@ -5,10 +5,41 @@ use serde::{Deserialize, Serialize};
 
 const MISSING_MARKERS: [&str; 7] = ["", "na", "n/a", "#n/a", "null", "?", "\\n"];
 /// What C, pandas and spreadsheets write where they have no value.
-const MACHINE_MARKERS: &str = "nan -nan +nan nan(ind) -nan(ind) 1.#ind -1.#ind 1.#qnan -1.#qnan <na> \
-    #na #div/0! #value! #ref! #num! #name? #null!";
+const MACHINE_MARKERS: &[&str] = &[
+    "nan",
+    "-nan",
+    "+nan",
+    "nan(ind)",
+    "-nan(ind)",
+    "1.#ind",
+    "-1.#ind",
+    "1.#qnan",
+    "-1.#qnan",
+    "<na>",
+    "#na",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#name?",
+    "#null!",
+];
 /// These mean a gap among numbers, but may well be a category among words.
-const GAP_WORDS: &str = "none nat nil missing unknown undefined n.a. . .. - -- \u{2013} \u{2014}";
+const GAP_WORDS: &[&str] = &[
+    "none",
+    "nat",
+    "nil",
+    "missing",
+    "unknown",
+    "undefined",
+    "n.a.",
+    ".",
+    "..",
+    "-",
+    "--",
+    "\u{2013}",
+    "\u{2014}",
+];
 /// Group thousands whatever the decimal mark: spaces of three widths, and apostrophes.
 const NEUTRAL_GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
 
@@ -47,7 +78,7 @@ pub fn is_missing(cell: &str) -> bool {
 
 /// The markers that cannot be the name of a class in a run of any format.
 pub fn is_missing_class(cell: &str) -> bool {
-    MISSING_MARKERS.iter().any(|marker| cell.eq_ignore_ascii_case(marker))
+    is_among(cell, &MISSING_MARKERS)
 }
 
 /// Whether the cell has no value, given that its column holds numbers.
@@ -55,8 +86,8 @@ pub fn is_gap(cell: &str) -> bool {
     !cell.ends_with(|c: char| c.is_ascii_digit()) && (is_missing(cell) || is_among(cell, GAP_WORDS))
 }
 
-fn is_among(cell: &str, markers: &str) -> bool {
-    markers.split(' ').any(|marker| cell.eq_ignore_ascii_case(marker))
+fn is_among(cell: &str, markers: &[&str]) -> bool {
+    markers.iter().any(|marker| cell.eq_ignore_ascii_case(marker))
 }
 
 /// Whether the cell is a number under either decimal mark.
