@@ -18,7 +18,13 @@ import numpy as np
 import onnxruntime
 import xxhash
 
-MISSING_NUMBERS = {"", "NA", "N/A", "#N/A", "<NA>", "NAN", "-NAN", "NAT", "NONE", "NULL", "\\N", "?"}
+# In lower case: what people, C, pandas and spreadsheets write where they have no number.
+MISSING_NUMBERS = {
+    *("", "na", "n/a", "n.a.", "null", "none", "nil", "missing", "unknown", "undefined", "\\n"),
+    *("?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+    *("nan", "-nan", "+nan", "nan(ind)", "-nan(ind)", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan", "<na>", "nat"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
 MISSING_KEYS = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
 FLOAT = r"-?(0|[1-9][0-9]*)(\.0+|,0|,00)|-?[1-9]([.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,2}"
 HEADER = np.dtype(
@@ -145,7 +151,7 @@ def main(rows_file: str, *exports: str) -> None:
 
     pooled = [[pool(manifest, table, keys(manifest, s, row[s])) for s in manifest["slots"]] for row in rows]
     cells = [[row[column] for column in manifest["dense"]] for row in rows]
-    dense = [[np.nan if cell.upper() in MISSING_NUMBERS else float(cell) for cell in row] for row in cells]
+    dense = [[np.nan if cell.lower() in MISSING_NUMBERS else float(cell) for cell in row] for row in cells]
     inputs = {"pooled": np.array(pooled), "dense": np.array(dense)}
     # The model says which precision it takes: columns such as timestamps need more than 32 bits.
     types = {node.name: "f8" if node.type == "tensor(double)" else "f4" for node in session.get_inputs()}

@@ -177,9 +177,7 @@ fn open_data(
         if let Some(network) = network {
             return options.model.imported_model(network, &options.data);
         }
-        let TrainingData { schema, train, eval } =
-            data::load_for_training(&options.data, options.model.loss, options.model.wanted())?;
-        return Ok((options.model.new_model(schema, options.seed)?, train, eval));
+        return options.model.built_in_model(&options.data, options.seed);
     };
     let model = options.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } =

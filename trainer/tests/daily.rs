@@ -106,8 +106,8 @@ fn cvm_refuses_rows_that_its_counts_hold() {
         scratch.write(name, scratch.text(from));
     }
     scratch.write("reversed.csv", reversed(&scratch.text("1.csv")));
-    scratch.write("large.csv", clicks(0..60_000));
-    scratch.write("part.csv", clicks(5000..5100));
+    scratch.write("large.csv", clicks(0..30_000));
+    scratch.write("part.csv", clicks(5000..5080));
     scratch.succeeds(&format!("{TRAIN} --data 2.csv --init-from next --steps 0 --out idle"));
     for words in [
         "--data 1.csv --cvm --epochs 2",
@@ -145,6 +145,42 @@ fn rows_are_known_among_others_though_sorted_by_label_and_alike_rows_are_no_repe
     }
     // An amount has no clicks, so the counts hold no label.
     scratch.succeeds(&format!("{TRAIN} --cvm --data sorted --loss mse --epochs 2"));
+}
+
+#[test]
+fn rows_are_known_again_once_a_constant_column_varies() {
+    let scratch = Scratch::new();
+    for day in 1..3 {
+        let rows = clicks(200 * day..200 * (day + 1)).replace("\nu", &format!("\n{day}.5,u"));
+        scratch.write(&format!("log/{day}.csv"), format!("weekday,{rows}"));
+    }
+    scratch.succeeds(&format!("{TRAIN} --cvm --data log/1.csv --out run"));
+    scratch.fails(&format!("{TRAIN} --data log --init-from run"), 2, &["its own label"]);
+}
+
+#[test]
+fn a_day_that_is_killed_at_any_point_and_retried_counts_once() {
+    let scratch = after_first_day("");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults.c");
+    let mut compile = Command::new("cc");
+    finish(compile.args(["-shared", "-fPIC", "-w", "-o"]).arg(scratch.path("faults.so")).arg(source), 0);
+    let day = format!("{TRAIN} --data 2.csv --date 2026-03-03 --batch 100 --shrink");
+    scratch.succeeds(&format!("{day} --init-from run --out whole"));
+    scratch.succeeds("export whole --delta --out expected");
+    let job = format!("{day} --init-from model --out model --resume");
+    let points = (1..).take_while(|point| {
+        let _ = fs::remove_dir_all(scratch.path("model"));
+        finish(Command::new("cp").arg("-a").args([scratch.path("run"), scratch.path("model")]), 0);
+        let mut command = scratch.command(&job);
+        command.env("LD_PRELOAD", scratch.path("faults.so")).env("FAULT_AT", point.to_string());
+        let was_killed = !command.output().unwrap().status.success();
+        scratch.succeeds(&job);
+        scratch.succeeds("export model --delta --out found --overwrite");
+        assert!(result(&scratch, "model") == result(&scratch, "whole"), "point {point}");
+        assert_eq!(scratch.text("found/export.json"), scratch.text("expected/export.json"), "point {point}");
+        was_killed
+    });
+    assert!(points.count() >= 25);
 }
 
 #[test]

@@ -85,6 +85,8 @@ pub fn export(arguments: &ExportArguments) -> Result<()> {
         "slots": model.schema.slot_names(),
         "hashed_keys": model.schema.hashes_keys(),
         "list_separator": model.schema.list_separator(),
+        "key_rule": model.schema.key_rule(),
+        "key_digits": model.schema.key_digits(),
         "dense": model.schema.dense_names(),
         "classes": model.schema.class_names(),
         "embedding_width": ctr.width,

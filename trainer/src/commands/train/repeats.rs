@@ -35,7 +35,7 @@ pub fn examine(plan: &Plan<'_>, options: &TrainingOptions, role: Role) -> Result
 
 fn begin(plan: &Plan<'_>, options: &TrainingOptions, role: Role) -> Result<Verdict> {
     let earlier = plan.earlier_run.as_ref();
-    let mut history = earlier.map(|run| History::of(&run.description)).unwrap_or_default();
+    let mut history = earlier.map_or_else(|| History::new(&plan.model), |run| History::of(&run.description));
     let table_date = earlier.map(|run| run.table_header()).transpose()?.and_then(|header| header.date);
     let given = options.table.date.map(|date| date.day);
     let (date, trains) = (given.or(table_date), plan.course.total_steps > 0);
@@ -99,7 +99,7 @@ fn check_one_epoch(plan: &Plan<'_>) -> Result<()> {
 }
 
 fn scan_training_data(plan: &Plan<'_>, history: &History) -> Result<Scan> {
-    let scan = Scan::of(&plan.train, history.fingerprints())?;
+    let scan = history.scan(&plan.train)?;
     if let Some(row) = scan.repeated_row.filter(|_| reads_clicks(&plan.model)) {
         return Err(UsageError(format!(
             "{}: the rows up to row {row} repeat earlier ones, as if a file were there twice, and {LEAK}",
@@ -142,11 +142,11 @@ fn check_new(plan: &Plan<'_>, scan: &Scan, history: &History, date: Option<u32>)
 /// `history` includes this run's own rows.
 fn check_evaluation(plan: &Plan<'_>, history: &History) -> Result<()> {
     let Some(eval) = plan.eval.as_ref().filter(|_| reads_clicks(&plan.model)) else { return Ok(()) };
-    let scan = Scan::of(eval, history.fingerprints())?;
+    let scan = history.scan(eval)?;
     history.check_unseen(eval, &scan)?;
     // The training data's samples may all miss a small part of it, so that part is sought there too.
     if plan.course.total_steps > 0 && is_small_beside(eval, &plan.train) {
-        let is_shared = Scan::of(&plan.train, [&scan.fingerprint])?.overlaps(&scan.fingerprint);
+        let is_shared = history.finds(&scan, &plan.train)?;
         let (eval, train) = (eval.name(), plan.train.name());
         ensure_usage!(!is_shared, "{eval} has rows of {train}, and {LEAK}: evaluate on other rows");
     }

@@ -60,8 +60,13 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Reads all of `data`, and looks in it for the rows of the `sought` fingerprints.
-    pub fn of<'a>(data: &Source, sought: impl IntoIterator<Item = &'a Fingerprint>) -> Result<Self> {
+    /// Reads all of `data`, and looks in it for the rows of the `sought` fingerprints. The `unread`
+    /// features count as 0.
+    pub fn of<'a>(
+        data: &Source,
+        unread: &[usize],
+        sought: impl IntoIterator<Item = &'a Fingerprint>,
+    ) -> Result<Self> {
         let (mut samples, mut wholes) = (FxHashSet::<u64>::default(), WholeFinder::default());
         for fingerprint in sought {
             samples.extend(&fingerprint.samples);
@@ -70,7 +75,11 @@ impl Scan {
         let (mut passages, mut sampler) = (Passages::default(), Sampler::default());
         let (mut sum, mut found, mut rows) = (0u64, FxHashSet::default(), 0);
         for window in data.windows((WINDOW_BYTES / data.bytes_per_row()).max(1)) {
-            let window = window?;
+            let mut window = window?;
+            let width = window.features.len() / window.rows;
+            for &feature in unread.iter().filter(|&&feature| feature < width) {
+                window.features.iter_mut().skip(feature).step_by(width).for_each(|value| *value = 0.0);
+            }
             for (row, label) in window.targets.iter().enumerate() {
                 let hash = row_hash(&window, row);
                 sum = sum.wrapping_add(hash);

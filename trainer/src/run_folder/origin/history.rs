@@ -14,9 +14,14 @@ use crate::model::Model;
 use crate::settings::Settings;
 use crate::sparse::calendar;
 
-/// Oldest first. Rows that had no date are listed only with `--cvm`.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct History(Vec<Counted>);
+#[derive(Clone, Serialize, Deserialize)]
+pub struct History {
+    /// Oldest first. Rows that had no date are listed only with `--cvm`.
+    counted: Vec<Counted>,
+    /// The features that were constant when the history began. A later run may scale them anew, and the same
+    /// rows must keep their fingerprint, so it leaves them out.
+    unread: Vec<usize>,
+}
 
 /// The training data of one run.
 #[derive(Clone, Serialize, Deserialize)]
@@ -72,33 +77,51 @@ impl Counted {
 }
 
 impl History {
+    pub fn new(model: &Model) -> Self {
+        let unread = model.schema.scaling().map(|scaling| scaling.constant_features().to_vec());
+        Self { counted: Vec::new(), unread: unread.unwrap_or_default() }
+    }
+
     /// Of a run of format 1, only its own data is known.
     pub fn of(run: &Description) -> Self {
         run.lineage.as_ref().map(|lineage| lineage.history.clone()).unwrap_or_else(|| {
             let (date, data) = (date_of(&run.settings), data_of(&run.settings).to_owned());
-            Self(vec![Counted { date, data, fingerprint: None, is_partial: false }])
+            Self {
+                counted: vec![Counted { date, data, fingerprint: None, is_partial: false }],
+                ..Self::new(&run.model)
+            }
         })
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Counted> {
-        self.0.iter()
+        self.counted.iter()
     }
 
-    pub fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
-        self.0.iter().filter_map(|counted| counted.fingerprint.as_ref())
+    /// Reads `data`, and looks in it for the counted rows.
+    pub fn scan(&self, data: &Source) -> Result<Scan> {
+        Scan::of(data, &self.unread, self.fingerprints())
+    }
+
+    /// Whether `data` has rows of what was scanned as `part`.
+    pub fn finds(&self, part: &Scan, data: &Source) -> Result<bool> {
+        Ok(Scan::of(data, &self.unread, [&part.fingerprint])?.overlaps(&part.fingerprint))
+    }
+
+    fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.counted.iter().filter_map(|counted| counted.fingerprint.as_ref())
     }
 
     pub fn push(&mut self, counted: Counted) {
-        self.0.push(counted);
+        self.counted.push(counted);
     }
 
     pub fn pop(&mut self) -> Option<Counted> {
-        self.0.pop()
+        self.counted.pop()
     }
 
     /// Without `--cvm`, only the table's own date can come again, so the others need no fingerprint.
     pub fn forget_rows_before(&mut self, date: Option<u32>) {
-        self.0
+        self.counted
             .iter_mut()
             .filter(|counted| counted.date < date)
             .for_each(|counted| counted.fingerprint = None);
@@ -106,7 +129,8 @@ impl History {
 
     /// Refuses to score a `--cvm` model on rows that its counts hold.
     pub fn check_unseen(&self, data: &Source, scan: &Scan) -> Result<()> {
-        let seen = self.0.iter().find(|it| it.fingerprint.as_ref().is_some_and(|rows| scan.overlaps(rows)));
+        let seen =
+            self.counted.iter().find(|it| it.fingerprint.as_ref().is_some_and(|rows| scan.overlaps(rows)));
         let when = seen.map(Counted::when).unwrap_or_default();
         ensure_usage!(
             seen.is_none(),
@@ -125,6 +149,6 @@ impl Description {
         if !reads_clicks(&self.model) || history.fingerprints().next().is_none() {
             return Ok(());
         }
-        history.check_unseen(data, &Scan::of(data, history.fingerprints())?)
+        history.check_unseen(data, &history.scan(data)?)
     }
 }
