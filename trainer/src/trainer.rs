@@ -182,7 +182,9 @@ fn open_data(
     let model = options.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } =
         data::load_for_continuing(&options.data, model.schema.clone())?;
-    Ok((Model { schema, ..model }, train, eval))
+    let model = Model { schema, ..model };
+    [&train].into_iter().chain(&eval).try_for_each(|rows| model.check_ids(rows))?;
+    Ok((model, train, eval))
 }
 
 fn training(loss: Var, recipe: &Recipe, options: &TrainingOptions) -> Training {
