@@ -8,6 +8,8 @@ const CERTAINTY: f64 = 5.0;
 const LARGEST_JUMP: f64 = 9.0;
 /// The share of the effect's variance that lies between neighbours: 1 for ids, and near 0 for a curve.
 const LEAST_ROUGHNESS: f64 = 0.55;
+/// Beside this many amounts on one scale, as pixels are, a column by which the label jumps is one more.
+pub const PEERS: usize = 8;
 const MOST_CLASSES: usize = 10;
 
 /// A sample's labels as numbers: their ranks, or for each of a few classes, whether a row has it.

@@ -82,7 +82,8 @@ fn order_of_pairs(lines: &[Line]) -> Result<Format> {
         (true, false) => Ok(Format::SlotId),
         (false, true) => Ok(Format::IdSlot),
         _ => bail!(
-            "cannot tell which side of the colons is the slot: pass --format slot:id or --format id:slot"
+            "cannot tell which side of the colons is the slot: pass --format slot:id or --format id:slot, \
+             or --format libsvm if the values are amounts"
         ),
     }
 }

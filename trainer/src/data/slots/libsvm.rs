@@ -10,7 +10,7 @@ use super::line::{self, Line, Slot};
 use crate::console::note;
 use crate::data::blocks::{self, Block, Part};
 use crate::data::columns::{Columns, Roles};
-use crate::data::effect::Outcomes;
+use crate::data::effect::{Outcomes, PEERS};
 use crate::data::files::DataFile;
 use crate::data::format::Format;
 use crate::data::header::Header;
@@ -24,6 +24,10 @@ pub const INDICES: &str = "indices";
 const SAMPLE_LINES: usize = 5000;
 /// Pixels and counts of words stay below this, and ids seldom do.
 const LARGEST_COUNT: f64 = 255.0;
+const LARGEST_GRADE: f64 = 10.0;
+/// With fewer lines or features, a pattern may be chance.
+const FEWEST_LINES: usize = 50;
+const FEWEST_FEATURES: usize = 4;
 /// Whole numbers past timestamps in milliseconds are hashes.
 const SMALLEST_HASH: f64 = 1e13;
 
@@ -174,7 +178,10 @@ pub fn recognises(name: &str, text: &str, wants_ids: bool) -> bool {
     if !has_fractions && (!is_ordered || names_slots_on_right(&lines)) {
         return false;
     }
-    has_amounts(&lines)
+    // Ids that always ascend, and change their slots, are indices.
+    let has_indices =
+        is_ordered && lines.len() >= FEWEST_LINES && matches!(super::guess(text), Ok(Some(Format::IdSlot)));
+    has_indices || has_amounts(&lines)
 }
 
 /// Whether it cannot be an id.
@@ -215,7 +222,7 @@ fn has_amounts(lines: &[&Example]) -> bool {
         values.iter().for_each(|&(row, value)| column[row] = value);
         column
     };
-    if whole.iter().any(|values| outcomes.jump_with(&column(values))) {
+    if whole.iter().filter(|values| outcomes.jump_with(&column(values))).count() * PEERS > whole.len() {
         return false;
     }
     let values = || whole.iter().flat_map(|values| values.iter().map(|entry| entry.1));
@@ -225,7 +232,10 @@ fn has_amounts(lines: &[&Example]) -> bool {
     let are_counts = leaves_out_zeros
         && values().all(|value| value <= LARGEST_COUNT)
         && values().any(|value| value == 1.0);
+    let are_grades = values().all(|value| (1.0..=LARGEST_GRADE).contains(&value));
     are_counts
+        || features.len() >= FEWEST_FEATURES
+            && (are_grades || leaves_out_zeros && features.values().all(|values| has_gaps(&values)))
         || measured.iter().any(has_gaps)
         || measured.len() > whole.len()
         || lines.iter().any(|line| line.label.is_some_and(|label| label.starts_with(['+', '-'])))

@@ -82,6 +82,15 @@ impl<'a> Contents<'a> {
         self.numbers.iter().copied().filter(|value| !value.is_nan())
     }
 
+    /// As gains, losses and fees are.
+    pub fn is_mostly_zero(&self) -> bool {
+        2 * self.known().filter(|&value| value == 0.0).count() > self.values
+    }
+
+    pub fn greatest(&self) -> f64 {
+        self.known().fold(f64::MIN, f64::max)
+    }
+
     pub fn distinct_numbers(&self) -> usize {
         self.distinct.len()
     }

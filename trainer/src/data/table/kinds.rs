@@ -10,13 +10,15 @@ use super::sample::Sample;
 use crate::console::{listed, note, quoted};
 use crate::data::Wanted;
 use crate::data::columns::{Role, Roles};
-use crate::data::effect::Outcomes;
+use crate::data::effect::{Outcomes, PEERS};
 use crate::data::names::{Meaning, meaning};
 
 /// Fewer values may all differ by chance.
 const FEWEST_ROW_IDS: usize = 20;
 /// The share of different values from which ids teach nothing about new rows.
 const ROW_ID_NOVELTY: f64 = 0.95;
+/// Where values seldom come again, a repeat more often marks related rows than one id.
+const LIKELY_ID_NOVELTY: f64 = 0.25;
 /// Rows of more columns than this are equal only if they are copies.
 const NARROW_TABLE: usize = 6;
 
@@ -54,11 +56,12 @@ pub fn choose(
     wanted: Wanted,
 ) -> Result<Vec<usize>> {
     let (names, sample) = (&table.layout.names, Sample::draw(table, tables));
+    refuse_totals(&sample.columns().next().unwrap_or_default())?;
     let labels = sample.columns().nth(roles.label()).unwrap_or_default();
     let counts_row = if names.len() > NARROW_TABLE { sample.originals() } else { vec![true; labels.len()] };
     let judge = Judge { table, sample: &sample, outcomes: Outcomes::new(&labels), counts_row, wanted };
     let is_unlisted: Vec<_> = (0..names.len()).map(|column| roles.get(column).is_none()).collect();
-    let mut kinds = Vec::new();
+    let (mut kinds, mut greatest) = (Vec::new(), vec![0.0; names.len()]);
     for (column, (rare, cells)) in
         sample.rare_values(table, &is_unlisted).iter().zip(sample.columns()).enumerate()
     {
@@ -84,8 +87,30 @@ pub fn choose(
             dialect.digits.insert(column, length);
         }
         kinds.extend(kind.map(|kind| (column, kind)));
+        greatest[column] = found.greatest();
+    }
+    let scales: Vec<_> =
+        kinds.iter().filter(|entry| entry.1 == Kind::Amounts).map(|entry| greatest[entry.0]).collect();
+    for (column, kind) in kinds.iter_mut().filter(|entry| entry.1 == Kind::LikelyIds) {
+        if scales.iter().filter(|&&scale| scale == greatest[*column]).count() >= PEERS {
+            *kind = Kind::Amounts;
+        }
     }
     settle(&kinds, names, roles, wanted)
+}
+
+/// A spreadsheet's row of sums would be trained on as one huge example.
+fn refuse_totals(first_column: &[&str]) -> Result<()> {
+    let is_total = |cell: &&str| {
+        ["total", "totals", "grand total", "sum"]
+            .contains(&cell.trim_end_matches(':').to_lowercase().as_str())
+    };
+    match first_column.split_last() {
+        Some((last, above @ [_, _, ..])) if is_total(last) && !above.iter().any(is_total) => {
+            bail!("the last row starts with {}, as a row of sums does: delete it", quoted(last))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Judge<'_> {
@@ -152,7 +177,9 @@ impl Judge<'_> {
             true if jumps => Kind::CertainIds,
             true => Kind::Ids,
             false if is_unique && (meaning == Meaning::RowNumber || is_counter()) => Kind::RowIds,
-            false if jumps => Kind::LikelyIds,
+            false if jumps && found.novelty() <= LIKELY_ID_NOVELTY && !found.is_mostly_zero() => {
+                Kind::LikelyIds
+            }
             false => Kind::Amounts,
         })
     }

@@ -33,6 +33,23 @@ fn libsvm_is_told_from_the_slot_formats() {
 }
 
 #[test]
+fn pixels_and_other_whole_numbers_are_libsvm_amounts() {
+    let digits = flate2::read::GzDecoder::new(&include_bytes!("../../../data/digits.csv.gz")[..]);
+    let line = |line: &str| {
+        let (pixels, label) = line.rsplit_once(',').unwrap();
+        let pairs = pixels.split(',').zip(1..).filter(|pair| pair.0 != "0");
+        format!("{label}{}\n", pairs.map(|(value, index)| format!(" {index}:{value}")).collect::<String>())
+    };
+    assert_eq!(
+        read(std::io::read_to_string(digits).unwrap().lines().map(line).collect::<String>(), "").0.width(),
+        64
+    );
+    let large =
+        |n: usize| format!("{} {}:{} {}:{}\n", n % 2, 1 + n % 2, 300 + n * 37 % 101, 3 + n % 3, 900 + n);
+    assert_eq!(read((0..90).map(large).collect::<String>(), "").0.width(), 5);
+}
+
+#[test]
 fn wide_libsvm_takes_little_memory() {
     assert_eq!(read("1 5:0.5 1000000:2.5\n0 7:0.5\n", "").0.dense_names(), ["5", "7", "1000000"]);
     let wide = |value: &str| {

@@ -59,6 +59,8 @@ fn amounts_stay_amounts() {
     assert!(!is_sparse(table("price,x,label\n", plain, jagged)));
     assert!(!is_sparse(table("c,x,label\n", |value| format!("{value:05}"), smooth)));
     assert!(!is_sparse(table("c,x,label\n", |value| format!("17900000000{value:08}"), jagged)));
+    let fee = |value: usize| if value < 40 { "0".into() } else { plain(value) };
+    assert!(!is_sparse(table("c,x,label\n", fee, jagged)));
     // Each patient comes many times, with the same traits.
     let visit = |row: usize| format!("{},{}.5,{}\n", plain(row % 90), row % 90, jagged(row % 90).round());
     assert!(!is_sparse((0..900).map(visit).collect()));
@@ -96,6 +98,11 @@ fn a_model_that_is_given_reads_ids_as_numbers_and_an_mlp_refuses_those_that_matt
 #[test]
 fn a_column_is_judged_by_more_than_its_start() {
     assert!(is_sparse(format!("size,label\n{}{}", "38,0\n".repeat(1500), "XL,1\n".repeat(500))));
+}
+
+#[test]
+fn a_row_of_sums_is_refused() {
+    assert_refused("shop_id,a,label\n7,1,1\n8,2,1\n7,3,0\nTotal,6,2\n", "", &["\"Total\"", "delete it"]);
 }
 
 #[test]
