@@ -114,3 +114,14 @@ fn labels_that_look_alike_are_merged() {
     let said = scratch.succeeds("train --data data.csv --steps 0 --positive tea").stderr;
     assert!(said.contains("\"Tea.\" counts as \"tea\""), "{said}");
 }
+
+#[test]
+fn a_run_remembers_units_and_leading_zeros() {
+    let scratch = Scratch::new();
+    scratch.write("data.csv", "zip,price,label\n02134,$5,0\n90210,$7.50,1\n02134,$6,0\n");
+    scratch.write("saved.csv", "price,zip\n5,2134.0\n$7.5,90210.0\n6,2134.0\n");
+    scratch.succeeds("train --data data.csv --steps 3 --out run");
+    scratch.succeeds("predict run --data data.csv --out first.csv");
+    scratch.succeeds("predict run --data saved.csv --out second.csv");
+    assert_eq!(scratch.bytes("first.csv"), scratch.bytes("second.csv"));
+}

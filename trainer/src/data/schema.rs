@@ -118,13 +118,11 @@ impl Schema {
     }
 
     /// Which text of a cell is hashed, if keys are hashes.
-    #[allow(dead_code)]
     pub fn key_rule(&self) -> KeyRule {
         if let Input::Table { dialect, .. } = &self.input { dialect.keys } else { KeyRule::default() }
     }
 
     /// For each slot, the length to which a run of digits is padded with zeros before it is hashed.
-    #[allow(dead_code)]
     pub fn key_digits(&self) -> Vec<usize> {
         let Input::Table { columns, dialect, .. } = &self.input else { return vec![0; self.slots()] };
         columns.sparse.iter().map(|&column| dialect.key_digits(column)).collect()

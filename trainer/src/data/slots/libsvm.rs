@@ -234,7 +234,8 @@ fn has_amounts(lines: &[&Example]) -> bool {
         && values().any(|value| value == 1.0);
     let are_grades = values().all(|value| (1.0..=LARGEST_GRADE).contains(&value));
     are_counts
-        || features.len() >= FEWEST_FEATURES
+        || lines.len() >= FEWEST_LINES
+            && features.len() >= FEWEST_FEATURES
             && (are_grades || leaves_out_zeros && features.values().all(|values| has_gaps(&values)))
         || measured.iter().any(has_gaps)
         || measured.len() > whole.len()

@@ -81,10 +81,10 @@ pub fn choose(
             None => matches!(kind, Some(Kind::Amounts | Kind::GroupedAmounts)),
         };
         if let (true, Some(unit)) = (is_amount, found.units.first()) {
-            dialect.units.insert(column, unit.clone());
+            dialect.units.push((column, unit.clone()));
         }
         if let (false, Some(length)) = (is_amount, found.padded_length()) {
-            dialect.digits.insert(column, length);
+            dialect.digits.push((column, length));
         }
         kinds.extend(kind.map(|kind| (column, kind)));
         greatest[column] = found.greatest();

@@ -14,7 +14,6 @@ mod sample;
 mod separator;
 mod unit;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -55,9 +54,9 @@ pub struct Dialect {
     /// If it is absent, as in format 1, cells are hashed as they stand.
     pub keys: KeyRule,
     /// By column, the length to which zeros padded its ids. Format 1 has none.
-    digits: BTreeMap<usize, u8>,
+    digits: Vec<(usize, u8)>,
     /// By column, the unit that its amounts were written with. Format 1 has none.
-    units: BTreeMap<usize, String>,
+    units: Vec<(usize, String)>,
 }
 
 impl Dialect {
@@ -72,7 +71,7 @@ impl Dialect {
     }
 
     pub fn key_digits(&self, column: usize) -> usize {
-        self.digits.get(&column).map_or(0, |&digits| digits.into())
+        self.digits.iter().find(|entry| entry.0 == column).map_or(0, |entry| entry.1.into())
     }
 }
 

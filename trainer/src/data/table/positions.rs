@@ -62,8 +62,8 @@ impl Positions {
                 digits: dialect.key_digits(*stored),
             })
         };
-        let units = dialect.units.iter().filter(|(stored, _)| **stored < columns.names.len());
-        let units = units.filter_map(|(&stored, unit)| Some((find(stored).ok()??, unit.clone()))).collect();
+        let units = dialect.units.iter().filter(|(stored, _)| *stored < columns.names.len());
+        let units = units.filter_map(|(stored, unit)| Some((find(*stored).ok()??, unit.clone()))).collect();
         Ok(Self {
             units,
             features: columns.features.iter().map(require).collect::<Result<_>>()?,

@@ -54,7 +54,7 @@ fn a_key_survives_being_saved_again() {
 #[test]
 fn a_schema_without_a_key_rule_hashes_cells_as_they_stand() {
     let stored = serde_json::to_string(&read(column(&["1", "22"]), "--sparse a").0).unwrap();
-    let newer = r#","keys":"value","digits":{},"units":{}"#;
+    let newer = r#","keys":"value","digits":[],"units":[]"#;
     assert!(stored.contains(newer));
     let schema = serde_json::from_str(&stored.replace(newer, "")).unwrap();
     let cells = ["107.0", "NA", "True", "1.23457E+17"];
