@@ -155,11 +155,20 @@ fn the_example_spells_keys_as_the_trainer_does() {
         let rows = (0..160).map(|row| format!("{},{}\n", values[row % values.len()], row % 2));
         format!("word,label\n{}", rows.collect::<String>())
     };
-    scratch.write("train.csv", table(&["ﬁne", "ＡＢ", "x²", "107", "true", "8"]));
-    scratch.write("new.csv", table(&["ﬁne", "fine", "AB", "ＡＢ", "x²", "107.0", "True", "NA"]));
-    scratch.succeeds(&format!("{TRAIN} --data train.csv --sparse word --out run"));
-    scratch.succeeds("export run --out base");
-    assert_serves(&scratch, "new.csv", "base", "run");
+    let cases: [[&[&str]; 2]; 2] = [
+        [
+            &["ﬁne", "ＡＢ", "x²", "107", "true", "8"],
+            &["ﬁne", "fine", "AB", "ＡＢ", "x²", "107.0", "True", "NA"],
+        ],
+        [&["02134", "00501"], &["2134", "501.0", "02134"]],
+    ];
+    for [trained, new] in cases {
+        scratch.write("train.csv", table(trained));
+        scratch.write("new.csv", table(new));
+        scratch.succeeds(&format!("{TRAIN} --data train.csv --sparse word --out run --overwrite"));
+        scratch.succeeds("export run --out base --overwrite");
+        assert_serves(&scratch, "new.csv", "base", "run");
+    }
 }
 
 #[test]
