@@ -92,6 +92,11 @@ impl<'a> Survey<'a> {
             }
         }
         graph.nodes.iter().try_for_each(|node| self.node(node))?;
+        for output in graph.outputs.iter().filter(|it| it.ty.as_ref().is_some_and(|ty| ty.sequence.is_some()))
+        {
+            self.problems
+                .add(format!("output {}", shown(&output.name)), "only tensors are supported".to_owned());
+        }
         graph.outputs.iter().try_for_each(|output| self.varies(&output.name).map(drop))
     }
 

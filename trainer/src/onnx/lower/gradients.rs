@@ -115,6 +115,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn root(&mut self, call: &Call) -> Result<Value> {
+        // Only a root is infinitely steep at 0, and an exponent that trains is not known to be one.
+        let exponent = call.optional(1).map(|it| it.single().and_then(|number| number.float().ok()));
+        if exponent.is_some_and(|exponent| exponent.is_none_or(|exponent| exponent >= 1.0)) {
+            return elementwise::pow(self, call);
+        }
         let is_zero = self.with_number(Binary::Equal, call.input(0)?, 0)?;
         let x = self.stop_where(&is_zero, call.input(0)?)?;
         if call.node.op == "Sqrt" {

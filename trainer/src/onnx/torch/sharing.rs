@@ -12,6 +12,7 @@ pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
     if origins.is_script() {
         replace_aliases(graph, Tensor::is_float);
     }
+    graph.nodes.iter_mut().for_each(reclaim_names);
     let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
     // Calls of one module have its scale in common.
     let module_of = |node: &Node| {
@@ -37,6 +38,20 @@ pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
     for node in &mut graph.nodes {
         if let (Some(names), [_, _, _, own @ ..]) = (shared.get(&node.outputs), &mut node.inputs[..]) {
             own.clone_from_slice(&names[..]);
+        }
+    }
+}
+
+/// With `affine=False`, the scale of ones and the shift of zeros are merged with the fresh running statistics.
+/// Those have been given copies since, but it is they that must have the module's names.
+fn reclaim_names(node: &mut Node) {
+    if let ("BatchNormalization", [_, scale, shift, mean, variance]) =
+        (node.op.as_str(), &mut node.inputs[..])
+    {
+        for (constant, statistic, part) in [(scale, variance, "running_var"), (shift, mean, "running_mean")] {
+            if constant.ends_with(part) && statistic.starts_with(constant.as_str()) {
+                std::mem::swap(constant, statistic);
+            }
         }
     }
 }

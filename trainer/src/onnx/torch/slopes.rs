@@ -27,6 +27,8 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
     // The exporter makes tensors of bounds that were numbers. Those that were tensors share a tie.
     let has_numbers =
         || record.is_some_and(|it| it.operands().skip(1).all(|name| stem(name) == "scalar_tensor_default"));
+    let is_made_by =
+        |op| node.inputs.first().and_then(|name| trace.maker(name)).is_some_and(|it| it.op == op);
     Some(match node.op.as_str() {
         "Clip" if is_clamp && !has_numbers() => Rule::SharedTies,
         "Clip" if matches!(function, "maximum" | "minimum") => Rule::SharedTies,
@@ -34,7 +36,9 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
         "Max" | "Min" if is_clamp && has_numbers() => Rule::FlatAtBounds,
         "ReduceMax" | "ReduceMin" if record.is_some_and(|it| it.target.ends_with(".dim")) => Rule::FirstTie,
         "ReduceMax" | "ReduceMin" => Rule::SharedTies,
-        "Sqrt" | "Pow" if function.ends_with("norm") || function.starts_with("std") => Rule::FlatAtZero,
+        // `std` and `norm` are written with plain roots. One of a sum with some epsilon never meets 0.
+        "Sqrt" if !is_made_by("Add") => Rule::FlatAtZero,
+        "Pow" if is_made_by("ReduceSum") => Rule::FlatAtZero,
         "Log" => {
             let sigmoid = trace.maker(node.inputs.first()?).filter(|maker| maker.op == "Sigmoid")?;
             // The rule reads past the sigmoid, and would miss a gradient that stops there.
