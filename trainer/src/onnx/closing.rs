@@ -23,7 +23,14 @@ const MOVES: [&str; 11] = [
     "Unsqueeze",
 ];
 
-/// The squashing op from which a value has its range of 0 to 1.
+/// A value that is made of probabilities, and so is not negative.
+#[derive(Clone, Copy)]
+struct Bounded {
+    by: Squashed,
+    most: f32,
+}
+
+/// The op from which a value has its bounds.
 #[derive(Clone, Copy, PartialEq)]
 enum Squashed {
     Sigmoid,
@@ -35,9 +42,11 @@ enum Squashed {
 /// How to get the logits of a model with this many `outputs` a row. `None` if it gives them itself.
 pub fn find(graph: &Graph, outputs: usize) -> Result<Option<Closing>> {
     let (makers, output) = (graph.makers(), graph.outputs[0].name.as_str());
-    let Some(&kind) = probabilities(graph, &makers).get(output) else { return Ok(None) };
+    // Shares that add up to 1 may round to a little more.
+    let found = bounded_values(graph, &makers).remove(output).filter(|found| found.most <= 1.0 + 1e-6);
+    let Some(Bounded { by, .. }) = found else { return Ok(None) };
     ensure!(
-        outputs == 1 || kind != Squashed::Sigmoid,
+        outputs == 1 || by != Squashed::Sigmoid,
         "the model ends in a Sigmoid for each of {outputs} outputs, but a row has one class: export it without \
          the sigmoid, to train with cross-entropy"
     );
@@ -54,30 +63,45 @@ fn is_move(node: &Node) -> bool {
     MOVES.contains(&node.op.as_str()) || keeps_floats
 }
 
-/// The values that are probabilities by the way they are made.
-fn probabilities<'a>(graph: &'a Graph, makers: &HashMap<&str, &Node>) -> HashMap<&'a str, Squashed> {
-    let mut found = HashMap::new();
-    let numbers = scalars(graph);
+fn bounded_values<'a>(graph: &'a Graph, makers: &HashMap<&str, &Node>) -> HashMap<&'a str, Bounded> {
+    let (mut found, numbers) = (HashMap::<_, Bounded>::new(), scalars(graph));
     for node in &graph.nodes {
-        let kinds: Vec<_> = node.inputs.iter().map(|name| found.get(name.as_str()).copied()).collect();
-        let (first, all) = (kinds.first().copied().flatten(), kinds.iter().all(Option::is_some));
-        let is_made_by = |op: &str| {
-            node.inputs.first().and_then(|name| makers.get(name.as_str())).is_some_and(|it| it.op == op)
+        let bounded = |name: &String| found.get(name.as_str()).copied();
+        let input = |at: usize| node.inputs.get(at).and_then(bounded);
+        let number = |at: usize| numbers.get(node.inputs.get(at)?.as_str()).copied().filter(|&it| it >= 0.0);
+        let source = node.inputs.first().and_then(|name| makers.get(name.as_str()));
+        let combined = |combine: fn(f32, f32) -> f32| {
+            let most = |at| input(at).map(|it| it.most).or(number(at));
+            let mosts = (0..node.inputs.len()).map(most).collect::<Option<Vec<_>>>()?;
+            Some(Bounded { most: mosts.into_iter().reduce(combine)?, ..input(0).or(input(1))? })
         };
-        let number = |at: usize| node.inputs.get(at).and_then(|name| numbers.get(name.as_str()).copied());
-        let kind = match node.op.as_str() {
-            "Sigmoid" => Some(Squashed::Sigmoid),
-            "Softmax" => Some(Squashed::Softmax),
-            "Exp" if is_made_by("LogSoftmax") => Some(Squashed::Softmax),
-            "Sub" if number(0) == Some(1.0) => kinds.get(1).copied().flatten().map(|_| Squashed::Complement),
-            "Clip" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceProd" => first,
-            "Max" | "Min" if all || number(1).is_some_and(|bound| (0.0..=1.0).contains(&bound)) => first,
-            "Concat" if all && kinds.contains(&Some(Squashed::Complement)) => Some(Squashed::Softmax),
-            "Concat" | "Mul" if all => first,
-            _ if is_move(node) => first,
+        let is_made_of = |inputs: &[String], by| inputs.iter().filter_map(bounded).any(|it| it.by == by);
+        let whole = |by| Some(Bounded { by, most: 1.0 });
+        let result = match node.op.as_str() {
+            "Sigmoid" => whole(Squashed::Sigmoid),
+            "Softmax" => whole(Squashed::Softmax),
+            "Exp" if source.is_some_and(|it| it.op == "LogSoftmax") => whole(Squashed::Softmax),
+            "Sub" if number(0) == Some(1.0) => {
+                input(1).filter(|it| it.most <= 1.0).and(whole(Squashed::Complement))
+            }
+            "Add" | "Sum" => combined(|a, b| a + b),
+            "Mul" => combined(|a, b| a * b),
+            "Div" if input(1).is_none() => combined(|a, b| a / b),
+            "Concat" if is_made_of(&node.inputs, Squashed::Complement) => {
+                combined(f32::max).map(|it| Bounded { by: Squashed::Softmax, ..it })
+            }
+            "Concat" | "Max" | "Min" => combined(f32::max),
+            "Clip" | "ReduceMax" | "ReduceMean" | "ReduceMin" => input(0),
+            // A mixture of experts weighs their probabilities by a softmax.
+            "ReduceSum"
+                if source.is_some_and(|it| it.op == "Mul" && is_made_of(&it.inputs, Squashed::Softmax)) =>
+            {
+                input(0)
+            }
+            _ if is_move(node) => input(0),
             _ => None,
         };
-        found.extend(node.outputs.iter().filter_map(|name| Some((name.as_str(), kind?))));
+        found.extend(node.outputs.iter().filter_map(|name| Some((name.as_str(), result?))));
     }
     found
 }

@@ -1,7 +1,10 @@
 //! Imported models, their data, and exports.
 
+mod closing;
 #[path = "../common/mod.rs"]
 mod common;
+mod ids;
+mod modules;
 mod refusals;
 mod runs;
 mod serving;

@@ -199,6 +199,7 @@ fn refusal(name: &str, error: &anyhow::Error) -> &'static str {
         ("the dtype", "dtype"),
         ("the attribute \"to\"", "dtype"),
         ("only tensors", "dtype"),
+        ("the op Optional", "dtype"),
         ("opset", "opset before 13"),
         ("Attention", "Attention's options"),
         ("batch_dims", "GatherND's batch_dims"),

@@ -75,6 +75,7 @@ impl Origins {
         for tensor in &model.graph.initializers {
             if let Some((original, target)) = tensor.name.split_once('.')
                 && origins.folded.contains_key(original)
+                && origins.parameters.iter().any(|name| name == target)
             {
                 origins.folded.insert(tensor.name.clone(), vec![target.to_owned()]);
             }

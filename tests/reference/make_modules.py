@@ -1,0 +1,245 @@
+"""Writes `modules/`: small models whose training their ONNX nodes do not settle. Usage: make_modules.py
+
+`cases.json` has, for each file, PyTorch's losses or words of the error that must refuse it.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROOT = Path(__file__).parent / "modules"
+WIDTH, ROWS, STEPS, RATE = 4, 24, 4, 0.2
+EXPORTERS: dict[str, dict[str, Any]] = {
+    "plain": {"optimize": False},
+    "optimized": {},
+    "script": {"dynamo": False, "do_constant_folding": False},
+    "folded": {"dynamo": False},
+}
+NOTES = ("fx_node", "stack_trace", "rule_name")
+
+
+class Net(nn.Module):
+    """A body of `width` features, under a linear layer."""
+
+    def __init__(self, body: Callable[[Any, Tensor], Tensor], width: int = WIDTH, **parts: object) -> None:
+        super().__init__()
+        self.body, self.out = body, nn.Linear(width, 2)
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(self.body(self, x))
+
+
+class Copied(Net):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(self.body(self, x).detach().clone() + x)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: object, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_context: object, *gradients: Tensor) -> Tensor:
+        return -gradients[0]
+
+
+class Reversed(Net):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(Reversal.apply(self.body(self, x)))
+
+
+def linear() -> nn.Linear:
+    return nn.Linear(WIDTH, WIDTH)
+
+
+def scalar(value: float) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(value))
+
+
+def tensors() -> Net:
+    return Net(
+        lambda m, x: m.first(x) * m.plain * m.kept * m.unsaved * m.half_ * m.gain + m.shift * x,
+        first=linear(),
+        plain=torch.randn(WIDTH),
+        kept=nn.Buffer(torch.randn(WIDTH)),
+        unsaved=nn.Buffer(torch.randn(WIDTH), persistent=False),
+        half_=nn.Buffer(torch.tensor(0.5)),
+        gain=scalar(0.7),
+        shift=scalar(0.2),
+    )
+
+
+def stopping(m: Any, x: Tensor) -> Tensor:
+    h = m.first(x)
+    with torch.no_grad():
+        target = m.second(x).tanh()
+    with torch.autocast("cpu", enabled=False):
+        h = h + m.third(x)
+    return (h + (h.round() - h).detach()) * 0.1 + h * h.detach() * 0.1 + target
+
+
+def parts(m: Any, x: Tensor) -> Tensor:
+    left, right = m.first(x).chunk(2, 1)
+    a, b = left.unbind(1)
+    return torch.cat([right * (a + b)[:, None], *x.split([1, 3], 1)[::-1]], 1)
+
+
+def on_whole_numbers(functions: Callable[[Tensor], list[Tensor]], width: int) -> Net:
+    """The first step meets bounds and ties, as its inputs are whole."""
+    gain, shift = nn.Parameter(torch.ones(WIDTH)), nn.Parameter(torch.full([WIDTH], -2.0))
+    return Net(lambda m, x: torch.cat(functions(x * m.gain + m.shift), 1), width, gain=gain, shift=shift)
+
+
+def bounds(h: Tensor) -> list[Tensor]:
+    clamps = [h.clamp(0, 1), h.clamp(min=-1), functional.hardtanh(h), functional.relu6(3 * h)]
+    return [*clamps, functional.hardswish(3 * h), h.maximum(h[:, :1]), h.amax(1, True)]
+
+
+def corners(h: Tensor) -> list[Tensor]:
+    pair = h[:, :2]
+    return [h.max(1, True)[0], h.min(1, True)[0], pair.norm(3, 1, True), pair.std(1, keepdim=True)]
+
+
+def tails(h: Tensor) -> list[Tensor]:
+    small = functional.softplus(h - 20).log() / 20
+    return [small, functional.logsigmoid(h - 60) / 60, functional.elu(h * 1e-7) * 1e7]
+
+
+def embedding(**options: Any) -> Net:
+    return Net(lambda m, x: m.rows(x.long()).mean(1), rows=nn.Embedding(5, WIDTH, **options))
+
+
+def tied() -> Net:
+    net = Net(lambda m, x: m.head(m.rows(x.long())).mean(1), 5, rows=nn.Embedding(5, 3), head=nn.Linear(3, 5))
+    net.head.weight = net.rows.weight  # type: ignore[union-attr]
+    return net
+
+
+def normalized(**options: Any) -> Net:
+    return Net(lambda m, x: m.norm(m.first(x)).tanh(), first=linear(), norm=nn.BatchNorm1d(WIDTH, **options))
+
+
+def two_norms() -> Net:
+    """One is called twice, and the other is frozen."""
+    shared, frozen = nn.BatchNorm1d(WIDTH), nn.BatchNorm1d(WIDTH).eval()
+    return Net(lambda m, x: m.frozen(m.shared(x) * m.shared(x * x)), shared=shared, frozen=frozen)
+
+
+def centring(m: Any, x: Tensor) -> Tensor:
+    return x - m.mean.mul_(0.9).add_(0.1)
+
+
+@dataclass
+class Case:
+    make: Callable[[], nn.Module]
+    trains: str = ""
+    """The exporters whose file must train as PyTorch does."""
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+UNFOLD = {"optimized": "optimize=False", "folded": "do_constant_folding=False"}
+OPTIMIZED = {"optimized": "optimize=False"}
+CASES = {
+    "tensors": Case(tensors, "plain optimized"),
+    "equal-scalars": Case(
+        lambda: Net(lambda m, x: x * m.a + x.tanh() * m.b, a=scalar(0.5), b=scalar(0.5)), "script", OPTIMIZED
+    ),
+    "unit-scalar": Case(lambda: Net(lambda m, x: x * m.a, a=scalar(1.0)), refused=OPTIMIZED),
+    "merged-constant": Case(
+        lambda: Net(lambda m, x: x * m.a + (0.5 * x).tanh(), a=scalar(0.5)), refused=OPTIMIZED
+    ),
+    "unused": Case(lambda: Net(lambda _, x: 0.5 * x, spare=linear()), "optimized"),
+    "stopping": Case(
+        lambda: Net(stopping, first=linear(), second=linear(), third=linear()), "plain optimized"
+    ),
+    "copied": Case(lambda: Copied(lambda m, x: m.first(x), first=linear()), "plain", OPTIMIZED),
+    "reversed": Case(
+        lambda: Reversed(lambda m, x: m.first(x), first=linear()), refused={"plain": "autograd.Function"}
+    ),
+    "mutated": Case(lambda: Net(centring, mean=nn.Buffer(torch.ones(WIDTH))), refused={"plain": "changes"}),
+    "padding": Case(lambda: embedding(padding_idx=-2), "plain optimized", {"script": "padding_idx"}),
+    "by-frequency": Case(lambda: embedding(scale_grad_by_freq=True), refused={"plain": "scale_grad_by_freq"}),
+    "max-norm": Case(lambda: embedding(max_norm=1.0), refused={"optimized": "max_norm"}),
+    "from-the-end": Case(
+        lambda: Net(lambda m, x: m.rows[x.long() - 2].mean(1), rows=nn.Parameter(torch.randn(5, WIDTH))),
+        "optimized script",
+    ),
+    "tied": Case(tied, "plain", UNFOLD),
+    "mixture": Case(
+        lambda: Net(lambda m, x: x * m.mix.softmax(0), mix=nn.Parameter(torch.randn(WIDTH))), "plain", UNFOLD
+    ),
+    "parts": Case(lambda: Net(parts, 6, first=linear()), "plain"),
+    "batch-norm": Case(normalized, refused=OPTIMIZED),
+    "cumulative": Case(lambda: normalized(momentum=None), refused={"script": "momentum=None"}),
+    "untracked": Case(lambda: normalized(track_running_stats=False), "plain"),
+    "not-affine": Case(
+        lambda: Net(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(WIDTH, affine=False)), "optimized"
+    ),
+    "two-norms": Case(two_norms, "plain"),
+    "bounds": Case(lambda: on_whole_numbers(bounds, 25), "optimized script"),
+    "corners": Case(lambda: on_whole_numbers(corners, 4), "optimized"),
+    "tails": Case(lambda: on_whole_numbers(tails, 12), "optimized"),
+}
+
+
+def export(net: nn.Module, x: Tensor, path: Path, options: dict[str, Any]) -> None:
+    if options.get("dynamo", True):
+        options = options | {"dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},), "external_data": False}
+    else:
+        options = options | {"dynamic_axes": {"x": {0: "batch"}}}
+    torch.onnx.export(net, (x[:5],), path, input_names=["x"], **options)
+    model = onnx.load(path)
+    for node in model.graph.node:
+        kept = [entry for entry in node.metadata_props if entry.key.endswith(NOTES)]
+        for entry in kept:  # stack traces hold local paths
+            entry.value = re.sub(r'File "[^"]*/', 'File "', entry.value)
+        del node.metadata_props[:]
+        node.metadata_props.extend(kept)
+    onnx.save(model, path)
+
+
+def losses(net: nn.Module, x: Tensor, label: Tensor) -> list[float]:
+    """Those of each update, and then that in evaluation mode."""
+    optimizer, found = torch.optim.SGD(net.parameters(), RATE), []
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(net(x), label)
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        found.append(loss.item())
+    return [*found, functional.cross_entropy(net.eval()(x), label).item()]
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    x = torch.randint(5, (ROWS, WIDTH)).float()
+    x[:4, :2] = 2  # for a norm of zeros
+    label = (x[:, 0] > x[:, 3]).long()
+    ROOT.mkdir(exist_ok=True)
+    save_file({"x": x, "label": label}, ROOT / "data.safetensors")
+    expected: dict[str, object] = {}
+    for name, case in CASES.items():
+        for exporter in [*case.trains.split(), *case.refused]:
+            file = f"{name}-{exporter}.onnx"
+            torch.manual_seed(0)
+            export(case.make(), x, ROOT / file, EXPORTERS[exporter])
+            torch.manual_seed(0)
+            expected[file] = case.refused.get(exporter) or losses(case.make(), x, label)
+    lines = ",\n".join(f" {json.dumps(file)}: {json.dumps(value)}" for file, value in expected.items())
+    (ROOT / "cases.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+if __name__ == "__main__":
+    main()
