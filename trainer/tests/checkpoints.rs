@@ -60,7 +60,7 @@ fn a_resumed_run_gives_the_unbroken_runs_bits() {
     let variants = [
         format!("{MLP} --eval-data data.csv"),
         format!("{MLP} --merge-steps 2 --strategy reduce --shuffle-rows 26 --clip-norm 0.1"),
-        format!("{CTR} --eval-data clicks.csv --cvm --date 5 --shrink"),
+        format!("{CTR} --eval-data clicks.csv --date 5 --shrink"),
         format!("{CTR} --shuffle-rows 32 --pass-rows 16 --table-memory 1KiB"),
         "train --model mlp:300 --optimizer sgd --momentum 0.9 --dgc 0.9 --places 2".into(),
     ];

@@ -2,6 +2,9 @@
 
 mod common;
 
+use std::os::unix::fs::PermissionsExt;
+
+use common::running::{Running, all_end, wait_until};
 use common::{Scratch, finish};
 
 #[test]
@@ -11,6 +14,31 @@ fn a_launch_of_one_rank_trains_as_train_does() {
     scratch.succeeds(&format!("{train} --out direct"));
     assert_eq!(scratch.bytes("launched/weights.safetensors"), scratch.bytes("direct/weights.safetensors"));
     scratch.fails("launch --ranks 1 -- train --data absent.csv", 1, &["absent.csv", "rank 0 failed"]);
+}
+
+#[test]
+fn a_killed_launchs_folder_is_private_and_goes_with_the_next() {
+    let scratch = Scratch::with_points();
+    std::fs::create_dir(scratch.path("tmp")).unwrap();
+    let command = |steps: u64| {
+        let mut command =
+            scratch.command(&format!("launch --ranks 1 -- train --data data.csv --steps {steps}"));
+        command.env("TMPDIR", scratch.path("tmp"));
+        command
+    };
+    let modes = || {
+        let entries = scratch.path("tmp").read_dir().unwrap();
+        Vec::from_iter(entries.map(|entry| entry.unwrap().metadata().unwrap().permissions().mode() & 0o777))
+    };
+    let launch = Running::start(&mut command(1 << 30));
+    wait_until("the rank starts", || !launch.children().is_empty());
+    finish(&mut command(1), 0);
+    let ranks = launch.children();
+    drop(launch);
+    all_end(&ranks);
+    assert_eq!(modes(), [0o700]);
+    finish(&mut command(1), 0);
+    assert!(modes().is_empty());
 }
 
 #[test]

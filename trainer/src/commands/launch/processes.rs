@@ -7,8 +7,8 @@ use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
+use oarlock_table::ScratchFolder;
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
 
 use super::signals::{STOPPING, Signals};
 use crate::cli::LaunchArguments;
@@ -39,7 +39,7 @@ struct Process {
 pub struct Processes {
     ranks: Vec<Process>,
     servers: Vec<Process>,
-    folder: TempDir,
+    folder: ScratchFolder,
 }
 
 fn oarlock() -> Result<process::Command> {
@@ -55,7 +55,7 @@ impl Processes {
         table_folder: Option<&Path>,
     ) -> Result<Self> {
         // In a folder of their own the ranks need no port that was agreed beforehand, and could be taken.
-        let folder = tempfile::Builder::new().prefix("oarlock-launch-").tempdir();
+        let folder = ScratchFolder::new(&std::env::temp_dir(), "oarlock-launch-");
         let folder = folder.context("cannot make a temporary folder for the job")?;
         let (mut this, token) = (Self { ranks: Vec::new(), servers: Vec::new(), folder }, token::random()?);
         let addresses = this.start_servers(arguments.servers.into(), &token, table_folder)?;
