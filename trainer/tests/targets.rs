@@ -200,3 +200,20 @@ fn unknown_keys_are_counted_for_each_column() {
     let said = scratch.succeeds("predict run --data new.csv --out found.csv").stderr;
     assert!(said.contains("50.00% in \"user\", 20.00% in \"tags\""), "{said}");
 }
+
+#[test]
+fn the_weights_of_an_amount_are_in_its_own_units() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "data.csv",
+        table("a,price", 0..200, |row| format!("{},{}", noise(row, 0), 3e5 + 6e4 * noise(row, 0))),
+    );
+    scratch.succeeds("train --data data.csv --model mlp:8 --out run");
+    let expected = predictions(&scratch, "data.csv");
+    scratch.write("start.safetensors", scratch.bytes("run/weights.safetensors"));
+    scratch.succeeds("train --data data.csv --model mlp:8 --loss mse --init start.safetensors --steps 0 --out run --overwrite");
+    predictions(&scratch, "data.csv")
+        .iter()
+        .zip(expected)
+        .for_each(|(&found, expected)| assert_close(found, expected));
+}

@@ -41,7 +41,7 @@ fn survey(
     wanted: Wanted,
 ) -> Result<(Input, Survey, Option<Survey>)> {
     ensure_usage!(
-        wanted != Wanted::Dense || options.roles.sparse.is_empty(),
+        !wanted.is_dense() || options.roles.sparse.is_empty(),
         "--sparse needs --model ctr: this model reads only numbers"
     );
     let labels = if loss == Some(Loss::Mse) { Labels::Numbers } else { Labels::Classes };

@@ -63,11 +63,13 @@ pub struct ModelOptions {
 }
 
 impl ModelOptions {
-    pub fn wanted(&self) -> Wanted {
-        match self.model {
-            None => Wanted::ByData,
-            Some(ModelChoice::Ctr(_)) => Wanted::Ctr,
-            Some(_) => Wanted::Dense,
+    fn wanted(&self) -> Wanted {
+        match (&self.model, &self.init) {
+            (Some(ModelChoice::Ctr(_)), _) => Wanted::Ctr,
+            (Some(_), Some(_)) => Wanted::Dense,
+            (Some(_), None) => Wanted::Mlp,
+            (None, Some(_)) => Wanted::AsWritten,
+            (None, None) => Wanted::ByData,
         }
     }
 
@@ -76,14 +78,13 @@ impl ModelOptions {
     }
 
     /// A built-in model, and its data.
-    #[allow(dead_code)]
     pub fn built_in_model(&self, data: &DataOptions, seed: u64) -> Result<(Model, Source, Option<Source>)> {
         let load = if self.init.is_some() { load_for_weights } else { load_for_training };
         let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted())?;
         Ok((self.new_model(schema, seed)?, train, eval))
     }
 
-    pub fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
+    fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
         let by_data = if schema.slots() > 0 { ModelChoice::Ctr } else { ModelChoice::Mlp };
         let architecture = match self.model.clone().unwrap_or_else(|| by_data(HiddenLayers::default())) {
             ModelChoice::Mlp(hidden) => Architecture::Mlp { hidden },

@@ -143,7 +143,6 @@ impl History {
 
 impl Description {
     /// Refuses evaluation data whose labels this run's model could read from its inputs.
-    #[allow(dead_code, reason = "for the eval command")]
     pub fn check_evaluation(&self, data: &Source) -> Result<()> {
         let history = History::of(self);
         if !reads_clicks(&self.model) || history.fingerprints().next().is_none() {

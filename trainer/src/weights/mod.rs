@@ -1,6 +1,8 @@
 //! Weights in safetensors files. A file holds each matrix as [out, in], as PyTorch does; the engine holds
 //! [in, out].
 
+mod head;
+
 use std::fs;
 use std::path::Path;
 
@@ -13,6 +15,7 @@ use crate::console::{listed, note, quoted};
 use crate::model::{Model, Weight};
 use crate::run_folder::WEIGHTS_CHECKSUM;
 use crate::{data, onnx, run_folder};
+use head::Head;
 
 /// Sets every parameter of `model` from the file of a finished run.
 pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
@@ -31,8 +34,9 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Covers each tensor's name, shape and bytes, in the order of the names.
-fn checksum(tensors: &mut [(String, TensorView<'_>)]) -> String {
+/// The metadata's one entry: a checksum, and after a space any [`Head`] as it was trained. The checksum
+/// covers each tensor's name, shape and bytes, in the order of the names, and then that text.
+fn seal(tensors: &mut [(String, TensorView<'_>)], head: &str) -> String {
     tensors.sort_by(|one, other| one.0.cmp(&other.0));
     let mut digest = Xxh3::new();
     for (name, tensor) in tensors {
@@ -40,7 +44,8 @@ fn checksum(tensors: &mut [(String, TensorView<'_>)]) -> String {
         tensor.shape().iter().for_each(|&size| digest.update(&(size as u64).to_le_bytes()));
         digest.update(tensor.data());
     }
-    format!("{:016x}", digest.digest())
+    digest.update(head.as_bytes());
+    format!("{:016x} {head}", digest.digest()).trim_end().to_owned()
 }
 
 fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
@@ -49,8 +54,9 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: 
     // Other programs' files have no checksum, nor have those of format 1.
     let (_, header) = SafeTensors::read_metadata(bytes)?;
     let stored = header.metadata().as_ref().and_then(|entries| entries.get(WEIGHTS_CHECKSUM));
+    let head = stored.and_then(|stored| stored.split_once(' ')).map_or("", |(_, head)| head);
     ensure!(
-        stored.is_none_or(|stored| *stored == checksum(&mut file.tensors())),
+        stored.is_none_or(|stored| *stored == seal(&mut file.tensors(), head)),
         "the file is damaged: its tensors do not match the checksum `{WEIGHTS_CHECKSUM}` in its metadata"
     );
     let weights = model.weights();
@@ -72,7 +78,7 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: 
     for weight in weights.iter().filter(|weight| found.binary_search(&&*weight.name).is_ok()) {
         set(runtime, weight, values(&file, &weight.name, &stored_shape(weight))?)?;
     }
-    Ok(())
+    Head::of(model).map_or(Ok(()), |layer| layer.set_as_trained(head, runtime))
 }
 
 /// Sets a parameter to values that are laid out as files have them.
@@ -108,16 +114,16 @@ pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'s
         }
         tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
     }
+    let exported = if as_onnx { onnx::export(model, &tensors)? } else { Vec::new() };
+    let head = Head::of(model).map(|head| head.restore_units(&mut tensors)).transpose()?.unwrap_or_default();
     let views = tensors.iter().map(|(name, tensor)| {
         Ok((name.clone(), TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))
     });
     let mut views = views.collect::<Result<Vec<_>>>()?;
     // With a second entry their order, and so the file, would differ from run to run.
-    let metadata = [(WEIGHTS_CHECKSUM.to_owned(), checksum(&mut views))].into();
+    let metadata = [(WEIGHTS_CHECKSUM.to_owned(), seal(&mut views, &head))].into();
     let mut files = vec![(run_folder::WEIGHTS, safetensors::serialize(views, Some(metadata))?)];
-    if as_onnx {
-        files.extend(onnx::export(model, &tensors)?);
-    }
+    files.extend(exported);
     Ok(files)
 }
 
