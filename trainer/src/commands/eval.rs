@@ -11,6 +11,7 @@ pub fn eval(arguments: &EvalArguments) -> Result<()> {
     let options = &arguments.inference;
     let mut restored = Restored::open(&options.run, options.places.runtime(0)?, &options.storage)?;
     let data = data::load(&restored.model.schema, &options.data, &options.read, true)?;
+    restored.model.check_ids(&data)?;
     run_folder::open(&options.run)?.description.check_evaluation(&data)?;
     let eval = Some(restored.predictor()?.score(&data)?);
     Summary { training: None, eval, table: TableSummary::of(restored.store.as_ref())? }.print(arguments.json)

@@ -88,7 +88,6 @@ impl Scaling {
     }
 
     /// Leaves these features unscaled and unfilled, as ids must be.
-    #[allow(dead_code)]
     pub fn keep_raw(&mut self, features: &[usize]) {
         self.raw = (0..self.means.len()).filter(|feature| features.contains(feature)).collect();
         self.constant.retain(|feature| !features.contains(feature));
