@@ -54,7 +54,7 @@ pub struct ModelOptions {
     /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(super) freeze: Vec<String>,
-    /// Mean over rows, on logits [default: mse for amounts; bce for a ctr model of two classes and an
+    /// Mean over rows [default: mse for amounts; bce for a ctr model of two classes and an
     /// ONNX model with one output; else cross-entropy]
     #[arg(long, value_enum)]
     pub loss: Option<Loss>,
