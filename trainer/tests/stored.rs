@@ -11,8 +11,11 @@ use std::process::Command;
 
 use common::{Scratch, assert_close, finish, number};
 
-fn probabilities(text: &str) -> Vec<f64> {
-    text.lines().skip(1).flat_map(|line| line.split(',').skip(1)).map(|cell| cell.parse().unwrap()).collect()
+/// The amounts, or the probabilities beside each class.
+fn numbers(text: &str) -> Vec<f64> {
+    let of_line = |line: &str| line.split_once(',').map_or(line, |(_, rest)| rest).to_owned();
+    let lines: Vec<_> = text.lines().skip(1).map(of_line).collect();
+    lines.iter().flat_map(|line| line.split(',')).map(|cell| cell.parse().unwrap()).collect()
 }
 
 #[track_caller]
@@ -33,10 +36,7 @@ fn stored_runs_predict_continue_and_resume() {
         let scratch = Scratch::new();
         finish(Command::new("cp").arg("-r").arg(case.join(".")).arg(scratch.path("")), 0);
         scratch.succeeds("predict run --data data.csv --out found.csv");
-        assert_all_close(
-            &probabilities(&scratch.text("found.csv")),
-            &probabilities(&scratch.text("predictions.csv")),
-        );
+        assert_all_close(&numbers(&scratch.text("found.csv")), &numbers(&scratch.text("predictions.csv")));
         if scratch.path("run/table.bin").exists() {
             scratch.succeeds("export run --out exported");
         }

@@ -14,6 +14,9 @@ pub struct Reading {
     pub rules: BTreeMap<String, Rule>,
     /// How the logits are had, if the output is probabilities.
     pub closing: Option<Closing>,
+    /// Whether softplus and ELU use a series where their formulas cancel. Runs of format 1 do not, as
+    /// the added ops would give their dropout other masks.
+    pub has_exact_tails: bool,
 }
 
 /// What a node does where its op leaves a choice.

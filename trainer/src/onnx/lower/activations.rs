@@ -58,6 +58,9 @@ impl Lowering<'_> {
     fn near_zero(&mut self, x: &Value, factors: &[f32], far: &Value) -> Result<Value> {
         /// Here the error of three terms meets that of rounding, at a few parts in a million.
         const SMALL: f32 = 0.02;
+        if !self.reading.has_exact_tails {
+            return Ok(far.clone());
+        }
         let small = self.clip(x, -SMALL, SMALL)?;
         let mut series = self.with_number(Binary::Mul, &small, factors[factors.len() - 1])?;
         for &factor in factors.iter().rev().skip(1) {

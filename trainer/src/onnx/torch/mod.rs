@@ -31,6 +31,7 @@ pub fn read(graph: &Graph, origins: &Origins, weights: &[Weight]) -> Result<(Rea
     refusals::check(&trace, &mut problems);
     let detached = detach::find(&trace, &mut problems);
     problems.into_result()?;
-    let reading = Reading { rules: slopes::rules(&trace, &detached), detached, closing: None };
+    let reading =
+        Reading { rules: slopes::rules(&trace, &detached), detached, closing: None, has_exact_tails: true };
     Ok((reading, refusals::unmarked_tensors(&trace)))
 }
