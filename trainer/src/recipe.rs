@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cli::{OptimizerChoice, TrainingOptions};
 use crate::console::ensure_usage;
+use crate::data::Source;
 use crate::model::Model;
 
 const DENSE_BATCH: usize = 64;
@@ -14,6 +15,8 @@ const CTR_BATCHES: std::ops::RangeInclusive<usize> = 16..=256;
 /// A click model sees each row once, as it soon learns ids by heart. On small data its batch shrinks,
 /// and then its epochs grow, until it makes about this many updates.
 const CTR_UPDATES: usize = 100;
+/// An amount must be fitted closely, which takes more updates than ranking clicks does.
+const AMOUNT_UPDATES: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recipe {
@@ -75,11 +78,15 @@ impl Recipe {
 }
 
 /// The number of epochs, unless `--steps` alone says how far to go.
-pub fn planned_epochs(options: &TrainingOptions, model: &Model, rows: usize) -> usize {
+pub fn planned_epochs(options: &TrainingOptions, model: &Model, recipe: &Recipe, data: &Source) -> usize {
+    let rows = data.rows();
     let is_tuned = options.batch.is_some() || options.model.init_from.is_some();
     options.epochs.unwrap_or(match model.ctr() {
         None => DENSE_EPOCHS,
         Some(ctr) if ctr.cvm || is_tuned => 1,
+        Some(_) if model.schema.amount_spread().is_some() && data.has_only_categories() => {
+            (AMOUNT_UPDATES * recipe.batch).div_ceil(rows).min(DENSE_EPOCHS)
+        }
         Some(_) => (CTR_UPDATES * CTR_BATCHES.start()).div_ceil(rows).min(DENSE_EPOCHS),
     })
 }

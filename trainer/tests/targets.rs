@@ -217,3 +217,14 @@ fn the_weights_of_an_amount_are_in_its_own_units() {
         .zip(expected)
         .for_each(|(&found, expected)| assert_close(found, expected));
 }
+
+#[test]
+fn an_amount_gets_more_epochs_over_categories_but_not_over_ids() {
+    let scratch = Scratch::new();
+    let rows = |keys: usize| {
+        scratch
+            .write("data.csv", table("name,y", 0..2000, |row| format!("k{},{}", row % keys, noise(row, 0))));
+        scratch.summary("train --data data.csv --model ctr:")["rows"].clone()
+    };
+    assert_eq!([rows(20), rows(1000)], [16_000, 2000]);
+}

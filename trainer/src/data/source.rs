@@ -42,6 +42,7 @@ pub struct Source {
     pub(super) digest: u64,
     pub(super) bytes_per_row: usize,
     pub(super) is_held_whole: bool,
+    pub(super) has_only_categories: bool,
     pub(super) store: Store,
 }
 
@@ -84,6 +85,11 @@ impl Source {
     /// Whether its format is read into memory whole, however large it is.
     pub fn is_held_whole(&self) -> bool {
         self.is_held_whole
+    }
+
+    /// Whether its keys are so few that a model cannot know a row by them, as it can by ids.
+    pub fn has_only_categories(&self) -> bool {
+        self.has_only_categories
     }
 
     /// All the rows at once.

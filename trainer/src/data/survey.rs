@@ -3,6 +3,7 @@
 mod digests;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 
 use super::labels::LabelCensus;
 use super::reader::{Reader, Stamp};
@@ -15,6 +16,10 @@ use super::target::Surveyed;
 use crate::console::{counted, listed, note};
 use digests::Digests;
 
+/// More different keys than this are ids, however many rows there are.
+const FEW_KEYS: usize = 4096;
+/// Keys with this many rows each, on average, cannot stand for single rows.
+const ROWS_PER_CATEGORY: usize = 5;
 /// After this much text, its share of the files shows whether the rows will fit.
 const TEXT_BYTES_TO_FORECAST: usize = 8 << 20;
 
@@ -23,6 +28,8 @@ pub struct Survey {
     pub name: String,
     rows: usize,
     keys: usize,
+    /// Until there are more than [`FEW_KEYS`].
+    distinct_keys: FxHashSet<u64>,
     pub labels: LabelCensus,
     /// Of the labels that are numbers, by weight.
     amounts: Sums,
@@ -45,6 +52,7 @@ impl Survey {
             name,
             rows: 0,
             keys: 0,
+            distinct_keys: FxHashSet::default(),
             labels: LabelCensus::default(),
             amounts: Sums::default(),
             moments: Moments::new(width),
@@ -103,6 +111,9 @@ impl Survey {
     fn add(&mut self, rows: &RawRows) -> Result<()> {
         self.rows += rows.rows;
         self.keys += rows.keys.len();
+        if self.distinct_keys.len() <= FEW_KEYS {
+            self.distinct_keys.extend(&rows.keys);
+        }
         self.labels.add(&rows.labels)?;
         let amounts = rows.labels.numbers();
         let weights = rows.weights.iter().map(|&weight| f64::from(weight)).chain(std::iter::repeat(1.0));
@@ -128,6 +139,7 @@ impl Survey {
         let digest = self.digests.finish(schema)?;
         let numbers = schema.width() + 1 + usize::from(self.has_weights);
         let bytes_per_row = 4 * numbers + 8 * (schema.slots() + self.keys.div_ceil(self.rows));
+        let has_only_categories = self.distinct_keys.len() <= FEW_KEYS.min(self.rows / ROWS_PER_CATEGORY);
         let store = match self.files {
             Some((reader, stamps)) => Store::Files { reader, stamps, schema: Box::new(schema.clone()) },
             None => {
@@ -143,6 +155,7 @@ impl Survey {
             digest,
             bytes_per_row,
             is_held_whole: self.is_held_whole,
+            has_only_categories,
             store,
         })
     }

@@ -58,7 +58,8 @@ impl Course {
         let window_rows =
             window_rows.clamp(fewest, rows).div_ceil(update_rows).saturating_mul(update_rows).min(rows);
         let mixes_windows = mixes && window_rows < rows;
-        let planned_steps = rows.div_ceil(update_rows).saturating_mul(planned_epochs(options, model, rows));
+        let planned_steps =
+            rows.div_ceil(update_rows).saturating_mul(planned_epochs(options, model, recipe, data));
         let total_steps = match (options.epochs, options.steps) {
             (None, Some(steps)) => steps,
             (_, steps) => planned_steps.min(steps.unwrap_or(usize::MAX)),
