@@ -34,6 +34,7 @@ use cli::{Cli, Command};
 use console::{Interrupted, UsageError};
 
 fn main() -> ExitCode {
+    console::show_notes();
     let result = match Cli::read().command {
         Command::Train(arguments) => commands::train(&arguments),
         Command::Eval(arguments) => commands::eval(&arguments),

@@ -1,0 +1,1 @@
+//! Oarlock's trainer: models, the training loop, runs and checkpoints.

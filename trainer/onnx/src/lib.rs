@@ -1,0 +1,1 @@
+//! ONNX models as Oarlock programs, and back.
