@@ -100,3 +100,12 @@ DEVICE void report_fault(const Fault& fault, FaultKind kind, i64 value, i64 limi
 // The layouts of a place's report and of the gate's verdict.
 struct Report { double loss, weight, largest, variable; };
 struct Verdict { double apply, factor, updates, loss, weight, norm, bad_variable, bad_place; };
+
+struct Copy { const u8* from; u8* to; i64 bytes; };
+struct alignas(16) Sixteen { u64 halves[2]; };
+
+KERNEL(copy_bytes, Copy) {
+    const i64 wide = ((u64)p.from | (u64)p.to) % 16 == 0 ? p.bytes / 16 : 0;
+    FOR_EACH(i, wide) ((Sixteen*)p.to)[i] = ((const Sixteen*)p.from)[i];
+    FOR_EACH(i, p.bytes - 16 * wide) p.to[16 * wide + i] = p.from[16 * wide + i];
+}

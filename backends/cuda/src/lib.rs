@@ -25,6 +25,7 @@ mod queue;
 #[doc(hidden)]
 pub mod seam;
 mod settings;
+mod source;
 mod survey;
 
 pub use collectives::ranks::{DeviceValue, NcclBuilder, NcclContext};

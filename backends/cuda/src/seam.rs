@@ -8,6 +8,8 @@ use anyhow::Result;
 use oarlock_backend::Reduction;
 use oarlock_ir::DType;
 
+pub use crate::source::{KERNEL_SOURCE, kernel_names};
+
 /// A location in the address space that the host and all GPUs share.
 pub type Address = u64;
 
@@ -16,29 +18,6 @@ pub const THREADS: usize = 256;
 
 /// The most words that a kernel's parameters may take.
 pub const MAX_WORDS: usize = 320;
-
-/// The source of every kernel.
-pub const KERNEL_SOURCE: &str = concat!(
-    include_str!("../kernels/common.cu"),
-    include_str!("../kernels/elementwise.cu"),
-    include_str!("../kernels/sums.cu"),
-    include_str!("../kernels/loss.cu"),
-    include_str!("../kernels/gate.cu"),
-    include_str!("../kernels/update.cu"),
-    include_str!("../kernels/sparse.cu"),
-    include_str!("../kernels/table.cu"),
-    include_str!("../kernels/combine.cu"),
-    include_str!("../kernels/compression.cu"),
-    include_str!("../kernels/movement.cu"),
-    include_str!("../kernels/arithmetic.cu"),
-    include_str!("../kernels/normalization.cu"),
-    include_str!("../kernels/dropout.cu"),
-);
-
-/// The kernels in [`KERNEL_SOURCE`].
-pub fn kernel_names() -> impl Iterator<Item = &'static str> {
-    KERNEL_SOURCE.lines().filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
-}
 
 /// NVIDIA's driver, or why it cannot be used.
 pub fn nvidia() -> Result<Arc<dyn Driver>> {

@@ -11,7 +11,7 @@ use crate::gpus::Gpus;
 use crate::ops;
 use crate::seam::{self, Driver};
 
-/// As in `kernels/combine.cu`.
+/// As in `kernels/comm/combine.cu`.
 pub(crate) const MAX_PLACES: usize = 64;
 
 /// The settings of a runtime's CUDA places.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
 use super::libraries::{Wanted, functions};
-use crate::seam::KERNEL_SOURCE;
+use crate::source::KERNEL_SOURCE;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",

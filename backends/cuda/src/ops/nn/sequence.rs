@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod};
 
-use super::table::Offsets;
-use super::{F32, define, input, output};
+use crate::ops::define::{F32, Offsets, define, input, output};
 use crate::queue::Queue;
 use crate::seam::Address;
 

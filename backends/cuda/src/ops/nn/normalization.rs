@@ -4,7 +4,7 @@ use anyhow::Result;
 use oarlock_backend::walk::{channels, trailing};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 
-use super::{F32, define, input, optional_input, output, per_element};
+use crate::ops::define::{F32, define, input, optional_input, output, per_element};
 use crate::queue::Queue;
 use crate::seam::Address;
 

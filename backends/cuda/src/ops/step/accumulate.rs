@@ -4,8 +4,8 @@ use anyhow::Result;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, VarType};
 
-use super::sparse::{ID_BYTES, Sorter};
-use super::{FLOATS, define, input, output};
+use crate::ops::define::{FLOATS, define, input, output};
+use crate::ops::tensor::{ID_BYTES, Sorter};
 use crate::queue::{Entry, Queue};
 use crate::seam::Address;
 

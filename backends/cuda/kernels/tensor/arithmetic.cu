@@ -1,4 +1,4 @@
-// Arithmetic with broadcasting, comparisons, casts, and products of small matrices.
+// Arithmetic with broadcasting, comparisons and casts.
 
 // In the order of `DType::ALL`.
 enum DType { F16, BF16, F32, F64, I32, I64, BOOL };
@@ -51,7 +51,7 @@ KERNEL(cast_elements, Cast) {
     }
 }
 
-// This and `Operation` are in the order of ops/arithmetic.rs.
+// This and `Operation` are in the order of ops/tensor/arithmetic.rs.
 enum Comparison { EQUAL, LESS, LESS_OR_EQUAL };
 struct Compare { u8* results; i64 count; const void* a; const void* b; i64 comparison, dtype; };
 
@@ -105,19 +105,5 @@ KERNEL(integer_arithmetic, Arithmetic) {
         const i64 a = load_integer(p.values, i, p.dtype), b = load_integer(p.other, position_of(p.walk, i), p.dtype);
         if (p.operation == DIV && b == 0) report_fault(p.fault, DIVISION_BY_ZERO, a, 0);
         store(p.values, i, p.dtype, operate_integers(p.operation, a, b));
-    }
-}
-
-// Each factor's strides go down its rows and along its columns, as the product takes it.
-struct Stacks { float* products; i64 count; const float* a; const float* b; i64 rows, inner, columns, a_strides[2], b_strides[2]; };
-
-KERNEL(multiply_stacks, Stacks) {
-    FOR_EACH(i, p.count) {
-        const i64 matrix = i / (p.rows * p.columns);
-        const float* a = p.a + matrix * p.rows * p.inner + i / p.columns % p.rows * p.a_strides[0];
-        const float* b = p.b + matrix * p.inner * p.columns + i % p.columns * p.b_strides[1];
-        float sum = 0.0f;
-        for (i64 k = 0; k < p.inner; ++k) sum += a[k * p.a_strides[1]] * b[k * p.b_strides[0]];
-        p.products[i] = sum;
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::Layout;
 
-use super::{F32, define, input, output, per_element};
+use crate::ops::define::{F32, define, input, output, per_element};
 use crate::queue::Queue;
 use crate::seam::{Command, Factor, Gemm};
 

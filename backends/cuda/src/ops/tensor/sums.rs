@@ -4,11 +4,11 @@ use anyhow::Result;
 use oarlock_backend::walk::around;
 use oarlock_backend::{Kernel, Kernels};
 
-use super::{F32, define, input, output, per_element, row_width};
+use crate::ops::define::{F32, define, input, output, per_element, row_width};
 use crate::queue::{Queue, Scratch};
 use crate::seam::Address;
 
-/// As in `kernels/sums.cu`.
+/// As in `kernels/tensor/sums.cu`.
 const STRIP: usize = 32;
 /// More rows than this are summed in slabs, side by side, and then the slabs are.
 const SLAB_ROWS: usize = 512;

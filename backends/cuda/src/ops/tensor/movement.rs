@@ -5,10 +5,10 @@ use oarlock_backend::walk::{Loop, Walk, around};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, VarType};
 
-use super::{F32, INTEGERS, define, input, output, per_element};
+use crate::ops::define::{F32, INTEGERS, define, input, output, per_element};
 use crate::queue::Queue;
 
-/// As in `kernels/movement.cu`.
+/// As in `kernels/tensor/movement.cu`.
 const MAX_LOOPS: usize = 16;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {

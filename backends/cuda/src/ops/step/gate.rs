@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use oarlock_backend::{Buffer, Kernel, KernelRequest, Kernels};
 
-use super::{F32, F64, FLOATS, define, input, optional_input, output};
+use crate::ops::define::{F32, F64, FLOATS, define, input, optional_input, output};
 use crate::queue::{Entry, Queue, Scratch};
 use crate::seam::Address;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use oarlock_backend::{Growable, Kernel, KernelRequest, Kernels};
 
-use super::{F32, define, input, output, row_width};
+use crate::ops::define::{F32, define, input, output, row_width};
 use crate::queue::{Queue, Scratch, Slice};
 use crate::seam::Address;
 
@@ -74,7 +74,7 @@ fn merge_rows(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
 
 /// Sorts row ids on the GPU, keeping equal ones in their order.
 #[derive(Default)]
-pub(super) struct Sorter(Scratch);
+pub(crate) struct Sorter(Scratch);
 
 impl Sorter {
     /// A kernel's `SortedRows`, valid until the next sort.

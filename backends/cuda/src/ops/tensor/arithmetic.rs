@@ -6,12 +6,12 @@ use oarlock_backend::{Kernel, Kernels};
 use oarlock_ir::DType;
 
 use super::movement::walk_words;
-use super::{F32, define, input, output, per_element};
+use crate::ops::define::{F32, define, input, output, per_element};
 
 const NUMBERS: &[DType] = &[DType::F32, DType::I32, DType::I64];
 const ORDERED: &[DType] = &[DType::F32, DType::I32, DType::I64, DType::Bool];
 
-/// These two lists are in the order of the enums in `kernels/arithmetic.cu`.
+/// These two lists are in the order of the enums in `kernels/tensor/arithmetic.cu`.
 const COMPARISONS: &[&str] = &["equal", "less", "less_or_equal"];
 const OPERATIONS: &[(&str, &[DType])] = &[
     ("add", NUMBERS),

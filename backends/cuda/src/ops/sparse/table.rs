@@ -1,13 +1,11 @@
 //! Pulling from and pushing to the working set of a sparse table. No kernel here waits for the GPU.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 use oarlock_backend::sparse_operands::{check_slots, layout_of, pooled_width, push_scale, rule_of};
-use oarlock_backend::{Args, Growable, Kernel, KernelRequest, Kernels, Lod, Memory};
+use oarlock_backend::{Args, Growable, Kernel, KernelRequest, Kernels, Lod};
 
-use super::sparse::Sorter;
-use super::{F32, define, input, optional_input, output};
+use crate::ops::define::{F32, Offsets, define, input, optional_input, output};
+use crate::ops::tensor::Sorter;
 use crate::queue::{Queue, Scratch};
 use crate::seam::Address;
 
@@ -85,23 +83,6 @@ fn start_gradient(queue: &Queue, args: &mut Args<'_>) -> Result<Address> {
         &[&positions.words(), &[rows.ids_address() as Address]],
     )?;
     Ok(rows.values_address() as Address)
-}
-
-/// Offsets from the host, in a kernel's own device memory.
-pub(super) struct Offsets(Arc<dyn Memory>, Scratch);
-
-impl Offsets {
-    pub fn new(request: &KernelRequest<'_>) -> Self {
-        Self(Arc::clone(request.context().memory()), Scratch::default())
-    }
-
-    pub fn send(&mut self, queue: &Queue, offsets: &[usize]) -> Result<Address> {
-        let bytes: &[u8] = bytemuck::cast_slice(offsets);
-        let address = self.1.reserve(queue, bytes.len())?;
-        // SAFETY: the scratch has this size, and only this kernel's stream uses it.
-        unsafe { self.0.upload(address as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
-        Ok(address)
-    }
 }
 
 struct Slots {

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
 
-use super::{F32, define, input, output, per_element};
+use crate::ops::define::{F32, define, input, output, per_element};
 
-/// Each op with its attributes, in the order of `Function` in `kernels/elementwise.cu`.
+/// Each op with its attributes, in the order of `Function` in `kernels/tensor/elementwise.cu`.
 const FUNCTIONS: &[(&str, &[&str])] = &[
     ("relu", &[]),
     ("tanh", &[]),

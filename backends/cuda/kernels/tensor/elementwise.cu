@@ -1,13 +1,4 @@
-// Copies, activations and arithmetic. Comparisons are written so that NaN passes through.
-
-struct Copy { const u8* from; u8* to; i64 bytes; };
-struct alignas(16) Sixteen { u64 halves[2]; };
-
-KERNEL(copy_bytes, Copy) {
-    const i64 wide = ((u64)p.from | (u64)p.to) % 16 == 0 ? p.bytes / 16 : 0;
-    FOR_EACH(i, wide) ((Sixteen*)p.to)[i] = ((const Sixteen*)p.from)[i];
-    FOR_EACH(i, p.bytes - 16 * wide) p.to[16 * wide + i] = p.from[16 * wide + i];
-}
+// Activations and arithmetic. Comparisons are written so that NaN passes through.
 
 // As on the CPU, tiny results become 0, which keeps gradients out of the denormal range.
 DEVICE float exp_of_negative(float x) { return x < -50.0f ? 0.0f : expf(x); }
@@ -24,7 +15,7 @@ DEVICE float normal_below(float x) { return 0.5f * erfcf(-0.70710678f * x); }
 #define GELU_CUBIC (0.044715f * GELU_LINEAR)
 DEVICE float gelu_logit(float x) { return x * (GELU_LINEAR + GELU_CUBIC * x * x); }
 
-// In the order of `FUNCTIONS` in ops/elementwise.rs. `a` and `b` are the op's attributes.
+// In the order of `FUNCTIONS` in ops/tensor/elementwise.rs. `a` and `b` are the op's attributes.
 enum Function { RELU, TANH, SIGMOID, EXP, SQRT, RECIPROCAL, LOG, ABS, ERF, GELU, GELU_TANH, LEAKY_RELU, CLIP };
 struct Map { float* values; i64 count; const float* saved; i64 function; double a, b; };
 
@@ -90,26 +81,4 @@ KERNEL(scale_rows, Binary) {
 KERNEL(repeat_columns, Binary) {
     const i64 width = p.count / p.other_count;
     FOR_EACH(i, p.count) p.values[i] = p.other[i / width];
-}
-
-// An entry is a total and its term. Nothing is added once `raised`, if given, is set.
-struct Accumulate { Table table; const volatile i64* raised; };
-
-template <class T> DEVICE void accumulate(const Accumulate& p) {
-    __shared__ bool is_stopped;
-    if (threadIdx.x == 0) is_stopped = p.raised && *p.raised;
-    __syncthreads();
-    if (is_stopped) return;
-    const Chunk chunk = chunk_of(p.table);
-    const Entry& entry = p.table.entries[chunk.entry];
-    FOR_CHUNK(i, chunk) ((T*)entry.tensors[0])[i] += ((const T*)entry.tensors[1])[i];
-}
-
-KERNEL(accumulate_f32, Accumulate) { accumulate<float>(p); }
-KERNEL(accumulate_f64, Accumulate) { accumulate<double>(p); }
-
-// An entry is a tensor of bytes.
-KERNEL(clear_bytes, Table) {
-    const Chunk chunk = chunk_of(p);
-    FOR_CHUNK(i, chunk) ((u8*)p.entries[chunk.entry].tensors[0])[i] = 0;
 }

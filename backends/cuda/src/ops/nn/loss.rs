@@ -3,7 +3,7 @@
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
 
-use super::{F32, define, input, optional_input, output, row_width};
+use crate::ops::define::{F32, define, input, optional_input, output, row_width};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     for name in ["cross_entropy", "binary_cross_entropy", "squared_error"] {

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 
-use super::{F32, define, input, output};
+use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Entry, Queue};
 use crate::seam::Address;
 
-/// As `RuleKind` in `kernels/update.cu`.
+/// As `RuleKind` in `kernels/step/update.cu`.
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
     Sgd,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::Op;
 
-use super::{F32, define, input, output};
+use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Queue, Scratch};
 use crate::seam::{Address, THREADS};
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, Layout};
 
-use super::{F32, define, per_element};
+use crate::ops::define::{F32, define, per_element};
 use crate::queue::Queue;
 use crate::seam::Address;
 

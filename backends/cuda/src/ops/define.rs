@@ -1,0 +1,87 @@
+//! What the kernels of all ops are made with: their registration, and their operands as addresses.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use oarlock_backend::{Args, Kernel, KernelRequest, Kernels, Memory};
+use oarlock_ir::{DType, Layout, VarType};
+use smallvec::SmallVec;
+
+use crate::KIND;
+use crate::context::CudaContext;
+use crate::queue::{Queue, Scratch, Slice};
+use crate::seam::Address;
+
+pub(super) const F32: &[DType] = &[DType::F32];
+pub(super) const F64: &[DType] = &[DType::F64];
+pub(super) const INTEGERS: &[DType] = &[DType::I32, DType::I64];
+pub(super) const FLOATS: &[DType] = &[DType::F32, DType::F64];
+
+/// Adds the kernels of one family of ops.
+pub(super) type Register = fn(&mut Kernels) -> Result<()>;
+
+/// Adds a kernel whose factory gets the place's compute stream.
+pub(super) fn define(
+    kernels: &mut Kernels,
+    op: &str,
+    dtypes: &[DType],
+    factory: impl Fn(&KernelRequest<'_>, Queue) -> Result<Kernel> + Copy + Send + Sync + 'static,
+) -> Result<()> {
+    dtypes.iter().try_for_each(|&dtype| {
+        kernels.add(op, KIND, dtype, move |request| {
+            factory(request, CudaContext::of(request.context())?.queue.clone())
+        })
+    })
+}
+
+pub(crate) fn input(args: &Args<'_>, index: usize) -> Slice {
+    let (address, count) = args.input_address(index);
+    Slice { address: address as Address, count }
+}
+
+pub(crate) fn output(args: &Args<'_>, index: usize) -> Slice {
+    let (address, count) = args.output_address(index);
+    Slice { address: address as Address, count }
+}
+
+/// A kernel with a thread for each element of the first output. Its parameters are that output and
+/// its size, the addresses of `inputs`, and `rest`.
+pub(super) fn per_element(
+    queue: Queue,
+    name: &'static str,
+    inputs: &'static [usize],
+    rest: Vec<u64>,
+) -> Kernel {
+    Kernel::new(move |args| {
+        let values = output(args, 0);
+        let addresses: SmallVec<[_; 4]> = inputs.iter().map(|&index| optional_input(args, index)).collect();
+        queue.for_each(name, values.count, &[&values.words(), &addresses, &rest])
+    })
+}
+
+/// The address of an optional last input, or null.
+pub(super) fn optional_input(args: &Args<'_>, index: usize) -> Address {
+    if index < args.input_count() { input(args, index).address } else { 0 }
+}
+
+/// The number of elements after axis 0.
+pub(super) fn row_width(ty: &VarType) -> usize {
+    ty.dims().iter().skip(usize::from(ty.layout() == Layout::Fixed)).product()
+}
+
+/// Offsets from the host, in a kernel's own device memory.
+pub(super) struct Offsets(Arc<dyn Memory>, Scratch);
+
+impl Offsets {
+    pub fn new(request: &KernelRequest<'_>) -> Self {
+        Self(Arc::clone(request.context().memory()), Scratch::default())
+    }
+
+    pub fn send(&mut self, queue: &Queue, offsets: &[usize]) -> Result<Address> {
+        let bytes: &[u8] = bytemuck::cast_slice(offsets);
+        let address = self.1.reserve(queue, bytes.len())?;
+        // SAFETY: the scratch has this size, and only this kernel's stream uses it.
+        unsafe { self.0.upload(address as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
+        Ok(address)
+    }
+}

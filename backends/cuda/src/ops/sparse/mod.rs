@@ -1,0 +1,7 @@
+//! The kernels of the sparse table.
+
+mod table;
+
+use super::define::Register;
+
+pub(super) const FAMILIES: &[Register] = &[table::register];

@@ -1,0 +1,20 @@
+//! The kernels that compute with tensors, or move or select their elements.
+
+mod arithmetic;
+mod elementwise;
+mod embedding;
+mod matmul;
+mod movement;
+mod sums;
+
+pub(crate) use self::embedding::{ID_BYTES, Sorter};
+use super::define::Register;
+
+pub(super) const FAMILIES: &[Register] = &[
+    arithmetic::register,
+    elementwise::register,
+    embedding::register,
+    matmul::register,
+    movement::register,
+    sums::register,
+];

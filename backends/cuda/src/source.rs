@@ -1,0 +1,27 @@
+//! The CUDA C that NVRTC compiles when a GPU is opened.
+
+/// The source of every kernel. A file may use what those before it define.
+pub const KERNEL_SOURCE: &str = concat!(
+    include_str!("../kernels/common.cu"),
+    include_str!("../kernels/comm/combine.cu"),
+    include_str!("../kernels/tensor/movement.cu"),
+    include_str!("../kernels/tensor/elementwise.cu"),
+    include_str!("../kernels/tensor/arithmetic.cu"),
+    include_str!("../kernels/tensor/sums.cu"),
+    include_str!("../kernels/tensor/matmul.cu"),
+    include_str!("../kernels/step/accumulate.cu"),
+    include_str!("../kernels/step/gate.cu"),
+    include_str!("../kernels/step/update.cu"),
+    include_str!("../kernels/step/dgc.cu"),
+    include_str!("../kernels/nn/loss.cu"),
+    include_str!("../kernels/nn/normalization.cu"),
+    include_str!("../kernels/nn/dropout.cu"),
+    include_str!("../kernels/tensor/embedding.cu"),
+    include_str!("../kernels/nn/sequence.cu"),
+    include_str!("../kernels/sparse/table.cu"),
+);
+
+/// The kernels in [`KERNEL_SOURCE`].
+pub fn kernel_names() -> impl Iterator<Item = &'static str> {
+    KERNEL_SOURCE.lines().filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
+}
