@@ -12,7 +12,7 @@ impl Inputs {
     /// What the logits need. The rows' keys are added to `keys`.
     pub fn for_logits(model: &Model, data: &mut Dataset, keys: &mut PassKeys) -> Result<Self> {
         if let Some(network) = model.network() {
-            return network.feed(data).map(Self);
+            return crate::model::imported::feed(network, data).map(Self);
         }
         let (mut inputs, width, slots) = (Vec::new(), model.schema.width(), model.schema.slots());
         if width > 0 {

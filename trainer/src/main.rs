@@ -12,7 +12,6 @@ mod insight;
 mod memory;
 mod metrics;
 mod model;
-mod onnx;
 mod output_file;
 mod places;
 mod progress;
@@ -32,6 +31,7 @@ use std::process::ExitCode;
 
 use cli::{Cli, Command};
 use console::{Interrupted, UsageError};
+use oarlock_onnx as onnx;
 
 fn main() -> ExitCode {
     console::show_notes();

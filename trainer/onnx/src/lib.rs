@@ -1,1 +1,36 @@
 //! ONNX models as Oarlock programs, and back.
+//!
+//! [`open`] reads a file and gives a [`Network`], which adds its forward pass to an engine's program. An
+//! [`Export`] writes a network with its trained weights, or a graph that is put together with a [`Builder`].
+//!
+//! An import passes through these modules in turn. `file` reads the model, and `survey` checks all that
+//! needs no shapes. `weights` decides which tensors train, and `torch` finds how PyTorch would train them.
+//! Last, `lower` turns the nodes into the engine's ops.
+
+mod builder;
+mod closing;
+mod export;
+mod file;
+mod graph;
+mod ids;
+mod import;
+mod inputs;
+mod limits;
+mod lower;
+mod network;
+mod proto;
+mod reading;
+mod survey;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod torch;
+mod weights;
+
+pub use builder::Builder;
+pub use export::{DATA_FILE, Export, FILE};
+pub use ids::{BadId, IdCheck};
+pub use import::{Opened, open, open_to_compare};
+pub use inputs::{Input, RowShape};
+pub use network::{Footprint, Network};
+pub use weights::{RESERVED_NAMES, Role, Weight};

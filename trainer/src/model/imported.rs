@@ -2,13 +2,38 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use oarlock_engine::{DType, Feed, Tensor};
 
 use super::{Architecture, Loss, Model, ModelOptions};
-use crate::console::{counted, ensure_usage};
+use crate::console::{counted, ensure_usage, quoted};
 use crate::data::imported::ModelEnds;
-use crate::data::{self, DataOptions, Source, TrainingData};
+use crate::data::{self, DataOptions, Dataset, InputType, NamedInput, Source, TrainingData};
 use crate::onnx::{self, Network, Opened};
+
+/// About how many values of the inputs are checked at once.
+const WINDOW_VALUES: usize = 1 << 18;
+
+/// A network's inputs, as the data's readers know them.
+pub fn inputs(network: &Network) -> Vec<NamedInput> {
+    let named = |input: &onnx::Input| {
+        let dtype = match input.dtype {
+            DType::I32 => InputType::Int32,
+            DType::I64 => InputType::Int64,
+            DType::Bool => InputType::Bool,
+            _ => InputType::Float32,
+        };
+        let named = NamedInput { name: input.name.clone(), dtype, dims: input.dims.clone() };
+        debug_assert_eq!(named.engine_dtype(), input.dtype);
+        named
+    };
+    network.inputs().iter().map(named).collect()
+}
+
+/// The rows' inputs, under the program's names for them.
+pub fn feed(network: &Network, rows: &mut Dataset) -> Result<Vec<(String, Tensor)>> {
+    Ok(network.inputs().iter().map(onnx::Input::variable).zip(rows.take_inputs(&inputs(network))?).collect())
+}
 
 impl ModelOptions {
     /// Reads the ONNX file, if one is named. A run that goes on from an earlier one can do without it.
@@ -37,7 +62,7 @@ impl ModelOptions {
             counted(outputs, "output")
         );
         let network = if loss == Loss::Mse { network.clone() } else { network.as_classifier()? };
-        let ends = ModelEnds { inputs: network.inputs(), id_features: &network.id_features()?, outputs };
+        let ends = ModelEnds { inputs: &inputs(&network), id_features: &network.id_features()?, outputs };
         let TrainingData { schema, train, eval } = data::load_for_network(data, loss, ends)?;
         let architecture = Architecture::Onnx(Box::new(network));
         let model = self.checked(Model { architecture, loss, schema })?;
@@ -49,6 +74,28 @@ impl ModelOptions {
 impl Model {
     /// Fails at the first row with an id that an imported model cannot look up.
     pub fn check_ids(&self, data: &Source) -> Result<()> {
-        self.network().map_or(Ok(()), |network| network.check_ids(&self.schema, data))
+        let (Some(network), schema) = (self.network(), &self.schema) else { return Ok(()) };
+        let mut check = network.id_check()?;
+        let may_be_missing = schema.scaling().is_some() && !network.id_features()?.is_empty();
+        if check.is_none() && !may_be_missing {
+            return Ok(());
+        }
+        let values_per_row: usize = network.inputs().iter().map(onnx::Input::width).sum();
+        let window_rows = (WINDOW_VALUES / values_per_row).max(1);
+        for (first, window) in (1..).step_by(window_rows).zip(data.windows(window_rows)) {
+            let (mut window, name) = (window?, data.name());
+            // Scaling fills in every feature but the ids.
+            if let Some(at) = window.features.iter().position(|value| value.is_nan()) {
+                let (row, column) = (first + at / schema.width(), &schema.dense_names()[at % schema.width()]);
+                bail!("{name}, row {row}: the id in {} is missing", quoted(column));
+            }
+            let Some(check) = &mut check else { continue };
+            let tensors = feed(network, &mut window)?;
+            let rows = tensors.iter().fold(Feed::new(), |rows, (name, tensor)| rows.with(name, tensor));
+            if let Some(bad) = check.first_bad_id(&rows)? {
+                bail!("{name}, row {}: {bad}", first + bad.row);
+            }
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 mod choice;
 pub mod ctr;
-mod imported;
+pub mod export;
+pub mod imported;
 mod layers;
 
 use std::fmt;
@@ -107,7 +108,9 @@ impl Model {
         let classes = self.schema.class_names().len();
         self.schema.is_consistent()
             && (self.ctr().is_some() || self.schema.slots() == 0)
-            && self.network().is_none_or(|it| self.schema.fits(it.inputs()) && it.outputs() == self.outputs())
+            && self
+                .network()
+                .is_none_or(|it| self.schema.fits(&imported::inputs(it)) && it.outputs() == self.outputs())
             && match self.loss {
                 Loss::CrossEntropy => classes >= 2,
                 Loss::Bce => classes == 2,
@@ -125,7 +128,12 @@ impl Model {
 
     pub fn weights(&self) -> Vec<Weight> {
         if let Some(network) = self.network() {
-            return network.weights();
+            let stored = |weight: &crate::onnx::Weight| Weight {
+                name: weight.name.clone(),
+                shape: weight.shape.clone(),
+                is_transposed: weight.transposed,
+            };
+            return network.weights().iter().map(stored).collect();
         }
         let linear = (self.ctr().is_some() && self.schema.width() > 0)
             .then(|| Weight::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
@@ -140,7 +148,7 @@ impl Model {
     /// At least how many values a step holds for each row, and on each place beside the parameters.
     pub fn footprint(&self) -> (usize, usize) {
         let layers = || (self.linear_layers().iter().map(|layer| layer.outputs).sum(), 0);
-        self.network().map_or_else(layers, Network::footprint)
+        self.network().map(Network::footprint).map_or_else(layers, |it| (it.per_row, it.fixed))
     }
 
     /// Adds the way from the inputs to [`LOGITS`].

@@ -12,9 +12,9 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::console::{listed, note, quoted};
-use crate::model::{Model, Weight};
+use crate::model::{Model, Weight, export};
 use crate::run_folder::WEIGHTS_CHECKSUM;
-use crate::{data, onnx, run_folder};
+use crate::{data, run_folder};
 use head::Head;
 
 /// Sets every parameter of `model` from the file of a finished run.
@@ -82,7 +82,7 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: 
 }
 
 /// Sets a parameter to values that are laid out as files have them.
-pub fn set(runtime: &mut Runtime, weight: &Weight, mut values: Vec<f32>) -> Result<()> {
+fn set(runtime: &mut Runtime, weight: &Weight, mut values: Vec<f32>) -> Result<()> {
     if weight.is_transposed {
         values = transposed(&values, weight.shape[0]);
     }
@@ -114,7 +114,7 @@ pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'s
         }
         tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
     }
-    let exported = if as_onnx { onnx::export(model, &tensors)? } else { Vec::new() };
+    let exported = if as_onnx { export::files(model, &tensors)? } else { Vec::new() };
     let head = Head::of(model).map(|head| head.restore_units(&mut tensors)).transpose()?.unwrap_or_default();
     let views = tensors.iter().map(|(name, tensor)| {
         Ok((name.clone(), TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))

@@ -1,0 +1,72 @@
+//! Making nodes for a graph, under names that it does not have yet.
+
+use std::collections::HashSet;
+
+use oarlock_engine::DType;
+
+use crate::graph::fresh;
+use crate::proto::{Attribute, Graph, Node, Tensor, kind};
+use crate::tensor::code_of;
+
+/// A list of new nodes. Each method adds one, and gives the name of its output.
+pub struct Builder {
+    pub(crate) nodes: Vec<Node>,
+    taken: HashSet<String>,
+    prefix: String,
+}
+
+impl Builder {
+    /// Names what it makes after `prefix`, and unlike anything in `graph`.
+    pub(crate) fn new(graph: &Graph, prefix: &str) -> Self {
+        let mut taken = graph.names();
+        taken.extend(graph.nodes.iter().map(|node| node.name.clone()));
+        Self { nodes: Vec::new(), taken, prefix: prefix.to_owned() }
+    }
+
+    fn add(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
+        let name = fresh(&mut self.taken, &format!("{}/{op}", self.prefix));
+        self.nodes.push(Node {
+            op: op.to_owned(),
+            inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
+            outputs: vec![name.clone()],
+            name: name.clone(),
+            attributes,
+            ..Node::default()
+        });
+        name
+    }
+
+    /// An op without attributes.
+    pub fn op(&mut self, op: &str, inputs: &[&str]) -> String {
+        self.add(op, inputs, Vec::new())
+    }
+
+    /// An op with one attribute, which is a whole number.
+    pub fn op_with(&mut self, op: &str, inputs: &[&str], attribute: &str, value: i64) -> String {
+        self.add(op, inputs, vec![Attribute { int: Some(value), ..named(attribute, kind::INT) }])
+    }
+
+    /// `value` as another dtype.
+    pub fn cast(&mut self, value: &str, dtype: DType) -> String {
+        self.op_with("Cast", &[value], "to", code_of(dtype).into())
+    }
+
+    /// A constant vector of `int64`.
+    pub fn ints(&mut self, values: &[i64]) -> String {
+        self.add(
+            "Constant",
+            &[],
+            vec![Attribute { ints: values.to_vec(), ..named("value_ints", kind::INTS) }],
+        )
+    }
+
+    /// A constant of `float32`. It is a node, since an initializer would train if the model were imported.
+    pub fn constant(&mut self, shape: &[usize], values: &[f32]) -> String {
+        let tensor = Some(Box::new(Tensor::floats("", shape, values)));
+        self.add("Constant", &[], vec![Attribute { tensor, ..named("value", kind::TENSOR) }])
+    }
+}
+
+fn named(name: &str, kind: i32) -> Attribute {
+    Attribute { name: name.to_owned(), kind, ..Attribute::default() }
+}

@@ -1,0 +1,157 @@
+//! Trained models as ONNX files.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use oarlock_engine::{DType, Tensor};
+use prost::Message;
+use prost::bytes::Bytes;
+
+use crate::builder::Builder;
+use crate::limits;
+use crate::lower::Batch;
+use crate::network::Network;
+use crate::proto::{self, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, ValueInfo};
+use crate::tensor::{FLOAT32, code_of};
+
+/// The name of an exported model's file.
+pub const FILE: &str = "model.onnx";
+/// The name of the file that holds the tensors of a model that is too large for one.
+pub const DATA_FILE: &str = "model.onnx.data";
+/// Smaller tensors stay in the model's file, as shapes must.
+const LARGE_BYTES: usize = 1024;
+/// Old enough for any runtime of the last years.
+const OPSET: i64 = 13;
+const IR_VERSION: i64 = 7;
+/// The name of the size that a served model leaves open.
+const BATCH: &str = "batch";
+
+/// A model on its way to a file. Its weights are given by name, laid out as the file is to have them.
+pub struct Export {
+    model: proto::Model,
+}
+
+impl Export {
+    /// A model of opset 13 that has these weights, and no nodes yet.
+    pub fn new(weights: &[(String, Tensor)]) -> Result<Self> {
+        let initializer = |(name, tensor): &(String, Tensor)| {
+            Ok(proto::Tensor::floats(name, tensor.shape(), tensor.as_slice()?))
+        };
+        let initializers = weights.iter().map(initializer).collect::<Result<_>>()?;
+        let model = proto::Model {
+            ir_version: IR_VERSION,
+            producer_name: "oarlock".to_owned(),
+            producer_version: env!("CARGO_PKG_VERSION").to_owned(),
+            opsets: vec![Opset { domain: String::new(), version: OPSET }],
+            graph: Graph { name: "oarlock".to_owned(), initializers, ..Graph::default() },
+            ..proto::Model::default()
+        };
+        Ok(Self { model })
+    }
+
+    /// An imported model with these values for its weights, in evaluation mode.
+    pub fn of(network: &Network, weights: &[(String, Tensor)]) -> Self {
+        let mut model = network.model.clone();
+        let graph = &mut model.graph;
+        let values: HashMap<_, _> = weights.iter().map(|(name, tensor)| (name, tensor)).collect();
+        for tensor in &mut graph.initializers {
+            if let Some(values) = values.get(&tensor.name) {
+                tensor.raw = Bytes::copy_from_slice(values.as_bytes());
+            }
+        }
+        leave_training_mode(graph);
+        if network.batch == Batch::Relaxed {
+            graph.value_info.iter_mut().for_each(|value| value.ty = None);
+            let is_input = |name: &str| network.inputs().iter().any(|input| input.name == name);
+            let inputs = graph.inputs.iter_mut().filter(|input| is_input(&input.name));
+            for dim in inputs.chain(&mut graph.outputs).filter_map(|value| value.dims_mut().first_mut()) {
+                dim.size = Some(Size::Named(BATCH.to_owned()));
+            }
+        }
+        Self { model }
+    }
+
+    /// A builder of nodes for this model, whose names start with `prefix`.
+    pub fn builder(&self, prefix: &str) -> Builder {
+        Builder::new(&self.model.graph, prefix)
+    }
+
+    /// Declares an input of `float32` that has these dimensions for each row.
+    pub fn add_input(&mut self, name: &str, dims: &[usize]) {
+        self.model.graph.inputs.push(rows(name, dims));
+    }
+
+    /// Adds the builder's nodes. The last one's result becomes an output, declared as an input would be.
+    pub fn add_output(&mut self, name: &str, dims: &[usize], mut builder: Builder) -> Result<()> {
+        builder.nodes.last_mut().context("no node makes the output")?.outputs = vec![name.to_owned()];
+        self.model.graph.nodes.append(&mut builder.nodes);
+        self.model.graph.outputs.push(rows(name, dims));
+        Ok(())
+    }
+
+    /// Puts the builder's nodes first, and has the model read their result `prepared` in place of `input`.
+    pub fn prepare_input(&mut self, input: &str, prepared: &str, builder: Builder) {
+        self.model.graph.visit_nodes(&mut |node| {
+            node.inputs.iter_mut().filter(|name| *name == input).for_each(|name| prepared.clone_into(name));
+        });
+        self.model.graph.nodes.splice(..0, builder.nodes);
+    }
+
+    /// Changes the dtype with which an input or output is declared.
+    pub fn declare(&mut self, name: &str, dtype: DType) {
+        let Graph { inputs, outputs, value_info, .. } = &mut self.model.graph;
+        for value in inputs.iter_mut().chain(outputs).chain(value_info).filter(|value| value.name == name) {
+            value.ty.iter_mut().flat_map(|ty| &mut ty.tensor).for_each(|ty| ty.dtype = code_of(dtype));
+        }
+    }
+
+    /// Sets an entry of the model's metadata.
+    pub fn annotate(&mut self, key: &str, value: String) {
+        self.model.metadata.retain(|entry| entry.key != key);
+        self.model.metadata.push(Entry { key: key.to_owned(), value });
+    }
+
+    /// The names and contents of its files: [`FILE`], after [`DATA_FILE`] if the model exceeds 2 GiB.
+    pub fn into_files(self) -> Vec<(&'static str, Vec<u8>)> {
+        into_files(self.model, limits::FILE_BYTES as usize)
+    }
+}
+
+/// An `f32` value with these dimensions for each row.
+fn rows(name: &str, dims: &[usize]) -> ValueInfo {
+    let sizes =
+        [Size::Named(BATCH.to_owned())].into_iter().chain(dims.iter().map(|&size| Size::Fixed(size as i64)));
+    let dims = sizes.map(|size| Dimension { size: Some(size), ..Dimension::default() }).collect();
+    let tensor = Some(TensorType { dtype: FLOAT32, shape: Some(Shape { dims }) });
+    ValueInfo { name: name.to_owned(), ty: Some(Type { tensor, ..Type::default() }), ..ValueInfo::default() }
+}
+
+fn leave_training_mode(graph: &mut Graph) {
+    graph.visit_nodes(&mut |node| match node.op.as_str() {
+        "Dropout" => node.inputs.truncate(2),
+        "BatchNormalization" => {
+            node.outputs.truncate(1);
+            node.attributes.retain(|attribute| attribute.name != "training_mode");
+        }
+        _ => {}
+    });
+    let names = graph.names();
+    graph.outputs.retain(|output| names.contains(&output.name));
+    graph.value_info.retain(|value| names.contains(&value.name));
+}
+
+pub fn into_files(mut model: proto::Model, most_bytes: usize) -> Vec<(&'static str, Vec<u8>)> {
+    if model.encoded_len() <= most_bytes {
+        return vec![(FILE, model.encode_to_vec())];
+    }
+    let mut data = Vec::new();
+    for tensor in model.graph.initializers.iter_mut().filter(|tensor| tensor.raw.len() >= LARGE_BYTES) {
+        let (offset, length) = (data.len().to_string(), tensor.raw.len().to_string());
+        let entries = [("location", DATA_FILE.to_owned()), ("offset", offset), ("length", length)];
+        tensor.external =
+            entries.into_iter().map(|(key, value)| Entry { key: key.to_owned(), value }).collect();
+        tensor.location = 1;
+        data.extend_from_slice(&std::mem::take(&mut tensor.raw));
+    }
+    vec![(DATA_FILE, data), (FILE, model.encode_to_vec())]
+}

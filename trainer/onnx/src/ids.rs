@@ -1,0 +1,150 @@
+//! The ids that a model takes from its data: which features hold them, and whether their values are allowed.
+//!
+//! Both questions are answered by running the part of the graph that leads from the inputs to the ids, so any
+//! slicing, casting and adding of offsets on the way counts.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::Result;
+use oarlock_engine::{DType, Executable, Feed, Ops, Runtime, Tensor};
+
+use crate::graph::shown;
+use crate::network::Network;
+use crate::proto::Node;
+use crate::reading::Rule;
+
+/// About how many values of the inputs are run at once.
+const WINDOW_VALUES: usize = 1 << 18;
+
+/// Computes some of a graph's values from the inputs alone.
+struct Probe<'a> {
+    runtime: Runtime,
+    program: Executable,
+    watched: Vec<Watched<'a>>,
+}
+
+struct Watched<'a> {
+    node: &'a Node,
+    /// The program's name for the value, which has an `f32` or `i64` row for each of the data's.
+    variable: String,
+    /// The size of the first axis of the node's first input.
+    height: usize,
+}
+
+impl<'a> Probe<'a> {
+    /// Watches the input at `position` of each of the `nodes`. `None` if none follows from the data alone.
+    fn new(network: &'a Network, nodes: Vec<&'a Node>, position: usize) -> Result<Option<Self>> {
+        if nodes.is_empty() {
+            return Ok(None);
+        }
+        let mut runtime = Runtime::builder().threads(1).build()?;
+        let (graph, mut scratch, mut program) = (&network.model.graph, runtime.program(), runtime.program());
+        // Shapes on the way may be taken from any value of the graph.
+        let mut whole = network.lowering(&mut scratch, network.weights())?;
+        whole.outputs(graph, 1)?;
+        let (mut part, mut found) = (network.lowering(&mut program, &[])?, Vec::new());
+        for node in nodes {
+            let value = |at: usize| node.inputs.get(at).and_then(|name| whole.value(name));
+            let (Some(first), Some(watched)) = (value(0), value(position)) else { continue };
+            let is_wanted = watched.has_rows() && (position > 0 || watched.dtype() == DType::F32);
+            if is_wanted && let Some(value) = part.part(graph, &node.inputs[position], &whole)? {
+                let value = if position > 0 { part.cast(&value, DType::I64)? } else { value };
+                found.push((node, part.any_var(&value)?, first.shape().first().copied().unwrap_or(0)));
+            }
+        }
+        let mut watched = Vec::new();
+        for (node, var, height) in found {
+            // A variable has one name, and may be an input or be watched twice.
+            let (variable, copy) = (format!("watched {}", watched.len()), program.maximum(var, var)?);
+            program.name(copy, &variable)?;
+            watched.push(Watched { node, variable, height });
+        }
+        let program = runtime.compile(&program)?;
+        Ok((!watched.is_empty()).then_some(Self { runtime, program, watched }))
+    }
+
+    /// The watched values for these rows.
+    fn run(&mut self, feed: &Feed) -> Result<Vec<Tensor>> {
+        let names: Vec<_> = self.watched.iter().map(|watched| watched.variable.as_str()).collect();
+        let fetched = self.runtime.run(&self.program, feed, &names)?;
+        names.iter().map(|name| fetched.tensor(name).cloned()).collect()
+    }
+}
+
+impl Network {
+    /// The features that the model casts to whole numbers, if it has one input, of floats.
+    pub fn id_features(&self) -> Result<Vec<usize>> {
+        let [input] = self.inputs() else { return Ok(Vec::new()) };
+        let casts = self
+            .model
+            .graph
+            .nodes
+            .iter()
+            .filter(|node| input.dtype == DType::F32 && node.casts_to_whole_numbers());
+        let Some(mut probe) = Probe::new(self, casts.collect(), 0)? else { return Ok(Vec::new()) };
+        let (width, mut found) = (input.width(), BTreeSet::new());
+        let features: Vec<_> = (0..width).collect();
+        // A feature counts if changing it changes what is cast. NaN shows through any arithmetic, and a
+        // number through a choice that NaN fails.
+        for mark in [f32::NAN, 1.0] {
+            for marked in features.chunks((WINDOW_VALUES / width).max(1)) {
+                let rows = 1 + marked.len();
+                let mut window = vec![0.0; rows * width];
+                marked.iter().zip(1..).for_each(|(at, row)| window[row * width + at] = mark);
+                let window = Tensor::new([&[rows], &input.dims[..]].concat(), window)?;
+                for values in probe.run(&Feed::new().with(&input.variable(), &window))? {
+                    let mut results = values.as_bytes().chunks((values.as_bytes().len() / rows).max(1));
+                    let unmarked = results.next();
+                    let changed = results.zip(marked).filter(|&(result, _)| Some(result) != unmarked);
+                    found.extend(changed.map(|(_, &at)| at));
+                }
+            }
+        }
+        Ok(found.into_iter().collect())
+    }
+
+    /// A check of the ids that go into embeddings. `None` if no such ids follow from the data alone.
+    pub fn id_check(&self) -> Result<Option<IdCheck<'_>>> {
+        let is_embedding = |node: &&Node| {
+            let rule = node.outputs.first().and_then(|name| self.reading.rules.get(name));
+            matches!(rule, Some(Rule::Embedding { .. }))
+        };
+        Ok(Probe::new(self, self.model.graph.nodes.iter().filter(is_embedding).collect(), 1)?.map(IdCheck))
+    }
+}
+
+/// Finds the ids in some data that a network's embeddings do not have.
+pub struct IdCheck<'a>(Probe<'a>);
+
+impl IdCheck<'_> {
+    /// The first such id in these rows, which are fed as they would be to the network.
+    pub fn first_bad_id(&mut self, rows: &Feed) -> Result<Option<BadId>> {
+        let mut found = Vec::new();
+        for (tensor, &Watched { node, height, .. }) in self.0.run(rows)?.iter().zip(&self.0.watched) {
+            let ids = tensor.as_slice::<i64>()?;
+            if let Some(at) = ids.iter().position(|&id| id as u64 >= height as u64) {
+                let row = at / (ids.len() / tensor.shape()[0]);
+                found.push(BadId { row, id: ids[at], embedding: shown(&node.inputs[0]), height });
+            }
+        }
+        Ok(found.into_iter().min_by_key(|bad| bad.row))
+    }
+}
+
+/// An id that an embedding does not have. It prints as a message that names both.
+#[derive(Debug)]
+pub struct BadId {
+    /// Its row among those that were fed, counted from 0.
+    pub row: usize,
+    id: i64,
+    embedding: String,
+    height: usize,
+}
+
+impl fmt::Display for BadId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, embedding, height, .. } = self;
+        write!(f, "the id {id} is out of range: the embedding {embedding} has {height} rows")
+    }
+}

@@ -1,0 +1,99 @@
+//! From a file to a [`Network`] and the first values of its weights.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use oarlock_engine::{Runtime, Tensor};
+use prost::Message;
+
+use crate::inputs::{self, RowShape};
+use crate::network::Network;
+use crate::reading::Reading;
+use crate::torch::{self, Origins};
+use crate::weights::{self, Weight};
+use crate::{file, limits, proto, survey};
+
+/// A model as its file has it.
+pub struct Opened {
+    /// Everything but the values of the weights.
+    pub network: Network,
+    /// One for each of the network's weights, or none if a run brings its own.
+    values: Vec<proto::Tensor>,
+    /// What the user should be told, in whole sentences.
+    pub warnings: Vec<String>,
+}
+
+impl Opened {
+    /// Gives the weights the file's values.
+    pub fn set_weights(self, runtime: &mut Runtime) -> Result<()> {
+        for (weight, values) in self.network.weights().iter().zip(self.values) {
+            let mut values: Vec<_> = values.float_values().collect();
+            if weight.transposed {
+                let columns = weight.shape[0];
+                values = (0..columns).flat_map(|at| values[at..].iter().step_by(columns).copied()).collect();
+            }
+            runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads a model, and checks all that can be checked without running it.
+///
+/// The weights that `freeze` names do not train. A name that ends in `*` stands for all that start like it.
+pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
+    let opened = file::read(path).and_then(|model| import(model, freeze, row_shape));
+    opened.with_context(|| path.display().to_string())
+}
+
+/// Reads a model only to [compare](Network::has_graph_of) it with a run's, which has settled how it trains.
+pub fn open_to_compare(path: &Path, row_shape: RowShape) -> Result<Opened> {
+    let open = || {
+        let mut model = file::read(path)?;
+        let (weights, _) = prepare(&mut model, &[], row_shape)?;
+        assemble(model, weights, Reading::default())
+    };
+    let Opened { network, .. } = open().with_context(|| path.display().to_string())?;
+    Ok(Opened { network, values: Vec::new(), warnings: Vec::new() })
+}
+
+pub(crate) fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
+    let (weights, origins) = prepare(&mut model, freeze, row_shape)?;
+    let (reading, warning) = torch::read(&model.graph, &origins, &weights)?;
+    weights::check_some_train(&weights)?;
+    let mut opened = assemble(model, weights, reading)?;
+    opened.warnings.extend(warning);
+    Ok(opened)
+}
+
+fn prepare(
+    model: &mut proto::Model,
+    freeze: &[String],
+    row_shape: RowShape,
+) -> Result<(Vec<Weight>, Origins)> {
+    survey::survey(model)?;
+    inputs::fill_sizes(&mut model.graph, row_shape)?;
+    let mut origins = Origins::of(model);
+    Ok((weights::find(&mut model.graph, &mut origins, freeze)?, origins))
+}
+
+/// Takes the weights' values out of the model.
+fn assemble(mut model: proto::Model, weights: Vec<Weight>, reading: Reading) -> Result<Opened> {
+    let mut taken: HashMap<_, _> =
+        weights.iter().map(|weight| (weight.name.clone(), proto::Tensor::default())).collect();
+    for tensor in &mut model.graph.initializers {
+        if let Some(whole) = taken.get_mut(&tensor.name) {
+            *whole = tensor.clone();
+            tensor.raw = Default::default();
+        }
+    }
+    torch::drop_paths(&mut model.graph);
+    ensure!(model.encoded_len() <= limits::GRAPH_BYTES, "its nodes and constants take more than 128 MiB");
+    // Decoding again lets go of the file's bytes, into which every tensor points.
+    let network = Network::new(file::decode(model.encode_to_vec().into())?, weights, reading)?;
+    let network = network.for_any_batch().unwrap_or(network);
+    let values = network.weights().iter().map(|weight| taken[&weight.name].clone()).collect();
+    let warnings = network.output_warning().into_iter().collect();
+    Ok(Opened { network, values, warnings })
+}

@@ -1,0 +1,86 @@
+//! The types of a graph's inputs.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use oarlock_engine::DType;
+
+use crate::graph::shown;
+use crate::proto::{Graph, Size, ValueInfo};
+use crate::tensor::{dtype_of, element_count};
+
+/// The shape of one row of an input in the training data, for a model that leaves sizes open.
+pub type RowShape<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<usize>>>;
+
+/// One of a model's inputs, which has the batch on its first axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    /// Its name in the file.
+    pub name: String,
+    /// `F32`, `I32`, `I64` or `Bool`.
+    pub dtype: DType,
+    /// The shape of one row.
+    pub dims: Vec<usize>,
+}
+
+impl Input {
+    /// The name under which a program is fed this input.
+    pub fn variable(&self) -> String {
+        format!("input {}", self.name.replace('%', "%25").replace('@', "%40"))
+    }
+
+    /// The number of values in a row.
+    pub fn width(&self) -> usize {
+        self.dims.iter().product()
+    }
+}
+
+/// The inputs that lead to the first output.
+fn used(graph: &Graph) -> Vec<&ValueInfo> {
+    let needed = graph.needed_for([graph.outputs[0].name.as_str()]);
+    graph.fed_inputs().into_iter().filter(|input| needed.contains(input.name.as_str())).collect()
+}
+
+/// Takes from the data each size that the graph leaves open, but the batch's.
+pub fn fill_sizes(graph: &mut Graph, row_shape: RowShape) -> Result<()> {
+    let is_open =
+        |input: &&ValueInfo| input.dims().unwrap_or_default().iter().skip(1).any(|dim| dim.fixed().is_none());
+    let open: HashSet<_> = used(graph).into_iter().filter(is_open).map(|input| input.name.clone()).collect();
+    for input in graph.inputs.iter_mut().filter(|input| open.contains(&input.name)) {
+        let shape = row_shape(&input.name)?.unwrap_or_default();
+        for (dim, size) in
+            input.dims_mut()[1..].iter_mut().zip(shape).filter(|(dim, _)| dim.fixed().is_none())
+        {
+            dim.size = Some(Size::Fixed(size as i64));
+        }
+    }
+    Ok(())
+}
+
+/// The inputs, and the batch size if the graph fixes it.
+pub fn read(graph: &Graph) -> Result<(Vec<Input>, Option<usize>)> {
+    let (mut inputs, mut batch) = (Vec::new(), None);
+    for input in used(graph) {
+        let mut read = || {
+            let (rows, dims) =
+                input.dims().and_then(<[_]>::split_first).context("it has no axis for the batch")?;
+            if let Some(size) = rows.fixed() {
+                let first = *batch.get_or_insert(size);
+                ensure!(
+                    size == first && size > 0,
+                    "its first axis must be the batch, but has the size {size}"
+                );
+                element_count(&[size])?;
+            }
+            let dims = dims.iter().map(|dim| dim.fixed()).collect::<Option<Vec<_>>>().context(
+                "only its first axis, the batch, may be dynamic, unless a .safetensors file in --data gives the others",
+            )?;
+            ensure!(element_count(&[&[1], &dims[..]].concat())? > 0, "it is empty");
+            let dtype = dtype_of(input.tensor_type().map_or(0, |ty| ty.dtype.into()))?;
+            Ok(Input { name: input.name.clone(), dtype, dims })
+        };
+        inputs.push(read().with_context(|| format!("the input {}", shown(&input.name)))?);
+    }
+    ensure!(!inputs.is_empty(), "its output does not depend on any input");
+    Ok((inputs, batch))
+}

@@ -1,0 +1,240 @@
+//! An imported model: its graph, and all that was settled about how it trains.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oarlock_engine::{DType, Init, Program, Registry, Var, VarType};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use crate::builder::Builder;
+use crate::graph::shown;
+use crate::inputs::{self, Input};
+use crate::lower::{Batch, Findings, Lowering};
+use crate::reading::Reading;
+use crate::torch::{self, Origins};
+use crate::weights::{self, Role, Weight};
+use crate::{closing, file, proto, survey};
+
+/// An imported model, without the values of its weights. A run stores it, and so needs the file no more.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Network {
+    pub(crate) model: proto::Model,
+    weights: Vec<Weight>,
+    pub(crate) reading: Reading,
+    inputs: Vec<Input>,
+    pub(crate) batch: Batch,
+    outputs: usize,
+    findings: Findings,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    weights: Vec<Weight>,
+    /// Runs of format 1 lack it, and take every node as it stands.
+    #[serde(default)]
+    reading: Reading,
+    /// An ONNX file in Base64, in which the weights have shapes but no values.
+    graph: String,
+}
+
+/// How many numbers a forward pass needs beside the parameters.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    /// Those that it makes for each row.
+    pub per_row: usize,
+    /// The others that it makes or reads.
+    pub fixed: usize,
+}
+
+impl Network {
+    pub(crate) fn new(model: proto::Model, weights: Vec<Weight>, reading: Reading) -> Result<Self> {
+        let (inputs, fixed_batch) = inputs::read(&model.graph)?;
+        let batch = if fixed_batch.is_some() { Batch::Relaxed } else { Batch::Dynamic };
+        let mut network =
+            Self { model, weights, reading, inputs, batch, outputs: 0, findings: Findings::default() };
+        match (network.measure(), fixed_batch) {
+            (Err(_), Some(size)) => {
+                network.batch = if size == 1 { Batch::OneRow } else { Batch::Spelled(size) };
+                network.measure().with_context(|| {
+                    format!(
+                        "exported for batches of exactly {size} (export it with a dynamic batch: \
+                         dynamic_shapes, or dynamic_axes with dynamo=False)"
+                    )
+                })
+            }
+            (result, _) => result,
+        }?;
+        Ok(network)
+    }
+
+    /// The same network without the batch size in its shapes, so that its export serves any batch.
+    pub(crate) fn for_any_batch(&self) -> Option<Self> {
+        let batch = match self.batch {
+            Batch::Dynamic | Batch::Relaxed => return None,
+            Batch::OneRow => Batch::Spelled(1),
+            spelled => spelled,
+        };
+        let mut freed = Self { batch, ..self.clone() };
+        freed.measure().ok()?;
+        respell(&mut freed.model.graph, &freed.findings.reshapes);
+        freed.batch = Batch::Relaxed;
+        freed.measure().ok().map(|()| freed)
+    }
+
+    fn measure(&mut self) -> Result<()> {
+        let mut program = Program::new(Registry::default().schemas().clone());
+        let (logits, findings) = self.lower(&mut program)?;
+        (self.outputs, self.findings) = (program.var_type(logits)?.width(), findings);
+        ensure!(self.outputs > 0, "its output is empty");
+        Ok(())
+    }
+
+    /// Adds the inputs, the weights, and the way to the first output, which it gives as `[rows, outputs]`.
+    pub fn add_logits(&self, program: &mut Program) -> Result<Var> {
+        Ok(self.lower(program)?.0)
+    }
+
+    /// Declares the inputs and these weights.
+    pub(crate) fn lowering<'a>(
+        &'a self,
+        program: &'a mut Program,
+        weights: &[Weight],
+    ) -> Result<Lowering<'a>> {
+        let declare = |Weight { name, shape, role, .. }: &Weight| match role {
+            Role::Trained => program.parameter(name, shape, Init::Zeros),
+            _ => program.buffer(name, shape, Init::Zeros),
+        };
+        let vars = weights.iter().map(declare).collect::<Result<Vec<_>>>()?;
+        let declare =
+            |input: &Input| program.input(&input.variable(), VarType::rows(input.dtype, &input.dims));
+        let inputs = self.inputs.iter().map(declare).collect::<Result<Vec<_>>>()?;
+        let mut lowering = Lowering::new(program, self.batch, &self.reading);
+        weights.iter().zip(vars).try_for_each(|(weight, var)| lowering.bind_weight(weight, var))?;
+        for (input, var) in self.inputs.iter().zip(inputs) {
+            lowering.bind_input(&input.name, var, &[&[1], &input.dims[..]].concat())?;
+        }
+        Ok(lowering)
+    }
+
+    fn lower(&self, program: &mut Program) -> Result<(Var, Findings)> {
+        let mut lowering = self.lowering(program, &self.weights)?;
+        let output = lowering.outputs(&self.model.graph, 1)?.remove(0);
+        let context = || format!("the output {}", shown(&self.model.graph.outputs[0].name));
+        ensure!(output.dtype() == DType::F32, "{}: expected float32, found {}", context(), output.dtype());
+        let output = lowering.logits(&output)?;
+        Ok((lowering.as_rows(&output).with_context(context)?, lowering.findings))
+    }
+
+    pub(crate) fn output_warning(&self) -> Option<String> {
+        let outputs = &self.model.graph.outputs;
+        let (count, first) = (outputs.len(), shown(&outputs[0].name));
+        (count > 1).then(|| format!("the model has {count} outputs; the first, {first}, is trained"))
+    }
+
+    /// The network as one that predicts classes: if its output is probabilities, it gives their logits.
+    pub fn as_classifier(&self) -> Result<Self> {
+        let mut network = self.clone();
+        network.reading.closing = closing::find(&self.model.graph, self.outputs)?;
+        network.measure().map(|()| network)
+    }
+
+    /// Whether the output is probabilities, which [`as_classifier`](Self::as_classifier) found.
+    pub fn gives_probabilities(&self) -> bool {
+        self.reading.closing.is_some()
+    }
+
+    /// Whether the two differ at most in their weights' values and in which are frozen.
+    pub fn has_graph_of(&self, other: &Self) -> bool {
+        let weights: HashSet<_> = self.weights.iter().chain(&other.weights).map(|it| &it.name).collect();
+        let bare = |network: &Self| {
+            // A run of format 1 has neither had these steps, nor taken the same tensors for weights.
+            let mut graph = network.model.graph.clone();
+            torch::restore_sharing(&mut graph, &Origins::of(&network.model));
+            torch::drop_paths(&mut graph);
+            graph
+                .initializers
+                .iter_mut()
+                .filter(|it| weights.contains(&it.name))
+                .for_each(|it| it.raw.clear());
+            graph
+        };
+        bare(self) == bare(other)
+    }
+
+    /// Whether `--freeze` with these names would freeze what is frozen.
+    pub fn is_frozen_by(&self, names: &[String]) -> bool {
+        let origins = Origins::of(&self.model);
+        let is_named =
+            |weight: &Weight| names.iter().any(|name| weights::is_named(&origins, &weight.name, name));
+        self.weights.iter().all(|weight| is_named(weight) == (weight.role == Role::Frozen))
+    }
+
+    /// Tells networks apart, whatever their weights' values.
+    pub fn digest(&self) -> u32 {
+        let mut bytes = self.model.graph.encode_to_vec();
+        bytes.extend(self.weights.iter().map(|weight| weight.role as u8));
+        xxhash_rust::xxh3::xxh3_64(&bytes) as u32
+    }
+
+    /// The inputs that lead to the first output.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The tensors that a runtime holds for it, whether they train or not.
+    pub fn weights(&self) -> &[Weight] {
+        &self.weights
+    }
+
+    /// Logits per row.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// The numbers that train.
+    pub fn parameter_count(&self) -> usize {
+        let trained = self.weights.iter().filter(|weight| weight.role == Role::Trained);
+        trained.map(|weight| weight.shape.iter().product::<usize>()).sum()
+    }
+
+    /// A lower bound on the memory that a step takes.
+    pub fn footprint(&self) -> Footprint {
+        let Findings { per_row, fixed, .. } = self.findings;
+        Footprint { per_row, fixed: fixed.saturating_sub(self.parameter_count()) }
+    }
+}
+
+/// Gives each `Reshape` that makes one of these values the shape that goes with it.
+fn respell(graph: &mut proto::Graph, shapes: &HashMap<String, Vec<i64>>) {
+    let mut builder = Builder::new(graph, "batch");
+    for node in &mut graph.nodes {
+        let shape = node.outputs.first().and_then(|name| shapes.get(name));
+        if let (Some(shape), [_, target]) = (shape, &mut node.inputs[..]) {
+            *target = builder.ints(shape);
+        }
+    }
+    graph.nodes.splice(..0, builder.nodes);
+}
+
+impl From<Network> for Stored {
+    fn from(network: Network) -> Self {
+        let Network { model, weights, reading, .. } = network;
+        Self { weights, reading, graph: BASE64_STANDARD.encode(model.encode_to_vec()) }
+    }
+}
+
+impl TryFrom<Stored> for Network {
+    type Error = String;
+
+    fn try_from(stored: Stored) -> Result<Self, String> {
+        let restore = || {
+            let model = file::decode(BASE64_STANDARD.decode(&stored.graph)?.into())?;
+            survey::survey(&model)?;
+            Self::new(model, stored.weights, stored.reading)
+        };
+        restore().map_err(|error| format!("the stored ONNX graph: {error:#}"))
+    }
+}
