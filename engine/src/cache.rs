@@ -9,8 +9,9 @@ use oarlock_ir::World;
 use crate::executor::Executor;
 use crate::fetch::Fetches;
 use crate::plan::{self, PlanInfo, Planner, ScopeVariables};
-use crate::raw::{BoundPlan, Health};
+use crate::raw::BoundPlan;
 use crate::scope::Scopes;
+use crate::storage::Health;
 use crate::trace::{self, Recorder};
 use crate::{Executable, Feed, passes};
 

@@ -42,6 +42,7 @@ mod raw;
 mod runtime;
 mod scope;
 mod snapshot;
+mod storage;
 pub mod testkit;
 mod trace;
 mod training;

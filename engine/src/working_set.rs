@@ -10,8 +10,8 @@ use oarlock_backend::{PassKeys, SparseTable};
 use oarlock_ir::{Place, VarType};
 
 use crate::Runtime;
-use crate::raw::{Health, Storage};
 use crate::scope::{ScopeId, Scopes};
+use crate::storage::{Health, Storage};
 
 const FIRST: ScopeId = ScopeId::Local(Place(0));
 

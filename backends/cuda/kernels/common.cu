@@ -72,15 +72,18 @@ DEVICE Chunk chunk_of(const Table& table) {
 
 #define FOR_CHUNK(index, chunk) for (i64 index = chunk.first; index < chunk.end; index += THREADS)
 
-// The first position in `sorted` whose value is not below `key`.
-DEVICE i64 lower_bound(const i64* sorted, i64 count, i64 key) {
+// How many values of `sorted` are below `key` or, `with_equals`, not above it.
+DEVICE i64 count_before(const i64* sorted, i64 count, i64 key, bool with_equals) {
     i64 low = 0, high = count;
     while (low < high) {
         const i64 middle = (low + high) / 2;
-        if (sorted[middle] < key) low = middle + 1; else high = middle;
+        if (sorted[middle] < key || (with_equals && sorted[middle] == key)) low = middle + 1; else high = middle;
     }
     return low;
 }
+
+// The first position in `sorted` whose value is not below `key`.
+DEVICE i64 lower_bound(const i64* sorted, i64 count, i64 key) { return count_before(sorted, count, key, false); }
 
 // Where a kernel reports bad data; see faults.rs. `claim` is in the place's memory. The rest is in
 // pinned memory, which every GPU and the host can read.

@@ -1,5 +1,8 @@
-//! Stretches of work over all places, their capture as CUDA graphs, and the buffers of feeds and
-//! fetches. Every stretch ends on the *origin*, the first place's compute stream.
+//! The engine enqueues a run in *stretches*, each of which may use every stream of every place. This
+//! module brings a stretch to one end, on the *origin*, which is the first place's compute stream. So the
+//! host has one event to wait for, and CUDA can capture the stretch as one graph.
+//!
+//! Feeds and fetches pass through buffers at fixed addresses, so that a graph can hold their copies.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,10 +11,10 @@ use anyhow::{Context, Error, Result};
 use oarlock_backend::{Accelerator, FeedBuffer, FetchBuffer, Recording};
 use oarlock_ir::Place;
 
+use crate::driver::{Address, Command, Handle, Resource};
 use crate::gpus::{Gpus, Lane, Owned, lock};
 use crate::memory::Pinned;
 use crate::queue::Queue;
-use crate::seam::{Address, Command, Handle, Resource};
 
 /// Above this size a copy engine writes to the host, and not a kernel.
 const MAX_KERNEL_FETCH_BYTES: usize = 4096;
@@ -104,7 +107,11 @@ unsafe impl Accelerator for CudaAccelerator {
     }
 
     fn take_fault(&self) -> Option<(usize, Error)> {
-        self.gpus().faults.take(self.gpus())
+        // SAFETY: it comes after a wait, so no kernel is running.
+        unsafe {
+            let (call, error) = self.gpus().faults.first()?;
+            Some((call, self.gpus().clear_faults().err().unwrap_or(error)))
+        }
     }
 
     fn feed_buffer(&self, place: Place, bytes: usize) -> Result<Box<dyn FeedBuffer>> {

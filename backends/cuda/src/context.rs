@@ -9,10 +9,10 @@ use oarlock_backend::{Accelerator, DeviceContext, Event, Memory, Stream};
 use oarlock_ir::Device;
 
 use crate::KIND;
+use crate::driver::{Handle, Resource};
 use crate::gpus::{Gpus, Owned};
 use crate::memory::CudaMemory;
 use crate::queue::Queue;
-use crate::seam::{Handle, Resource};
 
 pub(crate) struct CudaContext {
     pub queue: Queue,

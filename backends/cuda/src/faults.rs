@@ -6,15 +6,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, anyhow};
 
-use crate::gpus::Gpus;
-use crate::seam::{Address, Command, Resource};
+use crate::driver::Address;
 
 /// The kind, the call, the bad value and its limit.
 type Record = [i64; 4];
 
-const CLAIM_BYTES: usize = size_of::<u32>();
+pub(crate) const CLAIM_BYTES: usize = size_of::<u32>();
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -25,13 +24,14 @@ pub(crate) struct Faults {
 }
 
 impl Faults {
-    pub fn new(gpus: &Gpus) -> Result<Self> {
-        let bytes = size_of::<Record>() * (1 + gpus.places.len());
-        let pinned = gpus.keep(Resource::Pinned, gpus.allocate_pinned(gpus.places[0].gpu, bytes)?).raw;
-        let claim = |gpu| Ok(gpus.keep(Resource::Memory, gpus.allocate(gpu, CLAIM_BYTES)?).raw);
-        let claims = gpus.places.iter().map(|place| claim(place.gpu)).collect::<Result<_>>()?;
-        let faults = Self { pinned, claims, call: AtomicUsize::new(0) };
-        faults.clear(gpus).map(|()| faults)
+    /// The pinned memory that this many places need.
+    pub fn pinned_bytes(places: usize) -> usize {
+        size_of::<Record>() * (1 + places)
+    }
+
+    /// `pinned` has that size, and there is a claim for each place. They must be cleared before use.
+    pub fn new(pinned: Address, claims: Vec<Address>) -> Self {
+        Self { pinned, claims, call: AtomicUsize::new(0) }
     }
 
     /// A kernel's `Fault`.
@@ -52,9 +52,13 @@ impl Faults {
         self.pinned
     }
 
-    /// Only while no kernel is running.
-    pub fn take(&self, gpus: &Gpus) -> Option<(usize, Error)> {
-        // SAFETY: the pinned block is live, and no kernel is writing it.
+    /// The fault of the earliest call, with that call's number.
+    ///
+    /// # Safety
+    ///
+    /// The pinned block is live, and no kernel is running.
+    pub unsafe fn first(&self) -> Option<(usize, Error)> {
+        // SAFETY: the caller's promise.
         let records = unsafe {
             if (self.pinned as *const i64).read_volatile() == 0 {
                 return None;
@@ -62,22 +66,21 @@ impl Faults {
             (0..self.claims.len()).map(|place| self.record(place).read_volatile())
         };
         let first = records.filter(|record| record[0] != 0).min_by_key(|record| record[1])?;
-        Some((first[1] as usize, self.clear(gpus).err().unwrap_or_else(|| describe(first))))
+        Some((first[1] as usize, describe(first)))
+    }
+
+    /// Clears `raised` and the records, but not the claims.
+    ///
+    /// # Safety
+    ///
+    /// As for `first`.
+    pub unsafe fn clear_records(&self) {
+        // SAFETY: the caller's promise; the block has this size.
+        unsafe { (self.pinned as *mut u8).write_bytes(0, Self::pinned_bytes(self.claims.len())) }
     }
 
     fn record(&self, place: usize) -> *mut Record {
         (self.pinned as *mut Record).wrapping_add(1 + place)
-    }
-
-    fn clear(&self, gpus: &Gpus) -> Result<()> {
-        // SAFETY: the pinned block and the claims are live and of these sizes; no kernel is running.
-        unsafe {
-            (self.pinned as *mut Record).write_bytes(0, 1 + self.claims.len());
-            for (place, &to) in gpus.places.iter().zip(&self.claims) {
-                gpus.driver.enqueue(place.compute.stream, Command::Zero { to, bytes: CLAIM_BYTES })?;
-            }
-        }
-        gpus.drain_all()
     }
 }
 

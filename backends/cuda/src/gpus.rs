@@ -1,5 +1,9 @@
-//! What the places of one runtime share: their streams, NCCL's ranks, waiting, and releasing.
+//! What the places of one runtime share: their streams and NCCL's communicators.
+//!
+//! Every wait of the host is made here, and so is every release. A resource whose owner is gone is
+//! only *retired*, since enqueued work may still use it. It is released once all streams have been idle.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -7,17 +11,15 @@ use std::{hint, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 
-use crate::Cuda;
-use crate::faults::Faults;
-use crate::seam::{Command, Driver, Handle, Resource};
+use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclMember, Resource};
+use crate::faults::{CLAIM_BYTES, Faults};
+use crate::settings::Cuda;
 
 /// A wait spins for this long, and then naps.
 const SPIN: Duration = Duration::from_millis(5);
 const NAP: Duration = Duration::from_micros(100);
 /// How long aborted work may take to drain.
 const GRACE: Duration = Duration::from_secs(10);
-/// What cuBLAS asks for on Hopper.
-const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -50,6 +52,8 @@ pub(crate) struct Gpus {
     pub stretch: AtomicU64,
     /// Why NCCL was aborted.
     aborted: OnceLock<String>,
+    /// The number of threads that are in a call to NCCL. Its lock is held while `aborted` is set.
+    nccl_callers: Mutex<usize>,
     /// Released on drop, last first.
     lasting: Mutex<Vec<(Resource, Handle)>>,
     /// Released when the streams are next idle.
@@ -58,6 +62,7 @@ pub(crate) struct Gpus {
 
 impl Gpus {
     pub fn open(driver: Arc<dyn Driver>, settings: Cuda) -> Result<Self> {
+        settings.validate(driver.gpu_count())?;
         let mut gpus = Self {
             driver,
             settings,
@@ -66,6 +71,7 @@ impl Gpus {
             communicators: Vec::new(),
             stretch: AtomicU64::new(0),
             aborted: OnceLock::new(),
+            nccl_callers: Mutex::default(),
             lasting: Mutex::default(),
             retired: Mutex::default(),
         };
@@ -73,7 +79,9 @@ impl Gpus {
             let streams = gpus.open_place(gpu).with_context(|| format!("cannot open cuda:{gpu}"))?;
             gpus.places.push(streams);
         }
-        gpus.faults = Faults::new(&gpus)?;
+        gpus.faults = gpus.allocate_faults()?;
+        // SAFETY: no kernel has been launched yet.
+        unsafe { gpus.clear_faults() }?;
         if gpus.settings.uses_nccl() {
             gpus.communicators = gpus.join().context("cannot connect the GPUs")?;
         }
@@ -95,9 +103,37 @@ impl Gpus {
         })
     }
 
+    fn allocate_faults(&self) -> Result<Faults> {
+        let pinned = self.allocate_pinned(self.places[0].gpu, Faults::pinned_bytes(self.places.len()))?;
+        let pinned = self.keep(Resource::Pinned, pinned).raw;
+        let claim =
+            |place: &Streams| Ok(self.keep(Resource::Memory, self.allocate(place.gpu, CLAIM_BYTES)?).raw);
+        Ok(Faults::new(pinned, self.places.iter().map(claim).collect::<Result<_>>()?))
+    }
+
+    /// # Safety
+    ///
+    /// No kernel is running.
+    pub unsafe fn clear_faults(&self) -> Result<()> {
+        // SAFETY: the caller's promise; the pinned block and the claims last as long as `self`.
+        unsafe {
+            self.faults.clear_records();
+            for (place, streams) in self.places.iter().enumerate() {
+                let zero = Command::Zero { to: self.faults.claim(place), bytes: CLAIM_BYTES };
+                self.driver.enqueue(streams.compute.stream, zero)?;
+            }
+        }
+        self.drain_all()
+    }
+
     fn join(&self) -> Result<Vec<Handle>> {
-        let members: Vec<(usize, usize)> = self.places.iter().map(|place| place.gpu).zip(0..).collect();
+        let members = self.members(0..self.places.len());
         self.driver.nccl_join(&self.driver.nccl_id()?, members.len(), &members, self.settings.timeout)
+    }
+
+    /// The first places, as these ranks of an NCCL communicator.
+    pub fn members(&self, ranks: Range<usize>) -> Vec<NcclMember> {
+        self.places.iter().zip(ranks).map(|(place, rank)| NcclMember { gpu: place.gpu, rank }).collect()
     }
 
     /// Keeps a resource for as long as the places last.
@@ -148,11 +184,7 @@ impl Gpus {
             return Ok(handle);
         }
         let workspace = self.allocate(*gpu, BLAS_WORKSPACE_BYTES)?;
-        let made = self.driver.create_blas(
-            compute.stream,
-            (workspace.raw, BLAS_WORKSPACE_BYTES),
-            self.settings.tf32,
-        );
+        let made = self.driver.create_blas(compute.stream, workspace.raw, self.settings.tf32);
         let handle = made.inspect_err(|_| self.retire(Resource::Memory, workspace))?;
         self.keep(Resource::Memory, workspace);
         Ok(*blas.insert(self.keep(Resource::Blas, handle)))
@@ -217,7 +249,8 @@ impl Gpus {
 
     fn check_nccl(&self, waited: Duration) -> Result<()> {
         for &communicator in &self.communicators {
-            self.driver.nccl_check(communicator).with_context(|| format!("on cuda:{}", communicator.gpu))?;
+            self.with_nccl(|| self.driver.nccl_check(communicator))
+                .with_context(|| format!("on cuda:{}", communicator.gpu))?;
         }
         if !self.communicators.is_empty() && waited > self.settings.timeout {
             bail!("the GPUs did not finish within {:?}", self.settings.timeout);
@@ -225,13 +258,43 @@ impl Gpus {
         Ok(())
     }
 
-    /// Gives up on NCCL for good.
+    /// Enqueues calls on these places' communicators as one group, unless NCCL was aborted.
+    ///
+    /// # Safety
+    ///
+    /// Until the calls are done, their memory is live and nothing conflicts with them.
+    pub unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
+        // SAFETY: the caller's promise; `with_nccl` keeps the communicators live.
+        self.with_nccl(|| unsafe { self.driver.nccl_group(calls) })
+    }
+
+    /// Gives up on NCCL for good. Any thread may do so, at any time.
     pub fn abort(&self, error: Error) -> Error {
+        let callers = lock(&self.nccl_callers);
         if self.aborted.set(format!("{error:#}")).is_ok() {
-            // SAFETY: every use of the communicators comes after a look at `aborted`.
-            unsafe { self.driver.nccl_abort(&self.communicators) };
+            self.release_if_aborted(&callers);
         }
         anyhow!("NCCL was aborted: {error:#}")
+    }
+
+    /// An abort frees the communicators, so one that comes during `call` is carried out after it.
+    fn with_nccl(&self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut callers = lock(&self.nccl_callers);
+        self.check_usable()?;
+        *callers += 1;
+        drop(callers);
+        let result = call();
+        let mut callers = lock(&self.nccl_callers);
+        *callers -= 1;
+        self.release_if_aborted(&callers);
+        result
+    }
+
+    fn release_if_aborted(&self, callers: &MutexGuard<'_, usize>) {
+        if **callers == 0 && self.aborted.get().is_some() {
+            // SAFETY: no thread is in `with_nccl`, and none can enter it again. So this happens once.
+            unsafe { self.driver.nccl_abort(&self.communicators) };
+        }
     }
 }
 

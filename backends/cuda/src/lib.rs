@@ -16,10 +16,12 @@
 mod accelerator;
 mod collectives;
 mod context;
+mod driver;
 mod faults;
 mod gpus;
 mod memory;
 mod nvidia;
+mod open;
 mod ops;
 mod queue;
 #[doc(hidden)]
@@ -28,7 +30,7 @@ mod settings;
 mod source;
 mod survey;
 
-pub use collectives::ranks::{DeviceValue, NcclBuilder, NcclContext};
+pub use collectives::{DeviceValue, NcclBuilder, NcclContext};
 pub use settings::Cuda;
 pub use survey::{Finding, Survey};
 

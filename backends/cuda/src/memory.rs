@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use oarlock_backend::Memory;
 
+use crate::driver::{Address, Handle, Resource};
 use crate::gpus::{Gpus, Owned, lock};
 use crate::queue::Queue;
-use crate::seam::{Address, Handle, Resource};
 
 /// Uploads take turns among this many blocks, so that the host seldom waits for one.
 const BLOCKS: usize = 8;
@@ -34,6 +34,10 @@ impl Pinned {
             last_use: gpus.own(Resource::Event, gpus.driver.create_event(queue.gpu())?),
             bytes,
         })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn address(&self) -> Address {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use smallvec::SmallVec;
 
+use crate::driver::{Address, Command, MAX_WORDS, Resource, THREADS};
 use crate::gpus::{Gpus, Lane, Owned};
-use crate::seam::{Address, Command, MAX_WORDS, Resource, THREADS};
 
 /// Enough to fill any GPU; each thread then takes several elements.
 const MAX_BLOCKS: usize = 4096;
@@ -152,16 +152,20 @@ impl Queue {
 
 /// A kernel's own device memory. It grows when needed, and then loses its contents.
 #[derive(Default)]
-pub(crate) struct Scratch(Option<(Owned, usize)>);
+pub(crate) struct Scratch {
+    memory: Option<Owned>,
+    bytes: usize,
+}
 
 impl Scratch {
     pub fn reserve(&mut self, queue: &Queue, bytes: usize) -> Result<Address> {
-        if let Some((memory, _)) = self.0.as_ref().filter(|(_, size)| *size >= bytes) {
+        if let Some(memory) = self.memory.as_ref().filter(|_| self.bytes >= bytes) {
             return Ok(memory.handle.raw);
         }
         // A size that has changed once will change again.
-        let size = if self.0.take().is_some() { bytes.saturating_add(bytes / 2) } else { bytes.max(1) };
-        let memory = queue.gpus.own(Resource::Memory, queue.gpus.allocate(queue.gpu(), size)?);
-        Ok(self.0.insert((memory, size)).0.handle.raw)
+        self.bytes =
+            if self.memory.take().is_some() { bytes.saturating_add(bytes / 2) } else { bytes.max(1) };
+        let memory = queue.gpus.own(Resource::Memory, queue.gpus.allocate(queue.gpu(), self.bytes)?);
+        Ok(self.memory.insert(memory).handle.raw)
     }
 }

@@ -1,17 +1,10 @@
-use std::sync::Arc;
+//! What an embedder can choose about CUDA places, and what follows from the choices.
+
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use oarlock_backend::{Accelerator, Communicator, DeviceContext, Devices};
+use anyhow::{Result, ensure};
 
-use crate::accelerator::CudaAccelerator;
-use crate::collectives::CudaCommunicator;
-use crate::context::CudaContext;
-use crate::gpus::Gpus;
-use crate::ops;
-use crate::seam::{self, Driver};
-
-/// As in `kernels/comm/combine.cu`.
+/// The most operands that a kernel of `kernels/comm/combine.cu` takes.
 pub(crate) const MAX_PLACES: usize = 64;
 
 /// The settings of a runtime's CUDA places.
@@ -67,29 +60,6 @@ impl Cuda {
         Self { waits_after_collectives: wait, ..self }
     }
 
-    /// Loads the libraries, compiles the kernels and makes the places, for one runtime.
-    pub fn open(self) -> Result<Devices> {
-        self.open_on(seam::nvidia().context("cannot use CUDA")?)
-    }
-
-    #[doc(hidden)]
-    pub fn open_on(self, driver: Arc<dyn Driver>) -> Result<Devices> {
-        let gpus = Arc::new(self.open_gpus(driver)?);
-        Self::devices(&gpus, Arc::new(CudaCommunicator(Arc::clone(&gpus))))
-    }
-
-    pub(crate) fn open_gpus(self, driver: Arc<dyn Driver>) -> Result<Gpus> {
-        self.validate(driver.gpu_count())?;
-        Gpus::open(driver, self)
-    }
-
-    pub(crate) fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {
-        let accelerator: Arc<dyn Accelerator> = Arc::new(CudaAccelerator::new(gpus));
-        let context = |place| Arc::new(CudaContext::new(gpus, place, &accelerator)) as Arc<dyn DeviceContext>;
-        let contexts = (0..gpus.places.len()).map(context).collect();
-        Ok(Devices::new(contexts, communicator, ops::kernels()?))
-    }
-
     pub(crate) fn uses_graphs(&self) -> bool {
         let is_one_gpu = self.ordinals.iter().all(|&gpu| gpu == self.ordinals[0]);
         self.graphs.unwrap_or(is_one_gpu) && !self.waits_after_collectives
@@ -104,7 +74,7 @@ impl Cuda {
         (0..self.ordinals.len()).find(repeats).map(|place| self.ordinals[place])
     }
 
-    fn validate(&self, gpu_count: usize) -> Result<()> {
+    pub(crate) fn validate(&self, gpu_count: usize) -> Result<()> {
         ensure!(
             (1..=MAX_PLACES).contains(&self.ordinals.len()),
             "a runtime has 1 to {MAX_PLACES} CUDA places"

@@ -1,8 +1,10 @@
+//! A survey says which of NVIDIA's libraries and GPUs a machine has, without opening any place.
+
 use anyhow::Result;
 
+use crate::driver::Driver;
 use crate::nvidia::nccl::Nccl;
 use crate::nvidia::{Nvidia, blas, nvrtc};
-use crate::seam::Driver;
 
 /// One thing that CUDA places need.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::OpFailure;
 use crate::feed::Share;
-use crate::raw::Storage;
+use crate::storage::Storage;
 
 /// Memory that no other space overlaps.
 pub(crate) enum Space {

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::ScopeVariables;
-use crate::raw::Storage;
+use crate::storage::Storage;
 
 /// A graph with all that is known of it before memory is planned.
 pub(super) struct TypedGraph<'a> {

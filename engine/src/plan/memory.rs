@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::cells::{CellId, Steps, TypedGraph};
 use super::{Access, Extent, Space};
-use crate::raw::Storage;
 use crate::scope::Scopes;
+use crate::storage::Storage;
 
 /// Reuse makes the new owner wait for the old one's readers, which so few bytes do not repay.
 const MAX_UNSHARED_BYTES: usize = 2 * ALIGNMENT;

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::order::StorageEdge;
-use crate::raw::{Health, Storage};
 use crate::scope::{ScopeId, Scopes};
+use crate::storage::{Health, Storage};
 
 /// How the live ops use one name on one place.
 struct Use {

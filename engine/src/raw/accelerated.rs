@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result, anyhow};
 use oarlock_backend::{Accelerator, DeviceContext, RawOperand, Recording};
 
-use super::bound::{Calls, Dispatcher};
+use super::calls::{Calls, Dispatcher};
 use super::staging::Staging;
 use crate::executor::Work;
 use crate::feed::Feed;
@@ -73,7 +73,7 @@ impl Accelerated {
             let is_growable = own.iter().any(|operand| matches!(operand, RawOperand::Growable(_)));
             is_steady &= !(uses_host || is_growable || site.is_remote);
             let taken = std::mem::replace(action, Action::Join);
-            *action = staging.adopt(&*accelerator, context.memory(), (index, site), operands, taken)?;
+            *action = staging.adopt(&*accelerator, context.memory(), index, site, operands, taken)?;
         }
 
         let sites = &plan.calls;

@@ -1,6 +1,6 @@
-//! All of the engine's `unsafe`: shared storage, and turning a checked plan into slices.
+//! Runs a checked plan, by turning its accesses into the slices and addresses that kernels see.
 //!
-//! Two facts carry every block here.
+//! All of the engine's `unsafe` is here and in [`storage`](crate::storage), and two facts carry it.
 //!
 //! 1. A run borrows the runtime exclusively and returns only when every call is over, on every
 //!    stream. So calls touch storage only during a run, and scopes touch it only outside one.
@@ -12,8 +12,7 @@
 
 mod accelerated;
 mod bound;
+mod calls;
 mod staging;
-mod storage;
 
 pub(crate) use bound::BoundPlan;
-pub(crate) use storage::{Health, Storage};

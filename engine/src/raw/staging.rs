@@ -37,12 +37,13 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// Takes over a call if it moves bytes between the host and the place.
+    /// Takes over call number `call` if it feeds or fetches a value of fixed size in the place's memory.
     pub fn adopt(
         &mut self,
         accelerator: &dyn Accelerator,
         memory: &Arc<dyn Memory>,
-        (call, site): (usize, &Call),
+        call: usize,
+        site: &Call,
         operands: &[RawOperand],
         action: Action,
     ) -> Result<Action> {
@@ -77,19 +78,6 @@ impl Staging {
                     let Some(buffer) = &buffer else { return Ok(()) };
                     // SAFETY: the call's input has the buffer's size.
                     unsafe { buffer.receive(args.input_address(0).0) }
-                }))
-            }
-            (Action::Copy, [Fixed { is_host: true, .. }], &[Fixed { bytes, is_host: false, .. }]) => {
-                // SAFETY: the range is the call's output.
-                Action::Kernel(Box::new(move |args| unsafe {
-                    let from = args.input_bytes(0);
-                    memory.upload(args.output_address(0).0, bytes, &mut |to| to.copy_from_slice(from))
-                }))
-            }
-            (Action::Copy, [Fixed { is_host: false, .. }], [Fixed { is_host: true, .. }]) => {
-                // SAFETY: the source is the call's input, of the output's type and size.
-                Action::Kernel(Box::new(move |args| unsafe {
-                    memory.download(args.input_address(0).0, args.output_bytes(0))
                 }))
             }
             (action, ..) => action,

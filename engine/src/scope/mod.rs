@@ -11,7 +11,7 @@ use oarlock_ir::{DType, Place, VarType};
 use rustc_hash::FxHashMap;
 pub use view::Scope;
 
-use crate::raw::{Health, Storage};
+use crate::storage::{Health, Storage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ScopeId {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use oarlock_backend::Value;
 
 use super::{ScopeId, Scopes};
-use crate::raw::{Health, Storage};
+use crate::storage::{Health, Storage};
 
 /// Named values that outlive a run.
 ///

@@ -72,8 +72,12 @@ KERNEL(take_chosen, Take) {
 }
 
 // The ids are distinct.
-struct ApplySent { float* weights; const i64* ids; const float* values; i64 count; const float* rate; };
+struct ApplySent { float* weights; i64 height; const i64* ids; const float* values; i64 count; const float* rate; Fault fault; };
 
 KERNEL(apply_sent, ApplySent) {
-    FOR_EACH(i, p.count) p.weights[p.ids[i]] = flush(p.weights[p.ids[i]] - *p.rate * p.values[i]);
+    FOR_EACH(i, p.count) {
+        const i64 id = p.ids[i];
+        if ((u64)id >= (u64)p.height) report_fault(p.fault, BAD_ID, id, p.height);
+        else p.weights[id] = flush(p.weights[id] - *p.rate * p.values[i]);
+    }
 }

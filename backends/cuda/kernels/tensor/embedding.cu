@@ -14,7 +14,6 @@ KERNEL(look_up_rows, Lookup) {
 
 struct CopyIds { const i64* from; i64* to; i64 count, height; Fault fault; };
 
-// A bad id becomes 0, so that later kernels stay in bounds.
 KERNEL(copy_ids, CopyIds) {
     FOR_EACH(i, p.count) {
         const bool is_known = (u64)p.from[i] < (u64)p.height;
@@ -33,7 +32,7 @@ KERNEL(merge_runs, MergeRuns) {
         const i64 id = p.from.ids[i], run = i / p.run, other = (run ^ 1) * p.run;
         const i64 left = p.count - other, length = left < p.run ? left : p.run;
         // Equal ids of the earlier run stay in front.
-        const i64 passed = lower_bound(p.from.ids + other, length, id + (run & 1));
+        const i64 passed = count_before(p.from.ids + other, length, id, run & 1);
         const i64 position = (run & ~1ll) * p.run + i % p.run + passed;
         p.to.ids[position] = id;
         p.to.rows[position] = p.from.rows ? p.from.rows[i] : i;
@@ -83,7 +82,7 @@ KERNEL(scatter_groups, Scatter) {
     const i64 width = p.rows.width;
     FOR_EACH(i, p.rows.count * width) {
         const i64 start = i / width, id = p.rows.order.ids[start];
-        if (!starts_group(p.rows.order.ids, start) || id >= p.height) continue;
+        if (!starts_group(p.rows.order.ids, start) || (u64)id >= (u64)p.height) continue;
         float* total = p.dense + id * width + i % width;
         *total = add_group(p.rows, start, i % width, *total);
     }

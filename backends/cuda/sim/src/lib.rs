@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use oarlock_cuda::seam::{
-    Address, Command, Driver, Handle, MAX_WORDS, NcclCall, NcclId, Resource, kernel_names,
+    Address, Command, Driver, Handle, MAX_WORDS, NcclCall, NcclId, NcclMember, Resource, kernel_names,
 };
 
 use crate::streams::{Op, Streams};
@@ -145,7 +145,7 @@ unsafe impl Driver for Simulator {
         self.create(gpu, |streams| Ok(streams.new_number()))
     }
 
-    fn create_blas(&self, stream: Handle, _: (Address, usize), _: bool) -> Result<Handle> {
+    fn create_blas(&self, stream: Handle, _: Address, _: bool) -> Result<Handle> {
         self.create(stream.gpu, |_| Ok(stream.raw))
     }
 
@@ -220,12 +220,12 @@ unsafe impl Driver for Simulator {
         &self,
         id: &NcclId,
         size: usize,
-        members: &[(usize, usize)],
+        members: &[NcclMember],
         _: Duration,
     ) -> Result<Vec<Handle>> {
         let clique = u64::from_ne_bytes(id.as_chunks().0[0]);
-        let join = |&(gpu, rank): &(usize, usize)| {
-            ensure!(members.iter().filter(|member| member.0 == gpu).count() == 1, "duplicate GPU");
+        let join = |&NcclMember { gpu, rank }: &NcclMember| {
+            ensure!(members.iter().filter(|member| member.gpu == gpu).count() == 1, "duplicate GPU");
             self.create(gpu, |streams| {
                 let raw = streams.new_number();
                 streams.ranks.insert(raw, (clique, rank, size));

@@ -3,44 +3,25 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use oarlock_backend::{Args, Reduction};
-use oarlock_ir::{CollectiveKind, DType};
+use anyhow::Result;
+use oarlock_backend::{Args, Growable};
+use oarlock_ir::CollectiveKind;
 use smallvec::SmallVec;
 
-use super::Exchange;
+use super::combine::Operands;
+use super::exchange::Exchange;
+use crate::driver::Address;
 use crate::gpus::Gpus;
 use crate::ops::ID_BYTES;
-use crate::queue::{Queue, Scratch};
-use crate::seam::Address;
-use crate::settings::MAX_PLACES;
+use crate::queue::{Queue, Scratch, Slice};
 
 type Addresses = SmallVec<[Address; 8]>;
 
-/// Combines `count` elements of each source into each target. A mean divides by `divisor`.
-pub(super) fn combine(
-    queue: &Queue,
-    (dtype, reduction, divisor): (DType, Reduction, usize),
-    sources: &[Address],
-    targets: &[Address],
-    count: usize,
-) -> Result<()> {
-    let name = match dtype {
-        DType::F16 => "combine_f16",
-        DType::BF16 => "combine_bf16",
-        DType::F32 => "combine_f32",
-        DType::F64 => "combine_f64",
-        DType::I32 => "combine_i32",
-        DType::I64 => "combine_i64",
-        _ => bail!("{dtype} values cannot be reduced"),
-    };
-    let known = [Reduction::Sum, Reduction::Mean, Reduction::Min, Reduction::Max];
-    let Some(reduction) = known.iter().position(|&known| known == reduction) else {
-        bail!("CUDA has no {} reduction", reduction.name());
-    };
-    let padding = |used: &[Address]| &[0; MAX_PLACES][used.len()..];
-    let rest = [sources.len(), targets.len(), count, reduction, divisor].map(|number| number as u64);
-    queue.for_each(name, count, &[sources, padding(sources), targets, padding(targets), &rest])
+/// An address in one place's memory.
+#[derive(Clone, Copy)]
+struct Spot {
+    address: Address,
+    place: usize,
 }
 
 pub(super) struct Direct {
@@ -75,15 +56,10 @@ impl Direct {
         self.queue.gpus.places[place].gpu == self.queue.gpu()
     }
 
-    fn copy(
-        &self,
-        (from, source): (Address, usize),
-        (to, target): (Address, usize),
-        bytes: usize,
-    ) -> Result<()> {
-        let copy =
-            if self.is_near(source) && self.is_near(target) { Queue::copy_nearby } else { Queue::copy };
-        copy(&self.queue, from, to, bytes)
+    fn copy(&self, from: Spot, to: Spot, bytes: usize) -> Result<()> {
+        let is_near = self.is_near(from.place) && self.is_near(to.place);
+        let copy = if is_near { Queue::copy_nearby } else { Queue::copy };
+        copy(&self.queue, from.address, to.address, bytes)
     }
 
     /// Fills the `targets` from the sources' elements that begin at `first`.
@@ -118,7 +94,8 @@ impl Direct {
         if near.is_empty() {
             near.push(slots);
         }
-        combine(&self.queue, (dtype, exchange.reduction, exchange.places), &sources, &near, count)?;
+        let operands = Operands { sources: &sources, targets: &near, count, divisor: exchange.places };
+        exchange.arithmetic(variable).combine(&self.queue, operands)?;
         targets
             .filter(|&place| !self.is_near(place))
             .try_for_each(|place| self.queue.copy(near[0], address(place), bytes))
@@ -137,14 +114,16 @@ impl Direct {
                 target.resize(0)?;
                 if ty.is_sparse() {
                     target.resize(*rows)?;
-                    self.copy((*ids, root), (target.ids_address() as Address, place), rows * ID_BYTES)?;
+                    let to = Spot { address: target.ids_address() as Address, place };
+                    self.copy(Spot { address: *ids, place: root }, to, rows * ID_BYTES)?;
                 } else {
                     target.set_lod(lod)?;
                 }
             }
             let (source, target) =
                 (exchange.source_slice(args, variable, root), exchange.target_slice(args, variable, place));
-            self.copy((source.address, root), (target.address, place), source.count * ty.dtype().size())?;
+            let to = Spot { address: target.address, place };
+            self.copy(Spot { address: source.address, place: root }, to, source.count * ty.dtype().size())?;
         }
         Ok(())
     }
@@ -161,10 +140,12 @@ impl Direct {
                 target.resize(0)?;
                 if ty.is_sparse() {
                     target.resize(sources.iter().map(|source| source.rows()).sum())?;
-                    let ids = sources
-                        .iter()
-                        .map(|source| (source.ids_address() as Address, source.rows() * ID_BYTES));
-                    self.concatenate(ids, (target.ids_address() as Address, place))?;
+                    let ids = |from: &&Growable| Slice {
+                        address: from.ids_address() as Address,
+                        count: from.rows(),
+                    };
+                    let to = Spot { address: target.ids_address() as Address, place };
+                    self.concatenate(sources.iter().map(ids), ID_BYTES, to)?;
                 } else {
                     target.build_lod(|lod| {
                         sources.iter().for_each(|from| lod.append(from.lod(), 0..from.lod().sequences()))
@@ -172,21 +153,17 @@ impl Direct {
                 }
             }
             let sources = (0..exchange.places).map(|source| exchange.source_slice(args, variable, source));
-            let values = sources.map(|source| (source.address, source.count * ty.dtype().size()));
-            self.concatenate(values, (exchange.target_slice(args, variable, place).address, place))?;
+            let to = Spot { address: exchange.target_slice(args, variable, place).address, place };
+            self.concatenate(sources, ty.dtype().size(), to)?;
         }
         Ok(())
     }
 
-    /// `pieces` are an address and a number of bytes on each place.
-    fn concatenate(
-        &self,
-        pieces: impl Iterator<Item = (Address, usize)>,
-        (mut to, target): (Address, usize),
-    ) -> Result<()> {
-        for (place, (from, bytes)) in pieces.enumerate() {
-            self.copy((from, place), (to, target), bytes)?;
-            to += bytes as u64;
+    /// Copies a slice from each place, end to end. Their elements have `size` bytes.
+    fn concatenate(&self, slices: impl Iterator<Item = Slice>, size: usize, mut to: Spot) -> Result<()> {
+        for (place, Slice { address, count }) in slices.enumerate() {
+            self.copy(Spot { address, place }, to, count * size)?;
+            to.address += (count * size) as u64;
         }
         Ok(())
     }

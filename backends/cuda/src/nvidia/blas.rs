@@ -1,4 +1,4 @@
-//! cuBLAS. The caller makes the handle's context current.
+//! Matrix products on cuBLAS. Before any call here, the caller makes the GPU's context current.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -9,7 +9,7 @@ use cudarc::cublas::sys::{
 };
 
 use super::libraries::{Wanted, functions};
-use crate::seam::{Address, Factor, Gemm, Handle};
+use crate::driver::{Address, BLAS_WORKSPACE_BYTES, Factor, Gemm, Handle};
 
 const CUBLAS: Wanted = Wanted {
     title: "cuBLAS",
@@ -48,7 +48,7 @@ fn check(status: cublasStatus_t) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn create(stream: Handle, (workspace, bytes): (Address, usize), tf32: bool) -> Result<Handle> {
+pub(super) fn create(stream: Handle, workspace: Address, tf32: bool) -> Result<Handle> {
     let api = Blas::get()?;
     // The default mode never lowers the precision of an `f32` product.
     let mode =
@@ -60,7 +60,7 @@ pub(super) fn create(stream: Handle, (workspace, bytes): (Address, usize), tf32:
         // Setting the stream resets the workspace. With one of its own, cuBLAS does not allocate
         // during a capture.
         let ready = check((api.set_stream)(raw, stream.raw as _))
-            .and_then(|()| check((api.set_workspace)(raw, workspace as _, bytes)))
+            .and_then(|()| check((api.set_workspace)(raw, workspace as _, BLAS_WORKSPACE_BYTES)))
             .and_then(|()| check((api.set_math_mode)(raw, mode)));
         let handle = Handle { gpu: stream.gpu, raw: raw as u64 };
         ready.map(|()| handle).inspect_err(|_| destroy(handle))

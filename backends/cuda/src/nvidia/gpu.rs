@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute};
 
 use super::{check, nvrtc};
-use crate::seam::{Handle, MAX_WORDS, THREADS, kernel_names};
+use crate::driver::{Handle, MAX_WORDS, THREADS};
+use crate::source::kernel_names;
 
 /// What the driver says of a GPU.
 pub(crate) struct Properties {

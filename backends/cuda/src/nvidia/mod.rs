@@ -1,4 +1,4 @@
-//! The seam on NVIDIA's libraries, through cudarc's raw bindings.
+//! The [`Driver`] of real GPUs. It calls NVIDIA's libraries, through cudarc's raw bindings.
 
 pub(crate) mod blas;
 mod gpu;
@@ -13,11 +13,10 @@ use std::{ptr, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
-pub(crate) use nvrtc::compile;
 
 use self::gpu::{Gpu, Properties};
 use self::nccl::Nccl;
-use crate::seam::{Address, Command, Driver, Handle, NcclCall, NcclId, Resource};
+use crate::driver::{Address, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
 
 const OLDEST_DRIVER: i32 = 12_000;
 
@@ -39,6 +38,11 @@ fn check(result: CUresult) -> Result<()> {
 
 fn is_done(result: CUresult) -> Result<bool> {
     if result == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(result).map(|()| true) }
+}
+
+/// NVIDIA's driver, or why it cannot be used.
+pub(crate) fn driver() -> Result<Arc<dyn Driver>> {
+    Ok(Nvidia::get().context("cannot use CUDA")?)
 }
 
 #[derive(Clone)]
@@ -139,7 +143,7 @@ unsafe impl Driver for Nvidia {
         self.create(gpu, |raw| unsafe { sys::cuEventCreate(raw, flags) })
     }
 
-    fn create_blas(&self, stream: Handle, workspace: (Address, usize), tf32: bool) -> Result<Handle> {
+    fn create_blas(&self, stream: Handle, workspace: Address, tf32: bool) -> Result<Handle> {
         self.enter(stream.gpu)?;
         blas::create(stream, workspace, tf32)
     }
@@ -217,7 +221,7 @@ unsafe impl Driver for Nvidia {
         &self,
         id: &NcclId,
         size: usize,
-        members: &[(usize, usize)],
+        members: &[NcclMember],
         timeout: Duration,
     ) -> Result<Vec<Handle>> {
         let (nccl, driver, id, members) = (Nccl::get()?, self.clone(), *id, members.to_vec());

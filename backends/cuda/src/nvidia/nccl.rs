@@ -1,7 +1,6 @@
-//! NCCL.
+//! NCCL's functions, which are looked up when a communicator is first needed.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-
 use std::{ptr, thread};
 
 use anyhow::{Result, bail};
@@ -10,7 +9,7 @@ use oarlock_backend::Reduction;
 use oarlock_ir::DType;
 
 use super::libraries::{Wanted, functions};
-use crate::seam::{Handle, NcclCall, NcclId, NcclOp};
+use crate::driver::{Handle, NcclCall, NcclId, NcclMember, NcclOp};
 
 const NCCL: Wanted =
     Wanted { title: "NCCL", files: &["libnccl.so.2"], companion: None, wheel: "nvidia-nccl-cu13" };
@@ -59,14 +58,14 @@ impl Nccl {
         &self,
         id: NcclId,
         size: usize,
-        members: &[(usize, usize)],
+        members: &[NcclMember],
         enter: impl Fn(usize) -> Result<()>,
     ) -> Result<Vec<Handle>> {
         let id = ncclUniqueId { internal: bytemuck::cast(id) };
         let mut raws: Vec<ncclComm_t> = vec![ptr::null_mut(); members.len()];
         let slots = raws.as_mut_ptr();
         self.grouped(|| {
-            members.iter().enumerate().try_for_each(|(index, &(gpu, rank))| {
+            members.iter().enumerate().try_for_each(|(index, &NcclMember { gpu, rank })| {
                 enter(gpu)?;
                 // SAFETY: the slot stays where it is until the group has ended.
                 self.check(unsafe {
@@ -74,7 +73,11 @@ impl Nccl {
                 })
             })
         })?;
-        Ok(members.iter().zip(raws).map(|(&(gpu, _), raw)| Handle { gpu, raw: raw as u64 }).collect())
+        Ok(members
+            .iter()
+            .zip(raws)
+            .map(|(member, raw)| Handle { gpu: member.gpu, raw: raw as u64 })
+            .collect())
     }
 
     /// # Safety
@@ -85,6 +88,9 @@ impl Nccl {
         self.grouped(|| calls.iter().try_for_each(|call| unsafe { self.call(call) }))
     }
 
+    /// # Safety
+    ///
+    /// As for `group`.
     unsafe fn call(&self, call: &NcclCall) -> Result<()> {
         let (send, receive, count) = (call.send as Source, call.receive as Target, call.count);
         let (dtype, comm, stream) =

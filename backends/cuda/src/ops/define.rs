@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use crate::KIND;
 use crate::context::CudaContext;
+use crate::driver::Address;
 use crate::queue::{Queue, Scratch, Slice};
-use crate::seam::Address;
 
 pub(super) const F32: &[DType] = &[DType::F32];
 pub(super) const F64: &[DType] = &[DType::F64];
@@ -70,18 +70,21 @@ pub(super) fn row_width(ty: &VarType) -> usize {
 }
 
 /// Offsets from the host, in a kernel's own device memory.
-pub(super) struct Offsets(Arc<dyn Memory>, Scratch);
+pub(super) struct Offsets {
+    memory: Arc<dyn Memory>,
+    scratch: Scratch,
+}
 
 impl Offsets {
     pub fn new(request: &KernelRequest<'_>) -> Self {
-        Self(Arc::clone(request.context().memory()), Scratch::default())
+        Self { memory: Arc::clone(request.context().memory()), scratch: Scratch::default() }
     }
 
     pub fn send(&mut self, queue: &Queue, offsets: &[usize]) -> Result<Address> {
         let bytes: &[u8] = bytemuck::cast_slice(offsets);
-        let address = self.1.reserve(queue, bytes.len())?;
+        let address = self.scratch.reserve(queue, bytes.len())?;
         // SAFETY: the scratch has this size, and only this kernel's stream uses it.
-        unsafe { self.0.upload(address as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
+        unsafe { self.memory.upload(address as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
         Ok(address)
     }
 }

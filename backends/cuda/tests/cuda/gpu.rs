@@ -7,7 +7,7 @@ use std::{env, fs, slice, thread};
 
 use anyhow::{Context, Result, ensure};
 use oarlock_cuda::Cuda;
-use oarlock_cuda::seam::{self, Command, NcclCall, NcclId, NcclOp};
+use oarlock_cuda::seam::{self, Command, NcclCall, NcclId, NcclMember, NcclOp};
 use oarlock_engine::handles::Reduction;
 use oarlock_engine::{DType, Runtime, RuntimeBuilder};
 
@@ -100,7 +100,8 @@ fn wait_until<T>(what: &str, attempt: impl Fn() -> Result<Option<T>>) -> Result<
 
 fn all_reduce_as(rank: usize, id_path: &str) -> Result<()> {
     const COUNT: usize = 1001;
-    let (driver, bytes) = (seam::nvidia()?, COUNT * size_of::<f32>());
+    // SAFETY: every handle below is this driver's own, and none is released.
+    let (driver, bytes) = (unsafe { seam::nvidia() }?, COUNT * size_of::<f32>());
     let gpu = rank.checked_rem(driver.gpu_count()).context("there is no GPU")?;
     driver.open(gpu)?;
     if rank == 0 {
@@ -108,8 +109,10 @@ fn all_reduce_as(rank: usize, id_path: &str) -> Result<()> {
     }
     let id =
         wait_until("the id", || Ok(fs::read(id_path).ok().and_then(|bytes| NcclId::try_from(bytes).ok())))?;
-    let (communicator, stream) =
-        (driver.nccl_join(&id, 2, &[(gpu, rank)], TIMEOUT)?[0], driver.create_stream(gpu, false)?);
+    let (communicator, stream) = (
+        driver.nccl_join(&id, 2, &[NcclMember { gpu, rank }], TIMEOUT)?[0],
+        driver.create_stream(gpu, false)?,
+    );
     let (host, device) = (driver.allocate_pinned(gpu, bytes)?.raw, driver.allocate(gpu, bytes)?.raw);
     let op = NcclOp::AllReduce(Reduction::Sum);
     let call =

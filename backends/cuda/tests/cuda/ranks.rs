@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oarlock_backend::{Lane, ParallelContext, Reduction, Stream};
-use oarlock_cuda::{Cuda, NcclContext};
+use oarlock_cuda::{Cuda, NcclContext, seam};
 use oarlock_cuda_sim::Simulator;
 use oarlock_engine::{Lod, Runtime, RuntimeBuilder, SelectedRows, Strategy, Tensor, Training, Value, f16};
 use oarlock_rendezvous::{Job, JobOptions, Rendezvous};
@@ -23,13 +23,16 @@ struct Rank {
 impl Rank {
     fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
         let cuda = Cuda::places((0..places).map(|place| self.job.rank() * places + place)).graphs(false);
-        Ok(Runtime::builder().devices(cuda.open_in_job_on(Arc::clone(&self.job), self.simulator.clone())?))
+        Ok(Runtime::builder().devices(seam::open_in_job(
+            cuda,
+            Arc::clone(&self.job),
+            self.simulator.clone(),
+        )?))
     }
 
     fn context(&self) -> Result<NcclContext> {
-        NcclContext::builder(Arc::clone(&self.job), self.job.rank())
-            .rings(2)
-            .connect_on(self.simulator.clone())
+        let builder = NcclContext::builder(Arc::clone(&self.job), self.job.rank()).rings(2);
+        seam::connect(builder, self.simulator.clone())
     }
 }
 

@@ -2,20 +2,22 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Error, Result};
-use oarlock_backend::{Args, Collective, Communicator, Growable, Kernel, Operand, Part, Span};
+use anyhow::{Error, Result, ensure};
+use oarlock_backend::{Args, Collective, Communicator, Growable, Kernel, Part};
 use oarlock_ir::{CollectiveKind, Place, World};
 use oarlock_rendezvous::Job;
 
-use super::super::{CudaCommunicator, Exchange};
 use super::control::{Control, Shape, joined};
-use super::team::{Member, Share, Team};
+use super::membership::abandon;
+use super::team::{Ends, Member, Share, Team};
+use crate::collectives::exchange::Exchange;
+use crate::collectives::local::CudaCommunicator;
+use crate::driver::{Address, Handle};
 use crate::gpus::{Gpus, lock};
 use crate::ops::ID_BYTES;
 use crate::queue::{Queue, Slice};
-use crate::seam::{Address, Handle};
 
-pub(super) struct RankCommunicator {
+pub(crate) struct RankCommunicator {
     local: CudaCommunicator,
     world: World,
     job: Arc<Job>,
@@ -38,12 +40,7 @@ impl RankCommunicator {
             team,
             step: 0,
         };
-        Ok(Self {
-            local: CudaCommunicator(Arc::clone(gpus)),
-            world,
-            job,
-            across: Arc::new(Mutex::new(across)),
-        })
+        Ok(Self { local: CudaCommunicator::new(gpus), world, job, across: Arc::new(Mutex::new(across)) })
     }
 }
 
@@ -52,35 +49,33 @@ impl Communicator for RankCommunicator {
         if !collective.spans_ranks() {
             return self.local.lower(collective);
         }
-        let (exchange, gpus) = (Exchange::new(collective)?, Arc::clone(&self.local.0));
-        self.local.check_places(collective)?;
+        let exchange = Exchange::new(&self.local.gpus, collective)?;
+        let (places, opened) = (exchange.places, self.local.gpus.places.len());
+        ensure!(
+            places == opened,
+            "the other ranks expect all {opened} CUDA places, but the runtime has {places}"
+        );
         let reduces = !matches!(
             exchange.kind,
             CollectiveKind::Broadcast | CollectiveKind::Gather | CollectiveKind::AllGather
         );
-        for ty in exchange.variables.iter().filter(|_| reduces) {
-            lock(&self.across).team.check_reduction(ty.dtype(), exchange.reduction)?;
+        for variable in (0..exchange.variables.len()).filter(|_| reduces) {
+            lock(&self.across).team.check_reduction(exchange.arithmetic(variable))?;
         }
-        let (places, variables) = (exchange.places, 0..exchange.variables.len());
-        let reads: Vec<usize> =
-            variables.clone().flat_map(|variable| exchange.read_inputs(variable)).collect();
-        let writes = 0..variables.len() * exchange.outputs_each();
         let (across, label) = (Arc::clone(&self.across), collective.label().to_owned());
-        let part = Part::new(move |args| {
+        let part = exchange.into_part(move |exchange, args| {
             let mut across = lock(&across);
             for (variable, ty) in exchange.variables.iter().enumerate() {
                 let action = if reduces { exchange.reduction.name() } else { "copy" };
                 let call = format!("step {}, {action} of {ty}, for {label}", across.step);
                 match exchange.kind {
-                    _ if reduces => across.reduce(call, &exchange, args, variable),
-                    CollectiveKind::Broadcast => across.broadcast(&call, &exchange, args, variable),
-                    _ => across.gather(&call, &exchange, args, variable),
+                    _ if reduces => across.reduce(call, exchange, args, variable),
+                    CollectiveKind::Broadcast => across.broadcast(&call, exchange, args, variable),
+                    _ => across.gather(&call, exchange, args, variable),
                 }?;
             }
-            if gpus.settings.waits_after_collectives { gpus.drain_all() } else { Ok(()) }
+            Ok(())
         });
-        let part = reads.into_iter().fold(part, |part, input| part.reads(Operand::Input(input), Span::Whole));
-        let part = writes.fold(part, |part, output| part.writes(output, Span::Whole));
         Ok(Kernel::from_parts([Place::all(places).fold(part, Part::on).remote()]))
     }
 
@@ -93,11 +88,19 @@ impl Communicator for RankCommunicator {
     }
 
     fn abandon(&self, error: &Error) {
-        super::abandon(&self.job, &self.local.0, error);
+        abandon(&self.job, &self.local.gpus, error);
     }
 }
 
 impl Across {
+    /// A communicator that wraps this one may have told the engine of another number of ranks.
+    fn wrong_world(&self) -> String {
+        format!(
+            "the result's size was planned for another job than this one, of {} ranks",
+            self.team.world.size()
+        )
+    }
+
     fn reduce(
         &mut self,
         mut call: String,
@@ -127,7 +130,8 @@ impl Across {
             Share { source, target: target.address, wanted: start..start + target.count }
         };
         let shares: Vec<Share> = (0..exchange.places).map(share).collect();
-        self.team.reduce((ty.dtype(), exchange.reduction), count, &shares)
+        ensure!(shares.iter().all(|share| share.wanted.end <= count), self.wrong_world());
+        self.team.reduce(exchange.arithmetic(variable), count, &shares)
     }
 
     fn broadcast(
@@ -175,6 +179,8 @@ impl Across {
                 reshape(args.growable_output(exchange.target(variable, place)), &all)
             })?;
         } else {
+            let joined = exchange.target_slice(args, variable, exchange.root).count;
+            ensure!(joined == ty.width() * self.team.size(), self.wrong_world());
             shapes.resize(self.team.size(), Shape { rows: 1, ..Shape::default() });
         }
         let sizes = |row_bytes: usize| shapes.iter().map(|shape| shape.rows * row_bytes).collect::<Vec<_>>();
@@ -182,13 +188,15 @@ impl Across {
         if ty.is_sparse() {
             let ids = |place| {
                 let source = exchange.growable_source(args, variable, place).ids_address() as Address;
-                (source, target(place).map(|output| args.growable_output(output).ids_address() as Address))
+                let target =
+                    target(place).map(|output| args.growable_output(output).ids_address() as Address);
+                Ends { source, target }
             };
             self.team.gather(&sizes(ID_BYTES), &places.clone().map(ids).collect::<Vec<_>>())?;
         }
         let values = |place| {
             let source = exchange.source_slice(args, variable, place).address;
-            (source, target(place).map(|output| args.output_address(output).0 as Address))
+            Ends { source, target: target(place).map(|output| args.output_address(output).0 as Address) }
         };
         self.team.gather(&sizes(ty.width() * ty.dtype().size()), &places.map(values).collect::<Vec<_>>())
     }

@@ -1,4 +1,4 @@
-//! The parallel context of one GPU in each process.
+//! Collectives without a graph: each process has one GPU, and the embedder makes the calls one by one.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,14 +9,16 @@ use oarlock_ir::World;
 use oarlock_rendezvous::Job;
 
 use super::control::{Control, joined};
-use super::team::{Member, Share, Team};
-use super::{DeviceValue, join};
-use crate::Cuda;
+use super::membership::{abandon, join};
+use super::team::{Ends, Member, Share, Team};
+use super::value::DeviceValue;
+use crate::collectives::combine::Arithmetic;
+use crate::driver::{Address, Driver};
 use crate::gpus::{Gpus, lock};
 use crate::memory::CudaMemory;
+use crate::nvidia;
 use crate::queue::Queue;
-use crate::seam::{self, Address, Driver};
-use crate::settings::MAX_PLACES;
+use crate::settings::{Cuda, MAX_PLACES};
 
 /// The settings of an [`NcclContext`].
 #[derive(Clone, Debug)]
@@ -36,15 +38,14 @@ impl NcclBuilder {
     /// Connects to every other rank, each of which must do the same. `NCCL_SOCKET_IFNAME` chooses the
     /// network interface.
     pub fn connect(self) -> Result<NcclContext> {
-        self.connect_on(seam::nvidia().context("cannot use CUDA")?)
+        self.connect_on(nvidia::driver()?)
     }
 
-    #[doc(hidden)]
-    pub fn connect_on(self, driver: Arc<dyn Driver>) -> Result<NcclContext> {
+    pub(crate) fn connect_on(self, driver: Arc<dyn Driver>) -> Result<NcclContext> {
         let Self { job, gpu, rings } = self;
         ensure!((1..=MAX_PLACES).contains(&rings), "a context has 1 to {MAX_PLACES} rings, not {rings}");
         // A place for each ring provides its streams. Only the first one's compute stream is used.
-        let mut gpus = Cuda::places(vec![gpu; rings]).timeout(job.patience()).open_gpus(driver)?;
+        let mut gpus = Gpus::open(driver, Cuda::places(vec![gpu; rings]).timeout(job.patience()))?;
         job.agree(&[("the number of NCCL rings", rings.to_string())])?;
         let pairs = (0..rings).map(|_| Ok([join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, 1)?[0]]));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
@@ -124,7 +125,8 @@ impl NcclContext {
         lane: Lane,
     ) -> Result<()> {
         let (mut ring, dtype) = (self.enter(lane, &[source])?, source.row.dtype);
-        ring.team.check_reduction(dtype, reduction)?;
+        let arithmetic = Arithmetic { dtype, reduction };
+        ring.team.check_reduction(arithmetic)?;
         ring.control
             .greet(&format!("{name} ({}) of {}", reduction.name(), source.describe_exactly()), &[])?;
         let count = source.values.bytes() / dtype.size();
@@ -133,7 +135,7 @@ impl NcclContext {
             target: target.unwrap_or(0),
             wanted: 0..target.map_or(0, |_| count),
         };
-        ring.team.reduce((dtype, reduction), count, &[share])
+        ring.team.reduce(arithmetic, count, &[share])
     }
 
     fn concatenate(&self, name: &str, source: &DeviceValue, lane: Lane) -> Result<DeviceValue> {
@@ -144,7 +146,8 @@ impl NcclContext {
             [(row.id_bytes(), &source.ids, &all.ids), (row.value_bytes(), &source.values, &all.values)]
         {
             let sizes: Vec<usize> = shapes.iter().map(|shape| shape.rows * unit).collect();
-            ring.team.gather(&sizes, &[(from.address() as Address, Some(to.address() as Address))])?;
+            let ends = Ends { source: from.address() as Address, target: Some(to.address() as Address) };
+            ring.team.gather(&sizes, &[ends])?;
         }
         Ok(all)
     }
@@ -256,7 +259,7 @@ impl ParallelContext for NcclContext {
     }
 
     fn abandon(&self, error: &Error) {
-        super::abandon(&self.job, &self.gpus, error);
+        abandon(&self.job, &self.gpus, error);
     }
 }
 

@@ -12,9 +12,9 @@ use oarlock_ir::DType;
 use oarlock_rendezvous::{Job, Symptom};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::driver::{Handle, NcclCall, NcclOp};
 use crate::memory::Pinned;
 use crate::queue::{Queue, Scratch};
-use crate::seam::{Handle, NcclCall, NcclOp};
 
 /// A header is the call's digest, the number of words that follow it, and the call's description.
 const HEADER_WORDS: usize = 64;
@@ -31,8 +31,7 @@ pub(super) struct Control {
     job: Arc<Job>,
     queue: Queue,
     communicator: Handle,
-    /// With its size.
-    pinned: Option<(Pinned, usize)>,
+    pinned: Option<Pinned>,
     scratch: Scratch,
 }
 
@@ -83,9 +82,9 @@ impl Control {
     fn try_all_gather(&mut self, own: &[u64]) -> Result<Vec<u64>> {
         let (queue, count, mut all) = (&self.queue, size_of_val(own), vec![0; own.len() * self.job.size()]);
         let bytes = count * self.job.size();
-        let (pinned, _) = match &mut self.pinned {
-            Some(pinned) if pinned.1 >= bytes => pinned,
-            slot => slot.insert((Pinned::new(queue, 2 * bytes)?, 2 * bytes)),
+        let pinned = match &mut self.pinned {
+            Some(pinned) if pinned.bytes() >= bytes => pinned,
+            slot => slot.insert(Pinned::new(queue, 2 * bytes)?),
         };
         let receive = self.scratch.reserve(queue, bytes)?;
         let send = receive + (self.job.rank() * count) as u64;
@@ -100,9 +99,8 @@ impl Control {
             count,
             dtype: DType::Bool,
         };
-        queue.gpus.check_usable()?;
         // SAFETY: the call stays within this control's scratch, which only this stream uses.
-        unsafe { queue.gpus.driver.nccl_group(&[call]) }?;
+        unsafe { queue.gpus.nccl_group(&[call]) }?;
         pinned.download(queue, receive, bytemuck::cast_slice_mut(&mut all))?;
         // An aborted call ends too, but with nothing to show.
         queue.gpus.check_usable().map(|()| all)

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use oarlock_backend::Reduction;
 use oarlock_ir::{DType, World};
 
-use super::super::{direct, nccl};
+use crate::collectives::combine::{Arithmetic, Operands};
+use crate::driver::{Address, Handle, NcclCall, NcclOp};
 use crate::queue::{Queue, Scratch};
-use crate::seam::{Address, Handle, NcclCall, NcclOp};
 use crate::settings::MAX_PLACES;
 
 /// One of this rank's places.
@@ -23,7 +23,7 @@ impl Member {
         Self { queue, communicator, scratch: Scratch::default() }
     }
 
-    fn call(&self, op: NcclOp, (send, receive): (Address, Address), count: usize, dtype: DType) -> NcclCall {
+    fn call(&self, op: NcclOp, send: Address, receive: Address, count: usize, dtype: DType) -> NcclCall {
         NcclCall {
             communicator: self.communicator,
             stream: self.queue.lane.stream,
@@ -43,6 +43,12 @@ pub(super) struct Share {
     pub wanted: Range<usize>,
 }
 
+/// A member's part in a gather: its bytes, and where it wants those of all, if it does.
+pub(super) struct Ends {
+    pub source: Address,
+    pub target: Option<Address>,
+}
+
 pub(super) struct Team {
     pub world: World,
     pub members: Vec<Member>,
@@ -54,10 +60,11 @@ impl Team {
         self.members.len() * self.world.size()
     }
 
-    pub fn check_reduction(&self, dtype: DType, reduction: Reduction) -> Result<()> {
+    pub fn check_reduction(&self, arithmetic: Arithmetic) -> Result<()> {
+        let Arithmetic { dtype, reduction } = arithmetic;
         ensure!(dtype != DType::Bool, "{dtype} values cannot be reduced");
         ensure!(
-            nccl::agrees_with_cpu(dtype, reduction) || self.size() <= MAX_PLACES,
+            arithmetic.suits_nccl() || self.size() <= MAX_PLACES,
             "the {} of {dtype} values spans at most {MAX_PLACES} GPUs",
             reduction.name()
         );
@@ -65,27 +72,17 @@ impl Team {
     }
 
     /// Where NCCL's arithmetic is not the CPU's, every member gathers all elements and combines them.
-    pub fn reduce(
-        &mut self,
-        (dtype, reduction): (DType, Reduction),
-        count: usize,
-        shares: &[Share],
-    ) -> Result<()> {
-        let (size, bytes, is_native) =
-            (self.size(), count * dtype.size(), nccl::agrees_with_cpu(dtype, reduction));
-        let op = NcclOp::AllReduce(if reduction == Reduction::Mean { Reduction::Sum } else { reduction });
+    pub fn reduce(&mut self, arithmetic: Arithmetic, count: usize, shares: &[Share]) -> Result<()> {
+        let Arithmetic { dtype, reduction } = arithmetic;
+        let (size, bytes, is_native) = (self.size(), count * dtype.size(), arithmetic.suits_nccl());
+        let op = if is_native { NcclOp::AllReduce(arithmetic.nccl_reduction()) } else { NcclOp::AllGather };
         let mut calls = Vec::new();
         for (member, Share { source, target, wanted }) in self.members.iter_mut().zip(shares) {
             let receive = match is_native {
                 true if wanted.len() == count => *target,
                 _ => member.scratch.reserve(&member.queue, if is_native { bytes } else { bytes * size })?,
             };
-            calls.push(member.call(
-                if is_native { op } else { NcclOp::AllGather },
-                (*source, receive),
-                count,
-                dtype,
-            ));
+            calls.push(member.call(op, *source, receive, count, dtype));
         }
         self.run(&calls)?;
         for ((member, Share { target, wanted, .. }), call) in self.members.iter().zip(shares).zip(&calls) {
@@ -95,34 +92,35 @@ impl Team {
                 continue;
             }
             let sources = (0..if is_native { 1 } else { size }).map(|place| first + (place * bytes) as u64);
-            let (how, sources) = ((dtype, reduction, size), sources.collect::<Vec<_>>());
-            direct::combine(&member.queue, how, &sources, &[*target], wanted.len())?;
+            let sources: Vec<Address> = sources.collect();
+            let operands =
+                Operands { sources: &sources, targets: &[*target], count: wanted.len(), divisor: size };
+            arithmetic.combine(&member.queue, operands)?;
         }
         Ok(())
     }
 
     /// `root` counts through the places of all ranks.
     pub fn broadcast(&self, root: usize, addresses: &[Address], bytes: usize) -> Result<()> {
-        let call = |(member, &at): (&Member, _)| {
-            member.call(NcclOp::Broadcast { root }, (at, at), bytes, DType::Bool)
-        };
+        let call =
+            |(member, &at): (&Member, _)| member.call(NcclOp::Broadcast { root }, at, at, bytes, DType::Bool);
         self.run(&self.members.iter().zip(addresses).map(call).collect::<Vec<_>>())
     }
 
-    /// Joins `sizes` bytes from each place of each rank. `ends` are each member's source and target.
-    pub fn gather(&mut self, sizes: &[usize], ends: &[(Address, Option<Address>)]) -> Result<()> {
+    /// Joins `sizes` bytes from each place of each rank. `ends` has an entry for each member.
+    pub fn gather(&mut self, sizes: &[usize], ends: &[Ends]) -> Result<()> {
         let (first, mut calls) = (self.world.rank() * self.members.len(), Vec::new());
-        for ((member, &(source, target)), own) in self.members.iter_mut().zip(ends).zip(first..) {
+        for ((member, &Ends { source, target }), own) in self.members.iter_mut().zip(ends).zip(first..) {
             let mut target =
                 target.map_or_else(|| member.scratch.reserve(&member.queue, sizes.iter().sum()), Ok)?;
             if sizes.iter().all(|&bytes| bytes == sizes[0]) {
-                calls.push(member.call(NcclOp::AllGather, (source, target), sizes[0], DType::Bool));
+                calls.push(member.call(NcclOp::AllGather, source, target, sizes[0], DType::Bool));
                 continue;
             }
             // NCCL gathers only equal shares.
             for (root, &bytes) in sizes.iter().enumerate() {
                 let send = if root == own { source } else { target };
-                calls.push(member.call(NcclOp::Broadcast { root }, (send, target), bytes, DType::Bool));
+                calls.push(member.call(NcclOp::Broadcast { root }, send, target, bytes, DType::Bool));
                 target += bytes as u64;
             }
         }
@@ -135,6 +133,6 @@ impl Team {
         gpus.check_usable()?;
         // SAFETY: the calls name the caller's operands and the members' scratch, in the order of their
         // streams. A group that fails may have started on some places, where it would wait for ever.
-        unsafe { gpus.driver.nccl_group(&calls) }.map_err(|error| gpus.abort(error))
+        unsafe { gpus.nccl_group(&calls) }.map_err(|error| gpus.abort(error))
     }
 }

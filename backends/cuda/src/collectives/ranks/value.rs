@@ -1,3 +1,6 @@
+//! The values that an [`NcclContext`](super::NcclContext) exchanges. They lie in a GPU's memory, and the
+//! host keeps their type and size.
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result};

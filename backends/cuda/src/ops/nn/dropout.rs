@@ -4,9 +4,9 @@ use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, Layout};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, define, per_element};
 use crate::queue::Queue;
-use crate::seam::Address;
 
 const I64: &[DType] = &[DType::I64];
 

@@ -4,9 +4,9 @@ use anyhow::Result;
 use oarlock_backend::walk::{channels, trailing};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, define, input, optional_input, output, per_element};
 use crate::queue::Queue;
-use crate::seam::Address;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     for (op, name, is_log) in [

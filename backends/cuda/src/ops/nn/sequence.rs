@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, Offsets, define, input, output};
 use crate::queue::Queue;
-use crate::seam::Address;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "sequence_pool", F32, |request, queue| {
@@ -15,7 +15,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             if keeps_lod {
                 args.growable_output(0).set_lod(lod)?;
             }
-            pool.launch("pool_sequences", [input(args, 0).address, output(args, 0).address], lod)
+            pool.launch("pool_sequences", input(args, 0).address, output(args, 0).address, lod)
         }))
     })?;
     define(kernels, "sequence_pool_grad", F32, |request, queue| {
@@ -27,7 +27,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
                 "expected a row for each sequence"
             );
             args.growable_output(0).shape_like(sequences)?;
-            pool.launch("spread_sequences", [output(args, 0).address, grads.address], sequences.lod())
+            pool.launch("spread_sequences", output(args, 0).address, grads.address, sequences.lod())
         }))
     })
 }
@@ -45,11 +45,10 @@ impl Pool {
         Ok(Self { queue, offsets: Offsets::new(request), width, mean })
     }
 
-    /// `operands` are the entries and the pooled rows.
-    fn launch(&mut self, name: &'static str, operands: [Address; 2], lod: &Lod) -> Result<()> {
+    fn launch(&mut self, name: &'static str, entries: Address, pooled: Address, lod: &Lod) -> Result<()> {
         let offsets = self.offsets.send(&self.queue, lod.levels().last().map_or(&[], |level| level))?;
         let sequences = lod.innermost().len();
         let rest = [offsets, sequences as u64, self.width as u64, self.mean.into()];
-        self.queue.for_each(name, sequences * self.width, &[&operands, &rest])
+        self.queue.for_each(name, sequences * self.width, &[&[entries, pooled], &rest])
     }
 }

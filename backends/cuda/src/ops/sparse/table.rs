@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use oarlock_backend::sparse_operands::{check_slots, layout_of, pooled_width, push_scale, rule_of};
 use oarlock_backend::{Args, Growable, Kernel, KernelRequest, Kernels, Lod};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, Offsets, define, input, optional_input, output};
 use crate::ops::tensor::Sorter;
 use crate::queue::{Queue, Scratch};
-use crate::seam::Address;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "pull_sparse", F32, |request, queue| {

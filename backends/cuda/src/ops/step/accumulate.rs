@@ -4,10 +4,10 @@ use anyhow::Result;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::{DType, VarType};
 
+use crate::driver::Address;
 use crate::ops::define::{FLOATS, define, input, output};
 use crate::ops::tensor::{ID_BYTES, Sorter};
 use crate::queue::{Entry, Queue};
-use crate::seam::Address;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "accumulate", FLOATS, |request, queue| Ok(accumulate(request, queue, 0)))?;

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::Op;
 
+use crate::driver::{Address, THREADS};
 use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Queue, Scratch};
-use crate::seam::{Address, THREADS};
 
 /// The size of a `Radix`.
 const RADIX_BYTES: usize = 16 + 8 * THREADS;
@@ -18,9 +18,12 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "dgc_apply", F32, |_, queue| {
         Ok(Kernel::new(move |args| {
             let (ids, values) = (args.growable_input(1).ids_address() as Address, input(args, 1));
-            let fields: [&[u64]; 3] =
-                [&[output(args, 0).address, ids], &values.words(), &[input(args, 2).address]];
-            queue.for_each("apply_sent", values.count, &fields)
+            let (weights, rate) = (output(args, 0).words(), [input(args, 2).address]);
+            queue.for_each(
+                "apply_sent",
+                values.count,
+                &[&weights, &[ids], &values.words(), &rate, &queue.fault()],
+            )
         }))
     })
 }

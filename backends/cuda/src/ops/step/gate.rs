@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use oarlock_backend::{Buffer, Kernel, KernelRequest, Kernels};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, F64, FLOATS, define, input, optional_input, output};
 use crate::queue::{Entry, Queue, Scratch};
-use crate::seam::Address;
 
 /// The `f64`s of a `Report`, and the bytes of a `Search`.
 const REPORT_LEN: usize = 4;

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Entry, Queue};
-use crate::seam::Address;
 
 /// As `RuleKind` in `kernels/step/update.cu`.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use oarlock_backend::{Growable, Kernel, KernelRequest, Kernels};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, define, input, output, row_width};
 use crate::queue::{Queue, Scratch, Slice};
-use crate::seam::Address;
 
 pub(crate) const ID_BYTES: usize = size_of::<i64>();
 

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::Layout;
 
+use crate::driver::{Command, Factor, Gemm};
 use crate::ops::define::{F32, define, input, output, per_element};
 use crate::queue::Queue;
-use crate::seam::{Command, Factor, Gemm};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "matmul", F32, kernel)?;

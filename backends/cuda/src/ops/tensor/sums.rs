@@ -4,9 +4,9 @@ use anyhow::Result;
 use oarlock_backend::walk::around;
 use oarlock_backend::{Kernel, Kernels};
 
+use crate::driver::Address;
 use crate::ops::define::{F32, define, input, output, per_element, row_width};
 use crate::queue::{Queue, Scratch};
-use crate::seam::Address;
 
 /// As in `kernels/tensor/sums.cu`.
 const STRIP: usize = 32;
@@ -19,13 +19,14 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         Ok(Kernel::new(move |args| {
             let (values, sums) = (input(args, 0), output(args, 0));
             let (rows, width) = (values.count / sums.count.max(1), sums.count);
+            let matrix = Matrix { address: values.address, rows, width };
             if rows <= SLAB_ROWS {
-                return sum_slabs(&queue, [values.address, sums.address], [rows, width], 1);
+                return sum_slabs(&queue, matrix, sums.address, 1);
             }
             let slabs = rows.div_ceil(SLAB_ROWS).min(SLAB_ROWS);
             let partial = scratch.reserve(&queue, slabs * width * size_of::<f32>())?;
-            sum_slabs(&queue, [values.address, partial], [rows, width], slabs)?;
-            sum_slabs(&queue, [partial, sums.address], [slabs, width], 1)
+            sum_slabs(&queue, matrix, partial, slabs)?;
+            sum_slabs(&queue, Matrix { address: partial, rows: slabs, width }, sums.address, 1)
         }))
     })?;
     define(kernels, "sum_along", F32, |request, queue| {
@@ -41,7 +42,15 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     })
 }
 
-fn sum_slabs(queue: &Queue, addresses: [Address; 2], [rows, width]: [usize; 2], slabs: usize) -> Result<()> {
+struct Matrix {
+    address: Address,
+    rows: usize,
+    width: usize,
+}
+
+/// Cuts the matrix into `slabs` runs of rows, and gives `sums` a row for each.
+fn sum_slabs(queue: &Queue, matrix: Matrix, sums: Address, slabs: usize) -> Result<()> {
+    let Matrix { address, rows, width } = matrix;
     let sizes = [rows, width, rows.div_ceil(slabs)].map(|size| size as u64);
-    queue.launch("sum_rows", slabs * width.div_ceil(STRIP), &[&addresses, &sizes])
+    queue.launch("sum_rows", slabs * width.div_ceil(STRIP), &[&[address, sums], &sizes])
 }

@@ -1,3 +1,9 @@
+//! The memory of one value, which scopes and plans share.
+//!
+//! Scopes reach it through the methods here, and a plan's calls through addresses. The two never meet,
+//! by the facts that [`raw`](crate::raw) opens with, and which the comments here cite.
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
@@ -16,7 +22,7 @@ pub(crate) enum Health {
     Damaged,
 }
 
-pub(super) enum Body {
+enum Body {
     Fixed { buffer: Arc<Buffer>, offset: usize },
     Growable(UnsafeCell<Growable>),
 }
@@ -24,7 +30,7 @@ pub(super) enum Body {
 /// Where one value lives. Names that share storage hold the same one.
 pub(crate) struct Storage {
     ty: VarType,
-    pub(super) body: Body,
+    body: Body,
     health: AtomicU8,
     stamp: AtomicU64,
 }
@@ -61,6 +67,14 @@ impl Storage {
         match &self.body {
             Body::Fixed { buffer, offset } => Some((buffer, *offset)),
             Body::Growable(_) => None,
+        }
+    }
+
+    /// Where a plan's calls find a growable value.
+    pub fn growable(&self) -> Option<*mut Growable> {
+        match &self.body {
+            Body::Fixed { .. } => None,
+            Body::Growable(cell) => Some(cell.get()),
         }
     }
 

@@ -1,0 +1,51 @@
+//! Opening GPUs turns settings into what a runtime needs: a context for each place, a communicator
+//! and the kernels.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use oarlock_backend::{Accelerator, Communicator, DeviceContext, Devices};
+use oarlock_rendezvous::Job;
+
+use crate::accelerator::CudaAccelerator;
+use crate::collectives::{CudaCommunicator, RankCommunicator, join};
+use crate::context::CudaContext;
+use crate::driver::Driver;
+use crate::gpus::Gpus;
+use crate::settings::Cuda;
+use crate::{nvidia, ops};
+
+impl Cuda {
+    /// Loads the libraries, compiles the kernels and makes the places, for one runtime.
+    pub fn open(self) -> Result<Devices> {
+        self.open_on(nvidia::driver()?)
+    }
+
+    /// Like [`open`](Self::open), for a runtime whose collectives span the ranks of a job. Every rank
+    /// must have as many places, and no two places on a host may share a GPU.
+    pub fn open_in_job(self, job: impl Into<Arc<Job>>) -> Result<Devices> {
+        self.open_in_job_on(job.into(), nvidia::driver()?)
+    }
+
+    /// [`open`](Self::open) on any driver, for tests on simulated GPUs.
+    #[doc(hidden)]
+    pub fn open_on(self, driver: Arc<dyn Driver>) -> Result<Devices> {
+        let gpus = Arc::new(Gpus::open(driver, self)?);
+        devices(&gpus, Arc::new(CudaCommunicator::new(&gpus)))
+    }
+
+    pub(crate) fn open_in_job_on(self, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result<Devices> {
+        let (places, timeout) = (self.ordinals.len(), self.timeout.min(job.patience()));
+        let mut gpus = Gpus::open(driver, self.nccl(places > 1).timeout(timeout))?;
+        job.agree(&[("the number of CUDA places", places.to_string())])?;
+        let (control, data) = (join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, places)?);
+        let gpus = Arc::new(gpus);
+        devices(&gpus, Arc::new(RankCommunicator::new(&gpus, job, control, data)?))
+    }
+}
+
+fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {
+    let accelerator: Arc<dyn Accelerator> = Arc::new(CudaAccelerator::new(gpus));
+    let context = |place| Arc::new(CudaContext::new(gpus, place, &accelerator)) as Arc<dyn DeviceContext>;
+    Ok(Devices::new((0..gpus.places.len()).map(context).collect(), communicator, ops::kernels()?))
+}
