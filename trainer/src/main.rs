@@ -4,7 +4,6 @@ mod check;
 mod cli;
 mod commands;
 mod console;
-mod data;
 mod fit;
 mod inference;
 mod inputs;
@@ -31,6 +30,7 @@ use std::process::ExitCode;
 
 use cli::{Cli, Command};
 use console::{Interrupted, UsageError};
+use oarlock_data as data;
 use oarlock_onnx as onnx;
 
 fn main() -> ExitCode {

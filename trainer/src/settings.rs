@@ -37,7 +37,7 @@ fn listed(
     let shuffles_windows = !options.no_shuffle && course.window_rows < course.rows;
     vec![
         ("--model", text(&model.architecture)),
-        ("--loss", text(spelling(&model.loss))),
+        ("--loss", text(model.loss.to_string())),
         ("--optimizer", text(spelling(&recipe.optimizer))),
         ("--lr", text(recipe.lr)),
         ("the rate schedule", course.schedule.and_then(text)),

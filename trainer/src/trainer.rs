@@ -59,7 +59,7 @@ impl<'a> Plan<'a> {
         let mut earlier_run = earlier_run.transpose().context("--init-from")?;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let earlier = origin.map(|origin| &origin.description);
-        let imported = options.model.open_onnx(&options.data, earlier.is_some())?;
+        let imported = options.model.open_onnx(&options.data.plain(), earlier.is_some())?;
         let warnings = imported.iter().flat_map(|imported| &imported.warnings).filter(|_| ranks.is_first());
         warnings.for_each(|warning| note(format_args!("warning: {warning}")));
         let network = imported.as_ref().map(|imported| &imported.network);
@@ -175,13 +175,13 @@ fn open_data(
 ) -> Result<(Model, Source, Option<Source>)> {
     let Some(earlier) = earlier else {
         if let Some(network) = network {
-            return options.model.imported_model(network, &options.data);
+            return options.model.imported_model(network, &options.data.plain());
         }
-        return options.model.built_in_model(&options.data, options.seed);
+        return options.model.built_in_model(&options.data.plain(), options.seed);
     };
     let model = options.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } =
-        data::load_for_continuing(&options.data, model.schema.clone())?;
+        data::load_for_continuing(&options.data.plain(), model.schema.clone())?;
     let model = Model { schema, ..model };
     [&train].into_iter().chain(&eval).try_for_each(|rows| model.check_ids(rows))?;
     Ok((model, train, eval))

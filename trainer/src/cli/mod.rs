@@ -1,19 +1,22 @@
 //! The commands and their arguments.
 
+mod data;
 mod examples;
 pub mod numbers;
 mod training;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use data::ReadOptions;
 pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
 
 use crate::commands::ServeArguments;
-use crate::data::ReadOptions;
 use crate::insight::TraceOptions;
 use crate::places::PlaceOptions;
 use crate::ranks::RankOptions;
@@ -199,4 +202,12 @@ pub struct ExportArguments {
 /// A choice as the command line writes it.
 pub fn spelling(choice: &impl clap::ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// Parses a library's enum, and lists its variants in the help.
+pub fn choice<T>() -> impl TypedValueParser<Value = T>
+where
+    T: strum::VariantArray + FromStr<Err = strum::ParseError> + Into<&'static str> + Copy + Send + Sync,
+{
+    PossibleValuesParser::new(T::VARIANTS.iter().map(|&variant| variant.into())).try_map(|name| name.parse())
 }

@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use super::data::DataOptions;
 use super::numbers::{count, fraction, non_negative, positive};
 use crate::console::ensure_usage;
-use crate::data::DataOptions;
 use crate::model::{Loss, ModelOptions};
 use crate::places::PlaceOptions;
 use crate::ranks::ServerOptions;

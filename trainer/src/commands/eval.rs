@@ -10,7 +10,7 @@ use crate::{data, run_folder};
 pub fn eval(arguments: &EvalArguments) -> Result<()> {
     let options = &arguments.inference;
     let mut restored = Restored::open(&options.run, options.places.runtime(0)?, &options.storage)?;
-    let data = data::load(&restored.model.schema, &options.data, &options.read, true)?;
+    let data = data::load(&restored.model.schema, &options.data, &options.read.plain(), true)?;
     restored.model.check_ids(&data)?;
     run_folder::open(&options.run)?.description.check_evaluation(&data)?;
     let eval = Some(restored.predictor()?.score(&data)?);

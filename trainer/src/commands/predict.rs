@@ -14,7 +14,8 @@ pub fn predict(arguments: &PredictArguments) -> Result<()> {
     output_file::check_apart(out, run_folder::files(&options.run).iter().chain([&options.data]))?;
     let mut restored = Restored::open(&options.run, options.places.runtime(0)?, &options.storage)?;
     let schema = restored.model.schema.clone();
-    let (data, classes) = (data::load(&schema, &options.data, &options.read, false)?, schema.class_names());
+    let (data, classes) =
+        (data::load(&schema, &options.data, &options.read.plain(), false)?, schema.class_names());
     restored.model.check_ids(&data)?;
     let class_cells: Vec<_> = classes.iter().copied().map(as_plain_text).collect();
 

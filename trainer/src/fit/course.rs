@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use crate::cli::TrainingOptions;
-use crate::data::source::{BUDGET_BYTES, Mixed, SHUFFLE_BYTES_PER_ROW, Source};
+use crate::data::{BUDGET_BYTES, Mixed, SHUFFLE_BYTES_PER_ROW, Source};
 use crate::model::Model;
 use crate::recipe::{Recipe, planned_epochs};
 use crate::run_folder::Checkpoint;

@@ -10,8 +10,7 @@ use anyhow::{Context, Result};
 use oarlock_engine::{Feed, PassKeys, SparseTable};
 
 use super::course::Course;
-use crate::data::source::Mixed;
-use crate::data::{Dataset, Source};
+use crate::data::{Dataset, Mixed, Source};
 use crate::inputs::{Inputs, gather};
 use crate::model::{Loss, Model};
 use crate::shuffle::Shuffler;

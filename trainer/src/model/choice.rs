@@ -10,8 +10,7 @@ use super::ctr::{Ctr, CtrOptions};
 use super::layers::HiddenLayers;
 use super::{Architecture, Loss, Model};
 use crate::console::ensure_usage;
-use crate::data::training::load_for_weights;
-use crate::data::{DataOptions, Schema, Source, TrainingData, Wanted, load_for_training};
+use crate::data::{DataOptions, Schema, Source, TrainingData, Wanted, load_for_training, load_for_weights};
 use crate::onnx::Network;
 
 /// What `--model` names.
@@ -56,7 +55,7 @@ pub struct ModelOptions {
     pub(super) freeze: Vec<String>,
     /// Mean over rows [default: mse for amounts; bce for a ctr model of two classes and an
     /// ONNX model with one output; else cross-entropy]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = crate::cli::choice::<Loss>())]
     pub loss: Option<Loss>,
     #[command(flatten)]
     ctr: CtrOptions,
@@ -114,7 +113,7 @@ impl ModelOptions {
         ensure_usage!(
             self.loss.is_none_or(|loss| loss == earlier.loss),
             "--loss differs from the earlier run's, {}",
-            crate::cli::spelling(&earlier.loss)
+            earlier.loss
         );
         ensure_usage!(
             self.freeze.is_empty()

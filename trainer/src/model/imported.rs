@@ -7,8 +7,7 @@ use oarlock_engine::{DType, Feed, Tensor};
 
 use super::{Architecture, Loss, Model, ModelOptions};
 use crate::console::{counted, ensure_usage, quoted};
-use crate::data::imported::ModelEnds;
-use crate::data::{self, DataOptions, Dataset, InputType, NamedInput, Source, TrainingData};
+use crate::data::{self, DataOptions, Dataset, InputType, ModelEnds, NamedInput, Source, TrainingData};
 use crate::onnx::{self, Network, Opened};
 
 /// About how many values of the inputs are checked at once.
@@ -58,7 +57,7 @@ impl ModelOptions {
         ensure_usage!(
             (loss == Loss::CrossEntropy) == (outputs > 1),
             "--loss {} does not fit a model with {} for each row: cross-entropy takes several, bce and mse one",
-            crate::cli::spelling(&loss),
+            loss,
             counted(outputs, "output")
         );
         let network = if loss == Loss::Mse { network.clone() } else { network.as_classifier()? };

@@ -10,13 +10,13 @@ use std::fmt;
 
 use anyhow::Result;
 pub use choice::ModelOptions;
-use clap::ValueEnum;
 use ctr::{Ctr, LINEAR_WEIGHT};
 pub use layers::Layer;
 use layers::{HiddenLayers, add_stack};
 use oarlock_engine::{DType, Ops, Program, Var, VarType};
 use serde::{Deserialize, Serialize};
 
+pub use crate::data::Loss;
 use crate::data::Schema;
 use crate::onnx::Network;
 
@@ -29,14 +29,6 @@ pub const SLOTS: &str = "slots";
 pub const COUNTS: &str = "counts";
 /// The working set of a `ctr` model's table.
 pub const TABLE: &str = "table";
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Loss {
-    CrossEntropy,
-    Bce,
-    Mse,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oarlock_engine::{Runtime, Tensor};
 
-use crate::data::target::Spread;
+use crate::data::Spread;
 use crate::model::{Layer, Model};
 
 pub struct Head {

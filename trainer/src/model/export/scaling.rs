@@ -3,8 +3,7 @@
 use oarlock_engine::DType;
 use oarlock_onnx::{Builder, Export};
 
-use crate::data::target::Spread;
-use crate::data::{Scale, Scaling, Schema};
+use crate::data::{Scale, Scaling, Schema, Spread};
 
 /// From features of these dimensions as the data's files have them to those that the model was trained on.
 pub fn add(builder: &mut Builder, raw: &str, dims: &[usize], schema: &Schema) -> String {
@@ -68,7 +67,7 @@ fn mask(builder: &mut Builder, dims: &[usize], features: &[usize]) -> String {
 
 /// NaN marks a missing value.
 fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &Scaling) -> String {
-    let (means, deviations) = scaling.statistics();
+    let (means, deviations) = (scaling.means(), scaling.deviations());
     let raw = &if scaling.needs_f64() { builder.cast(input, DType::F32) } else { input.to_owned() };
     let scaled = match scaling.scale() {
         Scale::Standard => {

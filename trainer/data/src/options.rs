@@ -1,0 +1,92 @@
+//! The options that say where the data is and how to read it.
+//!
+//! Whatever is left at its default is worked out from the data. Each field is the command-line option of the
+//! same name, and messages call it by that name.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use super::format::Format;
+use super::scaling::Scale;
+use super::table::{DecimalMark, Separator};
+
+/// The training and evaluation data.
+#[derive(Clone, Debug, Default)]
+pub struct DataOptions {
+    /// A file or folder to train on. Without one, the built-in digits are used.
+    pub data: Option<PathBuf>,
+    /// The rows to score after training. Without them, the data's own test split is used, if it has one.
+    pub eval_data: Option<PathBuf>,
+    /// Which columns play which part.
+    pub roles: ColumnOptions,
+    /// If there are any, these labels become class 1, and all others class 0.
+    pub positive: Vec<String>,
+    /// How the dense columns are scaled.
+    pub scale: Option<Scale>,
+    /// The most training rows to hold in memory at a time.
+    pub shuffle_rows: Option<NonZeroUsize>,
+    /// How the files are written.
+    pub read: ReadOptions,
+}
+
+/// Which columns or slots play which part. A column goes by its name or its number from 1, and an entry of a
+/// list may hold several, as in `id,4..14`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ColumnOptions {
+    /// The column to predict. Without one, it is the column `label`, or else the last.
+    pub label: Option<String>,
+    /// Columns of amounts.
+    pub dense: Vec<String>,
+    /// Columns of ids or categories.
+    pub sparse: Vec<String>,
+    /// Columns to leave out.
+    pub ignore: Vec<String>,
+    /// The column with each row's weight in the loss and the metrics.
+    pub weight: Option<String>,
+    /// Whether to drop the weight column of the run that is continued.
+    pub no_weight: bool,
+}
+
+/// How the files are written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReadOptions {
+    /// The kind of files.
+    pub format: Option<Format>,
+    /// How a table is spelled.
+    pub dialect: DialectOptions,
+    /// What splits a table's sparse cell into several values. It must not be empty.
+    pub list_separator: Option<String>,
+    /// The slots of a slot format in their order, as in `click,dense,C1..C26`.
+    pub slots: Option<String>,
+    /// An id that stands for no value in a slot format.
+    pub padding_id: Option<u64>,
+}
+
+/// Overrides for what is otherwise worked out from each table.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DialectOptions {
+    /// What stands between cells.
+    pub separator: Option<Separator>,
+    /// The decimal mark of numbers.
+    pub decimal: Option<DecimalMark>,
+    /// Whether the first row names the columns.
+    pub header: Option<bool>,
+}
+
+/// What training minimises. It decides whether labels are read as classes or as amounts.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Loss {
+    /// Cross-entropy, over one logit for each class.
+    CrossEntropy,
+    /// Binary cross-entropy, over one logit for two classes.
+    Bce,
+    /// The mean squared error of an amount.
+    Mse,
+}
