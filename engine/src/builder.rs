@@ -1,3 +1,5 @@
+//! A runtime is put together here from its places, communicator, ops and threads.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,11 +7,11 @@ use anyhow::{Result, ensure};
 use oarlock_backend::{Communicator, DeviceContext, Devices, Kernels, ParameterClient};
 use oarlock_cpu::{CpuContext, InProcessCommunicator};
 use oarlock_ir::Place;
-use oarlock_ops::Registry;
 
 use crate::Runtime;
 use crate::executor::Executor;
 use crate::plan::Planner;
+use crate::registry::Registry;
 
 const MAX_THREADS: usize = 1024;
 
@@ -28,6 +30,13 @@ pub struct RuntimeBuilder {
     seed: u64,
     keeps_temporaries_apart: bool,
     always_parallel: bool,
+}
+
+impl Runtime {
+    /// Starts to set a runtime up.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
 }
 
 impl RuntimeBuilder {
@@ -124,7 +133,7 @@ impl RuntimeBuilder {
         }
         let mut registry = self.registry.unwrap_or_default();
         registry.kernels_mut().fill_from(&self.device_kernels);
-        registry.kernels_mut().fill_from(&oarlock_ops::rpc::kernels(self.servers.as_ref())?);
+        registry.kernels_mut().fill_from(&oarlock_cpu::server_kernels(self.servers.as_ref())?);
         if let Some(client) = &self.servers {
             ensure!(
                 contexts.iter().all(|context| context.memory().is_host()),

@@ -39,6 +39,7 @@ mod init;
 mod passes;
 mod plan;
 mod raw;
+mod registry;
 mod runtime;
 mod scope;
 mod snapshot;
@@ -57,8 +58,9 @@ pub use oarlock_backend::{
     Devices, Element, Lod, PassKeys, SelectedRows, SparseRule, SparseTable, Tensor, Value, bf16, f16,
 };
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
-pub use oarlock_ops::{BatchNorm, Ops, Optimizer, PooledPull, Pooling, Registry, SparseOps};
+pub use oarlock_ops::{BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
 pub use plan::PlanInfo;
+pub use registry::Registry;
 pub use runtime::Runtime;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
@@ -85,7 +87,9 @@ pub mod extend {
         Growable, Kernel, KernelRequest, Kernels, Launch, Memory, Operand, ParameterClient, Part, Span,
         Stream, SyncMode, UpdateRule, UpdateStep,
     };
-    pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, vectorized};
-    pub use oarlock_ir::{CollectiveKind, GradContext, OpSchema, Output, Schemas, ShapeContext};
-    pub use oarlock_ops::update_rule;
+    pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, update_rule, vectorized};
+    pub use oarlock_ir::{
+        AttrValue, Attributes, CollectiveKind, GradContext, OpSchema, Output, Property, Schemas,
+        ShapeContext, attributes,
+    };
 }

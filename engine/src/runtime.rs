@@ -12,7 +12,7 @@ use crate::executor::Executor;
 use crate::plan::{PlanInfo, Planner};
 use crate::scope::{ScopeId, Scopes};
 use crate::trace::{Recorder, Trace};
-use crate::{Executable, Feed, Fetched, RuntimeBuilder, Scope, TrainStep, Training, init, passes};
+use crate::{Executable, Feed, Fetched, Scope, TrainStep, Training, init, passes};
 
 /// Places with their scopes, and the executor that runs graphs over them.
 ///
@@ -36,11 +36,6 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Starts to set a runtime up.
-    pub fn builder() -> RuntimeBuilder {
-        RuntimeBuilder::default()
-    }
-
     pub(crate) fn new(
         contexts: Vec<Arc<dyn DeviceContext>>,
         planner: Planner,

@@ -1,3 +1,5 @@
+//! An op is the name of a schema together with attributes, which are constant settings.
+
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};

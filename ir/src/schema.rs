@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::{DType, GradContext, Op, Place, VarType, World};
+use crate::{Attributes, DType, GradContext, Op, Place, Property, VarType, World};
 
 /// The pattern in which a collective moves data. Operands come variable by variable, and within a
 /// variable in place order.
@@ -130,6 +130,8 @@ pub struct OpSchema {
     kind: String,
     shape_rule: Arc<ShapeRule>,
     pub(crate) gradient_rule: Option<Arc<GradientRule>>,
+    /// `None` if the op has not declared its attributes.
+    attribute_check: Option<fn(&Op) -> Result<()>>,
     role: Role,
     row_wise: bool,
     sums_rows: bool,
@@ -137,6 +139,8 @@ pub struct OpSchema {
     fused: bool,
     conditional: bool,
     fence: bool,
+    gate: bool,
+    properties: Vec<Property>,
 }
 
 macro_rules! property {
@@ -157,6 +161,7 @@ macro_rules! property {
 
 impl OpSchema {
     /// A compute op called `kind`, whose shape rule checks the inputs and describes the outputs.
+    /// It may be given any attributes; [`typed`](Self::typed) declares which.
     pub fn new(
         kind: &str,
         shape_rule: impl Fn(&ShapeContext<'_>) -> Result<Vec<Output>> + Send + Sync + 'static,
@@ -165,6 +170,7 @@ impl OpSchema {
             kind: kind.to_owned(),
             shape_rule: Arc::new(shape_rule),
             gradient_rule: None,
+            attribute_check: None,
             role: Role::Compute,
             row_wise: false,
             sums_rows: false,
@@ -172,7 +178,24 @@ impl OpSchema {
             fused: false,
             conditional: false,
             fence: false,
+            gate: false,
+            properties: Vec::new(),
         }
+    }
+
+    /// Like [`new`](Self::new), for an op whose attributes are the fields of `A`. The shape rule is
+    /// handed them, and any other attribute is an error.
+    pub fn typed<A: Attributes>(
+        kind: &str,
+        shape_rule: impl Fn(&ShapeContext<'_>, A) -> Result<Vec<Output>> + Send + Sync + 'static,
+    ) -> Self {
+        let untyped = Self::new(kind, move |cx| shape_rule(cx, A::of(cx.op())?));
+        Self { attribute_check: Some(|op| A::of(op).map(drop)), ..untyped }
+    }
+
+    /// Refuses an op whose attributes are not those that the schema declares, if it declares any.
+    pub fn check_attributes(&self, op: &Op) -> Result<()> {
+        self.attribute_check.map_or(Ok(()), |check| check(op))
     }
 
     /// Sets the rule that adds the op's backward pass to a program.
@@ -220,6 +243,23 @@ impl OpSchema {
         /// The op starts only after all earlier ops without this property have succeeded.
         fence, is_fence
     );
+    property!(
+        /// The op decides whether a step's update goes ahead. In a graph that has one, the plan's
+        /// checker proves that no persistent write comes before it.
+        gate, is_gate
+    );
+
+    /// Declares something that differentiation or a pass must know about the op.
+    #[must_use]
+    pub fn with_property(mut self, property: Property) -> Self {
+        self.properties.push(property);
+        self
+    }
+
+    /// Whether [`with_property`](Self::with_property) declared this.
+    pub fn has_property(&self, property: Property) -> bool {
+        self.properties.contains(&property)
+    }
 
     /// The op's name.
     pub fn kind(&self) -> &str {

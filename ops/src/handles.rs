@@ -2,9 +2,14 @@
 //!
 //! A collective's operands come variable by variable, and within a variable in place order.
 
-use oarlock_backend::sparse_operands::push_op;
-use oarlock_backend::{Reduction, SparseRule};
-use oarlock_ir::{Op, OpHandle, VarType};
+use oarlock_ir::{Attributes, Op, OpHandle, VarType};
+
+use crate::comm::collective::Exchange;
+use crate::comm::reduction::Reduction;
+use crate::comm::transfer::FeedType;
+use crate::sparse::push::Push;
+use crate::sparse::rule::SparseRule;
+use crate::step::seed::LossSeed;
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
@@ -57,7 +62,7 @@ macro_rules! handle {
 }
 
 fn reducing(kind: &str, reduction: Reduction) -> OpHandle {
-    Op::new(kind).with("reduction", reduction.name()).into()
+    Exchange { reduction: Some(reduction), within_rank: false }.op(kind).into()
 }
 
 handle!(
@@ -120,7 +125,7 @@ handle!(
 impl FeedOpHandle {
     /// A handle for a value of this type.
     pub fn new(ty: VarType) -> Self {
-        Self(Op::new("feed").with("type", ty).into())
+        Self(FeedType { ty }.op("feed").into())
     }
 }
 
@@ -138,7 +143,7 @@ impl ScaleLossGradOpHandle {
 
     /// Scales by a constant.
     pub fn by(scale: f64) -> Self {
-        Self(Op::new("scale_loss_grad").with("scale", scale).into())
+        Self(LossSeed { scale: Some(scale) }.op("scale_loss_grad").into())
     }
 }
 
@@ -157,6 +162,6 @@ handle!(
 impl PushSparseOpHandle {
     /// For gradients of a mean over `rows` rows.
     pub fn new(rule: &SparseRule, rows: usize) -> Self {
-        Self(push_op(rule).with("scale", rows as f64).with("by_rows", false).into())
+        Self(Push { scale: Some(rows as f64), ..Push::new(rule) }.op("push_sparse").into())
     }
 }

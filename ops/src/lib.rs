@@ -1,56 +1,26 @@
-//! Oarlock's op handles: collectives, and compute ops with shape rule, gradient rule and kernels.
+//! What each of Oarlock's standard ops means: its attributes, shape rule and gradient rule, and how it
+//! is added to a program or a graph. The kernels are in the backends, in the same groups.
+//!
+//! Each group may use those before it in this order: [`tensor`], [`step`], [`nn`], [`sparse`],
+//! [`comm`]. The [`Ops`] trait stands on all of them, so a gradient rule calls the function behind a
+//! method, and not the method.
 
-mod accumulate;
-mod activation;
-mod arithmetic;
-mod axes;
-mod batch_norm;
-mod batched_matmul;
-mod bitmap;
-mod broadcast;
 mod builder;
-mod cast;
-mod collective;
-mod concat;
-#[doc(hidden)]
-pub mod dgc;
-#[doc(hidden)]
-pub mod dropout;
-mod embedding;
-#[doc(hidden)]
-pub mod gate;
+pub mod comm;
 mod handles;
-mod layer_norm;
-mod logic;
-mod loss;
-mod math;
-mod matmul;
-mod merge_rows;
-mod optimizer;
-mod reduce;
-mod registry;
-#[doc(hidden)]
-pub mod rpc;
-mod scale;
-mod sequence;
-mod softmax;
-mod strided;
-mod sums;
-mod table;
-mod take;
-mod transfer;
-mod update;
-mod update_loop;
-mod update_tiles;
-mod view;
+pub mod math;
+pub mod nn;
+mod plain;
+mod random;
+pub mod sparse;
+mod standard;
+pub mod step;
+pub mod tensor;
 
-pub use batch_norm::BatchNorm;
-pub use builder::{Ops, Pooling};
+pub use builder::{Ops, PooledPull, SparseOps};
+pub use comm::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Split};
 pub use handles::*;
-#[doc(hidden)]
-pub use matmul::prepare_thread;
-pub use optimizer::Optimizer;
-pub use registry::Registry;
-pub use rpc::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Split};
-pub use table::{PooledPull, SparseOps};
-pub use update::update_rule;
+pub use nn::{self as dropout, BatchNorm, Pooling};
+pub use random::split_mix;
+pub use standard::{STANDARD_PREFIX, schemas};
+pub use step::{self as gate, Optimizer};

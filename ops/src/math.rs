@@ -8,8 +8,9 @@ const NEGLIGIBLE: f32 = 1e-30;
 /// `exp` gives 0 below this: a probability under 2e-22 would only breed denormal gradients.
 const EXP_FLOOR: f32 = -50.0;
 
+/// The value, or 0 if it is negligible.
 #[inline(always)]
-pub(crate) fn flush(value: f32) -> f32 {
+pub fn flush(value: f32) -> f32 {
     if value.abs() < NEGLIGIBLE { 0.0 } else { value }
 }
 
@@ -32,14 +33,15 @@ fn exp_parts(x: f32) -> (f32, f32) {
 
 /// `e^x` for `x <= 0`, or NaN.
 #[inline(always)]
-pub(crate) fn exp_of_negative(x: f32) -> f32 {
+pub fn exp_of_negative(x: f32) -> f32 {
     let too_small = x < EXP_FLOOR;
     let (power, fraction) = exp_parts(if too_small { 0.0 } else { x });
     if too_small { 0.0 } else { power + power * fraction }
 }
 
+/// `e^x`.
 #[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
+pub fn exp(x: f32) -> f32 {
     // Half of the exponent stays in range, and the square overflows or vanishes as it should.
     let (power, fraction) = exp_parts(0.5 * if x.abs() > 120.0 { 120f32.copysign(x) } else { x });
     (1.0 + fraction * (2.0 + fraction)) * power * power
@@ -53,8 +55,9 @@ fn erf_tail(x: f32) -> f32 {
     t * series * exp_of_negative(-x * x)
 }
 
+/// The error function.
 #[inline(always)]
-pub(crate) fn erf(x: f32) -> f32 {
+pub fn erf(x: f32) -> f32 {
     // Near 0 the tail would cancel, so the Taylor series takes over.
     let s = x * x;
     let late = -1.0 / 1320.0 + s * (1.0 / 9360.0 + s * (-1.0 / 75_600.0 + s * (1.0 / 685_440.0)));
@@ -65,41 +68,25 @@ pub(crate) fn erf(x: f32) -> f32 {
 
 /// The probability that a standard normal variable is below `x`.
 #[inline(always)]
-pub(crate) fn normal_below(x: f32) -> f32 {
+pub fn normal_below(x: f32) -> f32 {
     let tail = 0.5 * erf_tail(x.abs() * std::f32::consts::FRAC_1_SQRT_2);
     if x < 0.0 { tail } else { 1.0 - tail }
 }
 
+/// The hyperbolic tangent.
 #[inline(always)]
-pub(crate) fn tanh(x: f32) -> f32 {
+pub fn tanh(x: f32) -> f32 {
     // Past 10 the result rounds to 1. Comparing this way round lets NaN through.
     let (power, fraction) = exp_parts(2.0 * if x.abs() > 10.0 { 10.0 } else { x.abs() });
     let exp_minus_one = power * fraction + (power - 1.0);
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
 }
 
+/// `1 / (1 + e^-x)`.
 #[inline(always)]
-pub(crate) fn sigmoid(x: f32) -> f32 {
+pub fn sigmoid(x: f32) -> f32 {
     let small = exp_of_negative(-x.abs());
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
-}
-
-/// The rows of a matrix that may have no columns.
-#[inline(always)]
-pub(crate) fn rows<T>(values: &[T], width: usize) -> std::slice::ChunksExact<'_, T> {
-    values.chunks_exact(width.max(1))
-}
-
-#[inline(always)]
-pub(crate) fn rows_mut<T>(values: &mut [T], width: usize) -> std::slice::ChunksExactMut<'_, T> {
-    values.chunks_exact_mut(width.max(1))
-}
-
-#[inline(always)]
-pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(sums: &mut [T], values: &[T]) {
-    for (sum, &value) in sums.iter_mut().zip(values) {
-        *sum += value;
-    }
 }
 
 #[cfg(test)]

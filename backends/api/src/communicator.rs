@@ -1,47 +1,13 @@
+//! A communicator turns each collective into parts that the engine can schedule like any kernel's.
+
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Error, Result, bail};
-use oarlock_ir::{CollectiveKind, Op, Place, VarType, World};
+use anyhow::{Error, Result};
+use oarlock_ir::{CollectiveKind, Place, VarType, World};
+use oarlock_ops::comm::Reduction;
 
 use crate::{DeviceContext, Kernel};
-
-/// How a collective combines the places' elements. Sums run in place order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// The sum. Halves accumulate in `f32`; integers wrap.
-    #[default]
-    Sum,
-    /// The sum over the number of places, without overflow on the way for halves and integers.
-    /// Integers round towards zero.
-    Mean,
-    /// The smallest; NaN if there is one.
-    Min,
-    /// The largest; NaN if there is one.
-    Max,
-}
-
-impl Reduction {
-    /// The value of the `reduction` attribute that selects this.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sum => "sum",
-            Self::Mean => "mean",
-            Self::Min => "min",
-            Self::Max => "max",
-        }
-    }
-
-    /// An op's `reduction` attribute; a sum if it has none.
-    pub fn of(op: &Op) -> Result<Self> {
-        let name = if op.attr("reduction").is_some() { op.text("reduction")? } else { "sum" };
-        match [Self::Sum, Self::Mean, Self::Min, Self::Max].into_iter().find(|known| known.name() == name) {
-            Some(reduction) => Ok(reduction),
-            None => bail!("the reduction must be sum, mean, min or max, but is `{name}`"),
-        }
-    }
-}
 
 /// A collective to carry out over `N` places, on one or more variables.
 ///

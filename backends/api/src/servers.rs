@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use oarlock_ir::Op;
+use oarlock_ops::comm::Block;
 
 use crate::Communicator;
 
@@ -27,32 +28,6 @@ impl fmt::Display for SyncMode {
             Self::Async => "async",
             Self::Geo => "geo",
         })
-    }
-}
-
-/// A run of rows of an `f32` variable, which one server holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Block {
-    /// What the server calls it.
-    pub name: String,
-    /// The server's position in the client's list.
-    pub server: usize,
-    /// The number of rows.
-    pub rows: usize,
-    /// The number of elements in a row.
-    pub width: usize,
-}
-
-impl Block {
-    /// A block of `rows` rows of `width` elements.
-    pub fn new(name: &str, server: usize, rows: usize, width: usize) -> Self {
-        Self { name: name.to_owned(), server, rows, width }
-    }
-
-    /// The number of elements.
-    pub fn elements(&self) -> usize {
-        self.rows.saturating_mul(self.width)
     }
 }
 

@@ -1,3 +1,5 @@
+//! A CPU place: the process's own memory, and a context that has no queue because kernels are simply called.
+
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -5,10 +7,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use oarlock_backend::host::{HUGE_PAGE, advise_huge_pages};
 use oarlock_backend::{ALIGNMENT, DeviceContext, Memory};
 use oarlock_ir::Device;
 
-const HUGE_PAGE: usize = 2 << 20;
 /// From this size a block gets huge pages, which saves about a tenth of a large all-reduce. Blocks
 /// that fit the caches gain nothing.
 const MIN_HUGE_BYTES: usize = 2 * HUGE_PAGE;
@@ -34,10 +36,8 @@ unsafe impl Memory for HostMemory {
         let layout = layout_of(bytes).with_context(failure)?;
         // SAFETY: the layout is not empty.
         let address = NonNull::new(unsafe { alloc::alloc(layout) }).with_context(failure)?;
-        #[cfg(target_os = "linux")]
         if layout.align() == HUGE_PAGE {
-            // SAFETY: the range is ours, and the advice changes no contents. It may well be refused.
-            unsafe { libc::madvise(address.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+            advise_huge_pages(address, layout.size());
         }
         // SAFETY: the block has at least `bytes` bytes.
         unsafe { address.write_bytes(0, bytes) };

@@ -1,17 +1,24 @@
-//! Oarlock's CPU device and in-process communicator.
+//! Oarlock's CPU device: its context and memory, the in-process communicator, and a kernel for each
+//! standard op. The kernels are grouped as their ops are in `oarlock-ops`.
 
-mod combine;
-mod communicator;
+mod bitmap;
+mod comm;
 mod context;
-mod pieces;
-#[doc(hidden)]
+mod define;
+mod nn;
 pub mod prefetch;
 mod simd;
-#[doc(hidden)]
-pub mod wire;
+mod sparse;
+mod standard;
+mod step;
+mod strided;
+mod tensor;
 
-#[doc(hidden)]
-pub use combine::{Number, greatest, least};
-pub use communicator::InProcessCommunicator;
+pub use comm::communicator::InProcessCommunicator;
+pub use comm::rpc::server_kernels;
+pub use comm::wire;
 pub use context::{CpuContext, HostMemory};
 pub use simd::vectorized;
+pub use standard::kernels;
+pub use step::update::update_rule;
+pub use tensor::matmul::prepare_thread;

@@ -1,9 +1,11 @@
+//! Asking for cache lines before a loop needs them.
+
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use oarlock_backend::ALIGNMENT;
-use oarlock_backend::scattered::prefetch;
+use oarlock_backend::host::prefetch;
 
 /// Bytes that a loop works through between two rounds of prefetching.
 const STRIDE_BYTES: usize = 512;

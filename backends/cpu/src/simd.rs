@@ -1,3 +1,6 @@
+//! One binary serves every processor: hot loops are compiled for each vector width, and one is chosen
+//! when they run.
+
 use pulp::{Arch, Simd, WithSimd};
 
 /// Runs `work` compiled for the widest vector instructions that this processor has.

@@ -1,6 +1,6 @@
 use std::cell::Cell;
 
-use oarlock_backend::scattered::{hash, prefetch, zeros};
+use oarlock_backend::host::{hash, prefetch, zeros};
 
 /// A Bloom filter of fixed size, with each key's bits in one word.
 ///

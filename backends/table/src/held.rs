@@ -4,7 +4,7 @@ use std::sync::{PoisonError, RwLockWriteGuard};
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_backend::PassKeys;
-use oarlock_backend::scattered::{prefetch, zeros};
+use oarlock_backend::host::{prefetch, zeros};
 
 use crate::Table;
 use crate::memory::AHEAD;

@@ -1,4 +1,4 @@
-use oarlock_backend::scattered::{hash, prefetch, zeros};
+use oarlock_backend::host::{hash, prefetch, zeros};
 
 /// Finds the slots of keys, by linear probing.
 ///

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use oarlock_backend::SparseRule;
-use oarlock_backend::scattered::{prefetch, zeros};
+use oarlock_backend::host::{prefetch, zeros};
 
 use crate::index::Index;
 use crate::record;

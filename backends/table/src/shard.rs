@@ -6,5 +6,5 @@
 /// ```
 #[inline]
 pub fn shard_of(key: u64, shards: usize) -> usize {
-    (oarlock_backend::scattered::split_mix(key, 0) % shards.max(1) as u64) as usize
+    (oarlock_ops::split_mix(key, 0) % shards.max(1) as u64) as usize
 }

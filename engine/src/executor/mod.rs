@@ -105,7 +105,7 @@ impl Pool {
             let (shared, starting) = (Arc::clone(&pool.shared), starting.clone());
             let thread = thread::Builder::new().name(format!("oarlock-{index}"));
             let thread = thread.spawn(move || {
-                oarlock_ops::prepare_thread();
+                oarlock_cpu::prepare_thread();
                 crate::trace::WORKER.set(index);
                 drop(starting);
                 Worker { shared: &shared, index }.serve();
@@ -113,7 +113,7 @@ impl Pool {
             pool.threads.push(thread.context("cannot start a worker thread")?);
         }
         // Threads allocate as they start, which must not spill into later runs.
-        oarlock_ops::prepare_thread();
+        oarlock_cpu::prepare_thread();
         drop(starting);
         let _ = all_started.recv();
         Ok(pool)

@@ -24,11 +24,11 @@ pub(crate) use check::CheckedPlan;
 pub(crate) use events::Events;
 use oarlock_backend::{Buffer, Communicator};
 use oarlock_ir::{Graph, OpSchema, Place, World};
-use oarlock_ops::Registry;
 pub(crate) use tasks::Tasks;
 pub(crate) use variables::ScopeVariables;
 
 use crate::fetch::FetchSlot;
+use crate::registry::Registry;
 use crate::scope::{ScopeId, Scopes};
 
 /// The size of a plan.

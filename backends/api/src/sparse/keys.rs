@@ -1,9 +1,11 @@
+//! Numbering the distinct keys of a pass, so that a step can name rows by position.
+
 use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::scattered::{hash, prefetch, zeros};
+use crate::host::{hash, prefetch, zeros};
 
 /// The distinct keys of a pass, in the order of their first use. A key's position among them is its
 /// row of the working set, so a step finds rows without hashing.

@@ -3,12 +3,10 @@
 mod keys;
 #[doc(hidden)]
 pub mod operands;
-mod rule;
-pub mod scattered;
 
 use anyhow::Result;
 pub use keys::PassKeys;
-pub use rule::SparseRule;
+use oarlock_ops::sparse::SparseRule;
 
 /// Rows under 64-bit keys, of which training uses one pass's at a time.
 ///

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use oarlock_backend::scattered::{prefetch, zeros};
+use oarlock_backend::host::{prefetch, zeros};
 use oarlock_backend::{ALIGNMENT, PassKeys, SparseRule, SparseTable};
 use oarlock_table::{Table, shard_of};
 

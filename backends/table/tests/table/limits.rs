@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use oarlock_backend::scattered::hash;
+use oarlock_backend::host::hash;
 use oarlock_table::{SparseRule, SparseTable, Table, shard_of};
 
 use crate::common::*;

@@ -1,0 +1,8 @@
+//! Moving values between places in host memory, and to and from parameter servers.
+
+pub(crate) mod blocks;
+pub(crate) mod combine;
+pub(crate) mod communicator;
+pub(crate) mod pieces;
+pub(crate) mod rpc;
+pub mod wire;

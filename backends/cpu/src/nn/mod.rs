@@ -1,0 +1,19 @@
+//! The kernels of layers and losses.
+
+pub(crate) mod activation;
+pub(crate) mod batch_norm;
+pub(crate) mod dropout;
+pub(crate) mod layer_norm;
+pub(crate) mod loss;
+pub(crate) mod sequence;
+pub(crate) mod softmax;
+
+pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result<()>] = &[
+    activation::register,
+    batch_norm::register,
+    dropout::register,
+    layer_norm::register,
+    loss::register,
+    sequence::register,
+    softmax::register,
+];

@@ -1,0 +1,26 @@
+//! The kernels of the ops on tensors as such.
+
+pub(crate) mod arithmetic;
+pub(crate) mod cast;
+pub(crate) mod concat;
+pub(crate) mod embedding;
+pub(crate) mod logic;
+pub(crate) mod matmul;
+pub(crate) mod merge_rows;
+pub(crate) mod scale;
+pub(crate) mod sums;
+pub(crate) mod take;
+pub(crate) mod view;
+
+pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result<()>] = &[
+    arithmetic::register,
+    cast::register,
+    concat::register,
+    embedding::register,
+    logic::register,
+    matmul::register,
+    scale::register,
+    sums::register,
+    take::register,
+    view::register,
+];

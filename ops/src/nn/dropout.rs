@@ -1,0 +1,93 @@
+//! Dropout, and the count of rows that its random numbers follow.
+//!
+//! A mask is a hash of the seed, the op, the row's number among all rows ever trained on, and the
+//! column. So it needs no storage, and does not depend on how the rows are shared out. A value
+//! without rows goes by the number of the update instead.
+//!
+//! A position is those two numbers. The step's own is advanced by `advance_position`, and
+//! `share_position` adds the rows of the places before this one. In a training step the engine gives
+//! `dropout` that as a second input; without one, the op does nothing.
+
+use anyhow::{Context, Result, bail, ensure};
+use oarlock_ir::{
+    Attributes, DType, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var, VarType, attributes,
+};
+
+use crate::plain::plain;
+
+attributes! {
+    /// The attributes of `dropout`.
+    #[derive(Copy)]
+    pub struct Dropout {
+        /// The probability that an element is zeroed.
+        pub rate: f64,
+        /// What tells this op's masks from those of the program's other dropouts.
+        pub stream: i64,
+        /// The runtime's seed, which the engine adds together with the position.
+        pub seed: Option<i64>,
+    }
+
+    /// The attributes of `share_position` and `advance_position`.
+    #[derive(Copy)]
+    pub struct Advance {
+        /// How many places' rows are added, if the op is given any.
+        pub places: Option<usize>,
+    }
+}
+
+/// The type of a position.
+pub fn position_type() -> VarType {
+    VarType::fixed(DType::I64, [2])
+}
+
+pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
+    let dropout = OpSchema::typed("dropout", shape).gradient(|cx| {
+        let (op, grad) = (cx.op(), cx.grad()?);
+        cx.set(0, |program| program.apply(op.clone(), &[grad]))
+    });
+    schemas.add(dropout.with_property(Property::Random))?;
+
+    let count = plain("count_rows", |cx| {
+        cx.exactly::<0>().map(|_| vec![Output::New(VarType::fixed(DType::I64, [1]))])
+    });
+    schemas.add(count)?;
+    schemas.add(OpSchema::typed("share_position", position_shape))?;
+    // The step's position outlives it, so it changes only once nothing can fail.
+    schemas.add(OpSchema::typed("advance_position", position_shape).fence())
+}
+
+pub(crate) fn dropout(program: &mut Program, x: Var, rate: f32) -> Result<Var> {
+    if rate == 0.0 {
+        return program.var_type(x).map(|_| x);
+    }
+    let op = Dropout { rate: rate.into(), stream: program.var_count() as i64, seed: None }.op("dropout");
+    program.apply(op, &[x])
+}
+
+fn shape(cx: &ShapeContext<'_>, Dropout { rate, seed, .. }: Dropout) -> Result<Vec<Output>> {
+    ensure!((0.0..=1.0).contains(&rate), "the rate must lie between 0 and 1, but is {rate}");
+    let x = match cx.inputs() {
+        [x] => x,
+        [x, position] if *position == position_type() && seed.is_some() => x,
+        _ => bail!("expected a value and perhaps a position, which needs a `seed`"),
+    };
+    ensure!(x.dtype() == DType::F32 && !x.is_growable(), "expected f32 with no sequences, found {x}");
+    Ok(vec![Output::InPlace(0)])
+}
+
+/// The inputs are a position and perhaps each place's rows, of which the first `places` are added.
+/// With no rows, an update is.
+fn position_shape(cx: &ShapeContext<'_>, Advance { places }: Advance) -> Result<Vec<Output>> {
+    let is_valid = match cx.inputs() {
+        [position] => *position == position_type(),
+        [position, counts] => {
+            let is_list = *counts == VarType::fixed(DType::I64, [counts.width()]);
+            *position == position_type()
+                && is_list
+                && places.context("attribute `places` is missing")? <= counts.width()
+        }
+        _ => false,
+    };
+    ensure!(is_valid, "expected a position and perhaps each place's number of rows");
+    Ok(vec![Output::InPlace(0)])
+}
