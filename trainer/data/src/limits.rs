@@ -30,3 +30,9 @@ pub fn check_slot_count(slots: usize) -> Result<()> {
     ensure!(slots <= SLOTS, "past the limit of {SLOTS} slots (is --format right?)");
     Ok(())
 }
+
+#[inline]
+pub fn check_value_count(count: usize) -> Result<()> {
+    ensure!(count <= VALUES_PER_SLOT, "{count} values are past the limit of {VALUES_PER_SLOT} in one slot");
+    Ok(())
+}

@@ -7,11 +7,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
-use super::format::Format;
-use super::scaling::Scale;
-use super::table::{DecimalMark, Separator};
+use crate::cell::number::DecimalMark;
+use crate::text::separator::Separator;
 
 /// The training and evaluation data.
 #[derive(Clone, Debug, Default)]
@@ -89,4 +88,90 @@ pub enum Loss {
     Bce,
     /// The mean squared error of an amount.
     Mse,
+}
+
+/// A kind of data file. The variants' comments are also the command line's help.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Format {
+    /// CSV, TSV and the like
+    Table,
+    /// No header: a label, 13 integers and 26 hex ids
+    Criteo,
+    /// For each slot in turn, a count and that many values
+    Multislot,
+    /// Pairs such as click:1 user:42
+    #[strum(to_string = "slot:id")]
+    #[serde(rename = "slot:id")]
+    SlotId,
+    /// Pairs such as 42:user, perhaps after a label
+    #[strum(to_string = "id:slot")]
+    #[serde(rename = "id:slot")]
+    IdSlot,
+    /// A label, then amounts such as 3:0.5; those left out are 0
+    #[strum(to_string = "libsvm", serialize = "svmlight")]
+    Libsvm,
+    /// A folder in MNIST's layout
+    Idx,
+    /// A model's inputs by name, and the label
+    Safetensors,
+}
+
+impl Format {
+    pub(crate) fn has_slots(self) -> bool {
+        matches!(self, Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm)
+    }
+
+    pub(crate) fn is_table(self) -> bool {
+        matches!(self, Format::Table | Format::Criteo)
+    }
+}
+
+/// How dense features are brought to a size that a network can learn from.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Scale {
+    /// Less the mean, over the standard deviation.
+    Standard,
+    /// `ln(1 + |x|)`, with the value's sign.
+    Log,
+    /// As they are.
+    None,
+}
+
+/// What the model can read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wanted {
+    /// Numbers only, and every column as it stands, as the model's weights or inputs are given.
+    Dense,
+    /// Numbers only, for a model that is made to fit them.
+    Mlp,
+    /// At least one sparse slot, beside any numbers.
+    Ctr,
+    /// Text as sparse slots, and every column of numbers as it stands, as the model's weights are given.
+    AsWritten,
+    /// Whatever the data holds.
+    ByData,
+}
+
+impl Wanted {
+    pub(crate) fn is_dense(self) -> bool {
+        matches!(self, Self::Dense | Self::Mlp)
+    }
 }

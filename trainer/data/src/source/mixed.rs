@@ -6,11 +6,12 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice, pod_read_unaligned};
 
+use super::dataset::Dataset;
 use super::permutation::Permutation;
-use super::{Dataset, Source};
+use super::windows::Source;
 
 /// How much is read from the source at a time.
 const READ_BYTES: usize = 4 << 20;
@@ -48,6 +49,7 @@ impl Mixed {
 
     /// Every window but the last gets exactly `window_rows`. The rows must have their labels.
     pub fn new(source: Source, window_rows: usize, seed: u64) -> Result<Self> {
+        ensure!(window_rows > 0, "a window needs at least one row");
         let no_room = || {
             format!(
                 "cannot write {:.1} GB to {} to mix the rows: set TMPDIR to a folder with room, or pass \
@@ -61,7 +63,7 @@ impl Mixed {
             file: tempfile::tempfile().with_context(no_room)?,
             file_bytes: 0,
             last_chunks: vec![Link::zeroed(); windows],
-            empty: Dataset::like(&source),
+            empty: source.no_rows(),
             rows: source.rows,
             window_rows,
             seed,

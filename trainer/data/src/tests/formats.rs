@@ -1,7 +1,7 @@
 //! LIBSVM files, and the formats that are refused by name.
 
 use super::*;
-use crate::format::Format;
+use crate::Format;
 
 const LIBSVM: &str = "+1 1:0.5 3:2\n-1 2:-1.5\n-1\n+1 3:1e1\n";
 

@@ -1,45 +1,21 @@
-//! Seeded mutation of good files: whatever comes of it is rows or an error, and the same for any block
-//! size. `OARLOCK_FUZZ_ROUNDS` makes it run longer.
+//! Seeded mutation of good files. Whatever comes of it is well-formed rows or an error that names the file,
+//! and the same for any block size. `OARLOCK_FUZZ_ROUNDS` makes it run longer.
 
+use oarlock_messages::UsageError;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-const PIECES: [&[u8]; 28] = [
-    b"\"",
-    b"\"\"",
-    b",",
-    b";",
-    b"\t",
-    b" ",
-    b"\n",
-    b"\r",
-    b"::",
-    b":",
-    b"|",
-    b"#",
-    b".",
-    b"-",
-    b"0",
-    b"1",
-    b"e9",
-    b"\xff\xfe",
-    b"\xef\xbb\xbf",
-    b"\xc3",
-    b"\xc2\xa0",
-    b"\0",
-    b"NA",
-    b"label",
-    b"65536",
-    b"18446744073709551616",
-    b"null",
-    b"[]",
-];
+/// What a mutation may insert, between `~`s.
+const PIECES: &[u8] =
+    b"\"~\"\"~,~;~\t~ ~\n~\r~::~:~|~#~.~-~0~1~e9~\xff\xfe~\xef\xbb\xbf~\xc3~\xc2\xa0~\0~NA~label~65536~\
+    18446744073709551616~null~[]";
 
 /// Calls `check` with mutants of `good`.
 fn mutate(good: &[u8], mut check: impl FnMut(&[u8])) {
     let mut random = ChaCha8Rng::seed_from_u64(good.len() as u64);
+    let pieces: Vec<_> = PIECES.split(|&byte| byte == b'~').collect();
     for _ in 0..settings::get("OARLOCK_FUZZ_ROUNDS").unwrap().unwrap_or(60) {
         let mut bytes = good.to_vec();
         for _ in 0..random.random_range(1..4) {
@@ -50,7 +26,7 @@ fn mutate(good: &[u8], mut check: impl FnMut(&[u8])) {
                 1 => vec![random.random()],
                 2 => bytes[start..end].repeat(2),
                 3 => vec![random.random_range(b'0'..=b'9')],
-                _ => PIECES[random.random_range(0..PIECES.len())].to_vec(),
+                _ => pieces[random.random_range(0..pieces.len())].to_vec(),
             };
             bytes.splice(start..end, replacement);
         }
@@ -59,18 +35,33 @@ fn mutate(good: &[u8], mut check: impl FnMut(&[u8])) {
     }
 }
 
-/// The rows, if there are any. A panic on a reading thread shows as an error.
+/// The rows, or the error's message.
 #[track_caller]
-fn outcome(result: Result<(Schema, Source)>) -> Option<Vec<Row>> {
-    let (schema, source) =
-        result.inspect_err(|error| assert!(!format!("{error:#}").contains("a thread"))).ok()?;
+fn outcome(sample: &Sample, result: Result<(Schema, Source)>) -> Result<Vec<Row>, String> {
+    let (schema, source) = result.map_err(|error| {
+        let message = format!("{error:#}");
+        // A panic on a reading thread shows as an error that has no file.
+        let names_file = message.contains(sample.0.path().to_str().unwrap());
+        assert!(names_file || error.is::<UsageError>(), "{message}");
+        message
+    })?;
     let rows = rows(&source, 3);
     assert!(schema.is_consistent());
     for row in &rows {
         assert_eq!((row.features.len(), row.slots.len()), (schema.width(), schema.slots()));
         assert!(row.features.iter().all(|value| !value.is_nan()));
+        let classes = schema.class_names().len() as f32;
+        assert!(row.target.is_none_or(|class| classes == 0.0 || (0.0..classes).contains(&class)));
     }
-    Some(rows)
+    Ok(rows)
+}
+
+fn trained(sample: &Sample, data: Result<TrainingData>) -> Result<Vec<Row>, String> {
+    outcome(sample, data.map(|data| (data.schema, data.train)))
+}
+
+fn loaded(sample: &Sample, schema: &Schema, labelled: bool) -> Result<Vec<Row>, String> {
+    outcome(sample, sample.load(schema, "", labelled).map(|source| (schema.clone(), source)))
 }
 
 fn samples() -> [(String, &'static str); 8] {
@@ -98,12 +89,47 @@ fn text_formats() {
             sample.write(bytes);
             let [whole, cut] = [(1 << 16, usize::MAX), (9, 0)].map(|(block, kept)| {
                 tune(block, 1, kept);
-                let predicted = sample.load(&schema, "", false).map(|source| (schema.clone(), source));
-                (outcome(sample.train(words).map(|data| (data.schema, data.train))), outcome(predicted))
+                [trained(&sample, sample.train(words)), loaded(&sample, &schema, false)].map(Result::ok)
             });
             assert_eq!(whole, cut);
         });
     }
+}
+
+/// The last line of a file is mutated, and stands between good ones.
+#[test]
+fn a_damaged_line_is_named_or_harms_no_other() {
+    let (mut refused, mut accepted) = (0, 0);
+    for (good, words) in samples() {
+        let line = good.lines().last().unwrap();
+        let (above, below) =
+            (format!("{good}{}", format!("{line}\n").repeat(9)), format!("\n{line}").repeat(3));
+        let sample = Sample::new(format!("{above}{line}{below}"));
+        let schema = sample.train(words).unwrap().schema;
+        let mut expected = loaded(&sample, &schema, true).unwrap();
+        let (last, _) = (expected.split_off(expected.len() - 3), expected.pop());
+        mutate(line.as_bytes(), |damaged| {
+            sample.write([above.as_bytes(), damaged, below.as_bytes()].concat());
+            match loaded(&sample, &schema, true) {
+                Ok(rows) => {
+                    assert!(
+                        rows.starts_with(&expected) && rows[expected.len()..].ends_with(&last),
+                        "{rows:?}"
+                    );
+                    accepted += 1;
+                }
+                Err(message) => {
+                    let first = above.lines().count() + 1;
+                    let last = first + damaged.iter().filter(|byte| b"\r\n".contains(byte)).count();
+                    let is_named =
+                        |line| [',', ':'].iter().any(|end| message.contains(&format!("line {line}{end}")));
+                    assert!((first..=last).any(is_named), "expected line {first} in: {message}");
+                    refused += 1;
+                }
+            }
+        });
+    }
+    assert!(refused > 0 && accepted > 0);
 }
 
 #[test]
@@ -115,11 +141,8 @@ fn stored_schemas() {
                 return;
             };
             assert_eq!(schema.dense_names().len(), schema.width());
-            outcome(sample.load(&schema, "", true).map(|source| (schema.clone(), source)));
-            outcome(
-                crate::load_for_continuing(&sample.options(words), schema)
-                    .map(|data| (data.schema, data.train)),
-            );
+            let _ = loaded(&sample, &schema, true);
+            let _ = trained(&sample, crate::load_for_continuing(&sample.options(words), schema));
         });
     }
 }
@@ -133,9 +156,7 @@ fn idx_and_gzip() {
     let check = |images: &[u8], labels: &[u8]| {
         std::fs::write(sample.0.path().join("train-images-idx3-ubyte"), images).unwrap();
         std::fs::write(sample.0.path().join("train-labels-idx1-ubyte"), labels).unwrap();
-        outcome(
-            crate::load_for_training(&options, None, Wanted::ByData).map(|data| (data.schema, data.train)),
-        )
+        trained(&sample, crate::load_for_training(&options, None, Wanted::ByData)).ok()
     };
     let good = check(&images, &labels).unwrap();
     mutate(&images, |bytes| drop(check(bytes, &labels)));

@@ -86,10 +86,7 @@ fn a_number_for_each_row_is_left_out() {
 fn a_model_that_is_given_reads_ids_as_numbers_and_an_mlp_refuses_those_that_matter() {
     let load = |chance: fn(usize) -> f64, wanted| {
         let sample = Sample::new(table("shop_id,x,label\n", plain, chance));
-        let labels = crate::labels::Labels::Classes;
-        crate::survey_training_rows(&sample.options(""), labels, wanted).map(|(input, ..)| {
-            matches!(input, crate::schema::Input::Table { columns, .. } if columns.features.len() == 2)
-        })
+        crate::load_for_training(&sample.options(""), None, wanted).map(|data| data.schema.width() == 2)
     };
     assert!(load(jagged, Wanted::Dense).unwrap() && load(smooth, Wanted::Mlp).unwrap());
     assert_says(load(jagged, Wanted::Mlp), &["\"shop_id\"", "--model ctr"]);

@@ -1,6 +1,7 @@
 //! Files go in, and the rows that come out are compared with the right ones.
 
 mod continuing;
+mod encodings;
 mod formats;
 mod fuzz;
 mod kinds;
@@ -16,7 +17,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{DataOptions, Dataset, Schema, Source, TrainingData, Wanted, settings};
+use crate::cell::keys;
+use crate::{DataOptions, Dataset, Schema, Source, TrainingData, Wanted, settings};
 
 /// A data file in a folder of its own.
 struct Sample(TempDir);
@@ -151,7 +153,7 @@ fn tune(block_bytes: usize, threads: usize, kept_bytes: usize) {
 }
 
 fn key(column: &str, text: &str) -> u64 {
-    super::keys::key(super::keys::column_seed(column), text)
+    keys::key(keys::column_seed(column), text)
 }
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {

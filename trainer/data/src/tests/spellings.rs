@@ -94,7 +94,7 @@ fn every_row_to_predict_on_is_kept() {
         let two = read("a,b,label\n1,2,0\n3,4,1\n", "").0;
         assert_eq!(count(&two, "a,b\n,\n1,2\n,\n,\n3,4\n,\n"), 6);
         assert_eq!(count(&two, ",\n1,2\n,\n3,4\n"), 4);
-        assert_eq!(count(&two, "a,b\n1,2\n\n3,4\n,\n,\n,\n"), 2);
+        assert_eq!(count(&two, "a,b\n1,2\n\n3,4\n,\n,\n,\n"), 5);
         let one = read("a,label\n1,0\n3,1\n", "").0;
         assert_eq!(count(&one, "a\n\n1\n\n\"\"\n3\n\"\"\n\"\"\n\n"), 7);
         let town = read("town,label\nOslo,0\nRome,1\n", "").0;

@@ -158,7 +158,7 @@ fn criteo_reads_alike_with_commas_a_header_or_no_label() {
 }
 
 #[test]
-fn plain_lines_read_as_padded_ones_do() {
+fn plain_lines_read_as_padded_and_quoted_ones_do() {
     let numbers =
         ["0", "-0", "007", "99999999", "123456789", "16777217", "-12", "", "1.5", "2e3", "NA", "+4"];
     let ids = ["", "a", "0123abcd", "#1234567", "0123456789abcdefg", "NA", &"long".repeat(40)];
@@ -168,8 +168,11 @@ fn plain_lines_read_as_padded_ones_do() {
     let table = format!("a,b,c,label\n{}", (0..84).map(line).collect::<String>()).repeat(2);
     for (text, words) in [(table, "--sparse a,c"), (criteo(40).replace('\t', ","), "")] {
         let digest = |text: &str| Sample::new(text).train(words).unwrap().train.digest();
-        assert_eq!(read(&text, words).1, read(text.replace(',', ", "), words).1);
-        assert_eq!(digest(&text), digest(&text.replace(',', ", ")));
+        let quoted = text.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect();
+        for variant in [text.replace(',', ", "), quoted] {
+            assert_eq!(read(&text, words).1, read(&variant, words).1);
+            assert_eq!(digest(&text), digest(&variant));
+        }
     }
 }
 

@@ -1,0 +1,7 @@
+//! What the text of one cell stands for: a number, a missing value, an amount with its unit, or a key.
+
+pub mod keys;
+pub mod number;
+pub mod spelling;
+pub mod tail;
+pub mod unit;

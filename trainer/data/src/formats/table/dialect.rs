@@ -1,0 +1,40 @@
+//! How the training table was spelled. A run stores this, so that new tables give the same keys and amounts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cell::keys::KeyRule;
+use crate::cell::number::DecimalMark;
+use crate::options::ReadOptions;
+use crate::text::separator::Separator;
+
+/// The training data's spelling.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dialect {
+    pub list_separator: Option<String>,
+    /// These two settle what new data leaves open.
+    pub separator: Option<Separator>,
+    pub decimal: Option<DecimalMark>,
+    /// If it is absent, as in format 1, cells are hashed as they stand.
+    pub keys: KeyRule,
+    /// By column, the length to which zeros padded its ids. Format 1 has none.
+    pub digits: Vec<(usize, u8)>,
+    /// By column, the unit that its amounts were written with. Format 1 has none.
+    pub units: Vec<(usize, String)>,
+}
+
+impl Dialect {
+    pub fn new(options: &ReadOptions) -> Self {
+        Self {
+            list_separator: options.list_separator.clone(),
+            separator: options.dialect.separator.clone(),
+            decimal: options.dialect.decimal,
+            keys: KeyRule::Value,
+            ..Self::default()
+        }
+    }
+
+    pub fn key_digits(&self, column: usize) -> usize {
+        self.digits.iter().find(|entry| entry.0 == column).map_or(0, |entry| entry.1.into())
+    }
+}

@@ -1,0 +1,237 @@
+//! Decides which of a table's unlisted columns are amounts, which are ids or text, and which only number
+//! the rows.
+
+use anyhow::{Result, bail};
+use oarlock_messages::{listed, note, quoted};
+
+use super::contents::{Contents, FEW_VALUES};
+use super::dialect::Dialect;
+use super::file::Table;
+use super::sample::Sample;
+use crate::columns::effect::{Outcomes, PEERS};
+use crate::columns::names::{Meaning, meaning};
+use crate::columns::roles::{Role, Roles};
+use crate::options::Wanted;
+
+/// Fewer values may all differ by chance.
+const FEWEST_ROW_IDS: usize = 20;
+/// The share of different values from which ids teach nothing about new rows.
+const ROW_ID_NOVELTY: f64 = 0.95;
+/// Where values seldom come again, a repeat more often marks related rows than one id.
+const LIKELY_ID_NOVELTY: f64 = 0.25;
+/// Rows of more columns than this are equal only if they are copies.
+const NARROW_TABLE: usize = 6;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Amounts,
+    /// Amounts by which the label jumps, which shows that rows come in groups.
+    GroupedAmounts,
+    Text,
+    /// By their name or spelling.
+    Ids,
+    /// Only the label shows them to be ids.
+    LikelyIds,
+    /// Both the name or spelling and the label show it.
+    CertainIds,
+    RowIds,
+}
+
+struct Judge<'a> {
+    table: &'a Table,
+    sample: &'a Sample,
+    outcomes: Outcomes,
+    /// Copies of a row would make any of its values seem to have an effect of its own.
+    counts_row: Vec<bool>,
+    wanted: Wanted,
+}
+
+/// Gives the unlisted columns that are sparse, leaves out those that number the rows, and notes in
+/// `dialect` how each column spells its values. `table` is the first of `tables` with rows.
+pub fn choose(
+    table: &Table,
+    tables: &[Table],
+    roles: &mut Roles,
+    dialect: &mut Dialect,
+    wanted: Wanted,
+) -> Result<Vec<usize>> {
+    let (names, sample) = (&table.layout.names, Sample::draw(table, tables));
+    refuse_totals(&sample.columns().next().unwrap_or_default())?;
+    let labels = sample.columns().nth(roles.label()).unwrap_or_default();
+    let counts_row = if names.len() > NARROW_TABLE { sample.originals() } else { vec![true; labels.len()] };
+    let judge = Judge { table, sample: &sample, outcomes: Outcomes::new(&labels), counts_row, wanted };
+    let is_unlisted: Vec<_> = (0..names.len()).map(|column| roles.get(column).is_none()).collect();
+    let (mut kinds, mut greatest) = (Vec::new(), vec![0.0; names.len()]);
+    for (column, (rare, cells)) in
+        sample.rare_values(table, &is_unlisted).iter().zip(sample.columns()).enumerate()
+    {
+        let role = roles.get(column);
+        if role == Some(Role::Ignored) {
+            continue;
+        }
+        let found = Contents::new(&cells, dialect.list_separator.as_deref());
+        let rare: Vec<_> = rare.iter().map(String::as_str).collect();
+        let late = Contents::new(&rare, dialect.list_separator.as_deref());
+        let is_late = late.values > found.values;
+        let found = if is_late { late } else { found };
+        let kind = role.is_none().then(|| judge.kind(column, &found, is_late)).transpose()?;
+        let is_amount = match role {
+            Some(Role::Label) => !found.is_text() && found.distinct_numbers() > FEW_VALUES,
+            Some(role) => role != Role::Sparse,
+            None => matches!(kind, Some(Kind::Amounts | Kind::GroupedAmounts)),
+        };
+        if let (true, Some(unit)) = (is_amount, found.units.first()) {
+            dialect.units.push((column, unit.clone()));
+        }
+        if let (false, Some(length)) = (is_amount, found.padded_length()) {
+            dialect.digits.push((column, length));
+        }
+        kinds.extend(kind.map(|kind| (column, kind)));
+        greatest[column] = found.greatest();
+    }
+    let scales: Vec<_> =
+        kinds.iter().filter(|entry| entry.1 == Kind::Amounts).map(|entry| greatest[entry.0]).collect();
+    for (column, kind) in kinds.iter_mut().filter(|entry| entry.1 == Kind::LikelyIds) {
+        if scales.iter().filter(|&&scale| scale == greatest[*column]).count() >= PEERS {
+            *kind = Kind::Amounts;
+        }
+    }
+    settle(&kinds, names, roles, wanted)
+}
+
+/// A spreadsheet's row of sums would be trained on as one huge example.
+fn refuse_totals(first_column: &[&str]) -> Result<()> {
+    let is_total = |cell: &&str| {
+        ["total", "totals", "grand total", "sum"]
+            .contains(&cell.trim_end_matches(':').to_lowercase().as_str())
+    };
+    match first_column.split_last() {
+        Some((last, above @ [_, _, ..])) if is_total(last) && !above.iter().any(is_total) => {
+            bail!("the last row starts with {}, as a row of sums does: delete it", quoted(last))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Judge<'_> {
+    /// If `is_late`, the contents are not those of the sample's rows.
+    fn kind(&self, column: usize, found: &Contents, is_late: bool) -> Result<Kind> {
+        let layout = &self.table.layout;
+        let (name, meaning) = (quoted(&layout.names[column]), meaning(&layout.names[column]));
+        // What is not repeated in a part of the data may be in the rest.
+        let least_novelty = if self.sample.covers_all { ROW_ID_NOVELTY } else { 1.0 };
+        let is_unique = found.values >= FEWEST_ROW_IDS && found.novelty() >= least_novelty;
+        let is_named = meaning == Meaning::Id;
+        if found.is_text() || is_named && !found.words.is_empty() && found.fractions == 0 {
+            if found.is_spoilt() && !is_named {
+                bail!(
+                    "column {name} holds both amounts and words such as {}: make those numbers or empty \
+                     cells, or name the column in --sparse (as categories) or --ignore",
+                    quoted(found.words.first().unwrap_or(&""))
+                );
+            }
+            let is_left_out = is_named && is_unique && matches!(self.wanted, Wanted::Mlp | Wanted::ByData);
+            return Ok(if is_left_out { Kind::RowIds } else { Kind::Text });
+        }
+        if found.units.len() > 1 && found.distinct_numbers() > FEW_VALUES {
+            bail!(
+                "column {name} holds amounts in several units ({}): convert them to one, or name the column \
+                 in --sparse (as categories) or --ignore",
+                listed(&found.units)
+            );
+        }
+        // Such as `3g`, `4g` and `5g`, or `1 year` and `6 months`.
+        let are_categories = found.distinct_numbers() <= FEW_VALUES
+            && (found.units.len() > 1 || is_named || !found.words.is_empty());
+        if !found.units.is_empty() && are_categories {
+            return Ok(Kind::Text);
+        }
+        if self.wanted == Wanted::Dense || self.wanted == Wanted::AsWritten {
+            return Ok(Kind::Amounts);
+        }
+        let counted = |(&value, &counts): (&f64, &bool)| if counts { value } else { f64::NAN };
+        let values: Vec<_> = found.numbers.iter().zip(&self.counts_row).map(counted).collect();
+        let jumps = !is_late && self.outcomes.jump_with(&values);
+        if !found.is_whole() || meaning == Meaning::Amount || !is_named && found.is_time() {
+            let is_measured = found.fractions > 0 || meaning == Meaning::Amount;
+            return Ok(if jumps && is_measured { Kind::GroupedAmounts } else { Kind::Amounts });
+        }
+        let follows = || !is_late && self.outcomes.follow(&values);
+        let is_spelled = found.is_too_long() || found.has_leading_zeros() && (jumps || !follows());
+        let counts_rows = |first: f64| {
+            found
+                .numbers
+                .iter()
+                .zip(self.sample.row_numbers())
+                .all(|(&value, row)| value == first + row as f64)
+        };
+        // Under a name, a counter that the label follows may be a step in time.
+        let is_counter = || {
+            column == 0
+                && layout.names.len() > 2
+                && (counts_rows(0.0) || counts_rows(1.0))
+                && !(layout.has_header && follows())
+        };
+        Ok(match is_named || is_spelled {
+            true if is_unique => Kind::RowIds,
+            true if jumps => Kind::CertainIds,
+            true => Kind::Ids,
+            false if is_unique && (meaning == Meaning::RowNumber || is_counter()) => Kind::RowIds,
+            false if jumps && found.novelty() <= LIKELY_ID_NOVELTY && !found.is_mostly_zero() => {
+                Kind::LikelyIds
+            }
+            false => Kind::Amounts,
+        })
+    }
+}
+
+/// Weighs each column's kind against the others' and the model's needs, and says what came of it.
+fn settle(
+    kinds: &[(usize, Kind)],
+    names: &[String],
+    roles: &mut Roles,
+    wanted: Wanted,
+) -> Result<Vec<usize>> {
+    let having = |chosen: &[Kind]| -> Vec<usize> {
+        kinds.iter().filter(|(_, kind)| chosen.contains(kind)).map(|&(column, _)| column).collect()
+    };
+    let shown = |columns: &[usize]| listed(columns.iter().map(|&column| &names[column]));
+    // Where rows come in groups, as a patient's visits do, the label jumps with every trait of the group.
+    let likely = if having(&[Kind::GroupedAmounts]).is_empty() { Kind::LikelyIds } else { Kind::CertainIds };
+    let (text, mut row_ids) = (having(&[Kind::Text]), having(&[Kind::RowIds]));
+    let mut ids = having(&[Kind::Ids, Kind::CertainIds, likely]);
+    if wanted == Wanted::Mlp {
+        let certain = having(&[Kind::CertainIds]);
+        if !certain.is_empty() {
+            bail!(
+                "an mlp reads only amounts, but the columns {} hold ids on which the label depends: train on \
+                 them with --model ctr, or name them in --ignore or --dense",
+                shown(&certain)
+            );
+        }
+        ids.clear();
+    }
+    let is_listed = |role| (0..names.len()).any(|column| roles.get(column) == Some(role));
+    let has_sparse = is_listed(Role::Sparse) || ids.len() + text.len() > 0;
+    if wanted == Wanted::Ctr && !has_sparse {
+        ids = std::mem::take(&mut row_ids);
+    } else if !kinds.is_empty() && row_ids.len() == kinds.len() && !has_sparse && !is_listed(Role::Dense) {
+        bail!(
+            "expected features, but {} differs in every row, as an id does: name it in --dense or --sparse \
+             to train on it",
+            shown(&row_ids)
+        );
+    }
+    row_ids.iter().for_each(|&column| roles.set(column, Role::Ignored));
+    let verdicts = [
+        (&text, "Sparse, as they hold text"),
+        (&ids, "Sparse, as they hold ids (--dense reads them as amounts)"),
+        (&row_ids, "Left out, as they name the rows (--dense or --sparse keeps them)"),
+    ];
+    for (columns, verdict) in verdicts.iter().filter(|(columns, _)| !columns.is_empty()) {
+        note(format_args!("{verdict}: {}", shown(columns)));
+    }
+    ids.extend(text);
+    ids.sort_unstable();
+    Ok(ids)
+}

@@ -1,0 +1,94 @@
+//! Opening data for an imported model, whose inputs and outputs are given.
+
+use anyhow::{Context, Result, bail, ensure};
+use oarlock_messages::{counted, listed, quoted};
+
+use super::training::{self, Splits, TrainingData};
+use crate::formats::guess::{Prior, is_safetensors, locate};
+use crate::formats::located::Located;
+use crate::formats::named::NamedInput;
+use crate::formats::tensors::{self, Tensors};
+use crate::options::{DataOptions, Loss, Wanted};
+use crate::rows::labels::{LabelCensus, Labels};
+use crate::schema::target::Target;
+use crate::schema::{Input, Schema};
+
+/// The training data's files, if they are safetensors.
+fn tensor_files(options: &DataOptions) -> Result<Option<Located<'_>>> {
+    let path = options.data.as_ref().filter(|path| is_safetensors(path, &options.read));
+    path.map(|path| locate(path, &options.read, Prior::default())).transpose()
+}
+
+/// The shape of one row of a tensor of the training data.
+pub fn row_shape(options: &DataOptions, name: &str) -> Result<Option<Vec<usize>>> {
+    let Some(located) = tensor_files(options)? else { return Ok(None) };
+    Ok(tensors::row_shapes(&located)?.remove(name))
+}
+
+/// What an imported model reads and gives.
+#[derive(Clone, Copy)]
+pub struct ModelEnds<'a> {
+    /// Its inputs, in order.
+    pub inputs: &'a [NamedInput],
+    /// The features that it turns into whole numbers, which scaling would make into others.
+    pub id_features: &'a [usize],
+    /// Logits per row.
+    pub outputs: usize,
+}
+
+/// As [`load_for_training`](crate::load_for_training), for an imported model.
+pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> Result<TrainingData> {
+    let ModelEnds { inputs, id_features, outputs } = model;
+    let (input, splits) = match tensor_files(options)? {
+        Some(data) => {
+            let tensors = Tensors::choose(&data, options, Some(inputs))?;
+            let splits = Splits::of_held(tensors.read(&data, Labels::for_loss(Some(loss)), true)?)?;
+            (Input::Tensors(tensors), splits)
+        }
+        None => {
+            ensure!(
+                matches!(inputs, [only] if only.is_float()),
+                "the model reads {} from a .safetensors file in --data; only one with a single float input can \
+                 read a table or images",
+                listed(inputs.iter().map(|input| &input.name))
+            );
+            training::survey(options, Some(loss), Wanted::Dense)?
+        }
+    };
+    let mut schema = Schema::new(input, target(&splits.train.labels, loss, options, outputs)?);
+    if !schema.fits(inputs) {
+        let (name, dims, features) =
+            (quoted(&inputs[0].name), &inputs[0].dims, counted(schema.width(), "feature"));
+        bail!(
+            "{}: found {features} in a row, but the model's input {name} takes {dims:?}",
+            splits.train.name
+        );
+    }
+    if let Some(scaling) = schema.fitted_scaling() {
+        scaling.keep_raw(id_features);
+    }
+    schema.trust_constant_features();
+    splits.finish(schema, options)
+}
+
+fn target(labels: &LabelCensus, loss: Loss, options: &DataOptions, outputs: usize) -> Result<Target> {
+    let is_numbered = labels.distinct.iter().all(|label| label.class_index().is_some());
+    match loss {
+        Loss::CrossEntropy if is_numbered && options.positive.is_empty() => {
+            Ok(Target::Classes((0..outputs).map(|class| class.to_string()).collect()))
+        }
+        Loss::CrossEntropy => {
+            let target = Target::fit(labels, loss, &options.positive)?;
+            let classes = target.class_names();
+            ensure!(
+                classes.len() == outputs,
+                "the model has {outputs} outputs, but the classes are {}",
+                listed(classes)
+            );
+            Ok(target)
+        }
+        Loss::Bce => Target::fit(labels, loss, &options.positive)
+            .context("a model with one output is trained with --loss bce, or on numbers with --loss mse"),
+        Loss::Mse => Ok(Target::Number),
+    }
+}

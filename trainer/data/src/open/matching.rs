@@ -1,0 +1,70 @@
+//! Opening more data for a model that has its schema already.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use oarlock_messages::{ensure_usage, note, quoted};
+
+use crate::formats::guess::{Prior, locate};
+use crate::formats::idx::{self, Split};
+use crate::formats::located::Located;
+use crate::formats::table::Tables;
+use crate::options::{Format, ReadOptions};
+use crate::rows::labels::Labels;
+use crate::schema::{Input, Schema};
+use crate::source::survey::Survey;
+use crate::source::windows::Source;
+
+/// Opens data to score, or if it is not `labelled`, to predict on, without its labels and weights.
+pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
+    let data = locate_for(schema, path, options)?;
+    let labels = if labelled { schema.target.labels() } else { Labels::Unread };
+    let survey = match &schema.input {
+        Input::Table { columns, dialect, .. } => {
+            let tables = Tables::open(&data, Some(columns), dialect, labelled)?;
+            Survey::of_files(tables.into_reader(columns, dialect, labels)?)
+        }
+        Input::Slots { slots, .. } => Survey::of_files(slots.reader(&data, labels)?),
+        Input::Tensors(tensors) => Survey::of_held(tensors.read(&data, labels, false)?),
+        Input::Images { shape } => {
+            let split = if idx::has_test_split(&data) { Split::Test } else { Split::Train };
+            let held = idx::read_of_shape(&data, split, shape, labels)?;
+            note(format_args!("Reading {}", held.name));
+            Survey::of_held(held)
+        }
+    };
+    survey?.into_source(schema)
+}
+
+/// Finds the files, and refuses a format or an option that would give the model other inputs.
+pub fn locate_for<'a>(schema: &Schema, path: &Path, options: &'a ReadOptions) -> Result<Located<'a>> {
+    let prior = Prior { format: Some(schema.format()), encoding: schema.encoding, wants_ids: false };
+    let located = locate(path, options, prior)?;
+    let family = |format: Format| match format {
+        Format::Table | Format::Criteo => "tables",
+        Format::Multislot | Format::SlotId | Format::IdSlot => "files in a slot format",
+        Format::Libsvm => "LIBSVM files",
+        Format::Idx => "folders of IDX files",
+        Format::Safetensors => "safetensors files",
+    };
+    let (expected, found) = (family(schema.format()), family(located.format));
+    if expected != found {
+        bail!("{}: the model reads {expected}, not {found}", located.name);
+    }
+    let (option, given, stored) = match &schema.input {
+        Input::Table { dialect, .. } => {
+            ("--list-separator", options.list_separator.clone(), dialect.list_separator.clone())
+        }
+        Input::Slots { slots, .. } => {
+            let [given, stored] = [options.padding_id, slots.padding_id].map(|id| Some(id?.to_string()));
+            ("--padding-id", given, stored)
+        }
+        Input::Images { .. } | Input::Tensors(_) => return Ok(located),
+    };
+    let shown = stored.as_deref().map_or_else(|| "none".to_owned(), quoted);
+    ensure_usage!(
+        given.is_none() || given == stored,
+        "{option} conflicts with the model, which was trained with {shown}"
+    );
+    Ok(located)
+}

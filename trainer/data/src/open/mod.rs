@@ -1,0 +1,6 @@
+//! The ways to open data: for a new model, an imported one, one that trains on, and one that is only run.
+
+pub mod continuing;
+pub mod imported;
+pub mod matching;
+pub mod training;

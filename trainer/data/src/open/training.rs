@@ -1,0 +1,169 @@
+//! Opening the data of a new run, and fitting a schema to it.
+
+use anyhow::{Result, ensure};
+use oarlock_messages::ensure_usage;
+
+use super::matching::load;
+use crate::formats::digits;
+use crate::formats::guess::{Prior, locate};
+use crate::formats::idx::{self, Images, Split};
+use crate::formats::located::Located;
+use crate::formats::slots::Slots;
+use crate::formats::table::Tables;
+use crate::formats::table::dialect::Dialect;
+use crate::formats::tensors::Tensors;
+use crate::options::{ColumnOptions, DataOptions, Format, Loss, ReadOptions, Scale, Wanted};
+use crate::rows::labels::Labels;
+use crate::rows::raw::Held;
+use crate::rows::reader::Reader;
+use crate::schema::scaling::Scaling;
+use crate::schema::target::Target;
+use crate::schema::{Input, Schema};
+use crate::source::survey::Survey;
+use crate::source::windows::Source;
+
+const COLUMN_OPTIONS: &str = "--label, --dense, --sparse, --ignore and --weight";
+
+/// The opened data of a run.
+pub struct TrainingData {
+    /// What the model reads and predicts.
+    pub schema: Schema,
+    /// The rows to train on.
+    pub train: Source,
+    /// The rows to score afterwards, if there are any.
+    pub eval: Option<Source>,
+}
+
+/// The surveyed training rows, and the test split that comes with some data.
+pub struct Splits {
+    pub train: Survey,
+    held_out: Option<Survey>,
+}
+
+/// Opens the training and evaluation data of a fresh model, and fits a schema to the former.
+pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
+    let (input, splits) = survey(options, loss, wanted)?;
+    let loss = loss.or(matches!(input, Input::Images { .. }).then_some(Loss::CrossEntropy));
+    let target = Target::choose(&splits.train, loss, &options.positive)?;
+    splits.finish(Schema::new(input, target), options)
+}
+
+/// The same for a model whose starting weights the user gives. They expect the labels as they are.
+pub fn load_for_weights(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
+    let (input, splits) = survey(options, loss, wanted)?;
+    let target = Target::fit(&splits.train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
+    let mut schema = Schema::new(input, target);
+    schema.trust_constant_features();
+    splits.finish(schema, options)
+}
+
+/// Chooses what the model will read of the training data, and surveys that.
+pub fn survey(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<(Input, Splits)> {
+    let (roles, labels) = (&options.roles, Labels::for_loss(loss));
+    ensure_usage!(
+        !wanted.is_dense() || roles.sparse.is_empty(),
+        "--sparse needs --model ctr: this model reads only numbers"
+    );
+    let scaling =
+        |splits: &Splits| Scaling::new(options.scale.unwrap_or(Scale::Standard), &splits.train.moments);
+    let Some(path) = &options.data else {
+        ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs --data with sparse columns");
+        let splits = Splits::of_digits(labels, options)?;
+        let (columns, dialect) = (digits::columns(), Dialect::default());
+        return Ok((Input::Table { columns, scaling: scaling(&splits), dialect }, splits));
+    };
+    let wants_ids = wanted == Wanted::Ctr || !roles.sparse.is_empty() || !roles.dense.is_empty();
+    let data = locate(path, &options.read, Prior { wants_ids, ..Prior::default() })?;
+    Ok(match data.format {
+        Format::Idx => {
+            check_options_for_images(options)?;
+            ensure_usage!(
+                wanted != Wanted::Ctr,
+                "a ctr model needs sparse columns, which IDX files do not have"
+            );
+            let Images { shape, held } = idx::read(&data, Split::Train, labels)?;
+            let splits = Splits::of_images(held, &data, &shape, options)?;
+            (Input::Images { shape }, splits)
+        }
+        Format::Safetensors => {
+            ensure_usage!(
+                wanted != Wanted::Ctr,
+                "a ctr model needs sparse columns, which safetensors do not have"
+            );
+            let tensors = Tensors::choose(&data, options, None)?;
+            let splits = Splits::of_held(tensors.read(&data, labels, true)?)?;
+            (Input::Tensors(tensors), splits)
+        }
+        Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
+            let slots = Slots::choose(&data, roles, wanted)?;
+            let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
+            (Input::Slots { slots, scaling: scaling(&splits) }, splits)
+        }
+        Format::Table | Format::Criteo => {
+            let mut dialect = Dialect::new(&options.read);
+            let tables = Tables::open(&data, None, &dialect, true)?;
+            let columns = tables.choose_columns(roles, &mut dialect, wanted)?;
+            let splits = Splits::of_files(tables.into_reader(&columns, &dialect, labels)?, options)?;
+            (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
+        }
+    })
+}
+
+impl Splits {
+    pub fn of_held(train: Held) -> Result<Self> {
+        Ok(Self { train: Survey::of_held(train)?, held_out: None })
+    }
+
+    /// Applies the options that only training data has. Evaluation data may lack the weights, but it may not.
+    pub fn of_files(reader: Reader, options: &DataOptions) -> Result<Self> {
+        let name = &reader.name;
+        ensure!(
+            reader.has_weights || options.roles.weight.is_none(),
+            "{name}: expected the column of --weight"
+        );
+        let kept_rows = options.shuffle_rows.map_or(usize::MAX, usize::from);
+        Ok(Self { train: Survey::of_files(Reader { kept_rows, ..reader })?, held_out: None })
+    }
+
+    pub fn of_digits(labels: Labels, options: &DataOptions) -> Result<Self> {
+        ensure_usage!(options.roles == ColumnOptions::default(), "{COLUMN_OPTIONS} need a table in --data");
+        ensure_usage!(
+            options.read == ReadOptions::default() || options.eval_data.is_some(),
+            "--format and the other options on the file format need --data"
+        );
+        let survey = |split| Survey::of_held(digits::read(split, labels)?);
+        Ok(Self { train: survey(Split::Train)?, held_out: Some(survey(Split::Test)?) })
+    }
+
+    /// Adds the folder's test split, if it has one and the options name no other.
+    pub fn of_images(train: Held, folder: &Located, shape: &[usize], options: &DataOptions) -> Result<Self> {
+        let labels = train.rows.labels.kind;
+        let test = || Survey::of_held(idx::read_of_shape(folder, Split::Test, shape, labels)?);
+        let is_wanted = options.eval_data.is_none() && idx::has_test_split(folder);
+        Ok(Self { train: Survey::of_held(train)?, held_out: is_wanted.then(test).transpose()? })
+    }
+
+    /// Completes the schema with what the training rows showed, and opens the evaluation data under it.
+    pub fn finish(self, mut schema: Schema, options: &DataOptions) -> Result<TrainingData> {
+        schema.fitted_scaling().into_iter().for_each(|scaling| scaling.adopt_varying(&self.train.moments));
+        schema.encoding = schema.encoding.or(self.train.encoding);
+        let train = self.train.into_source(&schema)?;
+        let eval = match &options.eval_data {
+            Some(path) => Some(load(&schema, path, &options.read, true)?),
+            None => self.held_out.map(|rows| rows.into_source(&schema)).transpose()?,
+        };
+        Ok(TrainingData { schema, train, eval })
+    }
+}
+
+pub fn check_options_for_images(options: &DataOptions) -> Result<()> {
+    ensure_usage!(
+        options.roles == ColumnOptions::default(),
+        "{COLUMN_OPTIONS} are for tables, not IDX files"
+    );
+    ensure_usage!(
+        matches!(options.scale, None | Some(Scale::None)),
+        "--scale is for tables: the pixels of IDX files are always divided by 255"
+    );
+    Ok(())
+}

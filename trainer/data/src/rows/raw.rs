@@ -1,0 +1,105 @@
+//! Rows as a parser gives them, and the count of what it left out or found missing.
+
+use std::collections::BTreeSet;
+
+use encoding_rs::Encoding;
+use oarlock_messages::{counted, listed, note};
+
+use super::labels::{LabelColumn, Labels};
+
+/// Consecutive rows. A schema then scales the features and turns the labels into targets, in place.
+#[derive(Default)]
+pub struct RawRows {
+    pub rows: usize,
+    /// The dense values of text, row after row, until they are scaled; NaN marks a missing one. They are
+    /// wide because an `f32` cannot tell apart values with a large common part, such as timestamps.
+    pub numbers: Vec<f64>,
+    /// The dense values as the model reads them.
+    pub features: Vec<f32>,
+    pub labels: LabelColumn,
+    /// Empty if rows have no weight.
+    pub weights: Vec<f32>,
+    pub keys: Vec<u64>,
+    /// The number of keys in each slot of each row.
+    pub counts: Vec<u16>,
+    pub tally: Tally,
+}
+
+/// All the rows of a format that is read into memory whole.
+pub struct Held {
+    /// Where they come from, for messages.
+    pub name: String,
+    pub rows: RawRows,
+}
+
+impl RawRows {
+    pub fn new(labels: Labels) -> Self {
+        Self { labels: LabelColumn::new(labels), ..Self::default() }
+    }
+
+    pub fn reserve(&mut self, rows: usize, width: usize, slots: usize) {
+        self.numbers.reserve_exact(rows * width);
+        self.keys.reserve_exact(rows * slots);
+        self.counts.reserve_exact(rows * slots);
+    }
+
+    pub fn bytes(&self) -> usize {
+        4 * (self.features.capacity() + self.weights.capacity() + self.rows)
+            + 8 * (self.numbers.capacity() + self.keys.capacity())
+            + 2 * self.counts.capacity()
+            + self.labels.overhead_bytes()
+    }
+}
+
+/// What was left out or read in a special way, which the user is told.
+#[derive(Default)]
+pub struct Tally {
+    pub unlabelled_rows: usize,
+    pub empty_rows: usize,
+    pub remarks: usize,
+    pub legacy_lines: usize,
+    pub padding_ids: usize,
+    /// Values in slots that the model does not know, and the first few of their names in sorted order.
+    pub foreign_values: usize,
+    pub foreign_slots: BTreeSet<String>,
+}
+
+impl Tally {
+    const FOREIGN_SLOTS_SHOWN: usize = 8;
+
+    pub fn add(&mut self, other: &Self) {
+        self.unlabelled_rows += other.unlabelled_rows;
+        self.empty_rows += other.empty_rows;
+        self.remarks += other.remarks;
+        self.legacy_lines += other.legacy_lines;
+        self.padding_ids += other.padding_ids;
+        self.foreign_values += other.foreign_values;
+        other.foreign_slots.iter().for_each(|name| self.name_foreign_slot(name));
+    }
+
+    pub fn name_foreign_slot(&mut self, name: &str) {
+        if !self.foreign_slots.contains(name) {
+            self.foreign_slots.insert(name.to_owned());
+        }
+        if self.foreign_slots.len() > Self::FOREIGN_SLOTS_SHOWN {
+            self.foreign_slots.pop_last();
+        }
+    }
+
+    /// `encoding` is that of the legacy lines.
+    pub fn report(&self, source: &str, encoding: Option<&'static Encoding>) {
+        let legacy = format!("as {}, not being UTF-8", encoding.map_or("", Encoding::name));
+        let foreign = format!("in slots that the model lacks, such as {}", listed(&self.foreign_slots));
+        let counts = [
+            ("skipped", self.unlabelled_rows, "row", "with a missing label"),
+            ("skipped", self.empty_rows, "row", "with only empty cells"),
+            ("skipped", self.remarks, "line", "with a comment or a repeated header"),
+            ("read", self.legacy_lines, "line", &legacy),
+            ("dropped", self.padding_ids, "value", "equal to --padding-id"),
+            ("skipped", self.foreign_values, "value", &foreign),
+        ];
+        for (verb, count, noun, reason) in counts.into_iter().filter(|entry| entry.1 > 0) {
+            note(format_args!("{source}: {verb} {} {reason}", counted(count, noun)));
+        }
+    }
+}

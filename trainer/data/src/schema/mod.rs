@@ -1,0 +1,221 @@
+//! What a model reads and predicts. It is stored with the run, so that new data is treated as the training
+//! data was.
+
+mod classes;
+mod order;
+pub mod scaling;
+pub mod target;
+
+use anyhow::Result;
+use encoding_rs::{Encoding, WINDOWS_1252};
+use serde::{Deserialize, Serialize};
+
+use crate::cell::keys::KeyRule;
+use crate::columns::roles::Columns;
+use crate::formats::named::NamedInput;
+use crate::formats::slots::Slots;
+use crate::formats::table::dialect::Dialect;
+use crate::formats::tensors::Tensors;
+use crate::limits;
+use crate::options::Format;
+use crate::rows::moments::Spread;
+use crate::rows::raw::RawRows;
+use scaling::Scaling;
+use target::Target;
+
+/// What a model reads and predicts: its columns, their scaling and its classes. A run stores it, so that
+/// new data is treated as the training data was.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Schema {
+    pub(crate) input: Input,
+    pub(crate) target: Target,
+    /// The encoding of the training data's lines that were not UTF-8, if there were any.
+    #[serde(default = "format_1_encoding")]
+    pub(crate) encoding: Option<&'static Encoding>,
+}
+
+/// Format 1 read all such lines in this encoding, and its keys and column names depend on that.
+fn format_1_encoding() -> Option<&'static Encoding> {
+    Some(WINDOWS_1252)
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Input {
+    Table { columns: Columns, scaling: Scaling, dialect: Dialect },
+    Slots { slots: Slots, scaling: Scaling },
+    Images { shape: Vec<usize> },
+    Tensors(Tensors),
+}
+
+impl Schema {
+    pub(crate) fn new(input: Input, target: Target) -> Self {
+        Self { input, target, encoding: None }
+    }
+
+    /// Dense features per row. There may be none if there are slots.
+    pub fn width(&self) -> usize {
+        match &self.input {
+            Input::Table { columns, .. } => columns.features.len(),
+            Input::Slots { slots, .. } => slots.width(),
+            Input::Tensors(tensors) => tensors.width(),
+            Input::Images { shape } => shape.iter().fold(1, |product, &size| product.saturating_mul(size)),
+        }
+    }
+
+    /// Sparse slots per row.
+    pub fn slots(&self) -> usize {
+        self.columns().map_or(0, |columns| columns.sparse.len())
+    }
+
+    /// A name for each sparse slot.
+    pub fn slot_names(&self) -> Vec<&str> {
+        let names = self.columns().map(|columns| columns.sparse.iter().map(|&at| columns.names[at].as_str()));
+        names.into_iter().flatten().collect()
+    }
+
+    /// A name for each of a row's features.
+    pub fn dense_names(&self) -> Vec<String> {
+        match &self.input {
+            Input::Table { columns, .. } => {
+                columns.features.iter().map(|&at| columns.names[at].clone()).collect()
+            }
+            Input::Slots { slots, .. } => slots.dense_names(),
+            Input::Images { .. } | Input::Tensors(_) => {
+                (0..self.width()).map(|pixel| format!("x{pixel}")).collect()
+            }
+        }
+    }
+
+    /// The classes in order; none if the model predicts a number.
+    pub fn class_names(&self) -> Vec<&str> {
+        self.target.class_names()
+    }
+
+    /// The name of the label's column, if the data has columns.
+    pub fn label_name(&self) -> Option<&str> {
+        self.columns().map(|columns| columns.names[columns.label].as_str())
+    }
+
+    /// Whether the parts agree, as those of an edited file may not.
+    pub fn is_consistent(&self) -> bool {
+        let parts_agree = match &self.input {
+            Input::Table { dialect, .. } => dialect.list_separator.as_deref() != Some(""),
+            Input::Slots { slots, .. } => slots.is_consistent(),
+            Input::Tensors(tensors) => return tensors.inputs.iter().all(|input| input.width() > 0),
+            Input::Images { .. } => self.width() <= limits::IDX_VALUES,
+        };
+        parts_agree
+            && self.encoding.is_none_or(Encoding::is_ascii_compatible)
+            && self.columns().is_none_or(Columns::are_consistent)
+            && self.scaling().is_none_or(|scaling| scaling.fits(self.width()))
+            && (self.width() > 0 || self.slots() > 0)
+    }
+
+    /// Whether its rows are what a model with these inputs reads.
+    pub fn fits(&self, inputs: &[NamedInput]) -> bool {
+        match (&self.input, inputs) {
+            (Input::Tensors(tensors), _) => tensors.inputs == inputs,
+            (_, [only]) => only.is_float() && only.width() == self.width(),
+            _ => false,
+        }
+    }
+
+    /// The tensors that it reads by name, if it does.
+    pub fn tensor_names(&self) -> Vec<&str> {
+        let Input::Tensors(tensors) = &self.input else { return Vec::new() };
+        tensors.inputs.iter().map(|input| input.name.as_str()).collect()
+    }
+
+    /// Whether a key is a hash of a cell, rather than an id as it stands.
+    pub fn hashes_keys(&self) -> bool {
+        matches!(self.input, Input::Table { .. })
+    }
+
+    /// Which text of a cell is hashed, if keys are hashes.
+    pub fn key_rule(&self) -> KeyRule {
+        if let Input::Table { dialect, .. } = &self.input { dialect.keys } else { KeyRule::default() }
+    }
+
+    /// For each slot, the length to which a run of digits is padded with zeros before it is hashed.
+    pub fn key_digits(&self) -> Vec<usize> {
+        let Input::Table { columns, dialect, .. } = &self.input else { return vec![0; self.slots()] };
+        columns.sparse.iter().map(|&column| dialect.key_digits(column)).collect()
+    }
+
+    /// What splits a sparse cell into several values, if anything does.
+    pub fn list_separator(&self) -> Option<&str> {
+        let Input::Table { dialect, .. } = &self.input else { return None };
+        dialect.list_separator.as_deref()
+    }
+
+    /// Whether the data is a folder of IDX files.
+    pub fn reads_images(&self) -> bool {
+        matches!(self.input, Input::Images { .. })
+    }
+
+    pub(crate) fn columns(&self) -> Option<&Columns> {
+        match &self.input {
+            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => Some(columns),
+            Input::Images { .. } | Input::Tensors(_) => None,
+        }
+    }
+
+    pub(crate) fn forget_weight(&mut self) {
+        match &mut self.input {
+            Input::Table { columns, .. } | Input::Slots { slots: Slots { columns, .. }, .. } => {
+                columns.weight = None
+            }
+            Input::Tensors(tensors) => tensors.weight = None,
+            Input::Images { .. } => {}
+        }
+    }
+
+    /// How the dense features are scaled. Images and tensors never are.
+    pub fn scaling(&self) -> Option<&Scaling> {
+        match &self.input {
+            Input::Table { scaling, .. } | Input::Slots { scaling, .. } => Some(scaling),
+            Input::Images { .. } | Input::Tensors(_) => None,
+        }
+    }
+
+    /// How the amount that the model predicts is scaled, if it is.
+    pub fn amount_spread(&self) -> Option<Spread> {
+        self.target.spread()
+    }
+
+    /// What turns the loss on scaled amounts into the loss in the label's own units.
+    pub fn loss_factor(&self) -> f64 {
+        self.amount_spread().map_or(1.0, |spread| spread.deviation.powi(2))
+    }
+
+    /// See [`Scaling::trust_constant_features`].
+    pub(crate) fn trust_constant_features(&mut self) {
+        self.fitted_scaling().into_iter().for_each(Scaling::trust_constant_features);
+    }
+
+    pub(crate) fn fitted_scaling(&mut self) -> Option<&mut Scaling> {
+        match &mut self.input {
+            Input::Table { scaling, .. } | Input::Slots { scaling, .. } => Some(scaling),
+            Input::Images { .. } | Input::Tensors(_) => None,
+        }
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        match &self.input {
+            Input::Table { .. } => Format::Table,
+            Input::Slots { slots, .. } => slots.format,
+            Input::Images { .. } => Format::Idx,
+            Input::Tensors(_) => Format::Safetensors,
+        }
+    }
+
+    /// Makes rows ready for the model: scales their features, and turns their labels into targets.
+    pub(crate) fn encoder(&self) -> impl Fn(&mut RawRows) -> Result<()> + Send + Sync + use<> {
+        let (scaling, target_of) = (self.scaling().cloned(), self.target.encoder());
+        move |rows| {
+            scaling.iter().for_each(|scaling| scaling.encode(rows));
+            rows.labels.encode(&target_of)
+        }
+    }
+}

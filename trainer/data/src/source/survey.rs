@@ -1,0 +1,192 @@
+//! The one pass over newly opened data that counts, measures and checks it.
+
+use anyhow::{Result, ensure};
+use encoding_rs::Encoding;
+use oarlock_messages::{counted, listed, note};
+use rustc_hash::FxHashSet;
+
+use super::digests::Digests;
+use super::windows::{BUDGET_BYTES, SHUFFLE_BYTES_PER_ROW, Source, Store};
+use crate::rows::labels::LabelCensus;
+use crate::rows::moments::{Moments, Sums};
+use crate::rows::raw::{Held, RawRows, Tally};
+use crate::rows::reader::{Reader, Stamp};
+use crate::schema::Schema;
+use crate::schema::target::Surveyed;
+use crate::settings;
+
+/// More different keys than this are ids, however many rows there are.
+const FEW_KEYS: usize = 4096;
+/// Keys with this many rows each, on average, cannot stand for single rows.
+const ROWS_PER_CATEGORY: usize = 5;
+/// After this much text, its share of the files shows whether the rows will fit.
+const TEXT_BYTES_TO_FORECAST: usize = 8 << 20;
+
+/// What the rows so far hold. Sums are taken row after row, so that they do not depend on where blocks end.
+#[derive(Default)]
+pub struct Survey {
+    pub name: String,
+    /// The encoding of the lines that are not UTF-8.
+    pub encoding: Option<&'static Encoding>,
+    rows: usize,
+    keys: usize,
+    /// Until there are more than [`FEW_KEYS`].
+    distinct_keys: FxHashSet<u64>,
+    pub labels: LabelCensus,
+    /// Of the labels that are numbers, by weight.
+    amounts: Sums,
+    pub moments: Moments,
+    /// For each slot, the rows in which it has no key.
+    empty_slots: Vec<usize>,
+    has_weights: bool,
+    has_positive_weight: bool,
+    tally: Tally,
+    digests: Digests,
+    kept: Vec<RawRows>,
+    is_held_whole: bool,
+    /// If the rows are not kept.
+    files: Option<(Reader, Vec<Stamp>)>,
+}
+
+impl Survey {
+    pub fn of_held(Held { name, rows }: Held) -> Result<Self> {
+        // Images and tensors have no numbers to scale, and so no moments.
+        let moments = Moments::new(rows.numbers.len() / rows.rows.max(1));
+        let has_weights = !rows.weights.is_empty();
+        let mut survey = Self { name, moments, has_weights, is_held_whole: true, ..Self::default() };
+        survey.add(&rows)?;
+        survey.kept.push(rows);
+        survey.checked()
+    }
+
+    pub fn of_files(reader: Reader) -> Result<Self> {
+        let mut survey = Self {
+            name: reader.name.clone(),
+            moments: Moments::new(reader.width),
+            empty_slots: vec![0; reader.slots],
+            has_weights: reader.has_weights,
+            ..Self::default()
+        };
+        let limit = settings::get(settings::KEPT_BYTES)?.unwrap_or(BUDGET_BYTES) as f64;
+        let stored_bytes: u64 = reader.files().map(|file| file.stored.bytes).sum();
+        let (mut stamps, mut text_bytes, mut parsed_bytes, mut fits) = (Vec::new(), 0, 0, true);
+        for block in reader.read(|_| Ok(()))? {
+            let (stamp, rows) = block?;
+            survey.add(&rows)?;
+            stamps.push(stamp);
+            text_bytes += stamp.bytes;
+            parsed_bytes += rows.bytes() + rows.rows * SHUFFLE_BYTES_PER_ROW;
+            let growth = if text_bytes < TEXT_BYTES_TO_FORECAST {
+                1.0
+            } else {
+                stored_bytes as f64 / text_bytes as f64
+            };
+            fits &= parsed_bytes as f64 * growth.max(1.0) <= limit && survey.rows <= reader.kept_rows;
+            if fits { survey.kept.push(rows) } else { survey.kept.clear() }
+        }
+        survey.encoding = reader.files().find_map(|file| file.charset.known());
+        survey.tally.report(&survey.name, survey.encoding);
+        survey.files = (!fits).then_some((reader, stamps));
+        survey.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        ensure!(self.rows > 0, "{}: found no rows of data", self.name);
+        ensure!(self.has_positive_weight || !self.has_weights, "{}: every row's weight is 0", self.name);
+        Ok(self)
+    }
+
+    fn add(&mut self, rows: &RawRows) -> Result<()> {
+        self.rows += rows.rows;
+        self.keys += rows.keys.len();
+        if self.distinct_keys.len() <= FEW_KEYS {
+            self.distinct_keys.extend(&rows.keys);
+        }
+        self.labels.add(&rows.labels)?;
+        let amounts = rows.labels.numbers();
+        let weights = rows.weights.iter().map(|&weight| f64::from(weight)).chain(std::iter::repeat(1.0));
+        for (&amount, weight) in amounts.iter().zip(weights).filter(|(_, weight)| *weight > 0.0) {
+            self.amounts.add(amount, weight);
+        }
+        self.moments.add(&rows.numbers);
+        for counts in rows.counts.chunks_exact(self.empty_slots.len().max(1)) {
+            for (empty, &count) in self.empty_slots.iter_mut().zip(counts) {
+                *empty += usize::from(count == 0);
+            }
+        }
+        self.has_positive_weight |= rows.weights.iter().any(|&weight| weight > 0.0);
+        self.tally.add(&rows.tally);
+        self.digests.add(rows, &amounts);
+        Ok(())
+    }
+
+    /// Checks the labels against the schema, says what is missing, and makes the rows ready for the model.
+    pub fn into_source(mut self, schema: &Schema) -> Result<Source> {
+        schema.target.check(&self.labels)?;
+        self.report_missing(schema)?;
+        let digest = self.digests.finish(schema)?;
+        let numbers = schema.width() + 1 + usize::from(self.has_weights);
+        let bytes_per_row = 4 * numbers + 8 * (schema.slots() + self.keys.div_ceil(self.rows));
+        let has_only_categories = self.distinct_keys.len() <= FEW_KEYS.min(self.rows / ROWS_PER_CATEGORY);
+        let store = match self.files {
+            Some((reader, stamps)) => Store::Files { reader, stamps, schema: Box::new(schema.clone()) },
+            None => {
+                self.kept.iter_mut().try_for_each(schema.encoder())?;
+                Store::Kept(self.kept)
+            }
+        };
+        let (name, rows, has_weights) = (self.name, self.rows, self.has_weights);
+        Ok(Source {
+            name,
+            rows,
+            has_weights,
+            digest,
+            bytes_per_row,
+            is_held_whole: self.is_held_whole,
+            has_only_categories,
+            store,
+        })
+    }
+
+    fn report_missing(&self, schema: &Schema) -> Result<()> {
+        let name = &self.name;
+        let missing: Vec<_> = self.moments.known().map(|known| self.rows - known).collect();
+        let slot_names = schema.slot_names();
+        let holds_nothing = missing.iter().chain(&self.empty_slots).all(|&count| count == self.rows);
+        ensure!(
+            !holds_nothing || self.tally.foreign_values == 0,
+            "{name}: none of the model's slots has a value (see --format); they are {}",
+            listed(&slot_names)
+        );
+        if missing.iter().any(|&count| count > 0) {
+            let (total, columns) = total_and_names(&missing, &schema.dense_names(), "missing value");
+            note(format_args!("{name}: filled {total} with the column's training mean, in {columns}"));
+        }
+        if self.empty_slots.iter().any(|&count| count > 0) {
+            let (total, slots) = total_and_names(&self.empty_slots, &slot_names, "empty slot");
+            note(format_args!("{name}: found {total}, with no key, in {slots}"));
+        }
+        Ok(())
+    }
+}
+
+impl Surveyed for Survey {
+    fn census(&self) -> &LabelCensus {
+        &self.labels
+    }
+
+    fn sums(&self) -> &Sums {
+        &self.amounts
+    }
+
+    fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
+        self.kept.iter().for_each(&mut *visit);
+        let Some((reader, _)) = &self.files else { return Ok(()) };
+        reader.read(|_| Ok(()))?.try_for_each(|block| block.map(|(_, rows)| visit(&rows)))
+    }
+}
+
+fn total_and_names(counts: &[usize], names: &[impl AsRef<str>], noun: &str) -> (String, String) {
+    let affected = names.iter().zip(counts).filter(|(_, count)| **count > 0);
+    (counted(counts.iter().sum(), noun), listed(affected.map(|(name, _)| name)))
+}

@@ -1,0 +1,156 @@
+//! Opened data, and the runs of rows that it gives.
+
+use std::iter;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::dataset::{Dataset, Position};
+use crate::rows::raw::RawRows;
+use crate::rows::reader::{Reader, Stamp};
+use crate::schema::Schema;
+
+/// What the rows in memory may take, with their shuffle.
+pub const BUDGET_BYTES: usize = 1 << 30;
+/// What shuffling takes for each row: its class's list, its time with the room to sort by it, and the
+/// orders of this epoch and the next.
+pub const SHUFFLE_BYTES_PER_ROW: usize = 72;
+
+/// Data that has been opened and checked. It has at least one row.
+pub struct Source {
+    pub(crate) name: String,
+    pub(crate) rows: usize,
+    pub(crate) has_weights: bool,
+    pub(crate) digest: u64,
+    pub(crate) bytes_per_row: usize,
+    pub(crate) is_held_whole: bool,
+    pub(crate) has_only_categories: bool,
+    pub(crate) store: Store,
+}
+
+pub(crate) enum Store {
+    Kept(Vec<RawRows>),
+    /// Read again each time, and compared block by block with what the survey saw.
+    Files {
+        reader: Reader,
+        stamps: Vec<Stamp>,
+        schema: Box<Schema>,
+    },
+}
+
+type Windows<'a> = Box<dyn Iterator<Item = Result<Dataset>> + Send + 'a>;
+
+impl Source {
+    /// Where the rows come from, for messages.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// Whether each row has a weight.
+    pub fn has_weights(&self) -> bool {
+        self.has_weights
+    }
+
+    /// A hash of the rows' values, however the files spell or split them.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    /// What a row takes in a [`Dataset`], on average. At least 1.
+    pub fn bytes_per_row(&self) -> usize {
+        self.bytes_per_row
+    }
+
+    /// Whether its format is read into memory whole, however large it is.
+    pub fn is_held_whole(&self) -> bool {
+        self.is_held_whole
+    }
+
+    /// Whether its keys are so few that a model cannot know a row by them, as it can by ids.
+    pub fn has_only_categories(&self) -> bool {
+        self.has_only_categories
+    }
+
+    /// All the rows at once.
+    pub fn whole(&self) -> Result<Dataset> {
+        self.windows(self.rows).next().context("there are no rows")?
+    }
+
+    /// All the rows at once, without holding them twice.
+    pub fn into_whole(mut self) -> Result<Dataset> {
+        let Store::Kept(blocks) = &mut self.store else { return self.whole() };
+        let mut blocks = std::mem::take(blocks);
+        // Images come as one block, whose features need no copy.
+        let features =
+            if let [only] = &mut blocks[..] { Some(std::mem::take(&mut only.features)) } else { None };
+        let whole =
+            self.regroup(blocks.into_iter().map(Ok), self.rows).next().context("there are no rows")??;
+        Ok(Dataset { features: features.unwrap_or(whole.features), ..whole })
+    }
+
+    /// Every row in file order, in runs of exactly `rows` but the last. An error ends them.
+    pub fn windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
+        match &self.store {
+            Store::Kept(blocks) => self.regroup(blocks.iter().map(Ok), rows),
+            Store::Files { reader, stamps, schema } => match reader.read(schema.encoder()) {
+                Ok(blocks) => self.regroup(self.unchanged(blocks, stamps), rows),
+                Err(error) => Box::new(iter::once(Err(error))),
+            },
+        }
+    }
+
+    /// An empty run of its kind of rows.
+    pub(super) fn no_rows(&self) -> Dataset {
+        Dataset { source: self.name.clone(), weights: self.has_weights.then(Vec::new), ..Dataset::default() }
+    }
+
+    fn changed(&self) -> String {
+        format!("{} has changed since it was opened, or cannot be read again", self.name)
+    }
+
+    fn unchanged<'a>(
+        &'a self,
+        mut blocks: impl Iterator<Item = Result<(Stamp, RawRows)>> + Send + 'a,
+        stamps: &'a [Stamp],
+    ) -> impl Iterator<Item = Result<RawRows>> + Send + 'a {
+        stamps.iter().enumerate().map(move |(index, expected)| {
+            let block = blocks.next().transpose().with_context(|| self.changed())?;
+            let has_grown = index + 1 == stamps.len() && blocks.next().is_some();
+            let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
+            Ok(block.with_context(|| self.changed())?.1)
+        })
+    }
+
+    fn regroup<'a, B: std::borrow::Borrow<RawRows> + Send + 'a>(
+        &'a self,
+        mut blocks: impl Iterator<Item = Result<B>> + Send + 'a,
+        rows: usize,
+    ) -> Windows<'a> {
+        let (mut current, mut left) = (None::<(B, Position)>, self.rows);
+        let mut next_window = move |rows: usize| {
+            let mut window = self.no_rows();
+            while window.rows < rows {
+                match &mut current {
+                    Some((block, at)) if at.row < B::borrow(block).rows => {
+                        window.fill_from(B::borrow(block), at, rows);
+                    }
+                    _ => {
+                        let block = blocks.next().unwrap_or_else(|| Err(anyhow!(self.changed())))?;
+                        current = Some((block, Position::default()));
+                    }
+                }
+            }
+            Ok(window)
+        };
+        Box::new(iter::from_fn(move || {
+            let count = rows.max(1).min(left);
+            let window: Result<_> = (count > 0).then(|| next_window(count))?;
+            left = if window.is_ok() { left - count } else { 0 };
+            Some(window)
+        }))
+    }
+}

@@ -1,0 +1,221 @@
+//! Cuts text files into blocks of whole records, and works on the blocks in parallel.
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::{iter, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use memchr::{memchr, memrchr};
+
+use super::charset::Charset;
+use super::files::DataFile;
+use super::separator::Separator;
+use super::splitter::end_of_last_record;
+use super::stream::{TextStream, count_lines};
+use crate::{limits, settings};
+
+/// Small enough to be still in the core's cache when it is parsed.
+const BLOCK_BYTES: usize = 512 << 10;
+const MOST_THREADS: usize = 16;
+const HEAD_LINES: usize = 1100;
+const HEAD_STEP_BYTES: usize = 128 << 10;
+
+/// A file, and what decides how it is decoded and where it may be cut. Its errors do not name it.
+#[derive(Clone)]
+pub struct TextFile {
+    pub stored: DataFile,
+    pub charset: Arc<Charset>,
+    /// The separator of a table, in which a quoted cell may hold line breaks.
+    pub separator: Option<Separator>,
+    /// The most that a row takes once parsed, beyond what its text accounts for.
+    pub row_bytes: usize,
+}
+
+/// Whole records of a file.
+pub struct Block {
+    pub first_line: usize,
+    pub text: String,
+    /// How many of its lines were not UTF-8.
+    pub legacy_lines: usize,
+}
+
+/// The first lines of a file, from which its format is worked out.
+pub struct Head {
+    pub text: String,
+    pub is_whole_file: bool,
+}
+
+impl TextFile {
+    pub fn name(&self) -> String {
+        self.stored.name()
+    }
+
+    pub fn head(&self) -> Result<Head> {
+        let (mut stream, mut bytes) = (TextStream::open(&self.stored)?, Vec::new());
+        let (mut length, mut is_whole_file) = (HEAD_STEP_BYTES, true);
+        while is_whole_file && stream.fill(&mut bytes, length)? {
+            refuse_binary(&bytes, 1)?;
+            let lines = count_lines(&bytes);
+            if length > limits::LINE_BYTES || lines >= HEAD_LINES {
+                let end = memrchr(b'\n', &bytes).map_or(0, |at| at + 1);
+                limits::check_line(bytes.len() - end, lines + 1)?;
+                bytes.truncate(end);
+                is_whole_file = false;
+            }
+            length *= 2;
+        }
+        Ok(Head { text: self.decode(Cut { first_line: 1, bytes })?.text, is_whole_file })
+    }
+
+    /// The blocks in order, read on this thread. The caller stops at the first error.
+    pub fn blocks(&self) -> Result<impl Iterator<Item = Result<Block>>> {
+        let mut cutter = Cutter::new(self)?;
+        Ok(iter::from_fn(move || cutter.next_cut().transpose()).map(|cut| self.decode(cut?)))
+    }
+
+    /// Each line is judged alone, so that it does not matter where blocks end, and so that files of two
+    /// encodings may have been joined.
+    fn decode(&self, Cut { first_line, bytes }: Cut) -> Result<Block> {
+        refuse_binary(&bytes, first_line)?;
+        let mut legacy_lines = 0;
+        let text = String::from_utf8(bytes).unwrap_or_else(|error| {
+            let mut text = String::with_capacity(error.as_bytes().len());
+            for line in error.as_bytes().split_inclusive(|&byte| byte == b'\n') {
+                if let Ok(line) = str::from_utf8(line) {
+                    text += line;
+                } else {
+                    text += &self.charset.decode(line);
+                    legacy_lines += 1;
+                }
+            }
+            text
+        });
+        Ok(Block { first_line, text, legacy_lines })
+    }
+}
+
+fn refuse_binary(bytes: &[u8], first_line: usize) -> Result<()> {
+    let Some(at) = memchr(0, bytes) else { return Ok(()) };
+    bail!(
+        "line {}: expected text, found binary data (or UTF-16 with no byte-order mark): save it as UTF-8",
+        first_line + count_lines(&bytes[..at])
+    )
+}
+
+/// A block that is not decoded yet.
+struct Cut {
+    first_line: usize,
+    bytes: Vec<u8>,
+}
+
+/// Cuts one file from its start to its end.
+struct Cutter {
+    stream: TextStream,
+    separator: Option<Separator>,
+    block_bytes: usize,
+    rest: Vec<u8>,
+    line: usize,
+}
+
+impl Cutter {
+    fn new(file: &TextFile) -> Result<Self> {
+        // Short lines of many absent slots grow when they are parsed.
+        let affordable = (128 * BLOCK_BYTES / file.row_bytes.max(1)).clamp(64, BLOCK_BYTES);
+        Ok(Self {
+            stream: TextStream::open(&file.stored)?,
+            separator: file.separator.clone(),
+            block_bytes: file.stored.block_bytes.unwrap_or(affordable).clamp(1, limits::LINE_BYTES),
+            rest: Vec::new(),
+            line: 1,
+        })
+    }
+
+    fn next_cut(&mut self) -> Result<Option<Cut>> {
+        let mut length = self.block_bytes;
+        let end = loop {
+            let is_full = self.stream.fill(&mut self.rest, length)?;
+            let bytes = &self.rest[..length.min(self.rest.len())];
+            let end = match &self.separator {
+                None if length > self.block_bytes => memchr(b'\n', bytes).map(|at| at + 1),
+                _ if !is_full => Some(bytes.len()),
+                Some(separator) => end_of_last_record(bytes, separator),
+                None => memrchr(b'\n', bytes).map(|at| at + 1),
+            };
+            if let Some(end) = end.or((!is_full).then_some(bytes.len())) {
+                break end;
+            }
+            limits::check_line(length, self.line)?;
+            length = (2 * length).min(limits::LINE_BYTES + 1);
+        };
+        let rest = self.rest.split_off(end);
+        let (bytes, first_line) = (std::mem::replace(&mut self.rest, rest), self.line);
+        self.line += count_lines(&bytes);
+        Ok((end > 0).then_some(Cut { first_line, bytes }))
+    }
+}
+
+/// What the workers share. The one whose turn it is cuts a block, and books its place in the output.
+struct Supply<T> {
+    /// The index of the file that is being cut.
+    file: usize,
+    cutter: Option<Cutter>,
+    bookings: SyncSender<Receiver<Result<T>>>,
+}
+
+/// A block or an error, its file's index, and where its result goes.
+struct Job<T> {
+    cut: Result<Cut>,
+    file: usize,
+    result: SyncSender<Result<T>>,
+}
+
+impl<T> Supply<T> {
+    fn take(&mut self, files: &[TextFile]) -> Option<Job<T>> {
+        let cut = loop {
+            match self.cut(files.get(self.file)?).transpose() {
+                Some(cut) => break cut,
+                None => (self.file, self.cutter) = (self.file + 1, None),
+            }
+        };
+        let (file, (result, receiver)) = (self.file, sync_channel(1));
+        if self.bookings.send(receiver).is_err() || cut.is_err() {
+            self.file = files.len();
+        }
+        Some(Job { cut, file, result })
+    }
+
+    fn cut(&mut self, file: &TextFile) -> Result<Option<Cut>> {
+        match &mut self.cutter {
+            Some(cutter) => cutter.next_cut(),
+            empty => empty.insert(Cutter::new(file)?).next_cut(),
+        }
+    }
+}
+
+/// The result of `work` on every block, in order; it is also given the index of the block's file. Threads
+/// work a few blocks ahead, and end when the iterator is dropped. Errors name the file.
+pub fn map<T: Send + 'static>(
+    files: Vec<TextFile>,
+    work: impl Fn(usize, Block) -> Result<T> + Send + Sync + 'static,
+) -> Result<impl Iterator<Item = Result<T>> + Send + 'static> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = settings::get(settings::THREADS)?.unwrap_or(cores).clamp(1, MOST_THREADS);
+    let (bookings, results) = sync_channel(4 * threads);
+    let supply = Mutex::new(Supply { file: 0, cutter: None, bookings });
+    let work_through = Arc::new(move || {
+        while let Some(Job { cut, file, result }) = supply.lock().ok().and_then(|mut it| it.take(&files)) {
+            let done = cut.and_then(|cut| work(file, files[file].decode(cut)?));
+            // Nobody waits for the result once an earlier block has failed.
+            let _ = result.send(done.with_context(|| files[file].name()));
+        }
+    });
+    let mut workers = Vec::new();
+    for _ in 0..threads {
+        let work_through = work_through.clone();
+        let worker = thread::Builder::new().name("oarlock-read".into()).spawn(move || work_through());
+        workers.push(worker.context("cannot start a thread to read the data")?);
+    }
+    let lost = || anyhow!("a thread that reads the data has failed");
+    let failures = workers.into_iter().filter_map(move |worker| worker.join().err().map(|_| Err(lost())));
+    Ok(results.into_iter().map(move |result| result.recv().unwrap_or_else(|_| Err(lost()))).chain(failures))
+}

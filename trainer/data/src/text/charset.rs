@@ -1,0 +1,76 @@
+//! The encoding of the lines that are not UTF-8.
+//!
+//! All files of a folder share one, and a run stores it, since a key is a hash of the decoded text. It is
+//! looked for only when such a line is met, so it costs other data nothing.
+
+use std::collections::HashSet;
+use std::io::{BufRead, Read};
+use std::iter;
+use std::sync::OnceLock;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::Encoding;
+
+use super::files::DataFile;
+use super::stream::transcoded;
+
+/// The detector's words come from this many chunks, from the first that is not UTF-8.
+const CHUNKS: usize = 8;
+const CHUNK_BYTES: u64 = 1 << 20;
+const MOST_WORDS: usize = 2000;
+const LONGEST_WORD: usize = 1000;
+/// The detector takes a web domain as a hint. This one asks for Windows-1252 unless another script fits
+/// clearly better. Without it, a fifth of short Western files are misread.
+const WESTERN_DOMAIN: &[u8] = b"de";
+
+pub struct Charset {
+    files: Vec<DataFile>,
+    encoding: OnceLock<&'static Encoding>,
+}
+
+impl Charset {
+    /// `stored` is the encoding of the model's training data, if that had one.
+    pub fn new(files: Vec<DataFile>, stored: Option<&'static Encoding>) -> Self {
+        Self { files, encoding: stored.map_or_else(OnceLock::new, OnceLock::from) }
+    }
+
+    /// The encoding, if it was stored or a line has needed it.
+    pub fn known(&self) -> Option<&'static Encoding> {
+        self.encoding.get().copied()
+    }
+
+    pub fn decode(&self, line: &[u8]) -> String {
+        self.encoding.get_or_init(|| self.detect()).decode_without_bom_handling(line).0.into_owned()
+    }
+
+    /// The detector is made for prose. A table repeats its values, and a column of `£` would add up to
+    /// Japanese, so it is shown each word once, and no word whose one odd byte may be such a sign.
+    fn detect(&self) -> &'static Encoding {
+        let is_utf8 = |bytes: &[u8]| str::from_utf8(bytes).is_ok();
+        let is_telling = |word: &&[u8]| {
+            let odd = || word.iter().filter(|byte| !byte.is_ascii());
+            word.len() <= LONGEST_WORD && !is_utf8(word) && odd().min() != odd().max()
+        };
+        let (mut detector, mut seen) = (EncodingDetector::new(Iso2022JpDetection::Deny), HashSet::new());
+        for chunk in self.files.iter().flat_map(chunks).skip_while(|chunk| is_utf8(chunk)).take(CHUNKS) {
+            // Bytes from `@` on can be the second half of a character.
+            for word in chunk.split(|&byte| byte < b'@').filter(is_telling) {
+                if seen.len() < MOST_WORDS && seen.insert(word.to_vec()) {
+                    detector.feed(&[word, b" "].concat(), false);
+                }
+            }
+        }
+        detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Deny)
+    }
+}
+
+/// Runs of whole lines. A fault just ends them: it comes up again when the rows are read.
+fn chunks(file: &DataFile) -> impl Iterator<Item = Vec<u8>> {
+    let mut reader = transcoded(file).ok();
+    iter::from_fn(move || {
+        let (reader, mut chunk) = (reader.as_mut()?, Vec::new());
+        reader.take(CHUNK_BYTES).read_to_end(&mut chunk).ok()?;
+        reader.take(CHUNK_BYTES).read_until(b'\n', &mut chunk).ok()?;
+        (!chunk.is_empty()).then_some(chunk)
+    })
+}
