@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use oarlock_backend::internal::claim_accelerator;
 use oarlock_backend::{Communicator, DeviceContext, Devices, Kernels, ParameterClient};
 use oarlock_cpu::{CpuContext, InProcessCommunicator};
 use oarlock_ir::Place;
@@ -121,16 +122,7 @@ impl RuntimeBuilder {
             .into_iter()
             .map(|place| place.unwrap_or_else(|| Arc::new(CpuContext::default())))
             .collect();
-        let accelerators: Vec<_> = contexts.iter().map(|context| context.accelerator()).collect();
-        if let Some(first) = accelerators.iter().flatten().next() {
-            ensure!(
-                accelerators
-                    .iter()
-                    .all(|other| other.as_ref().is_some_and(|other| Arc::ptr_eq(first, other))),
-                "places on an accelerator cannot share a runtime with others: open them all together"
-            );
-            ensure!(first.claim(), "these devices already serve another runtime: open them again");
-        }
+        claim_accelerator(&contexts)?;
         let mut registry = self.registry.unwrap_or_default();
         registry.kernels_mut().fill_from(&self.device_kernels);
         registry.kernels_mut().fill_from(&oarlock_cpu::server_kernels(self.servers.as_ref())?);

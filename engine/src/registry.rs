@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::{DType, OpSchema, Schemas};
+use oarlock_ir::{DType, OpSchema, Role, Schemas};
 use oarlock_ops::STANDARD_PREFIX;
 
 /// The ops that a runtime knows: their schemas, and their kernels by device kind and dtype.
@@ -37,6 +37,11 @@ impl Registry {
         ensure!(
             !kind.starts_with(STANDARD_PREFIX),
             "`{kind}`: names that start with `{STANDARD_PREFIX}` are kept for the standard ops"
+        );
+        // A communicator trusts the standard shape rules as a kernel does.
+        ensure!(
+            schema.role() == Role::Compute,
+            "`{kind}`: an added op must be one that a kernel carries out"
         );
         self.schemas.add(schema)
     }

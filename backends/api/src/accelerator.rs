@@ -1,40 +1,42 @@
+//! On a GPU a kernel only enqueues work. An accelerator lets the engine drive all such places together:
+//! it enqueues a run from one thread, records it once it is steady, and waits for it once.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
 use oarlock_ir::Place;
 
-use crate::{Communicator, DeviceContext, Kernels};
+use crate::memory::Memory;
 
-/// All that a backend brings to a runtime: its places, their communicator and its kernels.
+/// How a context shows its accelerator. Anyone may hold one, but only one runtime may drive it.
 #[derive(Clone)]
-#[non_exhaustive]
-pub struct Devices {
-    /// A context for each place.
-    pub contexts: Vec<Arc<dyn DeviceContext>>,
-    /// What carries out collectives between these places.
-    pub communicator: Arc<dyn Communicator>,
-    /// The kernels for the contexts' device kind.
-    pub kernels: Kernels,
-}
+pub struct AcceleratorHandle(pub(crate) Arc<dyn Accelerator>);
 
-impl Devices {
-    /// Puts a backend's parts together.
-    pub fn new(
-        contexts: Vec<Arc<dyn DeviceContext>>,
-        communicator: Arc<dyn Communicator>,
-        kernels: Kernels,
-    ) -> Self {
-        Self { contexts, communicator, kernels }
+impl AcceleratorHandle {
+    /// Hides an accelerator from safe code.
+    pub fn new(accelerator: impl Accelerator) -> Self {
+        Self(Arc::new(accelerator))
+    }
+
+    /// The accelerator itself.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the runtime that has claimed it, and calls its methods and those of its buffers only
+    /// when their descriptions allow.
+    pub unsafe fn drive(self) -> Arc<dyn Accelerator> {
+        self.0
     }
 }
 
-impl fmt::Debug for Devices {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.contexts.iter().map(|context| context.device())).finish()
-    }
+/// Bad data that a kernel has found.
+#[derive(Debug)]
+pub struct Fault {
+    /// The number that [`Accelerator::begin_call`] gave the kernel's call.
+    pub call: usize,
+    /// What is wrong with the data.
+    pub error: Error,
 }
 
 /// Drives all places of a runtime whose kernels only enqueue work, as those of a GPU do.
@@ -47,12 +49,11 @@ impl fmt::Debug for Devices {
 ///
 /// # Safety
 ///
-/// Copies that a place's [`Memory`](crate::Memory) makes after a stretch was enqueued or replayed
+/// Copies that a place's [`Memory`] makes after a stretch was enqueued or replayed
 /// take effect after all of its work, and `wait` succeeds only once that work is done.
-#[doc(hidden)]
 pub unsafe trait Accelerator: Send + Sync + 'static {
-    /// True only the first time: the places serve one runtime.
-    fn claim(&self) -> bool;
+    /// Succeeds only once, and only if these are the memories of its own first places, in their order.
+    fn claim(&self, memories: &[&Arc<dyn Memory>]) -> Result<()>;
 
     /// Has `calls` enqueue a stretch.
     fn enqueue(&self, calls: &mut dyn FnMut()) -> Result<()>;
@@ -60,7 +61,8 @@ pub unsafe trait Accelerator: Send + Sync + 'static {
     /// Whether stretches may be recorded.
     fn records(&self) -> bool;
 
-    /// Keeps the work that `calls` enqueues, without running it. The same calls have run before.
+    /// Keeps the work that `calls` enqueues, without running it. The same calls have run before,
+    /// and none runs any code but the engine's and the backend's.
     fn record(&self, calls: &mut dyn FnMut()) -> Result<Box<dyn Recording>>;
 
     /// Numbers the call that comes next, for any fault that it raises.
@@ -69,8 +71,8 @@ pub unsafe trait Accelerator: Send + Sync + 'static {
     /// Waits for the latest stretch.
     fn wait(&self) -> Result<()>;
 
-    /// After a wait: the first fault and its call, if there was one.
-    fn take_fault(&self) -> Option<(usize, Error)>;
+    /// After a wait: the fault of the earliest call, if there was one.
+    fn take_fault(&self) -> Option<Fault>;
 
     /// Makes room for a feed of this size.
     fn feed_buffer(&self, place: Place, bytes: usize) -> Result<Box<dyn FeedBuffer>>;
@@ -80,7 +82,6 @@ pub unsafe trait Accelerator: Send + Sync + 'static {
 }
 
 /// A stretch that can be enqueued again at little cost.
-#[doc(hidden)]
 pub trait Recording: Send + Sync {
     /// Enqueues the stretch.
     ///
@@ -91,7 +92,6 @@ pub trait Recording: Send + Sync {
 }
 
 /// Carries a feed to a place while the place is busy with the step before.
-#[doc(hidden)]
 pub trait FeedBuffer: Send + Sync {
     /// Has `fill` write the feed, and starts to send it. Later stretches wait for its arrival. No
     /// stretch that reads this buffer may be running.
@@ -102,7 +102,6 @@ pub trait FeedBuffer: Send + Sync {
 }
 
 /// Carries a fetch to the host without making the host wait.
-#[doc(hidden)]
 pub trait FetchBuffer: Send + Sync {
     /// Enqueues the copy on the place's compute stream.
     ///

@@ -1,3 +1,5 @@
+//! What a kernel sees of its operands. The engine has resolved them to addresses, and the methods here
+//! turn those into slices, after checking the dtype and that the host can reach them.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -7,15 +9,20 @@ use oarlock_ir::DType;
 use crate::{Element, Growable};
 
 /// An operand with its name and offset resolved.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub enum RawOperand {
+    /// A value whose size the plan knows.
     Fixed {
+        /// Where it starts.
         address: *mut u8,
+        /// Its size.
         bytes: usize,
+        /// The type of its elements.
         dtype: DType,
+        /// Whether the host can address it.
         is_host: bool,
     },
+    /// Sequences or selected rows.
     Growable(*mut Growable),
     /// An input that the op changes in place, and so finds among its outputs.
     Overwritten,
@@ -50,6 +57,11 @@ impl<'a> Args<'a> {
     /// The number of outputs.
     pub fn output_count(&self) -> usize {
         self.outputs.len()
+    }
+
+    /// Whether the op changes an input in place, so that the kernel finds it only among the outputs.
+    pub fn is_overwritten(&self, input: usize) -> bool {
+        matches!(self.inputs[input], RawOperand::Overwritten)
     }
 
     /// The elements of an input.
@@ -123,6 +135,8 @@ impl<'a> Args<'a> {
 }
 
 impl RawOperand {
+    /// Whether the host can address the operand.
+    ///
     /// # Safety
     ///
     /// The operand is live, and nothing writes it.

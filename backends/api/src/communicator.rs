@@ -7,7 +7,22 @@ use anyhow::{Error, Result};
 use oarlock_ir::{CollectiveKind, Place, VarType, World};
 use oarlock_ops::comm::Reduction;
 
-use crate::{DeviceContext, Kernel};
+use crate::context::DeviceContext;
+use crate::kernel::Kernel;
+use crate::ticket::Ticket;
+
+/// What the engine makes a [`Collective`] from.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each field is the method of `Collective` that has its name")]
+pub struct CollectiveFields<'a> {
+    pub label: &'a str,
+    pub spans_ranks: bool,
+    pub kind: CollectiveKind,
+    pub reduction: Reduction,
+    pub root: Place,
+    pub variables: &'a [VarType],
+    pub contexts: &'a [Arc<dyn DeviceContext>],
+}
 
 /// A collective to carry out over `N` places, on one or more variables.
 ///
@@ -28,71 +43,70 @@ use crate::{DeviceContext, Kernel};
 /// rank, and a broadcast sends the value of rank 0.
 #[derive(Clone, Copy)]
 pub struct Collective<'a> {
-    label: &'a str,
-    spans_ranks: bool,
-    kind: CollectiveKind,
-    reduction: Reduction,
-    root: Place,
-    variables: &'a [VarType],
-    contexts: &'a [Arc<dyn DeviceContext>],
+    fields: CollectiveFields<'a>,
+    ticket: Ticket,
+}
+
+impl<'a> From<CollectiveFields<'a>> for Collective<'a> {
+    fn from(fields: CollectiveFields<'a>) -> Self {
+        Self { fields, ticket: Ticket::fresh() }
+    }
+}
+
+impl From<&Collective<'_>> for Ticket {
+    fn from(collective: &Collective<'_>) -> Self {
+        collective.ticket
+    }
 }
 
 impl<'a> Collective<'a> {
-    #[doc(hidden)]
-    pub fn new(
-        (kind, reduction): (CollectiveKind, Reduction),
-        root: Place,
-        variables: &'a [VarType],
-        contexts: &'a [Arc<dyn DeviceContext>],
-    ) -> Self {
-        Self { label: "collective", spans_ranks: false, kind, reduction, root, variables, contexts }
-    }
-
-    #[doc(hidden)]
+    /// Another collective with this one's places and reduction, which stays within the process. A
+    /// communicator across ranks can have the one for host memory lower it, and then
+    /// [map the operands](crate::Part::map_operands) of the parts to those of the op.
     #[must_use]
-    pub fn labelled(self, label: &'a str, spans_ranks: bool) -> Self {
-        Self { label, spans_ranks, ..self }
+    pub fn local(&self, kind: CollectiveKind, root: Place, variables: &'a [VarType]) -> Self {
+        CollectiveFields { spans_ranks: false, kind, root, variables, ..self.fields }.into()
     }
 
     /// The op's kind and its variables' names, for messages and for checking that ranks agree.
     pub fn label(&self) -> &'a str {
-        self.label
+        self.fields.label
     }
 
     /// Whether the places of other ranks take part.
     pub fn spans_ranks(&self) -> bool {
-        self.spans_ranks
+        self.fields.spans_ranks
     }
 
     /// The pattern of the exchange.
     pub fn kind(&self) -> CollectiveKind {
-        self.kind
+        self.fields.kind
     }
 
     /// How elements are combined.
     pub fn reduction(&self) -> Reduction {
-        self.reduction
+        self.fields.reduction
     }
 
     /// The destination of a reduce or gather, or the source of a broadcast.
     pub fn root(&self) -> Place {
-        self.root
+        self.fields.root
     }
 
     /// The type of each variable's inputs, which is the same on every place.
     pub fn variables(&self) -> &'a [VarType] {
-        self.variables
+        self.fields.variables
     }
 
     /// The context of each place.
     pub fn contexts(&self) -> &'a [Arc<dyn DeviceContext>] {
-        self.contexts
+        self.fields.contexts
     }
 }
 
 impl fmt::Debug for Collective<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Collective({:?} of {:?})", self.kind, self.variables)
+        write!(f, "Collective({:?} of {:?})", self.fields.kind, self.fields.variables)
     }
 }
 

@@ -1,3 +1,5 @@
+//! A device context runs one place. A synchronous one only names the place's memory. An asynchronous one
+//! also has streams, in which it runs the engine's calls later, and events that order those streams.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -7,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use oarlock_ir::Device;
 
-use crate::{Accelerator, Memory};
+use crate::accelerator::AcceleratorHandle;
+use crate::memory::Memory;
 
 /// One of a place's queues. Work on a stream runs in order; events order work between streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,8 +31,10 @@ pub trait Event: Any + Send + Sync {
     fn synchronize(&self) -> Result<()>;
 }
 
-#[doc(hidden)]
+/// The numbered calls that a [`Launch`] makes one of.
 pub trait LaunchTarget: Send + Sync {
+    /// Makes a call.
+    ///
     /// # Safety
     ///
     /// The call is due in the current run, and is made only once in it.
@@ -97,7 +102,7 @@ pub unsafe trait DeviceContext: Any + Send + Sync {
     /// What drives this place together with all others of its runtime, if its kernels only enqueue
     /// work.
     #[doc(hidden)]
-    fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
+    fn accelerator(&self) -> Option<AcceleratorHandle> {
         None
     }
 

@@ -36,6 +36,11 @@ impl Growable {
         &self.ty
     }
 
+    /// The memory that the elements and the row ids are in.
+    pub fn memory(&self) -> &Arc<dyn Memory> {
+        self.values.memory()
+    }
+
     /// The number of rows now.
     pub fn rows(&self) -> usize {
         self.rows

@@ -4,25 +4,28 @@ mod accelerator;
 mod args;
 mod communicator;
 mod context;
+mod devices;
 mod growable;
 pub mod host;
 mod kernel;
 
 mod memory;
 mod parallel;
+mod part;
 mod servers;
 mod sparse;
 
+mod ticket;
 mod value;
 
-pub use accelerator::{Accelerator, Devices, FeedBuffer, FetchBuffer, Recording};
-pub use args::{Args, RawOperand};
+pub use args::Args;
 pub use communicator::{Collective, Communicator};
-pub use context::{DeviceContext, Event, Launch, LaunchTarget, Stream};
+pub use context::{DeviceContext, Event, Launch, Stream};
+pub use devices::Devices;
 
 pub use growable::Growable;
 pub use half::{bf16, f16};
-pub use kernel::{Kernel, KernelFn, KernelRequest, Kernels, Operand, Part, Region, Span};
+pub use kernel::{Kernel, KernelRequest, Kernels};
 pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use oarlock_ir::{Element, Lod, Tensor};
 pub use oarlock_ops::comm::{Block, Reduction};
@@ -30,6 +33,7 @@ pub use oarlock_ops::sparse::SparseRule;
 #[doc(hidden)]
 pub use oarlock_ops::tensor as walk;
 pub use parallel::{Lane, ParallelContext};
+pub use part::{Operand, Part, Span};
 pub use servers::{BlockGradient, ParameterClient, SyncMode, UpdateRule, UpdateStep};
 #[doc(hidden)]
 pub use sparse::operands as sparse_operands;
@@ -37,3 +41,17 @@ pub use sparse::operands as sparse_operands;
 pub use sparse::{PassKeys, SparseTable};
 
 pub use value::{SelectedRows, Value};
+
+/// What joins the engine to the backends of this project. It is not API, and changes with them. Even so,
+/// nothing here lets safe code cause undefined behaviour.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::accelerator::{Accelerator, AcceleratorHandle, Fault, FeedBuffer, FetchBuffer, Recording};
+    pub use crate::args::RawOperand;
+    pub use crate::communicator::CollectiveFields;
+    pub use crate::context::LaunchTarget;
+    pub use crate::devices::claim_accelerator;
+    pub use crate::kernel::RequestFields;
+    pub use crate::part::{KernelFn, PartFields, Region, Regions};
+    pub use crate::ticket::Ticket;
+}

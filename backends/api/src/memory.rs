@@ -1,3 +1,5 @@
+//! A place's memory hands out raw allocations, which the host may be unable to address. A buffer owns one
+//! of them, and checks every copy to or from it.
 #![allow(unsafe_code)]
 
 use std::fmt;

@@ -7,8 +7,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Error, Result};
-use oarlock_backend::{Accelerator, FeedBuffer, FetchBuffer, Recording};
+use anyhow::{Context, Result, ensure};
+use oarlock_backend::Memory;
+use oarlock_backend::internal::{Accelerator, Fault, FeedBuffer, FetchBuffer, Recording};
 use oarlock_ir::Place;
 
 use crate::driver::{Address, Command, Handle, Resource};
@@ -21,6 +22,7 @@ const MAX_KERNEL_FETCH_BYTES: usize = 4096;
 
 pub(crate) struct CudaAccelerator {
     origin: Origin,
+    memories: Vec<Arc<dyn Memory>>,
     is_claimed: AtomicBool,
 }
 
@@ -58,9 +60,10 @@ impl Origin {
 }
 
 impl CudaAccelerator {
-    pub fn new(gpus: &Arc<Gpus>) -> Self {
+    pub fn new(gpus: &Arc<Gpus>, memories: Vec<Arc<dyn Memory>>) -> Self {
         Self {
             origin: Origin { queue: Queue::compute(gpus, 0), end: Arc::default() },
+            memories,
             is_claimed: AtomicBool::new(false),
         }
     }
@@ -73,8 +76,16 @@ impl CudaAccelerator {
 // SAFETY: `join` brings all of a stretch's work to the origin, and `publish` puts every compute
 // stream and the event that `wait` polls behind it. Without that event, `wait` drains every stream.
 unsafe impl Accelerator for CudaAccelerator {
-    fn claim(&self) -> bool {
-        !self.is_claimed.swap(true, Ordering::Relaxed)
+    fn claim(&self, memories: &[&Arc<dyn Memory>]) -> Result<()> {
+        for (place, memory) in memories.iter().enumerate() {
+            ensure!(
+                self.memories.get(place).is_some_and(|own| Arc::ptr_eq(own, memory)),
+                "place {place} was not opened as place {place}: CUDA places keep their order, and none repeats"
+            );
+        }
+        let was_claimed = self.is_claimed.swap(true, Ordering::Relaxed);
+        ensure!(!was_claimed, "these devices already serve another runtime: open them again");
+        Ok(())
     }
 
     fn enqueue(&self, calls: &mut dyn FnMut()) -> Result<()> {
@@ -89,10 +100,12 @@ unsafe impl Accelerator for CudaAccelerator {
 
     fn record(&self, calls: &mut dyn FnMut()) -> Result<Box<dyn Recording>> {
         let (gpus, stream) = (self.gpus(), self.origin.queue.lane.stream);
-        self.origin.begin().and_then(|()| gpus.driver.begin_capture(stream))?;
-        let captured = self.origin.fork().map(|()| calls()).and_then(|()| self.origin.join());
-        let graph = gpus.driver.end_capture(stream).map(|graph| gpus.own(Resource::Graph, graph));
-        let graph = captured.and(graph).context("CUDA cannot capture the graph")?;
+        let graph = gpus.record_alone(|| {
+            self.origin.begin().and_then(|()| gpus.driver.begin_capture(stream))?;
+            let captured = self.origin.fork().map(|()| calls()).and_then(|()| self.origin.join());
+            let graph = gpus.driver.end_capture(stream).map(|graph| gpus.own(Resource::Graph, graph));
+            captured.and(graph).context("CUDA cannot capture the graph")
+        })?;
         Ok(Box::new(Graph { graph, origin: self.origin.clone() }))
     }
 
@@ -106,11 +119,11 @@ unsafe impl Accelerator for CudaAccelerator {
         gpus.check_usable().and_then(|()| gpus.release_retired())
     }
 
-    fn take_fault(&self) -> Option<(usize, Error)> {
+    fn take_fault(&self) -> Option<Fault> {
         // SAFETY: it comes after a wait, so no kernel is running.
         unsafe {
-            let (call, error) = self.gpus().faults.first()?;
-            Some((call, self.gpus().clear_faults().err().unwrap_or(error)))
+            let Fault { call, error } = self.gpus().faults.first()?;
+            Some(Fault { call, error: self.gpus().clear_faults().err().unwrap_or(error) })
         }
     }
 

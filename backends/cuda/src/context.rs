@@ -1,33 +1,39 @@
-//! A CUDA place, and the events between streams.
+//! The context of a CUDA place. Its kernels only enqueue work, so it runs a launch at once, and its events
+//! are CUDA's own.
 
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
-use oarlock_backend::{Accelerator, DeviceContext, Event, Memory, Stream};
+use oarlock_backend::internal::AcceleratorHandle;
+use oarlock_backend::{DeviceContext, Event, Memory, Stream};
 use oarlock_ir::Device;
 
 use crate::KIND;
 use crate::driver::{Handle, Resource};
 use crate::gpus::{Gpus, Owned};
-use crate::memory::CudaMemory;
 use crate::queue::Queue;
 
 pub(crate) struct CudaContext {
     pub queue: Queue,
     device: Device,
     memory: Arc<dyn Memory>,
-    accelerator: Arc<dyn Accelerator>,
+    accelerator: AcceleratorHandle,
 }
 
 impl CudaContext {
-    pub fn new(gpus: &Arc<Gpus>, place: usize, accelerator: &Arc<dyn Accelerator>) -> Self {
+    pub fn new(
+        gpus: &Arc<Gpus>,
+        place: usize,
+        memory: Arc<dyn Memory>,
+        accelerator: AcceleratorHandle,
+    ) -> Self {
         Self {
             queue: Queue::compute(gpus, place),
             device: Device::new(KIND, gpus.places[place].gpu),
-            memory: Arc::new(CudaMemory::new(gpus, place)),
-            accelerator: Arc::clone(accelerator),
+            memory,
+            accelerator,
         }
     }
 
@@ -59,8 +65,8 @@ unsafe impl DeviceContext for CudaContext {
         true
     }
 
-    fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
-        Some(Arc::clone(&self.accelerator))
+    fn accelerator(&self) -> Option<AcceleratorHandle> {
+        Some(self.accelerator.clone())
     }
 
     fn create_event(&self) -> Result<Box<dyn Event>> {

@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Error, anyhow};
+use oarlock_backend::internal::Fault;
 
 use crate::driver::Address;
 
@@ -52,12 +53,12 @@ impl Faults {
         self.pinned
     }
 
-    /// The fault of the earliest call, with that call's number.
+    /// The fault of the earliest call.
     ///
     /// # Safety
     ///
     /// The pinned block is live, and no kernel is running.
-    pub unsafe fn first(&self) -> Option<(usize, Error)> {
+    pub unsafe fn first(&self) -> Option<Fault> {
         // SAFETY: the caller's promise.
         let records = unsafe {
             if (self.pinned as *const i64).read_volatile() == 0 {
@@ -66,7 +67,7 @@ impl Faults {
             (0..self.claims.len()).map(|place| self.record(place).read_volatile())
         };
         let first = records.filter(|record| record[0] != 0).min_by_key(|record| record[1])?;
-        Some((first[1] as usize, describe(first)))
+        Some(Fault { call: first[1] as usize, error: describe(first) })
     }
 
     /// Clears `raised` and the records, but not the claims.

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclMember, Resource};
 use crate::faults::{CLAIM_BYTES, Faults};
@@ -50,6 +51,8 @@ pub(crate) struct Gpus {
     pub communicators: Vec<Handle>,
     /// Counts the stretches that were enqueued or recorded.
     pub stretch: AtomicU64,
+    /// The thread that is recording a stretch. Copies hold the lock for reading.
+    recorder: RwLock<Option<ThreadId>>,
     /// Why NCCL was aborted.
     aborted: OnceLock<String>,
     /// The number of threads that are in a call to NCCL. Its lock is held while `aborted` is set.
@@ -70,6 +73,7 @@ impl Gpus {
             faults: Faults::default(),
             communicators: Vec::new(),
             stretch: AtomicU64::new(0),
+            recorder: RwLock::default(),
             aborted: OnceLock::new(),
             nccl_callers: Mutex::default(),
             lasting: Mutex::default(),
@@ -188,6 +192,26 @@ impl Gpus {
         let handle = made.inspect_err(|_| self.retire(Resource::Memory, workspace))?;
         self.keep(Resource::Memory, workspace);
         Ok(*blas.insert(self.keep(Resource::Blas, handle)))
+    }
+
+    /// Runs `capture` while other threads' copies are refused. A graph would repeat them at each replay,
+    /// even after their memory was freed.
+    pub fn record_alone<T>(&self, capture: impl FnOnce() -> T) -> T {
+        let set = |thread| *self.recorder.write().unwrap_or_else(PoisonError::into_inner) = thread;
+        set(Some(thread::current().id()));
+        let captured = capture();
+        set(None);
+        captured
+    }
+
+    /// Has `copy` enqueue its work, unless another thread is recording.
+    pub fn unless_recording(&self, copy: impl FnOnce() -> Result<()>) -> Result<()> {
+        let recorder = self.recorder.read().unwrap_or_else(PoisonError::into_inner);
+        ensure!(
+            recorder.is_none_or(|thread| thread == thread::current().id()),
+            "the place's memory cannot be copied while its runtime records a CUDA graph"
+        );
+        copy()
     }
 
     pub fn record(&self, stream: Handle, event: Handle) -> Result<()> {

@@ -8,9 +8,9 @@
 //! # anyhow::Ok(())
 //! ```
 //!
-//! The crate calls C libraries throughout. What keeps its device accesses sound is the engine's
-//! plan: a kernel touches only its call's operands and its own scratch, events order conflicting
-//! calls, and nothing is released while a stream is busy.
+//! The crate calls C libraries throughout, but safe code cannot make it reach memory that is not its own.
+//! A kernel runs only for the op that it was made for, and touches only that op's operands and its own
+//! scratch. Events order conflicting calls, and nothing is released while a stream is busy.
 #![allow(unsafe_code)]
 
 mod accelerator;
@@ -19,6 +19,7 @@ mod context;
 mod driver;
 mod faults;
 mod gpus;
+mod guard;
 mod memory;
 mod nvidia;
 mod open;

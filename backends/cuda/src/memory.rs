@@ -92,14 +92,16 @@ impl CudaMemory {
     }
 
     fn with_block(&self, bytes: usize, work: impl FnOnce(&mut Pinned) -> Result<()>) -> Result<()> {
-        if bytes > MAX_KEPT_BYTES {
-            return work(&mut Pinned::new(&self.compute, bytes)?);
-        }
-        let mut blocks = lock(&self.blocks);
-        blocks.rotate_left(1);
-        work(match &mut blocks[BLOCKS - 1] {
-            Some(block) if block.bytes >= bytes => block,
-            slot => slot.insert(Pinned::new(&self.compute, bytes.next_power_of_two().max(4096))?),
+        self.compute.gpus.unless_recording(|| {
+            if bytes > MAX_KEPT_BYTES {
+                return work(&mut Pinned::new(&self.compute, bytes)?);
+            }
+            let mut blocks = lock(&self.blocks);
+            blocks.rotate_left(1);
+            work(match &mut blocks[BLOCKS - 1] {
+                Some(block) if block.bytes >= bytes => block,
+                slot => slot.insert(Pinned::new(&self.compute, bytes.next_power_of_two().max(4096))?),
+            })
         })
     }
 }
@@ -139,6 +141,6 @@ unsafe impl Memory for CudaMemory {
     }
 
     unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        self.compute.copy_nearby(from as Address, to as Address, bytes)
+        self.compute.gpus.unless_recording(|| self.compute.copy_nearby(from as Address, to as Address, bytes))
     }
 }

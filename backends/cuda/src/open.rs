@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use oarlock_backend::{Accelerator, Communicator, DeviceContext, Devices};
+use oarlock_backend::internal::AcceleratorHandle;
+use oarlock_backend::{Communicator, Devices, Memory};
 use oarlock_rendezvous::Job;
 
 use crate::accelerator::CudaAccelerator;
@@ -12,6 +13,7 @@ use crate::collectives::{CudaCommunicator, RankCommunicator, join};
 use crate::context::CudaContext;
 use crate::driver::Driver;
 use crate::gpus::Gpus;
+use crate::memory::CudaMemory;
 use crate::settings::Cuda;
 use crate::{nvidia, ops};
 
@@ -45,7 +47,9 @@ impl Cuda {
 }
 
 fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {
-    let accelerator: Arc<dyn Accelerator> = Arc::new(CudaAccelerator::new(gpus));
-    let context = |place| Arc::new(CudaContext::new(gpus, place, &accelerator)) as Arc<dyn DeviceContext>;
-    Ok(Devices::new((0..gpus.places.len()).map(context).collect(), communicator, ops::kernels()?))
+    let memory = |place| Arc::new(CudaMemory::new(gpus, place)) as Arc<dyn Memory>;
+    let memories: Vec<_> = (0..gpus.places.len()).map(memory).collect();
+    let accelerator = AcceleratorHandle::new(CudaAccelerator::new(gpus, memories.clone()));
+    let context = |(place, memory)| Arc::new(CudaContext::new(gpus, place, memory, accelerator.clone())) as _;
+    Ok(Devices::new(memories.into_iter().enumerate().map(context).collect(), communicator, ops::kernels()?))
 }

@@ -121,13 +121,9 @@ impl Variable<'_> {
         root: Place,
         rename: impl Fn(Operand) -> Operand,
     ) -> Result<Vec<Part>> {
-        let (how, variables) = ((kind, self.collective.reduction()), std::slice::from_ref(self.ty));
-        let local = Collective::new(how, root, variables, self.collective.contexts());
-        let mut parts: Vec<Part> = InProcessCommunicator::default().lower(&local)?.into_parts().collect();
-        for (reads, writes) in parts.iter_mut().filter_map(|part| part.regions.as_mut()) {
-            reads.iter_mut().chain(writes).for_each(|region| region.0 = rename(region.0));
-        }
-        Ok(parts)
+        let local = self.collective.local(kind, root, std::slice::from_ref(self.ty));
+        let parts = InProcessCommunicator::default().lower(&local)?.into_parts();
+        Ok(parts.map(|part| part.map_operands(&rename)).collect())
     }
 
     fn local_broadcast(&self, root: Place) -> Result<Vec<Part>> {

@@ -9,22 +9,20 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use oarlock_engine::extend::{Collective, Communicator, Kernel, OpSchema, Output};
+use oarlock_engine::extend::{Collective, Communicator, Kernel, OpSchema, Output, Part};
 use oarlock_engine::{
     DType, Feed, Init, Op, Ops, Optimizer, Registry, Runtime, Tensor, Training, VarType, World,
 };
 
-/// Counts the remote parts that have finished.
+/// Counts the collectives that have crossed the ranks.
 struct Counting(Arc<dyn Communicator>, Arc<AtomicUsize>);
 
 impl Communicator for Counting {
     fn lower(&self, collective: &Collective<'_>) -> Result<Kernel> {
-        Ok(Kernel::from_parts(self.0.lower(collective)?.into_parts().map(|mut part| {
-            let (mut run, finished, step) = (part.run, Arc::clone(&self.1), usize::from(part.is_remote));
-            part.run =
-                Box::new(move |args| run(args).map(|()| _ = finished.fetch_add(step, Ordering::Relaxed)));
-            part
-        })))
+        let finished = Arc::clone(&self.1);
+        let count = Part::new(move |_| Ok(_ = finished.fetch_add(1, Ordering::Relaxed)));
+        // Remote parts run in their order, so this one follows the exchange.
+        Ok(Kernel::from_parts(self.0.lower(collective)?.into_parts().chain([count.remote()])))
     }
 
     fn world(&self) -> World {

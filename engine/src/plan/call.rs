@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
-use oarlock_backend::{Args, Buffer, KernelFn, Stream};
+use oarlock_backend::internal::KernelFn;
+use oarlock_backend::{Args, Buffer, Stream};
 use oarlock_ir::{DType, Graph, OpId, Place};
 use smallvec::SmallVec;
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use oarlock_backend::internal::{CollectiveFields, PartFields, Region, Regions, RequestFields, Ticket};
 use oarlock_backend::{
-    ALIGNMENT, Collective, DeviceContext, Kernel, KernelRequest, Operand, Reduction, Region, Span, Stream,
+    ALIGNMENT, Collective, DeviceContext, Kernel, KernelRequest, Operand, Reduction, Span, Stream,
 };
 use oarlock_ir::{CollectiveKind, Layout, Place, Role, VarType};
 use smallvec::SmallVec;
@@ -127,15 +128,16 @@ impl Lowerer<'_> {
         let (typed, handle) = (self.typed, self.typed.graph.op(step.op));
         let (inputs, outputs) = (typed.types_of(handle.inputs()), typed.types_of(handle.outputs()));
         let (place, context) = (handle.place(), &self.contexts[handle.place().0]);
-        let request = KernelRequest::new(handle.op(), (&inputs, &outputs), place, typed.shares, context);
-        let kernel = self.planner.registry.kernels().build(&request)?;
+        let (op, shares) = (handle.op(), typed.shares);
+        let request = RequestFields { op, inputs: &inputs, outputs: &outputs, place, shares, context };
+        let request = KernelRequest::from(request);
+        let mut parts = redeem(self.planner.registry.kernels().build(&request)?, Ticket::from(&request))?;
 
         let is_sequence = |ty: &VarType| matches!(ty.layout(), Layout::Sequences { .. });
         if !typed.schemas[step.op.index()].is_row_wise() || !inputs.iter().any(is_sequence) {
-            return self.push_parts(step, kernel, Stream::Compute, operands);
+            return self.push_parts(step, parts, Stream::Compute, operands);
         }
-        let mut parts = kernel.into_parts();
-        let (Some(part), None) = (parts.next().filter(|part| part.regions.is_none()), parts.next()) else {
+        let Some(part) = parts.pop().filter(|part| part.regions.is_none() && parts.is_empty()) else {
             bail!("a row-wise kernel on sequences cannot come in parts");
         };
         let given =
@@ -144,7 +146,7 @@ impl Lowerer<'_> {
             .filter(|&output| is_sequence(&outputs[output]))
             .partition(|&output| typed.typing.overwritten_input(handle.outputs()[output]).is_some());
         let sequences = Box::new(Sequences { inputs: given.collect(), overwritten_outputs, new_outputs });
-        let action = Action::RowWiseKernel(part.run, sequences);
+        let action = Action::RowWiseKernel(part.code, sequences);
         self.push(step, action, &[], Stream::Compute, (&operands.inputs, &operands.outputs))?;
         self.lowered.calls.last_mut().into_iter().for_each(|call| call.is_remote = part.is_remote);
         Ok(())
@@ -166,14 +168,16 @@ impl Lowerer<'_> {
         };
         let (variables, operands) = join_neighbours(&variables, &operands);
         let contexts = &self.contexts[..typed.shares.len()];
-        let collective = Collective::new((kind, Reduction::of(handle.op())?), root, &variables, contexts);
-        let kernel = self.planner.communicator.lower(&collective.labelled(&label, spans_ranks))?;
-        self.push_parts(step, kernel, Stream::Communication, &operands)
+        let (label, variables, reduction) = (&label, &variables, Reduction::of(handle.op())?);
+        let collective = CollectiveFields { label, spans_ranks, kind, reduction, root, variables, contexts };
+        let collective = Collective::from(collective);
+        let parts = redeem(self.planner.communicator.lower(&collective)?, Ticket::from(&collective))?;
+        self.push_parts(step, parts, Stream::Communication, &operands)
     }
 
-    fn push_parts(&mut self, step: &Step, kernel: Kernel, stream: Stream, operands: &Operands) -> Result<()> {
-        for part in kernel.into_parts() {
-            let action = Action::Kernel(part.run);
+    fn push_parts(&mut self, step: &Step, parts: Parts, stream: Stream, operands: &Operands) -> Result<()> {
+        for part in parts {
+            let action = Action::Kernel(part.code);
             let narrow = |regions: &[Region]| {
                 regions.iter().map(|region| operands.narrow(region)).collect::<Result<Vec<_>>>()
             };
@@ -181,7 +185,7 @@ impl Lowerer<'_> {
                 None => {
                     self.push(step, action, &part.places, stream, (&operands.inputs, &operands.outputs))?
                 }
-                Some((reads, writes)) => {
+                Some(Regions { reads, writes }) => {
                     self.push(step, action, &part.places, stream, (&narrow(&reads)?, &narrow(&writes)?))?
                 }
             }
@@ -252,8 +256,15 @@ impl Lowerer<'_> {
     }
 }
 
+type Parts = SmallVec<[PartFields; 1]>;
+
+/// A kernel's parts. Device code is refused unless it was made for the request that has this ticket.
+fn redeem(kernel: Kernel, ticket: Ticket) -> Result<Parts> {
+    kernel.into_parts().map(|part| ticket.redeem(part)).collect()
+}
+
 impl Operands {
-    fn narrow(&self, (operand, span): &Region) -> Result<Access> {
+    fn narrow(&self, Region { operand, span }: &Region) -> Result<Access> {
         let whole = match *operand {
             Operand::Input(index) => self.inputs.get(index),
             Operand::Output(index) => self.outputs.get(index),

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow};
-use oarlock_backend::{Accelerator, DeviceContext, RawOperand, Recording};
+use oarlock_backend::DeviceContext;
+use oarlock_backend::internal::{Accelerator, Fault, RawOperand, Recording};
 
 use super::calls::{Calls, Dispatcher};
 use super::staging::Staging;
@@ -57,18 +58,23 @@ impl Accelerated {
         contexts: &[Arc<dyn DeviceContext>],
     ) -> Result<Option<Self>> {
         let Some(accelerator) = contexts[0].accelerator() else { return Ok(None) };
-        let (mut staging, mut is_steady) = (Staging::default(), true);
+        // SAFETY: the runtime claimed it when it was built, and makes one run at a time.
+        let accelerator = unsafe { accelerator.drive() };
+        let (mut staging, mut is_steady, mut has_host_code) = (Staging::default(), true, false);
         for (index, (site, action)) in plan.calls.iter().zip(&mut plan.actions).enumerate() {
             let (context, own) =
                 (&contexts[site.place().0], &operands[site.inputs().start..site.outputs().end]);
             // SAFETY: the operands are live, and no run is making calls.
             let uses_host = own.iter().any(|operand| unsafe { operand.is_in_host_memory() });
-            if uses_host && matches!(action, Action::Kernel(_) | Action::RowWiseKernel(..)) {
-                let error = anyhow!(
-                    "{} cannot reach an operand in host memory, where the global scope and single booleans are",
-                    context.device()
-                );
-                return Err(site.blame(&plan.graph, error));
+            if let Action::Kernel(kernel) | Action::RowWiseKernel(kernel, _) = action {
+                if uses_host {
+                    let error = anyhow!(
+                        "{} cannot reach an operand in host memory, where the global scope and single booleans are",
+                        context.device()
+                    );
+                    return Err(site.blame(&plan.graph, error));
+                }
+                has_host_code |= !kernel.is_device_code();
             }
             let is_growable = own.iter().any(|operand| matches!(operand, RawOperand::Growable(_)));
             is_steady &= !(uses_host || is_growable || site.is_remote);
@@ -80,8 +86,10 @@ impl Accelerated {
         let fence = sites.iter().position(|site| site.is_fence).unwrap_or(sites.len());
         let writes = (0..sites.len()).filter(|&call| sites[call].writes_scope);
         let conditional_calls = one_for_each_condition(0..sites.len(), sites, operands);
+        // A replay would skip an embedder's own code, and repeat its copies from memory that may be gone.
+        let may_record = is_steady && !has_host_code && accelerator.records();
         Ok(Some(Self {
-            records: is_steady && conditional_calls.len() <= MAX_CONDITIONS && accelerator.records(),
+            records: may_record && conditional_calls.len() <= MAX_CONDITIONS,
             has_unguarded_write: is_steady && writes.clone().any(|call| call < fence),
             checkpoints: match is_steady {
                 true => one_for_each_condition(writes.filter(|&call| call > fence), sites, operands),
@@ -152,7 +160,7 @@ impl Accelerated {
         if let Err(error) = calls.stopwatch.time(Activity::WaitForDevices, || self.accelerator.wait()) {
             calls.has_changed_scopes.store(true, Ordering::Relaxed);
             calls.fail(error);
-        } else if let Some((call, error)) = self.accelerator.take_fault() {
+        } else if let Some(Fault { call, error }) = self.accelerator.take_fault() {
             if !calls.has_failed.load(Ordering::Relaxed) {
                 calls.has_changed_scopes.store(self.fault_does_damage, Ordering::Relaxed);
             }
@@ -178,7 +186,9 @@ impl Accelerated {
             Some((_, Some(recording))) => recording,
             Some((_, empty)) => {
                 let had_changed_scopes = calls.has_changed_scopes.load(Ordering::Relaxed);
+                calls.is_recording.store(true, Ordering::Relaxed);
                 let recorded = accelerator.record(&mut make_calls);
+                calls.is_recording.store(false, Ordering::Relaxed);
                 let recorded = calls.take_error().and(recorded);
                 calls.has_changed_scopes.store(had_changed_scopes, Ordering::Relaxed);
                 self.records = recorded.is_ok();

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use oarlock_backend::{Args, Buffer, DeviceContext, Launch, LaunchTarget, Memory, RawOperand};
+use oarlock_backend::internal::{LaunchTarget, RawOperand};
+use oarlock_backend::{Args, Buffer, DeviceContext, Launch, Memory};
 use oarlock_cpu::HostMemory;
 use oarlock_ir::{Graph, Place};
 
@@ -40,6 +41,8 @@ pub(super) struct Calls {
     fetch_slots: AtomicPtr<FetchSlot>,
     pub has_failed: AtomicBool,
     pub has_changed_scopes: AtomicBool,
+    /// Set while an accelerator records the calls, when not even a subscriber's code may run among them.
+    pub is_recording: AtomicBool,
     first_error: Mutex<Option<Error>>,
     pub stopwatch: Stopwatch,
 }
@@ -133,6 +136,7 @@ impl Calls {
             fetch_slots: AtomicPtr::default(),
             has_failed: AtomicBool::new(false),
             has_changed_scopes: AtomicBool::new(false),
+            is_recording: AtomicBool::new(false),
             first_error: Mutex::default(),
             stopwatch: Stopwatch::default(),
         };
@@ -227,9 +231,9 @@ impl Calls {
             && let Action::Kernel(kernel) = unsafe { &mut *action.get() }
         {
             // SAFETY: as in `perform_any`.
-            return kernel(&mut unsafe {
-                Args::new(&self.operands[site.inputs()], &self.operands[site.outputs()])
-            });
+            return unsafe {
+                kernel.call(&mut Args::new(&self.operands[site.inputs()], &self.operands[site.outputs()]))
+            };
         }
         // SAFETY: the caller's promise.
         unsafe { self.perform_any(call) }
@@ -250,15 +254,19 @@ impl Calls {
         if site.writes_scope && !self.has_changed_scopes.load(Ordering::Relaxed) {
             self.has_changed_scopes.store(true, Ordering::Relaxed);
         }
-        let _span = tracing::level_enabled!(tracing::Level::TRACE).then(|| site.span(&self.graph).entered());
+        let is_traced =
+            tracing::level_enabled!(tracing::Level::TRACE) && !self.is_recording.load(Ordering::Relaxed);
+        let _span = is_traced.then(|| site.span(&self.graph).entered());
         // SAFETY: `resolve` checked bounds and alignment; by fact 2 no other call conflicts, and the
         // checker found no write of this call that overlaps another of its operands.
         let mut args = unsafe { Args::new(inputs, outputs) };
         // SAFETY: only this call uses its action.
         match unsafe { &mut *action.get() } {
-            Action::Kernel(kernel) => kernel(&mut args),
+            // SAFETY: by fact 3 these are the kernel's own operands.
+            Action::Kernel(kernel) => unsafe { kernel.call(&mut args) },
             Action::RowWiseKernel(kernel, sequences) => {
-                sequences.align(&mut args).and_then(|()| kernel(&mut args))
+                // SAFETY: as just above.
+                sequences.align(&mut args).and_then(|()| unsafe { kernel.call(&mut args) })
             }
             Action::Join => Ok(()),
             // SAFETY: the caller's promise is `transfer`'s.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use anyhow::Result;
-use oarlock_backend::{Accelerator, FeedBuffer, FetchBuffer, Memory, RawOperand};
+use oarlock_backend::Memory;
+use oarlock_backend::internal::{Accelerator, FeedBuffer, FetchBuffer, KernelFn, RawOperand};
 use oarlock_ir::Place;
 
 use crate::feed::{Feed, Share};
@@ -60,7 +61,7 @@ impl Staging {
                     arrival: Arc::clone(&arrival),
                 });
                 // SAFETY: `send` came first, and left that many bytes there; the target is the call's output.
-                Action::Kernel(Box::new(move |args| unsafe {
+                Action::Kernel(KernelFn::new(move |args| unsafe {
                     memory.copy(arrival.load(Ordering::Relaxed), args.output_address(0).0, bytes)
                 }))
             }
@@ -73,7 +74,7 @@ impl Staging {
                     buffer: buffer.clone(),
                     is_made: Arc::clone(&is_made),
                 });
-                Action::Kernel(Box::new(move |args| {
+                Action::Kernel(KernelFn::new(move |args| {
                     is_made.store(true, Ordering::Relaxed);
                     let Some(buffer) = &buffer else { return Ok(()) };
                     // SAFETY: the call's input has the buffer's size.

@@ -45,9 +45,3 @@ KERNEL(binary_cross_entropy, Loss) {
 KERNEL(squared_error, Loss) {
     mean_over_columns(p, [](float x, float target) { return Term{(x - target) * (x - target), 2.0f * (x - target)}; });
 }
-
-struct Seed { float* seeds; i64 count; const float* weights; double scale; };
-
-KERNEL(seed_gradient, Seed) {
-    FOR_EACH(i, p.count) p.seeds[i] = p.weights ? p.weights[i] * (float)p.scale : (float)p.scale;
-}

@@ -1,4 +1,10 @@
-// The places' reports, and the verdict that follows from them.
+// The seed of the backward pass, the places' reports, and the verdict that follows from them.
+
+struct Seed { float* seeds; i64 count; const float* weights; double scale; };
+
+KERNEL(seed_gradient, Seed) {
+    FOR_EACH(i, p.count) p.seeds[i] = p.weights ? p.weights[i] * (float)p.scale : (float)p.scale;
+}
 
 struct Totals { const float* losses; i64 rows; const float* weights; Report* report; Fault fault; };
 

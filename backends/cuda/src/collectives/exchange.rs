@@ -4,13 +4,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use oarlock_backend::{Args, Collective, Growable, Operand, Part, Reduction, Span};
-use oarlock_ir::{CollectiveKind, VarType};
+use anyhow::{Context, Result, bail, ensure};
+use oarlock_backend::internal::Ticket;
+use oarlock_backend::{Args, Collective, Growable, Memory, Operand, Part, Reduction, Span};
+use oarlock_ir::{CollectiveKind, Place, VarType};
 
 use super::combine::Arithmetic;
 use crate::context::CudaContext;
 use crate::gpus::Gpus;
+use crate::guard::Expected;
 use crate::ops::{input, output};
 use crate::queue::Slice;
 
@@ -22,6 +24,8 @@ pub(super) struct Exchange {
     pub places: usize,
     pub variables: Vec<VarType>,
     pub gpus: Arc<Gpus>,
+    memories: Vec<Arc<dyn Memory>>,
+    ticket: Ticket,
 }
 
 impl Exchange {
@@ -47,12 +51,18 @@ impl Exchange {
             places,
             variables: collective.variables().to_vec(),
             gpus: Arc::clone(gpus),
+            memories: collective.contexts().iter().map(|context| Arc::clone(context.memory())).collect(),
+            ticket: collective.into(),
         })
     }
 
-    /// The part in which `run` enqueues the exchange. The caller says on which places it does.
-    pub fn into_part(self, mut run: impl FnMut(&Self, &mut Args<'_>) -> Result<()> + Send + 'static) -> Part {
-        let variables = 0..self.variables.len();
+    /// The part in which `run` enqueues the exchange, on the communication streams of `places`.
+    pub fn into_part(
+        self,
+        places: Range<usize>,
+        mut run: impl FnMut(&Self, &mut Args<'_>) -> Result<()> + Send + 'static,
+    ) -> Part {
+        let (variables, ticket, guard) = (0..self.variables.len(), self.ticket, self.guard());
         let writes = 0..variables.len() * self.outputs_each();
         let reads: Vec<usize> = variables.flat_map(|variable| self.read_inputs(variable)).collect();
         let part = Part::new(move |args| {
@@ -60,7 +70,35 @@ impl Exchange {
             if self.gpus.settings.waits_after_collectives { self.gpus.drain_all() } else { Ok(()) }
         });
         let part = reads.into_iter().fold(part, |part, input| part.reads(Operand::Input(input), Span::Whole));
-        writes.fold(part, |part, output| part.writes(output, Span::Whole))
+        let part = writes.fold(part, |part, output| part.writes(output, Span::Whole));
+        // SAFETY: `new` found the places to be ours, and an exchange stays within the operands that the
+        // collective describes, given growable values that the guard accepts.
+        unsafe { ticket.vouch_for(places.map(Place).fold(part, Part::on), guard) }
+    }
+
+    /// Checks the growable sources and targets.
+    fn guard(&self) -> impl Fn(&mut Args<'_>) -> Result<()> + Send + use<> {
+        let (mut sources, mut targets) = (Vec::new(), Vec::new());
+        for (variable, ty) in self.variables.iter().enumerate() {
+            for (place, memory) in self.memories.iter().enumerate() {
+                // No collective takes rows of the batch.
+                let Some(expected) = Expected::of(ty, memory, 0) else { break };
+                if self.targets().contains(&place) {
+                    targets.push((self.target(variable, place), expected.clone()));
+                }
+                if self.kind != CollectiveKind::Broadcast || place == self.root {
+                    sources.push((self.source(variable, place), expected));
+                }
+            }
+        }
+        move |args| {
+            for (operand, expected) in &sources {
+                expected.check_contents(growable(args, *operand)).context("an input is damaged")?;
+            }
+            targets.iter().try_for_each(|(output, expected)| {
+                expected.check_room(args.growable_output(*output)).context("an output is damaged")
+            })
+        }
     }
 
     /// How the places' elements of a variable are combined.
@@ -118,10 +156,7 @@ impl Exchange {
     }
 
     pub fn growable_source<'a>(&self, args: &'a mut Args<'_>, variable: usize, place: usize) -> &'a Growable {
-        match self.source(variable, place) {
-            Operand::Input(index) => args.growable_input(index),
-            Operand::Output(index) => args.growable_output(index),
-        }
+        growable(args, self.source(variable, place))
     }
 
     /// Sequences can be combined only if they are alike on every place.
@@ -140,5 +175,12 @@ impl Exchange {
             );
         }
         Ok(())
+    }
+}
+
+fn growable<'a>(args: &'a mut Args<'_>, operand: Operand) -> &'a Growable {
+    match operand {
+        Operand::Input(index) => args.growable_input(index),
+        Operand::Output(index) => args.growable_output(index),
     }
 }

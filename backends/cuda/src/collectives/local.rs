@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use oarlock_backend::{Collective, Communicator, Kernel, Part};
-use oarlock_ir::Place;
+use oarlock_backend::{Collective, Communicator, Kernel};
 
 use super::direct::Direct;
 use super::exchange::Exchange;
@@ -29,15 +28,16 @@ impl Communicator for CudaCommunicator {
         let (places, root) = (exchange.places, exchange.root);
         if gpus.settings.uses_nccl() && gpus.places.len() == places && nccl::can_do(&exchange) {
             let mut calls = Vec::new();
-            let part = exchange.into_part(move |exchange, args| nccl::run(exchange, args, &mut calls));
             // The engine keeps parts that span places in one order.
-            return Ok(Kernel::from_parts([Place::all(places).fold(part, Part::on)]));
+            let part =
+                exchange.into_part(0..places, move |exchange, args| nccl::run(exchange, args, &mut calls));
+            return Ok(Kernel::from_parts([part]));
         }
         if places == 1 && exchange.is_in_place() {
             return Ok(Kernel::from_parts([]));
         }
         let mut direct = Direct::new(gpus, root);
-        let part = exchange.into_part(move |exchange, args| direct.run(exchange, args));
-        Ok(Kernel::from_parts([part.on(Place(root))]))
+        let part = exchange.into_part(root..root + 1, move |exchange, args| direct.run(exchange, args));
+        Ok(Kernel::from_parts([part]))
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use oarlock_backend::internal::Ticket;
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels, Memory};
-use oarlock_ir::{DType, Layout, VarType};
+use oarlock_ir::DType;
 use smallvec::SmallVec;
 
-use crate::KIND;
 use crate::context::CudaContext;
 use crate::driver::Address;
 use crate::queue::{Queue, Scratch, Slice};
+use crate::{KIND, guard};
 
 pub(super) const F32: &[DType] = &[DType::F32];
 pub(super) const F64: &[DType] = &[DType::F64];
@@ -20,7 +21,8 @@ pub(super) const FLOATS: &[DType] = &[DType::F32, DType::F64];
 /// Adds the kernels of one family of ops.
 pub(super) type Register = fn(&mut Kernels) -> Result<()>;
 
-/// Adds a kernel whose factory gets the place's compute stream.
+/// Adds a kernel whose factory gets the place's compute stream. The kernel must see all of its op's
+/// operands, and may trust their types.
 pub(super) fn define(
     kernels: &mut Kernels,
     op: &str,
@@ -29,7 +31,11 @@ pub(super) fn define(
 ) -> Result<()> {
     dtypes.iter().try_for_each(|&dtype| {
         kernels.add(op, KIND, dtype, move |request| {
-            factory(request, CudaContext::of(request.context())?.queue.clone())
+            let kernel = factory(request, CudaContext::of(request.context())?.queue.clone())?;
+            // SAFETY: a kernel here enqueues work within the operands that its op's shape rule describes,
+            // given growable values that the guard accepts. It checks the ids that it finds in them.
+            let vouch = |part| unsafe { Ticket::from(request).vouch_for(part, guard::for_kernel(request)) };
+            Ok(Kernel::from_parts(kernel.into_parts().map(vouch)))
         })
     })
 }
@@ -62,11 +68,6 @@ pub(super) fn per_element(
 /// The address of an optional last input, or null.
 pub(super) fn optional_input(args: &Args<'_>, index: usize) -> Address {
     if index < args.input_count() { input(args, index).address } else { 0 }
-}
-
-/// The number of elements after axis 0.
-pub(super) fn row_width(ty: &VarType) -> usize {
-    ty.dims().iter().skip(usize::from(ty.layout() == Layout::Fixed)).product()
 }
 
 /// Offsets from the host, in a kernel's own device memory.

@@ -5,6 +5,7 @@ mod gpu;
 mod pipeline;
 mod ranks;
 mod reference;
+mod soundness;
 
 use std::sync::Arc;
 

@@ -5,10 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use oarlock_backend::{Lane, ParallelContext, Reduction, Stream};
+use oarlock_backend::{Collective, Communicator, Devices, Kernel, Lane, ParallelContext, Reduction, Stream};
 use oarlock_cuda::{Cuda, NcclContext, seam};
 use oarlock_cuda_sim::Simulator;
-use oarlock_engine::{Lod, Runtime, RuntimeBuilder, SelectedRows, Strategy, Tensor, Training, Value, f16};
+use oarlock_engine::handles::AllGatherOpHandle;
+use oarlock_engine::testkit::GraphTester;
+use oarlock_engine::{
+    Lod, Runtime, RuntimeBuilder, SelectedRows, Strategy, Tensor, Training, Value, World, f16,
+};
 use oarlock_rendezvous::{Job, JobOptions, Rendezvous};
 use oarlock_tests::assert_fails;
 use oarlock_tests::ranks::{check_handles, compressed, train};
@@ -21,13 +25,13 @@ struct Rank {
 }
 
 impl Rank {
-    fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
+    fn devices(&self, places: usize) -> Result<Devices> {
         let cuda = Cuda::places((0..places).map(|place| self.job.rank() * places + place)).graphs(false);
-        Ok(Runtime::builder().devices(seam::open_in_job(
-            cuda,
-            Arc::clone(&self.job),
-            self.simulator.clone(),
-        )?))
+        seam::open_in_job(cuda, Arc::clone(&self.job), self.simulator.clone())
+    }
+
+    fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
+        Ok(Runtime::builder().devices(self.devices(places)?))
     }
 
     fn context(&self) -> Result<NcclContext> {
@@ -146,6 +150,39 @@ fn a_rank_that_never_calls_is_named_at_the_timeout() {
         result
             .into_iter()
             .for_each(|result| drop(assert_fails(result, &["rank 1 is dead, frozen", "a barrier"])));
+        Ok(())
+    });
+}
+
+/// Tells the engine of another number of ranks than the communicator has.
+struct WrongWorld(Arc<dyn Communicator>);
+
+impl Communicator for WrongWorld {
+    fn lower(&self, collective: &Collective<'_>) -> Result<Kernel> {
+        self.0.lower(collective)
+    }
+
+    fn world(&self) -> World {
+        World::new(0, 2).expect("rank 0 is one of two")
+    }
+}
+
+#[test]
+fn results_that_were_sized_for_other_ranks_or_places_are_refused() {
+    let all_gather = |devices: Devices| {
+        let mut tester = GraphTester::new(Runtime::builder().devices(devices))?;
+        let (inputs, outputs) = (tester.inputs("x"), tester.outputs("all"));
+        tester.add_op(AllGatherOpHandle::new(), &inputs, &outputs)?;
+        tester.fill_each("x", |_| Tensor::vector(vec![1f32; 100]))?;
+        tester.run()
+    };
+    on_ranks(3, 120, |_, rank| {
+        let mut devices = rank.devices(2)?;
+        devices.contexts.truncate(1);
+        assert_fails(all_gather(devices), &["expect all 2 CUDA places, but the runtime has 1"]);
+        let mut devices = rank.devices(1)?;
+        devices.communicator = Arc::new(WrongWorld(devices.communicator));
+        assert_fails(all_gather(devices), &["planned for another job than this one, of 3 ranks"]);
         Ok(())
     });
 }

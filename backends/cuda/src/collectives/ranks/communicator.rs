@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Error, Result, ensure};
-use oarlock_backend::{Args, Collective, Communicator, Growable, Kernel, Part};
-use oarlock_ir::{CollectiveKind, Place, World};
+use oarlock_backend::{Args, Collective, Communicator, Growable, Kernel};
+use oarlock_ir::{CollectiveKind, World};
 use oarlock_rendezvous::Job;
 
 use super::control::{Control, Shape, joined};
@@ -63,7 +63,7 @@ impl Communicator for RankCommunicator {
             lock(&self.across).team.check_reduction(exchange.arithmetic(variable))?;
         }
         let (across, label) = (Arc::clone(&self.across), collective.label().to_owned());
-        let part = exchange.into_part(move |exchange, args| {
+        let part = exchange.into_part(0..places, move |exchange, args| {
             let mut across = lock(&across);
             for (variable, ty) in exchange.variables.iter().enumerate() {
                 let action = if reduces { exchange.reduction.name() } else { "copy" };
@@ -76,7 +76,7 @@ impl Communicator for RankCommunicator {
             }
             Ok(())
         });
-        Ok(Kernel::from_parts([Place::all(places).fold(part, Part::on).remote()]))
+        Ok(Kernel::from_parts([part.remote()]))
     }
 
     fn world(&self) -> World {

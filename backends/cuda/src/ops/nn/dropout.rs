@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::{DType, Layout};
+use oarlock_ir::{Attributes, DType, Layout};
+use oarlock_ops::nn::{Advance, Dropout};
 
 use crate::driver::Address;
 use crate::ops::define::{F32, define, per_element};
@@ -12,9 +13,10 @@ const I64: &[DType] = &[DType::I64];
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "dropout", F32, |request, queue| {
-        let (op, [ty, _]) = (request.op(), request.inputs()) else { return Ok(Kernel::from_parts([])) };
-        let (field, rate) = (u64::from(ty.layout() == Layout::Fixed), op.float("rate")?.to_bits());
-        let rest = vec![field, ty.width() as u64, op.int("seed")? as u64, op.int("stream")? as u64, rate];
+        let [ty, _] = request.inputs() else { return Ok(Kernel::from_parts([])) };
+        let Dropout { rate, stream, seed } = Dropout::of(request.op())?;
+        let (field, seed) = (u64::from(ty.layout() == Layout::Fixed), seed.unwrap_or(0));
+        let rest = vec![field, ty.width() as u64, seed as u64, stream as u64, rate.to_bits()];
         Ok(per_element(queue, "drop_elements", &[1], rest))
     })?;
     define(kernels, "count_rows", I64, |request, queue| {
@@ -28,6 +30,6 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 }
 
 fn advance(request: &KernelRequest<'_>, queue: Queue, raised: Address) -> Result<Kernel> {
-    let places = if request.inputs().len() > 1 { request.op().count("places")? } else { 0 };
+    let places = Advance::of(request.op())?.places.filter(|_| request.inputs().len() > 1).unwrap_or(0);
     Ok(per_element(queue, "advance_position", &[1], vec![places as u64, raised]))
 }

@@ -1,9 +1,10 @@
-//! The losses, and the seed of the backward pass.
+//! Each loss is one launch, which gives a value for each row and its slope in the predictions.
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
+use oarlock_ops::tensor::row_width;
 
-use crate::ops::define::{F32, define, input, optional_input, output, row_width};
+use crate::ops::define::{F32, define, input, output};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     for name in ["cross_entropy", "binary_cross_entropy", "squared_error"] {
@@ -21,18 +22,5 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             }))
         })?;
     }
-    define(kernels, "scale_loss_grad", F32, |request, queue| {
-        let scale = match request.op().attr("scale") {
-            Some(_) => request.op().float("scale")?,
-            None => 1.0 / request.total_rows() as f64,
-        };
-        Ok(Kernel::new(move |args| {
-            let seeds = output(args, 0);
-            queue.for_each(
-                "seed_gradient",
-                seeds.count,
-                &[&seeds.words(), &[optional_input(args, 1), scale.to_bits()]],
-            )
-        }))
-    })
+    Ok(())
 }

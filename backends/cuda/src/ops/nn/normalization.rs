@@ -1,8 +1,10 @@
 //! Softmax, layer normalisation and batch normalisation.
 
 use anyhow::Result;
-use oarlock_backend::walk::{channels, trailing};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
+use oarlock_ir::Attributes;
+use oarlock_ops::nn::{ChannelStatistics, LayerNorm, LayerNormGrad, UpdateRunning};
+use oarlock_ops::tensor::{channels, trailing};
 
 use crate::driver::Address;
 use crate::ops::define::{F32, define, input, optional_input, output, per_element};
@@ -24,18 +26,23 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             }))
         })?;
     }
-    for (op, name) in [("layer_norm", "layer_norm_forward"), ("layer_norm_grad", "layer_norm_backward")] {
-        define(kernels, op, F32, move |request, queue| {
-            let width = trailing(&request.inputs()[0], request.op().count("dimensions")?);
-            let is_forward = request.inputs().len() == 1;
-            let epsilon = if is_forward { request.op().float("epsilon")?.to_bits() } else { 0 };
-            Ok(Kernel::new(move |args| {
-                let factors = if is_forward { output(args, 1) } else { input(args, 2) };
-                let rest = [output(args, 0).address, optional_input(args, 1), factors.address, epsilon];
-                queue.for_rows(name, factors.count, width, &rest, &[])
-            }))
-        })?;
-    }
+    define(kernels, "layer_norm", F32, |request, queue| {
+        let LayerNorm { dimensions, epsilon } = LayerNorm::of(request.op())?;
+        let width = trailing(&request.inputs()[0], dimensions);
+        Ok(Kernel::new(move |args| {
+            let factors = output(args, 1);
+            let rest = [output(args, 0).address, 0, factors.address, epsilon.to_bits()];
+            queue.for_rows("layer_norm_forward", factors.count, width, &rest, &[])
+        }))
+    })?;
+    define(kernels, "layer_norm_grad", F32, |request, queue| {
+        let width = trailing(&request.inputs()[0], LayerNormGrad::of(request.op())?.dimensions);
+        Ok(Kernel::new(move |args| {
+            let factors = input(args, 2);
+            let rest = [output(args, 0).address, input(args, 1).address, factors.address, 0];
+            queue.for_rows("layer_norm_backward", factors.count, width, &rest, &[])
+        }))
+    })?;
     register_batch_norm(kernels)
 }
 
@@ -53,11 +60,11 @@ fn register_batch_norm(kernels: &mut Kernels) -> Result<()> {
             queue,
             "channel_statistics",
             &[0, 1, 2],
-            vec![request.op().float("epsilon")?.to_bits()],
+            vec![ChannelStatistics::of(request.op())?.epsilon.to_bits()],
         ))
     })?;
     define(kernels, "update_running", F32, |request, queue| {
-        let momentum = request.op().float("momentum")?.to_bits();
+        let momentum = UpdateRunning::of(request.op())?.momentum.to_bits();
         Ok(Kernel::new(move |args| {
             let means = output(args, 0);
             let rest = [output(args, 1).address, input(args, 2).address, input(args, 3).address, momentum];

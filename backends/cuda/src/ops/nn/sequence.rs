@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod};
+use oarlock_ir::Attributes;
+use oarlock_ops::nn::SequencePool;
 
 use crate::driver::Address;
 use crate::ops::define::{F32, Offsets, define, input, output};
@@ -41,7 +43,7 @@ struct Pool {
 
 impl Pool {
     fn new(request: &KernelRequest<'_>, queue: Queue) -> Result<Self> {
-        let (width, mean) = (request.inputs()[0].width(), request.op().flag("mean")?);
+        let (width, mean) = (request.inputs()[0].width(), SequencePool::of(request.op())?.mean);
         Ok(Self { queue, offsets: Offsets::new(request), width, mean })
     }
 

@@ -1,8 +1,9 @@
 //! Pulling from and pushing to the working set of a sparse table. No kernel here waits for the GPU.
 
 use anyhow::{Result, ensure};
-use oarlock_backend::sparse_operands::{check_slots, layout_of, pooled_width, push_scale, rule_of};
 use oarlock_backend::{Args, Growable, Kernel, KernelRequest, Kernels, Lod};
+use oarlock_ir::Attributes;
+use oarlock_ops::sparse::{Pooled, Push, layout_of};
 
 use crate::driver::Address;
 use crate::ops::define::{F32, Offsets, define, input, optional_input, output};
@@ -87,24 +88,27 @@ fn start_gradient(queue: &Queue, args: &mut Args<'_>) -> Result<Address> {
 
 struct Slots {
     offsets: Offsets,
-    per_row: usize,
+    pooled: Pooled,
     width: usize,
-    mean: bool,
 }
 
 impl Slots {
     fn new(request: &KernelRequest<'_>) -> Result<Self> {
-        let (op, offsets) = (request.op(), Offsets::new(request));
-        let width = pooled_width(op, &layout_of(&request.inputs()[0])?)?;
-        Ok(Self { offsets, per_row: op.count("slots")?, width, mean: op.flag("mean")? })
+        let pooled = Pooled::of(request.op())?;
+        Ok(Self {
+            offsets: Offsets::new(request),
+            pooled,
+            width: pooled.width(&layout_of(&request.inputs()[0])?),
+        })
     }
 
     /// A kernel's `Slots`, for the positions in input 1.
     fn send(&mut self, queue: &Queue, args: &Args<'_>) -> Result<[u64; 5]> {
         let lod = args.growable_input(1).lod();
-        check_slots(lod, self.per_row)?;
+        self.pooled.check_slots(lod)?;
         let offsets = self.offsets.send(queue, &lod.levels()[1])?;
-        Ok([offsets, lod.innermost().len() as u64, self.per_row as u64, self.width as u64, self.mean.into()])
+        let Pooled { slots, mean, .. } = self.pooled;
+        Ok([offsets, lod.innermost().len() as u64, slots as u64, self.width as u64, mean.into()])
     }
 }
 
@@ -127,8 +131,9 @@ fn cvm_backward(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
 }
 
 fn push(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let rule = rule_of(request.op())?;
-    let settings = [rule.rate, rule.initial_squares, rule.bound, rule.embedx_threshold, push_scale(request)?];
+    let push = Push::of(request.op())?;
+    let (rule, scale) = (push.rule()?, push.factor(request.total_rows())?);
+    let settings = [rule.rate, rule.initial_squares, rule.bound, rule.embedx_threshold, scale];
     let settings = settings.map(|value| f64::from(value).to_bits());
     let (mut sorter, mut scratch) = (Sorter::default(), Scratch::default());
     Ok(Kernel::new(move |args| {

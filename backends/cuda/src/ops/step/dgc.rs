@@ -1,10 +1,12 @@
-//! Top-k gradient compression.
+//! Gradient compression sends only the largest elements. A radix search on the GPU finds them, and the host
+//! waits only for the verdict, which decides how many there are.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::Op;
+use oarlock_ir::Attributes;
+use oarlock_ops::step::{Selection, verdict};
 
 use crate::driver::{Address, THREADS};
 use crate::ops::define::{F32, define, input, output};
@@ -28,28 +30,18 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     })
 }
 
-/// From an update's number to how many elements it sends; `None` while updates are dense.
-fn schedule(op: &Op) -> Result<impl Fn(usize) -> Option<usize> + use<>> {
-    let counts = op.ints("counts")?.to_vec();
-    let (dense, ramp, last) = (op.count("dense_updates")?, op.count("ramp_updates")?, counts.len() - 1);
-    Ok(move |number: usize| {
-        let stage = number.checked_sub(dense + 1)?.saturating_mul(last).checked_div(ramp).unwrap_or(last);
-        Some(counts[stage.min(last)] as usize)
-    })
-}
-
 fn select(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let (op, len) = (request.op(), request.inputs()[0].width());
+    let (selection, len) = (Selection::of(request.op())?, request.inputs()[0].width());
     ensure!(u32::try_from(len).is_ok(), "a gradient of {len} elements is too large to compress");
-    let (count_for, settings) =
-        (schedule(op)?, [op.float("momentum")?, op.float("weight_decay")?].map(f64::to_bits));
+    let settings = [selection.momentum, selection.weight_decay].map(f64::to_bits);
     let (memory, mut scratch) = (Arc::clone(request.context().memory()), Scratch::default());
     Ok(Kernel::new(move |args| {
         // The host keeps each value's number of rows, which here follows from the verdict.
-        let mut verdict = [0f64; 3];
-        // SAFETY: the input is a whole verdict, and these are its first fields.
-        unsafe { memory.download(input(args, 4).address as _, bytemuck::cast_slice_mut(&mut verdict)) }?;
-        let [apply, factor, number] = verdict;
+        let mut found = [0f64; verdict::LEN];
+        // SAFETY: the input is a verdict, of this size.
+        unsafe { memory.download(input(args, 4).address as _, bytemuck::cast_slice_mut(&mut found)) }?;
+        let [apply, factor, number] =
+            [verdict::APPLY, verdict::FACTOR, verdict::UPDATES].map(|field| found[field]);
         args.growable_output(2).resize(0)?;
         if apply == 0.0 {
             return Ok(());
@@ -59,8 +51,8 @@ fn select(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
             [velocities.address, totals.address, input(args, 2).address, input(args, 3).address, len as u64];
         queue.for_each("correct_momentum", len, &[&operands, &settings, &[factor.to_bits()]])?;
 
-        let (count, radix) = (count_for(number as usize), scratch.reserve(&queue, RADIX_BYTES)?);
-        let wanted = count.unwrap_or(len).min(len);
+        let (count, radix) = (selection.count(number as usize, len), scratch.reserve(&queue, RADIX_BYTES)?);
+        let wanted = count.unwrap_or(len);
         queue.zero(radix, RADIX_BYTES)?;
         for shift in (0..8).rev().map(|byte| 8 * byte) {
             let digit: [&[u64]; 2] = [&totals.words(), &[radix, shift, wanted as u64]];

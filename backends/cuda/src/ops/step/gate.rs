@@ -1,17 +1,23 @@
-//! The reports and the verdict.
+//! The seed of the backward pass, and the one decision that follows it. The places' reports and the gate's
+//! verdict stay in device memory, so the host need not wait for them.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use oarlock_backend::{Buffer, Kernel, KernelRequest, Kernels};
+use oarlock_ir::Attributes;
+use oarlock_ops::step::{Gate, Inspect, LossSeed, report};
 
 use crate::driver::Address;
-use crate::ops::define::{F32, F64, FLOATS, define, input, optional_input, output};
+use crate::ops::define::{F32, F64, FLOATS, define, input, optional_input, output, per_element};
 use crate::queue::{Entry, Queue, Scratch};
 
-/// The `f64`s of a `Report`, and the bytes of a `Search`.
-const REPORT_LEN: usize = 4;
+/// The size of a kernel's `Search`.
 const SEARCH_BYTES: usize = 16;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
+    define(kernels, "scale_loss_grad", F32, |request, queue| {
+        let scale = LossSeed::of(request.op())?.scale.unwrap_or(1.0 / request.total_rows() as f64);
+        Ok(per_element(queue, "seed_gradient", &[1], vec![scale.to_bits()]))
+    })?;
     define(kernels, "loss_totals", F32, |_, queue| {
         Ok(Kernel::new(move |args| {
             let rest = [optional_input(args, 1), output(args, 0).address];
@@ -24,7 +30,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 }
 
 fn inspect(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let numbers = request.op().ints("variables")?.iter().map(|&number| u32::try_from(number));
+    let numbers = Inspect::of(request.op())?.variables.into_iter().map(u32::try_from);
     let numbers =
         numbers.collect::<Result<Vec<_>, _>>().context("`variables` must be small and not negative")?;
     let search = Buffer::zeroed(request.context().memory(), SEARCH_BYTES)?;
@@ -52,18 +58,13 @@ fn square_sum(_: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
 }
 
 fn gate(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let op = request.op();
-    let clip_norm = op.attr("clip_norm").map_or(Ok(0.0), |_| op.float("clip_norm"))?;
-    let divided_by: f64 = match op.text("gradients")? {
-        "sum" => 1.0,
-        "mean" => request.total_rows() as f64,
-        "scaled" => -1.0,
-        other => bail!("`gradients` must be sum, mean or scaled, but is `{other}`"),
-    };
+    let Gate { gradients, clip_norm } = Gate::of(request.op())?;
+    let (clip_norm, divided_by) =
+        (clip_norm.unwrap_or(0.0), gradients.divisor(request.total_rows()).unwrap_or(-1.0));
     Ok(Kernel::new(move |args| {
         let (verdict, reports) = (output(args, 0), input(args, 1));
         let operands =
-            [verdict.address, reports.address, (reports.count / REPORT_LEN) as u64, optional_input(args, 2)];
+            [verdict.address, reports.address, (reports.count / report::LEN) as u64, optional_input(args, 2)];
         queue.launch(
             "gate",
             1,

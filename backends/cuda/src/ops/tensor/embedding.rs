@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use oarlock_backend::{Growable, Kernel, KernelRequest, Kernels};
+use oarlock_ir::Attributes;
+use oarlock_ops::tensor::{Height, row_width};
 
 use crate::driver::Address;
-use crate::ops::define::{F32, define, input, output, row_width};
+use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Queue, Scratch, Slice};
 
 pub(crate) const ID_BYTES: usize = size_of::<i64>();
@@ -25,7 +27,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         }))
     })?;
     define(kernels, "embedding_grad", F32, |request, queue| {
-        let height = request.op().count("height")? as u64;
+        let height = Height::of(request.op())?.height as u64;
         Ok(Kernel::new(move |args| {
             let (grads, ids) = (input(args, 0), input(args, 1));
             let rows = args.growable_output(0);

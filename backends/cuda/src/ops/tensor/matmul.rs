@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
-use oarlock_ir::Layout;
+use oarlock_ir::{Attributes, Layout};
+use oarlock_ops::tensor::Transposes;
 
 use crate::driver::{Command, Factor, Gemm};
 use crate::ops::define::{F32, define, input, output, per_element};
@@ -11,22 +12,29 @@ use crate::queue::Queue;
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "matmul", F32, kernel)?;
     define(kernels, "batched_matmul", F32, |request, queue| {
-        let ([rows, inner], a_strides) = matrix_of_stack(request, 0, "transpose_a")?;
-        let ([_, columns], b_strides) = matrix_of_stack(request, 1, "transpose_b")?;
-        let rest = [&[rows, inner, columns][..], &a_strides, &b_strides].concat();
+        let (a, b) = (Stacked::new(request, 0)?, Stacked::new(request, 1)?);
+        let rest = [&[a.rows, a.columns, b.columns][..], &a.strides, &b.strides].concat();
         Ok(per_element(queue, "multiply_stacks", &[0, 1], rest))
     })
 }
 
-/// The size of each matrix as the product takes it, and its strides.
-fn matrix_of_stack(request: &KernelRequest<'_>, input: usize, flag: &str) -> Result<([u64; 2], [u64; 2])> {
-    let stored = request.inputs()[input].dims().last_chunk().context("expected a stack of matrices")?;
-    let [rows, columns] = stored.map(|size| size as u64);
-    Ok(if request.op().flag(flag)? {
-        ([columns, rows], [1, columns])
-    } else {
-        ([rows, columns], [columns, 1])
-    })
+/// Each matrix of a stack, as the product takes it.
+struct Stacked {
+    rows: u64,
+    columns: u64,
+    /// Down its rows, and along its columns.
+    strides: [u64; 2],
+}
+
+impl Stacked {
+    fn new(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
+        let stored = request.inputs()[input].dims().last_chunk().context("expected a stack of matrices")?;
+        let [rows, columns] = stored.map(|size| size as u64);
+        Ok(match Transposes::of(request.op())?.by_input()[input] {
+            true => Self { rows: columns, columns: rows, strides: [1, columns] },
+            false => Self { rows, columns, strides: [columns, 1] },
+        })
+    }
 }
 
 /// A row-major input, whose number of rows may be known only when the kernel runs.
@@ -39,7 +47,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn new(request: &KernelRequest<'_>, input: usize, flag: &str) -> Result<Self> {
+    fn new(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
         let ty = &request.inputs()[input];
         let entries = match ty.layout() {
             Layout::Fixed => Some(1),
@@ -51,7 +59,7 @@ impl Stored {
             entries,
             rows_per_entry: ty.dims().iter().rev().skip(1).product(),
             columns: ty.dims()[ty.dims().len() - 1],
-            transposed: request.op().flag(flag)?,
+            transposed: Transposes::of(request.op())?.by_input()[input],
         })
     }
 
@@ -75,7 +83,7 @@ fn narrow(size: usize) -> Result<i32> {
 }
 
 fn kernel(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let (a, b) = (Stored::new(request, 0, "transpose_a")?, Stored::new(request, 1, "transpose_b")?);
+    let (a, b) = (Stored::new(request, 0)?, Stored::new(request, 1)?);
     let blas = queue.gpus.blas(queue.place)?;
     Ok(Kernel::new(move |args| {
         let ([rows, inner], [_, columns], product) = (a.size(args), b.size(args), output(args, 0));

@@ -1,9 +1,9 @@
 //! Ops that move elements of any dtype without looking at them.
 
 use anyhow::{Result, ensure};
-use oarlock_backend::walk::{Loop, Walk, around};
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::{DType, VarType};
+use oarlock_ir::{Attributes, DType};
+use oarlock_ops::tensor::{Along, Height, Loop, TakeGrad, Walk, around};
 
 use crate::ops::define::{F32, INTEGERS, define, input, output, per_element};
 use crate::queue::Queue;
@@ -38,7 +38,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     })?;
 
     define(kernels, "wrap_ids", INTEGERS, |request, queue| {
-        let (size, height) = (request.dtype().size() as u64, request.op().count("height")? as u64);
+        let (size, height) = (request.dtype().size() as u64, Height::of(request.op())?.height as u64);
         Ok(Kernel::new(move |args| {
             let (given, ids) = (input(args, 0), output(args, 0));
             queue.for_each(
@@ -48,8 +48,8 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             )
         }))
     })?;
-    define(kernels, "take", DType::ALL, |request, queue| take(request, queue, &request.inputs()[0], false))?;
-    define(kernels, "take_grad", F32, |request, queue| take(request, queue, &request.outputs()[0], true))
+    define(kernels, "take", DType::ALL, |request, queue| take(request, queue, false))?;
+    define(kernels, "take_grad", F32, |request, queue| take(request, queue, true))
 }
 
 /// A kernel's `Walk`.
@@ -68,7 +68,7 @@ fn strided(request: &KernelRequest<'_>, walk: &Walk) -> Result<Vec<u64>> {
 }
 
 fn concat(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let dimension = request.op().count("dimension")?;
+    let dimension = Along::of(request.op())?.dimension;
     let width = |ty| around(ty, dimension).iter().product::<usize>();
     let (rows, mut offset) = (Loop { len: usize::MAX, stride: width(&request.outputs()[0]) as isize }, 0);
     let mut parts = Vec::new();
@@ -84,8 +84,11 @@ fn concat(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
     }))
 }
 
-fn take(request: &KernelRequest<'_>, queue: Queue, whole: &VarType, is_gradient: bool) -> Result<Kernel> {
-    let [len, inner] = around(whole, request.op().count("dimension")?);
+fn take(request: &KernelRequest<'_>, queue: Queue, is_gradient: bool) -> Result<Kernel> {
+    let [len, inner] = match is_gradient {
+        true => around(&request.outputs()[0], TakeGrad::of(request.op())?.dimension),
+        false => around(&request.inputs()[0], Along::of(request.op())?.dimension),
+    };
     let sizes = [len, inner, request.dtype().size()].map(|size| size as u64);
     Ok(Kernel::new(move |args| {
         let (from, ids, to) = (input(args, 0), input(args, 1), output(args, 0));

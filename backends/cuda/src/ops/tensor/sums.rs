@@ -1,11 +1,12 @@
 //! Sums along an axis.
 
 use anyhow::Result;
-use oarlock_backend::walk::around;
 use oarlock_backend::{Kernel, Kernels};
+use oarlock_ir::Attributes;
+use oarlock_ops::tensor::{Along, around, row_width};
 
 use crate::driver::Address;
-use crate::ops::define::{F32, define, input, output, per_element, row_width};
+use crate::ops::define::{F32, define, input, output, per_element};
 use crate::queue::{Queue, Scratch};
 
 /// As in `kernels/tensor/sums.cu`.
@@ -30,7 +31,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         }))
     })?;
     define(kernels, "sum_along", F32, |request, queue| {
-        let sizes = around(&request.inputs()[0], request.op().count("dimension")?);
+        let sizes = around(&request.inputs()[0], Along::of(request.op())?.dimension);
         Ok(per_element(queue, "sum_along", &[0], sizes.map(|size| size as u64).into()))
     })?;
     define(kernels, "sum_columns", F32, |request, queue| {
