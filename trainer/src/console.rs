@@ -1,22 +1,11 @@
 //! Talking to the user. Nothing here panics when a stream is closed.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
-pub use oarlock_messages::{UsageError, counted, ensure_usage, listed, loss, note, quoted};
-
-/// A signal asked the command to stop. The process exits with 128 plus its number.
-#[derive(Debug)]
-pub struct Interrupted(pub i32);
-
-impl Display for Interrupted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stopped by signal {}", self.0)
-    }
-}
-
-impl std::error::Error for Interrupted {}
+use oarlock_fit::Summary;
+use oarlock_messages::counted;
 
 /// Shows the libraries' notes on standard error.
 struct Notes;
@@ -48,4 +37,23 @@ pub fn print(line: impl Display) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }
+}
+
+/// The result of a command, for people or as JSON.
+pub fn print_summary(summary: &Summary, as_json: bool) -> Result<()> {
+    if as_json {
+        return print(serde_json::to_string(summary)?);
+    }
+    if let Some(totals) = &summary.training {
+        let (steps, rows) = (counted(totals.steps, "step"), counted(totals.rows, "row"));
+        print(format_args!("Trained {steps} on {rows} at {:.0} samples/s", totals.samples_per_second))?;
+    }
+    if let Some(table) = &summary.table {
+        print(format_args!("The table holds {}", counted(table.keys as usize, "key")))?;
+    }
+    let Some(scores) = &summary.eval else { return Ok(()) };
+    if scores.unknown_keys.are_any() {
+        print(&scores.unknown_keys)?;
+    }
+    print(format_args!("Test {scores}"))
 }

@@ -1,37 +1,18 @@
-//! The `oarlock` command: data-parallel training, evaluation and prediction.
+//! The `oarlock` command: options in, messages out. The work is done by `oarlock-fit`.
 
 mod check;
 mod cli;
 mod commands;
 mod console;
-mod fit;
-mod inference;
-mod inputs;
-mod insight;
-mod memory;
-mod metrics;
-mod model;
-mod output_file;
-mod places;
+mod launcher;
 mod progress;
-mod ranks;
-mod recipe;
-mod run_folder;
-mod schedule;
-mod settings;
-mod shuffle;
-mod sparse;
-mod summary;
-mod trainer;
-mod unknown_keys;
-mod weights;
+mod signals;
 
 use std::process::ExitCode;
 
 use cli::{Cli, Command};
-use console::{Interrupted, UsageError};
-use oarlock_data as data;
-use oarlock_onnx as onnx;
+use oarlock_messages::{UsageError, note};
+use signals::Interrupted;
 
 fn main() -> ExitCode {
     console::show_notes();
@@ -39,15 +20,17 @@ fn main() -> ExitCode {
         Command::Train(arguments) => commands::train(&arguments),
         Command::Eval(arguments) => commands::eval(&arguments),
         Command::Predict(arguments) => commands::predict(&arguments),
-        Command::Export(arguments) => commands::export(&arguments),
+        Command::Export(arguments) => {
+            oarlock_fit::export(&arguments.run, &arguments.out, &arguments.options.into())
+        }
         Command::Graph(arguments) => commands::graph(&arguments),
-        Command::Check(places) => commands::check(&places),
-        Command::Completions { shell } => commands::completions(shell),
+        Command::Check(places) => commands::check(places.into()),
+        Command::Completions { shell } => console::print(cli::completions(shell).trim_end()),
         Command::Launch(arguments) => commands::launch(&arguments),
-        Command::Serve(arguments) => commands::serve(&arguments),
+        Command::Serve(arguments) => commands::serve(arguments.into()),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
-    console::note(format_args!("error: {error:#}"));
+    note(format_args!("error: {error:#}"));
     match error.downcast_ref() {
         Some(Interrupted(signal)) => ExitCode::from(128 + *signal as u8),
         None => ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 }),

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::console::note;
+use oarlock_fit::Progress;
+use oarlock_messages::note;
 
 const BAR_INTERVAL: Duration = Duration::from_millis(100);
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
@@ -14,9 +14,10 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 const RECENT_SHARE: usize = 10;
 const MOST_RECENT: usize = 100;
 
-pub struct Progress {
+/// Dropping this clears the bar.
+pub struct Meter {
     bar: ProgressBar,
-    is_silent: bool,
+
     total_steps: usize,
     last_report: Instant,
     interval: Duration,
@@ -44,36 +45,24 @@ impl RecentLosses {
     }
 }
 
-impl Progress {
-    pub fn new(total_steps: usize, is_silent: bool) -> Result<Self> {
+impl Meter {
+    pub fn new(total_steps: usize) -> Result<Self> {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {msg}, {eta} left")?;
-        let bar = if is_silent { ProgressBar::hidden() } else { ProgressBar::new(total_steps as u64) };
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar =
+            ProgressBar::new(total_steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         let interval = if bar.is_hidden() { LINE_INTERVAL } else { BAR_INTERVAL };
         let losses = RecentLosses { seen: 0, latest: VecDeque::with_capacity(MOST_RECENT) };
-        Ok(Self {
-            bar,
-            is_silent,
-            total_steps,
-            last_report: Instant::now(),
-            interval,
-            losses,
-            has_learnt: false,
-        })
+        Ok(Self { bar, total_steps, last_report: Instant::now(), interval, losses, has_learnt: false })
     }
 
-    pub fn clear(&self) {
-        self.bar.finish_and_clear();
-    }
-
-    /// Takes note of a step, with its loss unless it was skipped. Says whether it was time to report.
-    pub fn advance(&mut self, step: usize, epoch: usize, loss: Option<f64>) -> bool {
+    /// Takes note of an update, and reports if it is time to.
+    pub fn advance(&mut self, &Progress { step, epoch, loss, .. }: &Progress) {
         if let Some(loss) = loss {
             self.losses.add(loss);
             self.has_learnt = true;
         }
-        if self.is_silent || (self.last_report.elapsed() < self.interval && step < self.total_steps) {
-            return false;
+        if self.last_report.elapsed() < self.interval && step < self.total_steps {
+            return;
         }
         let message = match std::mem::take(&mut self.has_learnt) {
             false => format!("epoch {epoch}, skipping"),
@@ -86,6 +75,5 @@ impl Progress {
             self.bar.set_message(message);
         }
         self.last_report = Instant::now();
-        true
     }
 }

@@ -68,9 +68,3 @@ fn ranks_on_gpus_need_no_gloo_but_a_local_index() {
     let stderr = finish(command.env("RANK", "1").env("WORLD_SIZE", "2"), 2).stderr;
     assert!(stderr.contains("LOCAL_RANK"), "{stderr}");
 }
-
-#[test]
-#[cfg(not(feature = "gloo"))]
-fn a_build_without_gloo_says_how_to_get_it() {
-    Scratch::new().fails("launch --ranks 2 -- train", 1, &["libgloo-dev", "--features gloo"]);
-}

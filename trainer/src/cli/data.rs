@@ -9,7 +9,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use oarlock_data::{self as data, DecimalMark, Format, Scale, Separator};
 use strum::{EnumMessage, VariantArray};
 
-use super::choice;
+use super::convert::choice;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Data")]

@@ -115,10 +115,12 @@ mod tests {
     use crate::cli::{Cli, Command};
 
     #[track_caller]
-    fn assert_parses(arguments: Vec<OsString>, source: &str) {
+    fn assert_parses(arguments: Vec<OsString>, source: &str, starts_servers: bool) {
         match Cli::try_parse_from(["oarlock".into()].iter().chain(&arguments)).map(|cli| cli.command) {
-            Ok(Command::Launch(launch)) => assert_parses(launch.command, source),
-            Ok(Command::Train(train)) => train.training.check().expect(source),
+            Ok(Command::Launch(launch)) => assert_parses(launch.command, source, launch.servers > 0),
+            Ok(Command::Train(train)) => {
+                train.config().check_for_launch(&train.data.plain(), starts_servers).expect(source)
+            }
             Ok(_) => {}
             Err(error) => assert_eq!(error.exit_code(), 0, "{source}: {arguments:?}: {error}"),
         }
@@ -126,7 +128,7 @@ mod tests {
 
     fn assert_all_parse(examples: Vec<manual::Example>, source: &str) {
         for example in examples {
-            assert_parses(example.arguments.into_iter().map(Into::into).collect(), source);
+            assert_parses(example.arguments.into_iter().map(Into::into).collect(), source, false);
         }
     }
 

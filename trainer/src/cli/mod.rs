@@ -1,27 +1,23 @@
-//! The commands and their arguments.
+//! The commands and their arguments. Only this module knows clap.
 
+mod convert;
 mod data;
 mod examples;
-pub mod numbers;
+mod places;
+mod table;
 mod training;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-
-use data::ReadOptions;
-pub use training::{NonFiniteChoice, OptimizerChoice, StrategyChoice, TrainingOptions};
-
-use crate::commands::ServeArguments;
-use crate::insight::TraceOptions;
-use crate::places::PlaceOptions;
-use crate::ranks::RankOptions;
-use crate::run_folder::RunOptions;
-use crate::sparse::StorageOptions;
+use clap_complete::Shell;
+use data::{DataOptions, ReadOptions};
+use oarlock_fit::Config;
+use places::{PlaceArguments, ServeArguments};
+use table::{SelectionArguments, StorageArguments};
+use training::TrainingArguments;
 
 /// Data-parallel training from the command line.
 #[derive(Parser)]
@@ -39,6 +35,19 @@ impl Cli {
         let cli = refuse_repeats(&matches).and_then(|()| Self::from_arg_matches(&matches));
         cli.unwrap_or_else(|error| error.format(&mut command).exit())
     }
+
+    /// The command that `launch` is to run. It exits as [`read`](Self::read) does.
+    pub fn launched(words: &[OsString]) -> Command {
+        Self::parse_from([&"oarlock".into()].into_iter().chain(words)).command
+    }
+}
+
+/// A script that completes commands and options in a shell.
+pub fn completions(shell: Shell) -> String {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "oarlock", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 /// A later option overrides an earlier one. But whoever repeats one of these expects both to count, so all
@@ -94,11 +103,11 @@ pub enum Command {
     /// Run one parameter server, which ranks name with --servers
     Serve(ServeArguments),
     /// List devices and libraries, verify every kernel and collective, and print bandwidths
-    Check(PlaceOptions),
+    Check(PlaceArguments),
     /// Print a script that completes commands and options in a shell
     Completions {
         /// The shell to write it for
-        shell: clap_complete::Shell,
+        shell: Shell,
     },
 }
 
@@ -108,13 +117,15 @@ pub struct TrainArguments {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub training: TrainingOptions,
+    pub data: DataOptions,
     #[command(flatten)]
-    pub run: RunOptions,
-    #[command(flatten)]
-    pub ranks: RankOptions,
-    #[command(flatten)]
-    pub trace: TraceOptions,
+    training: TrainingArguments,
+}
+
+impl TrainArguments {
+    pub fn config(&self) -> Config {
+        self.training.clone().into()
+    }
 }
 
 #[derive(Args)]
@@ -148,7 +159,7 @@ pub struct EvalArguments {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub inference: InferenceOptions,
+    pub inference: InferenceArguments,
 }
 
 #[derive(Args)]
@@ -157,12 +168,12 @@ pub struct PredictArguments {
     #[arg(long, value_name = "FILE.csv")]
     pub out: PathBuf,
     #[command(flatten)]
-    pub inference: InferenceOptions,
+    pub inference: InferenceArguments,
 }
 
 /// What `eval` and `predict` share.
 #[derive(Args)]
-pub struct InferenceOptions {
+pub struct InferenceArguments {
     /// The --out folder of a finished run
     pub run: PathBuf,
     /// A table, a folder of tables, or a folder of IDX files (its test split)
@@ -171,9 +182,9 @@ pub struct InferenceOptions {
     #[command(flatten)]
     pub read: ReadOptions,
     #[command(flatten)]
-    pub places: PlaceOptions,
+    pub places: PlaceArguments,
     #[command(flatten)]
-    pub storage: StorageOptions,
+    pub storage: StorageArguments,
 }
 
 #[derive(Args)]
@@ -183,31 +194,6 @@ pub struct ExportArguments {
     /// Folder to write
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
-    /// Replace the export in --out
-    #[arg(long)]
-    pub overwrite: bool,
-    /// Only the keys that this run changed, to lay over the export of its --init-from run
-    #[arg(long)]
-    pub delta: bool,
-    /// Leave out keys whose score (clicks + 0.1 other shows) is lower
-    #[arg(long, value_name = "SCORE", default_value_t = 0.0, value_parser = numbers::non_negative)]
-    pub min_score: f64,
-    /// Leave out keys unseen for more days
-    #[arg(long, value_name = "N")]
-    pub max_unseen_days: Option<u32>,
     #[command(flatten)]
-    pub storage: StorageOptions,
-}
-
-/// A choice as the command line writes it.
-pub fn spelling(choice: &impl clap::ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
-
-/// Parses a library's enum, and lists its variants in the help.
-pub fn choice<T>() -> impl TypedValueParser<Value = T>
-where
-    T: strum::VariantArray + FromStr<Err = strum::ParseError> + Into<&'static str> + Copy + Send + Sync,
-{
-    PossibleValuesParser::new(T::VARIANTS.iter().map(|&variant| variant.into())).try_map(|name| name.parse())
+    pub options: SelectionArguments,
 }

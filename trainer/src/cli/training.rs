@@ -1,145 +1,172 @@
-//! The options that `train` and `graph` share.
+//! The options that `train` and `graph` share, but for those of the data and the places.
 
-use anyhow::Result;
-use clap::{Args, ValueEnum};
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
-use super::data::DataOptions;
-use super::numbers::{count, fraction, non_negative, positive};
-use crate::console::ensure_usage;
-use crate::model::{Loss, ModelOptions};
-use crate::places::PlaceOptions;
-use crate::ranks::ServerOptions;
-use crate::schedule::ScheduleOptions;
-use crate::sparse::TableOptions;
+use oarlock_fit::config::*;
 
-const MOST_MERGE_STEPS: i64 = 1 << 20;
+use super::convert::{arguments, choice};
+use super::places::{PlaceArguments, RankArguments, ServerArguments};
+use super::table::{CtrArguments, TableArguments};
 
-#[derive(Args)]
-pub struct TrainingOptions {
-    #[command(flatten)]
-    pub data: DataOptions,
+arguments! {
+    TrainingArguments => Config {
+        #[command(flatten)]
+        model: ModelArguments,
+        #[command(flatten)]
+        table: TableArguments,
 
-    #[command(flatten)]
-    pub model: ModelOptions,
-    #[command(flatten)]
-    pub table: TableOptions,
+        /// As torch.optim defines it [default: adam]
+        #[arg(long, value_parser = choice::<OptimizerChoice>(), help_heading = "Training")]
+        optimizer: Option<OptimizerChoice>,
+        /// Learning rate [default: 0.01 for adagrad, else 0.001]
+        #[arg(long, help_heading = "Training")]
+        lr: Option<f64>,
+        /// For sgd only [default: 0]
+        #[arg(long, help_heading = "Training")]
+        momentum: Option<f64>,
+        /// L2 penalty, or decoupled decay for adamw [default: 0.01 for adamw, else 0]
+        #[arg(long, help_heading = "Training")]
+        weight_decay: Option<f64>,
+        /// Scale the gradient down to this norm when it is larger
+        #[arg(long, help_heading = "Training")]
+        clip_norm: Option<f64>,
+        /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data]
+        #[arg(long, value_name = "N", help_heading = "Training")]
+        batch: Option<usize>,
+        /// Merge the gradients of K batches into each update
+        #[arg(long, value_name = "K", default_value_t = Config::default().merge_steps)]
+        #[arg(help_heading = "Training")]
+        merge_steps: u32,
+        /// Passes over the data [default: 20; for ctr 1; or as many as --steps needs]
+        #[arg(long, value_name = "N", help_heading = "Training")]
+        epochs: Option<usize>,
+        /// Stop after this many updates
+        #[arg(long, value_name = "N", help_heading = "Training")]
+        steps: Option<usize>,
+        /// Decides the starting weights and the order of the rows
+        #[arg(long, value_name = "N", default_value_t = Config::default().seed, help_heading = "Training")]
+        seed: u64,
+        /// Keep the rows in file order
+        #[arg(long, help_heading = "Training")]
+        no_shuffle: bool,
+        /// What to do with an update whose gradient is NaN or infinite
+        #[arg(long, value_parser = choice::<NonFiniteChoice>(), value_name = "ACTION")]
+        #[arg(help_heading = "Training")]
+        #[arg(default_value_t = Config::default().on_non_finite)]
+        on_non_finite: NonFiniteChoice,
 
-    /// As torch.optim defines it [default: adam]
-    #[arg(long, value_enum, help_heading = "Training")]
-    pub optimizer: Option<OptimizerChoice>,
-    /// Learning rate [default: 0.01 for adagrad, else 0.001]
-    #[arg(long, value_parser = non_negative, help_heading = "Training")]
-    pub lr: Option<f64>,
-    /// For sgd only [default: 0]
-    #[arg(long, value_parser = non_negative, help_heading = "Training")]
-    pub momentum: Option<f64>,
-    /// L2 penalty, or decoupled decay for adamw [default: 0.01 for adamw, else 0]
-    #[arg(long, value_parser = non_negative, help_heading = "Training")]
-    pub weight_decay: Option<f64>,
-    /// Scale the gradient down to this norm when it is larger
-    #[arg(long, value_parser = positive, help_heading = "Training")]
-    pub clip_norm: Option<f64>,
-    /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data]
-    #[arg(long, value_name = "N", value_parser = count, help_heading = "Training")]
-    pub batch: Option<usize>,
-    /// Merge the gradients of K batches into each update
-    #[arg(long, value_name = "K", default_value_t = 1, help_heading = "Training")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_MERGE_STEPS))]
-    pub merge_steps: u32,
-    /// Passes over the data [default: 20; for ctr 1; or as many as --steps needs]
-    #[arg(long, value_name = "N", value_parser = count, help_heading = "Training")]
-    pub epochs: Option<usize>,
-    /// Stop after this many updates
-    #[arg(long, value_name = "N", help_heading = "Training")]
-    pub steps: Option<usize>,
-    /// Decides the starting weights and the order of the rows
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Training")]
-    pub seed: u64,
-    /// Keep the rows in file order
-    #[arg(long, conflicts_with = "shuffle_rows", help_heading = "Training")]
-    pub no_shuffle: bool,
-    /// What to do with an update whose gradient is NaN or infinite
-    #[arg(long, value_enum, value_name = "ACTION", help_heading = "Training")]
-    #[arg(default_value_t = NonFiniteChoice::Stop)]
-    pub on_non_finite: NonFiniteChoice,
+        #[command(flatten)]
+        schedule: ScheduleArguments,
 
-    #[command(flatten)]
-    pub schedule: ScheduleOptions,
+        #[command(flatten)]
+        places: PlaceArguments,
+        /// How the places' gradients meet
+        #[arg(long, value_parser = choice::<StrategyChoice>())]
+        #[arg(default_value_t = Config::default().strategy, help_heading = "Places")]
+        strategy: StrategyChoice,
+        /// One collective per gradient instead of one per bucket
+        #[arg(long, help_heading = "Places")]
+        no_fuse: bool,
+        /// Size of a bucket of fused gradients [default: 4 MiB]
+        #[arg(long, value_name = "N", help_heading = "Places")]
+        bucket_bytes: Option<usize>,
+        /// Hold back this share of each large gradient, such as 0.999, until it has grown; needs sgd
+        #[arg(long, value_name = "SPARSITY", help_heading = "Compression")]
+        dgc: Option<f64>,
+        /// Hold nothing back in the first N updates
+        #[arg(long, value_name = "N", default_value_t = Config::default().dgc_dense_steps)]
+        #[arg(requires = "dgc", help_heading = "Compression")]
+        dgc_dense_steps: u32,
+        /// Then reach the sparsity over N updates
+        #[arg(long, value_name = "N", default_value_t = Config::default().dgc_ramp_steps)]
+        #[arg(requires = "dgc", help_heading = "Compression")]
+        dgc_ramp_steps: u32,
 
-    #[command(flatten)]
-    pub places: PlaceOptions,
-    /// How the places' gradients meet
-    #[arg(long, value_enum, default_value_t = StrategyChoice::AllReduce, help_heading = "Places")]
-    pub strategy: StrategyChoice,
-    /// One collective per gradient instead of one per bucket
-    #[arg(long, help_heading = "Places")]
-    pub no_fuse: bool,
-    /// Size of a bucket of fused gradients [default: 4 MiB]
-    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "no_fuse", help_heading = "Places")]
-    pub bucket_bytes: Option<usize>,
-    /// Hold back this share of each large gradient, such as 0.999, until it has grown; needs sgd
-    #[arg(long, value_name = "SPARSITY", value_parser = fraction, help_heading = "Compression")]
-    #[arg(conflicts_with = "clip_norm")]
-    pub dgc: Option<f64>,
-    /// Hold nothing back in the first N updates
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "dgc", help_heading = "Compression")]
-    pub dgc_dense_steps: u32,
-    /// Then reach the sparsity over N updates
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "dgc", help_heading = "Compression")]
-    pub dgc_ramp_steps: u32,
-
-    #[command(flatten)]
-    pub servers: ServerOptions,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum OptimizerChoice {
-    Sgd,
-    Adagrad,
-    #[default]
-    Adam,
-    Adamw,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum StrategyChoice {
-    AllReduce,
-    Reduce,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum NonFiniteChoice {
-    Stop,
-    Skip,
-}
-
-impl TrainingOptions {
-    /// Refuses the conflicts that depend on an option's value, which clap cannot express.
-    pub fn check(&self) -> Result<()> {
-        ensure_usage!(
-            self.data.positive.is_empty() || self.model.loss != Some(Loss::Mse),
-            "--positive makes two classes, but --loss mse fits a number: use --loss bce"
-        );
-        self.schedule.check()?;
-        self.optimizer.map_or(Ok(()), |optimizer| self.check_optimizer(optimizer))
+        #[command(flatten)]
+        servers: ServerArguments,
+        #[command(flatten)]
+        run: RunArguments,
+        #[command(flatten)]
+        ranks: RankArguments,
+        #[command(flatten)]
+        trace: TraceArguments,
     }
 
-    /// An optimizer that was not named is known only once any earlier run has been opened.
-    pub fn check_optimizer(&self, optimizer: OptimizerChoice) -> Result<()> {
-        ensure_usage!(
-            self.momentum.is_none() || optimizer == OptimizerChoice::Sgd,
-            "--momentum needs --optimizer sgd: the other optimizers do not use it"
-        );
-        let can_compress = matches!(
-            (optimizer, self.strategy, self.merge_steps),
-            (OptimizerChoice::Sgd, StrategyChoice::AllReduce, 1)
-        );
-        ensure_usage!(
-            self.dgc.is_none() || can_compress,
-            "--dgc needs --optimizer sgd, and goes with neither --strategy reduce nor --merge-steps"
-        );
-        Ok(())
+    #[command(next_help_heading = "Model")]
+    ModelArguments => ModelOptions {
+        /// mlp: or ctr: and the widths of the ReLU hidden layers, or FILE.onnx [default: ctr:256,128 if the
+        /// data has sparse columns, else mlp:256,128]
+        #[arg(long, value_name = "M")]
+        model: Option<ModelChoice>,
+        /// Starting weights, named and laid out as torch.nn.Sequential does, or as an ONNX model's
+        /// initializers [default: Glorot-uniform, or the ONNX file's]
+        #[arg(long, value_name = "FILE.safetensors")]
+        init: Option<PathBuf>,
+        /// Continue a finished run's model on new data: weights, optimizer, table, columns and scaling
+        #[arg(long, value_name = "RUN")]
+        init_from: Option<PathBuf>,
+        /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
+        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+        freeze: Vec<String>,
+        /// Mean over rows [default: mse for amounts; bce for a ctr model of two classes and an
+        /// ONNX model with one output; else cross-entropy]
+        #[arg(long, value_parser = choice::<Loss>())]
+        loss: Option<Loss>,
+        #[command(flatten)]
+        ctr: CtrArguments,
+    }
+
+    ScheduleArguments => ScheduleOptions {
+        /// How the learning rate falls from --lr, after any warm-up
+        #[arg(long, value_parser = choice::<ScheduleChoice>(), value_name = "KIND")]
+        #[arg(help_heading = "Rate schedule")]
+        #[arg(default_value_t = ScheduleOptions::default().lr_schedule)]
+        lr_schedule: ScheduleChoice,
+        /// Rise evenly to --lr over the first N updates
+        #[arg(long, value_name = "N", default_value_t = ScheduleOptions::default().warmup_steps)]
+        #[arg(help_heading = "Rate schedule")]
+        warmup_steps: usize,
+        /// For step: multiply the rate by --lr-gamma every N updates
+        #[arg(long, value_name = "N", help_heading = "Rate schedule")]
+        lr_step_every: Option<usize>,
+        /// For step: the factor, at most 1 [default: 0.1]
+        #[arg(long, value_name = "X", help_heading = "Rate schedule")]
+        lr_gamma: Option<f64>,
+        /// For cosine: the rate to fall to [default: 0]
+        #[arg(long, value_name = "X", help_heading = "Rate schedule")]
+        lr_min: Option<f64>,
+        /// For cosine: updates from the warm-up's end to --lr-min [default: the rest of --epochs]
+        #[arg(long, value_name = "N", help_heading = "Rate schedule")]
+        decay_steps: Option<usize>,
+    }
+
+    #[command(next_help_heading = "Saving")]
+    RunArguments => RunOptions {
+        /// Folder for the weights, the losses, the checkpoints and the model's description
+        #[arg(long, value_name = "RUN")]
+        out: Option<PathBuf>,
+        /// Replace the run in --out: its checkpoints once this one has one, the rest once it has finished
+        #[arg(long)]
+        overwrite: bool,
+        /// Go on from the newest checkpoint in --out, or start afresh if it has none yet
+        #[arg(long)]
+        resume: bool,
+        /// Checkpoint every N updates, or after a time such as 90s, 10m or 2h [default: only at the end,
+        /// and on Ctrl-C, SIGTERM or SIGHUP]
+        #[arg(long, value_name = "N")]
+        checkpoint_every: Option<Interval>,
+        /// How many of the newest checkpoints to keep
+        #[arg(long, value_name = "N", default_value_t = RunOptions::default().keep_checkpoints)]
+        #[arg(requires = "out")]
+        keep_checkpoints: usize,
+    }
+
+    TraceArguments => TraceOptions {
+        /// Write a timeline for Perfetto; rank N > 0 writes FILE.rankN.json
+        #[arg(long, value_name = "FILE.json", help_heading = "Timing")]
+        trace: Option<PathBuf>,
+        /// Print the time per op, in communication and in waiting
+        #[arg(long, help_heading = "Timing")]
+        profile: bool,
     }
 }

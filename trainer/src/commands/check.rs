@@ -2,12 +2,14 @@
 
 use anyhow::{Result, ensure};
 use oarlock_cuda::{Finding, Survey};
+use oarlock_fit::config::{PlaceOptions, Places};
+use oarlock_messages::counted;
 
 use crate::check::{self, Rig};
-use crate::console::{counted, print};
-use crate::places::PlaceOptions;
+use crate::console::print;
 
-pub fn check(options: &PlaceOptions) -> Result<()> {
+pub fn check(mut options: PlaceOptions) -> Result<()> {
+    options.check()?;
     let survey = Survey::take();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     print(format_args!("Devices and libraries\n  {:<8}{}", "cpu", counted(cores, "core")))?;
@@ -18,8 +20,10 @@ pub fn check(options: &PlaceOptions) -> Result<()> {
         }
     }
 
-    let options = options.or_gpus(survey.gpus.len());
-    let mut rig = Rig::new(options.runtime(0)?)?;
+    if options.places.is_none() && !survey.gpus.is_empty() {
+        options.places = Some(Places::Cuda((0..survey.gpus.len()).collect()));
+    }
+    let mut rig = Rig::new(options.runtime()?)?;
     print(format_args!("\nOn {options}, against the CPU"))?;
     let mut failures = 0;
     check::verify(&mut rig, &mut |name, outcome| match outcome {

@@ -1,22 +1,13 @@
-//! One module per command.
+//! What each command adds to the library's work: signals, progress, other processes and the summary.
 
-mod announce;
 mod check;
-mod completions;
-mod eval;
-mod export;
-mod graph;
+mod inference;
 mod launch;
-mod predict;
 mod serve;
 mod train;
 
 pub use check::check;
-pub use completions::completions;
-pub use eval::eval;
-pub use export::export;
-pub use graph::graph;
+pub use inference::{eval, predict};
 pub use launch::launch;
-pub use predict::predict;
-pub use serve::{ServeArguments, serve};
-pub use train::train;
+pub use serve::serve;
+pub use train::{graph, train};

@@ -1,21 +1,18 @@
 //! `oarlock launch`
 
 mod processes;
-pub mod signals;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::Parser;
+use oarlock_fit::{Config, check_spans_ranks, newest_checkpoint};
+use oarlock_messages::{UsageError, ensure_usage, note};
 use processes::{Ending, Processes};
-use signals::Signals;
 
-use crate::cli::{Cli, Command, LaunchArguments, TrainArguments};
-use crate::console::{Interrupted, UsageError, ensure_usage, note};
-use crate::ranks::check_support;
-use crate::run_folder::newest_checkpoint;
+use crate::cli::{Cli, Command, LaunchArguments};
+use crate::signals::{Interrupted, Signals};
 
 /// The least time that ranks get for their checkpoint after a signal. A longer --timeout gives more.
 const SAVING_TIME: Duration = Duration::from_mins(1);
@@ -23,17 +20,19 @@ const SAVING_TIME: Duration = Duration::from_mins(1);
 const RESTART_INTERVAL: &str = "10m";
 
 pub fn launch(arguments: &LaunchArguments) -> Result<()> {
-    let train = check_command(arguments)?;
-    let (mut signals, mut command) = (Signals::catch()?, arguments.command.clone());
-    if arguments.max_restarts > 0 && train.run.checkpoint_every.is_none() {
+    let config = check_command(arguments)?;
+    let (signals, mut command) = (Signals::default(), arguments.command.clone());
+    signals.catch()?;
+    if arguments.max_restarts > 0 && config.run.checkpoint_every.is_none() {
         command.extend(["--checkpoint-every", RESTART_INTERVAL].map(OsString::from));
     }
-    let (out, table_folder) =
-        (train.run.out.as_deref(), train.training.table.storage.table_folder.as_deref());
+    let (out, table_folder) = (config.run.out.as_deref(), config.table.storage.table_folder.as_deref());
     let (earlier_checkpoint, mut restarts) = (out.and_then(newest_checkpoint), 0);
     loop {
         let processes = Processes::start(arguments, &command, table_folder)?;
-        let failure = match processes.supervise(&mut signals, train.ranks.timeout.max(SAVING_TIME))? {
+        let failure = match processes
+            .supervise(&signals, Duration::from_secs_f64(config.ranks.timeout).max(SAVING_TIME))?
+        {
             Ending::Finished => return Ok(()),
             Ending::Stopped(signal) => return Err(Interrupted(signal.as_raw()).into()),
             Ending::Failed(failure) if restarts < arguments.max_restarts => failure,
@@ -50,28 +49,26 @@ pub fn launch(arguments: &LaunchArguments) -> Result<()> {
 }
 
 /// A mistake is reported once, here, and not by every rank.
-fn check_command(arguments: &LaunchArguments) -> Result<TrainArguments> {
-    let words = [OsString::from("oarlock")].into_iter().chain(arguments.command.iter().cloned());
-    let Command::Train(train) = Cli::parse_from(words).command else {
+fn check_command(arguments: &LaunchArguments) -> Result<Config> {
+    let Command::Train(train) = Cli::launched(&arguments.command) else {
         bail!(UsageError("launch runs `train`: oarlock launch --ranks 2 -- train ...".into()));
     };
-    let (options, starts_servers) = (&train.training, arguments.servers > 0);
-    let names_servers = !options.servers.addresses().is_empty();
-    options.check()?;
-    options.servers.check(options, starts_servers || names_servers)?;
+    let (config, data, starts_servers) = (train.config(), train.data.plain(), arguments.servers > 0);
+    let names_servers = !config.servers.servers.is_empty();
+    config.check_for_launch(&data, starts_servers)?;
     ensure_usage!(
         !(starts_servers && names_servers),
         "launch --servers starts servers, and train --servers names running ones: give one of the two"
     );
     ensure_usage!(
-        !train.ranks.names_a_meeting() && (names_servers || train.ranks.token_file.is_none()),
+        !config.ranks.names_a_meeting() && (names_servers || config.ranks.token_file.is_none()),
         "launch brings its ranks together itself: --rendezvous, --bind and --token-file are for ranks that others start"
     );
     ensure_usage!(
-        arguments.max_restarts == 0 || train.run.out.is_some(),
+        arguments.max_restarts == 0 || config.run.out.is_some(),
         "--max-restarts needs train's --out, where the checkpoints are kept"
     );
-    for path in [&options.data.data, &options.data.eval_data].into_iter().flatten() {
+    for path in [&data.data, &data.eval_data].into_iter().flatten() {
         let is_stream = path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
         let is_read_again = arguments.ranks > 1 || arguments.max_restarts > 0;
         ensure_usage!(
@@ -81,7 +78,7 @@ fn check_command(arguments: &LaunchArguments) -> Result<TrainArguments> {
         );
     }
     if arguments.ranks > 1 && !starts_servers && !names_servers {
-        check_support(&options.places)?;
+        check_spans_ranks(&config.places)?;
     }
-    Ok(train)
+    Ok(config)
 }

@@ -7,18 +7,17 @@ use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
+use oarlock_fit::TOKEN_VARIABLE;
+use oarlock_rendezvous::token;
 use oarlock_table::ScratchFolder;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::signals::{STOPPING, Signals};
 use crate::cli::LaunchArguments;
-use crate::commands::serve::LISTENING;
-use crate::ranks::{LAUNCHER_VARIABLE, token};
+use crate::launcher::{LAUNCHER_VARIABLE, LISTENING};
+use crate::signals::{ECHO, STOPPING, Signals};
 
 /// How long the others get to end by themselves, and say what they saw, once the job is lost.
 const GRACE: Duration = Duration::from_secs(3);
-/// One Ctrl-C can come again from each server. A later one is the user's own, as a hangup never is.
-const ECHO: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
 pub enum Ending {
@@ -64,7 +63,7 @@ impl Processes {
             let mut command = oarlock()?;
             command.args(train).env("OARLOCK_RENDEZVOUS", this.folder.path());
             if !addresses.is_empty() {
-                command.args(["--servers", &addresses.join(",")]).env(token::TOKEN_VARIABLE, &token);
+                command.args(["--servers", &addresses.join(",")]).env(TOKEN_VARIABLE, &token);
             }
             for (name, value) in
                 [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", size), ("LOCAL_WORLD_SIZE", size)]
@@ -94,7 +93,7 @@ impl Processes {
             let (mut command, name) = (oarlock()?, format!("server {shard}"));
             command.args(["serve", "--shard", &format!("{shard}/{count}"), "--table-folder"]);
             command.arg(table_folder.unwrap_or(self.folder.path()));
-            let child = command.env(token::TOKEN_VARIABLE, token).stdout(Stdio::piped()).spawn();
+            let child = command.env(TOKEN_VARIABLE, token).stdout(Stdio::piped()).spawn();
             self.servers.push(Process {
                 child: child.context(format!("cannot start {name}"))?,
                 name,
@@ -111,7 +110,7 @@ impl Processes {
 
     /// Waits for the ranks. After a signal they get `saving_time` for their checkpoint, and the servers
     /// stay up for it.
-    pub fn supervise(mut self, signals: &mut Signals, saving_time: Duration) -> Result<Ending> {
+    pub fn supervise(mut self, signals: &Signals, saving_time: Duration) -> Result<Ending> {
         let (mut stopped, mut lost) = (None::<(Instant, Signal)>, None::<(Instant, Ending)>);
         loop {
             match (signals.take(), stopped) {

@@ -1,0 +1,29 @@
+//! What a caller asks for, as plain data.
+//!
+//! Start from a struct's `Default`, and set its fields. A field is the command-line option of the same name,
+//! and messages call it by that name: `clip_norm` is `--clip-norm`. `None` leaves the choice to the library,
+//! which makes it from the data or from the run that is continued. Every entry point checks its options first,
+//! and refuses senseless ones with a [`UsageError`](crate::UsageError).
+
+mod export;
+mod model;
+mod places;
+mod ranges;
+mod ranks;
+mod saving;
+mod schedule;
+mod serve;
+mod table;
+mod training;
+
+pub use export::ExportOptions;
+pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
+pub use oarlock_data::Loss;
+pub use oarlock_rendezvous::Rendezvous;
+pub use places::{GpuOptions, PlaceOptions, Places};
+pub use ranks::{ModeChoice, RankOptions, ServerOptions};
+pub use saving::{Interval, RunOptions, TraceOptions};
+pub use schedule::{ScheduleChoice, ScheduleOptions};
+pub use serve::{ServeOptions, Shard, parse_listening_address};
+pub use table::{Date, StorageOptions, TableOptions, parse_size};
+pub use training::{Config, NonFiniteChoice, OptimizerChoice, StrategyChoice};

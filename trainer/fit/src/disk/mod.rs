@@ -1,0 +1,18 @@
+//! Writing files so that a kill, a power cut or a full disk loses nothing, and nobody new may read them.
+//!
+//! Run folders, exports and single outputs are all built from these parts.
+
+mod access;
+mod durable;
+mod keys;
+pub mod output;
+mod replace;
+mod stream;
+
+pub use access::{Access, create_file, create_folder};
+pub use durable::{
+    copy_file, digest_of, head, is_locked_by_another, link_or_copy, sync_folder, unless_missing,
+    write_through,
+};
+pub use keys::KeyWriter;
+pub use output::Written;

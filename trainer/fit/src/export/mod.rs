@@ -1,0 +1,140 @@
+//! Exports: a click model's dense part and table, in files that other programs serve.
+
+mod existing;
+mod layout;
+mod swap;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use existing::Existing;
+use layout::{FORMAT, FORMAT_VERSION, MANIFEST, REMOVED, ROWS};
+use oarlock_messages::{UsageError, counted, ensure_usage, note};
+use oarlock_table::Selection;
+use serde_json::json;
+use swap::Swap;
+
+use crate::config::{ExportOptions, PlaceOptions, Places};
+use crate::disk::{KeyWriter, output};
+use crate::run_folder::{self, Origin, parent_keys};
+use crate::sparse::{Store, unfiltered};
+use crate::trained::TrainedModel;
+use crate::weights;
+
+/// Writes the finished click model in `folder` to the folder `out`, for serving elsewhere.
+pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> {
+    options.check()?;
+    let delta = options.delta;
+    output::check_apart("--out", &out.join(ROWS), &run_folder::files(folder))?;
+    let (run, shown) = (run_folder::open(folder)?, folder.display());
+    let not_ctr = || UsageError(format!("export is for ctr models: serve {shown}/model.onnx as it is"));
+    let ctr = run.description.model.ctr().ok_or_else(not_ctr)?;
+    let (id, parent_id) = (run.id()?, run.description.ancestors().pop().filter(|_| delta));
+    ensure_usage!(
+        !delta || parent_id.is_some(),
+        "{shown} did not begin with --init-from, so a delta of it has no parent: leave out --delta"
+    );
+    let places = PlaceOptions { places: Some(Places::Cpu(1)), threads: Some(1), ..PlaceOptions::default() };
+    let TrainedModel { description, runtime, store, .. } =
+        TrainedModel::open(folder, &places, &options.storage)?;
+    let model = description.model;
+    let Some(Store::Local(table)) = store else { return Err(not_ctr().into()) };
+    ensure!(run.id()? == id, "{shown} was replaced while it was read: export it again");
+    let files = weights::files(&model, &runtime, true)?;
+
+    let parent = run.description.parent().filter(|_| delta);
+    // A server can bring the unchanged rows up to date only if the decay has stayed the same.
+    let comparable = parent.filter(|parent| parent.date.is_none() || parent.decay == ctr.table_decay);
+    let changes = comparable.and_then(|parent| Some((parent, parent_keys::read(parent, folder)?)));
+    let is_complete = changes.is_none();
+    let selection = unfiltered(if is_complete { Selection::base() } else { Selection::delta() })
+        .min_score(options.min_score as f32)
+        .max_unseen_days(options.max_unseen_days.unwrap_or(u32::MAX));
+
+    let mut names = vec![ROWS];
+    names.extend(changes.as_ref().map(|_| REMOVED));
+    names.extend(files.iter().map(|(name, _)| *name));
+    let cannot_write = || format!("cannot write to {}", out.display());
+    let mut swap = Swap::open(out).with_context(cannot_write)?;
+    let old = claim(out, options, &run, &id, &names)?;
+    // A file that the old export lacks is as private as its table.
+    let like = |name| if old.contains(&name) { name } else { ROWS };
+
+    let (mut keys, mut removed) = (0, 0);
+    swap.add(ROWS, ROWS, |file| table.export(selection, file).map(|written| keys = written))?;
+    if let Some((parent, earlier)) = changes {
+        swap.add(REMOVED, like(REMOVED), |file| {
+            let mut list = KeyWriter::new(file);
+            table.removed_since(earlier, parent.date, selection, |key| list.add(key))?;
+            list.finish().map(|written| removed = written)
+        })?;
+    }
+    for (name, bytes) in &files {
+        swap.add(name, like(name), |file| Ok(file.write_all(bytes)?))?;
+    }
+    let mut manifest = json!({
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "kind": if delta { "delta" } else { "base" },
+        "id": id,
+        "files": names,
+        "keys": keys,
+        "complete": is_complete,
+        "min_score": options.min_score,
+        "max_unseen_days": options.max_unseen_days,
+        "slots": model.schema.slot_names(),
+        "hashed_keys": model.schema.hashes_keys(),
+        "list_separator": model.schema.list_separator(),
+        "key_rule": model.schema.key_rule(),
+        "key_digits": model.schema.key_digits(),
+        "dense": model.schema.dense_names(),
+        "classes": model.schema.class_names(),
+        "embedding_width": ctr.width,
+        "pooling": ctr.pooling,
+        "cvm": ctr.cvm,
+        "model": model,
+    });
+    if delta {
+        manifest["parent"] = json!(parent_id);
+        manifest["parent_weights"] = json!(parent.map(|parent| &parent.weights));
+        manifest["removed"] = json!(removed);
+    }
+    swap.add(MANIFEST, MANIFEST, |file| Ok(writeln!(file, "{manifest:#}")?))?;
+    swap.commit(&old).with_context(cannot_write)?;
+    let removals =
+        if removed > 0 { format!(", and {} to remove,", counted(removed, "key")) } else { String::new() };
+    note(format_args!(
+        "Wrote {keys} of {}{removals} to {}",
+        counted(table.len() as usize, "key"),
+        out.display()
+    ));
+    Ok(())
+}
+
+/// The files of the export that is to be replaced, if there is one. No other file may have one of the `names`.
+fn claim(
+    out: &Path,
+    options: &ExportOptions,
+    run: &Origin,
+    id: &str,
+    names: &[&str],
+) -> Result<Vec<&'static str>> {
+    let shown = out.display();
+    let existing = Existing::read(out)?;
+    if let Some(existing) = &existing {
+        if options.delta {
+            existing.check_replaceable_by_delta(out, run, id)?;
+        }
+        ensure_usage!(options.overwrite, "{shown} already holds an export: pass --overwrite to replace it");
+    }
+    let old = existing.map(|existing| existing.files()).unwrap_or_default();
+    // A run that is still training has yet to write files of these names.
+    let wanted = names.iter().chain(&[MANIFEST, run_folder::DESCRIPTION, run_folder::CLAIM]);
+    for name in wanted.filter(|name| !old.contains(name)) {
+        ensure!(
+            out.join(name).symlink_metadata().is_err(),
+            "{shown} holds other files than an export's, among them {name}: choose another folder"
+        );
+    }
+    Ok(old)
+}

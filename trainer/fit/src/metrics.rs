@@ -1,0 +1,196 @@
+//! From logits to predictions, and from predictions to scores.
+
+use std::fmt::{self, Display};
+
+use oarlock_data::Loss;
+use oarlock_messages::counted;
+use serde::Serialize;
+
+use crate::model::Model;
+use crate::unknown_keys::UnknownKeys;
+
+/// How well a model does on labelled rows. Each score is a mean over the rows, by weight.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The number of rows.
+    pub rows: usize,
+    /// The model's loss, in the label's own units.
+    pub loss: f64,
+    /// The share of rows whose most likely class is the right one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    /// The area under the ROC curve, if there are two classes and both occur.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auc: Option<f64>,
+    /// The predicted rate of positives over the actual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<f64>,
+    /// The rows' keys that a click model has never seen.
+    #[serde(skip_serializing_if = "UnknownKeys::has_no_columns")]
+    pub unknown_keys: UnknownKeys,
+}
+
+impl Display for Scores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(accuracy) = self.accuracy {
+            write!(f, "accuracy {:.2}%, ", 100.0 * accuracy)?;
+        }
+        if let Some(auc) = self.auc {
+            write!(f, "AUC {auc:.4}, ")?;
+        }
+        if let Some(calibration) = self.calibration {
+            write!(f, "calibration {calibration:.3}, ")?;
+        }
+        write!(f, "loss {} on {}", oarlock_messages::loss(self.loss), counted(self.rows, "row"))
+    }
+}
+
+/// A classifier's verdict on one row.
+pub struct Classification<'a> {
+    logits: &'a [f32],
+    log_total: f64,
+    /// The most likely class; the first of them on a tie.
+    pub class: usize,
+}
+
+impl<'a> Classification<'a> {
+    /// A lone logit is that of class 1 against class 0.
+    pub fn new(logits: &'a [f32]) -> Self {
+        let mut this = Self { logits, log_total: 0.0, class: 0 };
+        let classes = 0..logits.len().max(2);
+        this.class = classes
+            .clone()
+            .fold(0, |best, class| if this.logit(class) > this.logit(best) { class } else { best });
+        this.log_total = classes.map(|class| this.below_best(class).exp()).sum::<f64>().ln();
+        this
+    }
+
+    pub fn log_probability(&self, class: usize) -> f64 {
+        self.below_best(class) - self.log_total
+    }
+
+    fn below_best(&self, class: usize) -> f64 {
+        self.logit(class) - self.logit(self.class)
+    }
+
+    fn logit(&self, class: usize) -> f64 {
+        match (self.logits, class) {
+            ([_], 0) => 0.0,
+            ([logit], _) => f64::from(*logit),
+            (logits, _) => f64::from(logits[class]),
+        }
+    }
+}
+
+/// Gathers scores row by row.
+pub struct Scorer {
+    is_classifier: bool,
+    loss_factor: f64,
+    /// Kept for two classes only.
+    ranked: Option<Vec<Ranked>>,
+    rows: usize,
+    weight: f64,
+    loss: f64,
+    correct: f64,
+    /// The weight of the positive rows.
+    positives: f64,
+    /// The weight that the model expects the positive rows to have.
+    expected_positives: f64,
+}
+
+struct Ranked {
+    /// Log-odds, since probabilities round to 0 or 1 and would tie.
+    score: f64,
+    positive: bool,
+    weight: f64,
+}
+
+impl Scorer {
+    pub fn new(model: &Model) -> Self {
+        Self {
+            positives: 0.0,
+            expected_positives: 0.0,
+            is_classifier: model.loss != Loss::Mse,
+            loss_factor: model.schema.loss_factor(),
+            ranked: (model.schema.class_names().len() == 2).then(Vec::new),
+            rows: 0,
+            weight: 0.0,
+            loss: 0.0,
+            correct: 0.0,
+        }
+    }
+
+    pub fn add(&mut self, logits: &[f32], target: f32, weight: f32) {
+        let weight = f64::from(weight);
+        self.rows += 1;
+        self.weight += weight;
+        if !self.is_classifier {
+            self.loss += weight * (f64::from(logits[0]) - f64::from(target)).powi(2);
+            return;
+        }
+        let (verdict, class) = (Classification::new(logits), target as usize);
+        self.loss -= weight * verdict.log_probability(class);
+        if verdict.class == class {
+            self.correct += weight;
+        }
+        if let Some(ranked) = &mut self.ranked {
+            self.positives += weight * f64::from(target);
+            self.expected_positives += weight * verdict.log_probability(1).exp();
+            ranked.push(Ranked { score: verdict.logit(1) - verdict.logit(0), positive: class == 1, weight });
+        }
+    }
+
+    pub fn finish(self, unknown_keys: UnknownKeys) -> Scores {
+        Scores {
+            unknown_keys,
+            rows: self.rows,
+            loss: self.loss_factor * self.loss / self.weight,
+            accuracy: self.is_classifier.then(|| self.correct / self.weight),
+            calibration: (self.positives > 0.0).then(|| self.expected_positives / self.positives),
+            auc: self.ranked.and_then(area_under_curve),
+        }
+    }
+}
+
+/// The share of (positive, negative) pairs in the right order, a tie counting half. None without such a pair.
+fn area_under_curve(mut rows: Vec<Ranked>) -> Option<f64> {
+    rows.sort_by(|a, b| a.score.total_cmp(&b.score));
+    let (mut positives, mut negatives, mut ordered_pairs) = (0.0, 0.0, 0.0);
+    for tied in rows.chunk_by(|a, b| a.score == b.score) {
+        let weight =
+            |positive| tied.iter().filter(|row| row.positive == positive).map(|row| row.weight).sum::<f64>();
+        ordered_pairs += weight(true) * (negatives + weight(false) / 2.0);
+        positives += weight(true);
+        negatives += weight(false);
+    }
+    (positives > 0.0 && negatives > 0.0).then(|| ordered_pairs / (positives * negatives))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn auc(rows: &[(f64, bool, f64)]) -> Option<f64> {
+        area_under_curve(
+            rows.iter().map(|&(score, positive, weight)| Ranked { score, positive, weight }).collect(),
+        )
+    }
+
+    #[test]
+    fn auc_counts_weights_and_halves_ties() {
+        let rows = [(0.5, true, 2.0), (0.1, false, 1.0), (0.9, true, 1.0), (0.5, false, 3.0)];
+        assert_eq!(auc(&rows), Some((2.0 * 1.0 + 2.0 * 3.0 / 2.0 + 1.0 * 4.0) / (3.0 * 4.0)));
+        assert_eq!(auc(&[(0.1, true, 1.0), (0.2, true, 1.0)]), None);
+    }
+
+    #[test]
+    fn large_logits_keep_their_precision() {
+        let verdict = Classification::new(&[1000.0, -1000.0]);
+        assert_eq!(
+            (verdict.class, verdict.log_probability(0), verdict.log_probability(1)),
+            (0, 0.0, -2000.0)
+        );
+        assert_eq!(Classification::new(&[0.0]).log_probability(1), -std::f64::consts::LN_2);
+    }
+}

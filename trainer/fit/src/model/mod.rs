@@ -1,0 +1,187 @@
+//! The kinds of model, and their programs.
+
+mod choice;
+mod ctr;
+pub mod export;
+mod imported;
+mod inputs;
+mod layers;
+
+use std::fmt;
+
+use anyhow::Result;
+pub use ctr::Ctr;
+use ctr::LINEAR_WEIGHT;
+pub use inputs::{Inputs, gather};
+pub use layers::Layer;
+use layers::add_stack;
+use oarlock_data::{Loss, Schema, Source};
+use oarlock_engine::{DType, Ops, Program, Var, VarType};
+use oarlock_onnx::{Footprint, Network};
+use serde::{Deserialize, Serialize};
+
+use crate::config::HiddenLayers;
+
+/// The program's variables that are fed or fetched.
+pub const FEATURES: &str = "x";
+pub const LABEL: &str = "label";
+pub const ROW_WEIGHT: &str = "row_weight";
+pub const LOGITS: &str = "logits";
+pub const SLOTS: &str = "slots";
+pub const COUNTS: &str = "counts";
+/// The working set of a `ctr` model's table.
+pub const TABLE: &str = "table";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Architecture {
+    Mlp { hidden: HiddenLayers },
+    Ctr(Ctr),
+    Onnx(Box<Network>),
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mlp { hidden } => write!(f, "mlp:{hidden}"),
+            Self::Ctr(ctr) => write!(f, "ctr:{}", ctr.hidden),
+            Self::Onnx(network) => write!(f, "ONNX graph {:08x}", network.digest()),
+        }
+    }
+}
+
+/// Everything about a model but its weights.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Model {
+    pub architecture: Architecture,
+    pub loss: Loss,
+    #[serde(flatten)]
+    pub schema: Schema,
+}
+
+/// A model that is about to train, and the data that its schema fits.
+pub struct ModelAndData {
+    pub model: Model,
+    pub train: Source,
+    pub eval: Option<Source>,
+}
+
+impl ModelAndData {
+    /// Fails at the first row with an id that an imported model cannot look up.
+    pub fn checked(self) -> Result<Self> {
+        [&self.train].into_iter().chain(&self.eval).try_for_each(|rows| self.model.check_ids(rows))?;
+        Ok(self)
+    }
+}
+
+/// A tensor of the weights file.
+pub struct Weight {
+    pub name: String,
+    /// As the engine holds it.
+    pub shape: Vec<usize>,
+    /// Whether files hold this [in, out] matrix as [out, in], as PyTorch does.
+    pub is_transposed: bool,
+}
+
+impl Weight {
+    fn matrix(name: String, inputs: usize, outputs: usize) -> Self {
+        Self { name, shape: vec![inputs, outputs], is_transposed: true }
+    }
+}
+
+impl Model {
+    pub fn ctr(&self) -> Option<&Ctr> {
+        match &self.architecture {
+            Architecture::Ctr(ctr) => Some(ctr),
+            _ => None,
+        }
+    }
+
+    pub fn network(&self) -> Option<&Network> {
+        match &self.architecture {
+            Architecture::Onnx(network) => Some(network),
+            _ => None,
+        }
+    }
+
+    /// Logits per row.
+    pub fn outputs(&self) -> usize {
+        match self.loss {
+            Loss::CrossEntropy => self.schema.class_names().len(),
+            Loss::Bce | Loss::Mse => 1,
+        }
+    }
+
+    /// Whether the parts agree, as those of an edited file may not.
+    pub fn is_consistent(&self) -> bool {
+        let classes = self.schema.class_names().len();
+        self.schema.is_consistent()
+            && (self.ctr().is_some() || self.schema.slots() == 0)
+            && self
+                .network()
+                .is_none_or(|it| self.schema.fits(&imported::inputs(it)) && it.outputs() == self.outputs())
+            && match self.loss {
+                Loss::CrossEntropy => classes >= 2,
+                Loss::Bce => classes == 2,
+                Loss::Mse => classes == 0,
+            }
+    }
+
+    pub fn linear_layers(&self) -> Vec<Layer> {
+        match &self.architecture {
+            Architecture::Mlp { hidden } => layers::between(hidden, self.schema.width(), self.outputs()),
+            Architecture::Ctr(ctr) => ctr.layers(self),
+            Architecture::Onnx(_) => Vec::new(),
+        }
+    }
+
+    pub fn weights(&self) -> Vec<Weight> {
+        if let Some(network) = self.network() {
+            let stored = |weight: &oarlock_onnx::Weight| Weight {
+                name: weight.name.clone(),
+                shape: weight.shape.clone(),
+                is_transposed: weight.transposed,
+            };
+            return network.weights().iter().map(stored).collect();
+        }
+        let linear = (self.ctr().is_some() && self.schema.width() > 0)
+            .then(|| Weight::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
+        self.linear_layers().into_iter().flat_map(Layer::weights).chain(linear).collect()
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        let all = || self.weights().iter().map(|weight| weight.shape.iter().product::<usize>()).sum();
+        self.network().map_or_else(all, Network::parameter_count)
+    }
+
+    /// At least how many values a step holds for each row, and on each place beside the parameters.
+    pub fn footprint(&self) -> Footprint {
+        let per_row = || self.linear_layers().iter().map(|layer| layer.outputs).sum();
+        self.network().map_or_else(|| Footprint { per_row: per_row(), fixed: 0 }, Network::footprint)
+    }
+
+    /// Adds the way from the inputs to [`LOGITS`].
+    pub fn add_logits(&self, program: &mut Program, trains: bool) -> Result<Var> {
+        let logits = match &self.architecture {
+            Architecture::Mlp { .. } => {
+                let features = program.input(FEATURES, VarType::rows(DType::F32, [self.schema.width()]))?;
+                add_stack(program, features, &self.linear_layers())?
+            }
+            Architecture::Ctr(ctr) => ctr.add_logits(self, program, trains)?,
+            Architecture::Onnx(network) => network.add_logits(program)?,
+        };
+        program.name(logits, LOGITS)?;
+        Ok(logits)
+    }
+
+    /// Adds [`LABEL`] and each row's loss.
+    pub fn add_loss(&self, program: &mut Program, logits: Var) -> Result<Var> {
+        let dtype = if self.loss == Loss::CrossEntropy { DType::I64 } else { DType::F32 };
+        let label = program.input(LABEL, VarType::rows(dtype, []))?;
+        match self.loss {
+            Loss::CrossEntropy => program.cross_entropy(logits, label),
+            Loss::Bce => program.binary_cross_entropy(logits, label),
+            Loss::Mse => program.squared_error(logits, label),
+        }
+    }
+}

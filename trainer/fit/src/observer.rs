@@ -1,0 +1,76 @@
+//! How a caller follows the training.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::metrics::Scores;
+use crate::summary::Summary;
+
+/// Follows a run. Every rank's observer is called, on the thread that called [`fit`](crate::fit).
+///
+/// An error ends the training without a checkpoint, and `fit` returns it. `()` ignores everything.
+#[allow(unused_variables)]
+pub trait Observer {
+    /// The model is ready and the first rows are read, so the updates are about to begin.
+    fn started(&mut self, start: &Start) -> Result<()> {
+        Ok(())
+    }
+
+    /// An update has been made or skipped. The next one is already under way.
+    fn updated(&mut self, progress: &Progress) -> Result<()> {
+        Ok(())
+    }
+
+    /// The evaluation data has been scored at the end of an epoch. That takes a run folder, or
+    /// [`Config::eval_each_epoch`](crate::Config::eval_each_epoch).
+    fn evaluated(&mut self, evaluation: &Evaluation) -> Result<()> {
+        Ok(())
+    }
+
+    /// The updates are over, whether they succeeded or not. It follows every call of [`started`](Self::started).
+    fn stopped(&mut self) {}
+
+    /// The run is complete and saved. Only a timeline that could not be written can still fail it.
+    fn finished(&mut self, summary: &Summary) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Observer for () {}
+
+/// What is known when the updates begin.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Start {
+    /// The number of the last update. A resumed run has made some of them already.
+    pub total_steps: usize,
+    /// Whether this process is rank 0, or on its own. That rank alone writes the run's folder.
+    pub is_first_rank: bool,
+    /// Whether some rank has a run to save, a timeline to write or a table on disk to clear away.
+    /// Otherwise cancelling has nothing over ending the process.
+    pub needs_orderly_stop: bool,
+}
+
+/// One update.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The update's number, from 1.
+    pub step: usize,
+    /// Its epoch, from 1.
+    pub epoch: usize,
+    /// The mean loss of its rows, or `None` if it was skipped.
+    pub loss: Option<f64>,
+}
+
+/// The scores at the end of an epoch. It is also a line of `metrics.jsonl`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The number of updates so far.
+    pub after_step: usize,
+    /// The epoch that has ended, from 1.
+    pub epoch: usize,
+    /// The scores.
+    pub eval: Scores,
+}

@@ -1,0 +1,162 @@
+//! This process as one of a job's ranks.
+
+mod peers;
+mod servers;
+pub mod token;
+mod waiting;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Error, Result, ensure};
+use oarlock_engine::extend::Communicator;
+use oarlock_engine::{Runtime, World};
+use oarlock_messages::{UsageError, ensure_usage};
+use oarlock_pserver::{Client, ParameterClient, Server};
+use oarlock_rendezvous::{Environment, Job, agree_by};
+pub use servers::read_pem;
+pub use token::TOKEN_VARIABLE;
+use waiting::telling_if_slow;
+
+use crate::config::{Config, PlaceOptions, RankOptions, ServerOptions};
+
+/// Names, with values of one line, that all ranks must agree on.
+pub type Facts = Vec<(&'static str, String)>;
+
+const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this oarlock was built without it: \
+    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo`; \
+    or use parameter servers, which need no Gloo: `oarlock launch --servers 1`";
+
+/// How this process reaches the others.
+pub enum Ranks {
+    Alone,
+    Peers(Arc<Job>),
+    /// With the servers themselves, if they only stand in for the job's.
+    Served(Arc<Client>, #[allow(dead_code)] Vec<Server>),
+}
+
+impl Ranks {
+    /// Meets the servers, if there are any, and the other ranks, if the environment says that there are.
+    pub fn join(config: &Config) -> Result<Self> {
+        let Config { ranks: options, places, servers, table, .. } = config;
+        let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
+        options.check_meeting(environment.as_ref(), servers.are_any())?;
+        if servers.are_any() {
+            ensure_usage!(
+                options.launcher.is_some() || table.storage.table_folder.is_none(),
+                "the servers hold the table: give --table-folder to `oarlock serve`"
+            );
+            let this = Self::Served(servers.connect(options, environment.as_ref())?, Vec::new());
+            return this.agree(|| Ok(places_of(places))).map(|()| this);
+        }
+        let Some(environment) = environment.filter(|environment| environment.size > 1) else {
+            return Ok(Self::Alone);
+        };
+        check_spans_ranks(places)?;
+        let waiting = format!("Rank {} is waiting for the other ranks", environment.rank);
+        let job = options.job(environment)?;
+        let job = telling_if_slow(waiting, || job.join())?;
+        job.agree(&places_of(places))?;
+        Ok(Self::Peers(Arc::new(job)))
+    }
+
+    /// One rank, which reaches no other process.
+    pub fn for_drawing(servers: &ServerOptions) -> Result<Self> {
+        let stand_ins = servers.are_any().then(|| servers.stand_ins()).transpose()?;
+        Ok(stand_ins.map_or(Self::Alone, |(client, servers)| Self::Served(client, servers)))
+    }
+
+    pub fn is_first(&self) -> bool {
+        match self {
+            Self::Alone => true,
+            Self::Peers(job) => job.rank() == 0,
+            Self::Served(client, _) => client.world().rank() == 0,
+        }
+    }
+
+    pub fn servers(&self) -> Option<&Arc<Client>> {
+        if let Self::Served(client, _) = self { Some(client) } else { None }
+    }
+
+    /// A runtime whose collectives span the ranks.
+    pub fn runtime(&self, Config { places, ranks, seed, .. }: &Config) -> Result<Runtime> {
+        let builder = match self {
+            Self::Alone => places.builder(None)?,
+            Self::Peers(job) if places.cuda().is_some() => places.builder(Some(job))?,
+            Self::Peers(job) => places.builder(None)?.communicator(gloo_communicator(job, ranks)?),
+            Self::Served(client, _) => places.builder(None)?.parameter_servers(client.clone()),
+        };
+        builder.seed(*seed).build()
+    }
+
+    /// Fails unless every rank gives the same facts.
+    pub fn agree(&self, facts: impl FnOnce() -> Result<Facts>) -> Result<()> {
+        match self {
+            Self::Alone => Ok(()),
+            Self::Peers(job) => job.agree(&facts()?),
+            Self::Served(client, _) => {
+                agree_by(&facts()?, |own| client.all_gather("the comparison of the settings", own))
+            }
+        }
+    }
+
+    /// Tells the others why this rank stops, unless they know already.
+    pub fn give_up(&self, error: &Error) {
+        match self {
+            Self::Alone => {}
+            Self::Peers(job) => job.give_up(&format!("rank {} gave up: {error:#}", job.rank())),
+            Self::Served(client, _) => client.abandon(error),
+        }
+    }
+}
+
+fn places_of(places: &PlaceOptions) -> Facts {
+    let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
+    vec![("--places", format!("{} on {kind}", places.count()))]
+}
+
+/// Fails if this build cannot join these places with those of other ranks, without parameter servers.
+pub fn check_spans_ranks(places: &PlaceOptions) -> Result<()> {
+    check_transport(places, cfg!(feature = "gloo"))
+}
+
+fn check_transport(places: &PlaceOptions, has_gloo: bool) -> Result<()> {
+    ensure!(has_gloo || places.cuda().is_some(), NO_GLOO);
+    Ok(())
+}
+
+/// This rank's part of some rows. The parts differ in length by at most one.
+pub fn own_share(rows: Range<usize>, world: World) -> Range<usize> {
+    let start_of = |rank: usize| rows.start + (rows.len() * rank).div_ceil(world.size());
+    start_of(world.rank())..start_of(world.rank() + 1)
+}
+
+#[cfg(feature = "gloo")]
+fn gloo_communicator(job: &Arc<Job>, options: &RankOptions) -> Result<Arc<dyn Communicator>> {
+    let builder = oarlock_gloo::GlooContext::builder(Arc::clone(job));
+    let builder = match std::env::var("GLOO_SOCKET_IFNAME") {
+        // The ranks of `launch` share a host, and stay on loopback.
+        Ok(names) if options.launcher.is_none() => builder.interface(&names),
+        _ => builder,
+    };
+    Ok(builder.connect()?.communicator())
+}
+
+#[cfg(not(feature = "gloo"))]
+fn gloo_communicator(_: &Arc<Job>, _: &RankOptions) -> Result<Arc<dyn Communicator>> {
+    anyhow::bail!(NO_GLOO)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_gloo_says_how_to_get_it() {
+        let on = |places: &str| PlaceOptions { places: places.parse().ok(), ..PlaceOptions::default() };
+        let error = check_transport(&on("2"), false).unwrap_err();
+        assert!(["libgloo-dev", "--features gloo"].iter().all(|part| error.to_string().contains(part)));
+        assert!(!error.is::<UsageError>(), "the options are sound, so the command exits with 1");
+        assert!(check_transport(&on("cuda:0"), false).is_ok() && check_transport(&on("2"), true).is_ok());
+    }
+}

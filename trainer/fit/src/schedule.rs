@@ -1,0 +1,84 @@
+//! The learning rate as a function of the update's number.
+
+use std::f64::consts::PI;
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use oarlock_messages::{counted, ensure_usage};
+
+use crate::config::{ScheduleChoice, ScheduleOptions};
+
+const DEFAULT_GAMMA: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    peak: f64,
+    warmup: usize,
+    decay: Decay,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Decay {
+    None,
+    Step { every: usize, gamma: f64 },
+    Cosine { length: usize, floor: f64 },
+}
+
+impl Schedule {
+    /// `None` if the rate never changes. `planned` is the number of updates in all epochs, whether or
+    /// not `--steps` stops the run there.
+    pub fn new(options: &ScheduleOptions, peak: f64, planned: usize) -> Result<Option<Schedule>> {
+        ensure_usage!(options.lr_min <= Some(peak), "--lr-min is above the learning rate, {peak}");
+        let warmup = options.warmup_steps;
+        let decay = match (options.lr_schedule, options.lr_step_every) {
+            (ScheduleChoice::Step, Some(every)) => {
+                Decay::Step { every, gamma: options.lr_gamma.unwrap_or(DEFAULT_GAMMA) }
+            }
+            (ScheduleChoice::Cosine, _) => {
+                let length = options.decay_steps.unwrap_or(planned.saturating_sub(warmup));
+                ensure_usage!(
+                    length > 0,
+                    "--warmup-steps {warmup} leaves the cosine none of the epochs' {}: \
+                     shorten it, or give --decay-steps or more --epochs",
+                    counted(planned, "update")
+                );
+                Decay::Cosine { length, floor: options.lr_min.unwrap_or(0.0) }
+            }
+            _ if warmup == 0 => return Ok(None),
+            _ => Decay::None,
+        };
+        Ok(Some(Self { peak, warmup, decay }))
+    }
+
+    /// The rate of an update. The first is number 1.
+    pub fn rate(&self, update: usize) -> f64 {
+        if update <= self.warmup {
+            return self.peak * (update as f64 / self.warmup as f64);
+        }
+        let done = update - self.warmup - 1;
+        match self.decay {
+            Decay::None => self.peak,
+            Decay::Step { every, gamma } => self.peak * gamma.powf((done / every) as f64),
+            Decay::Cosine { length, floor } => {
+                let angle = PI * done.min(length) as f64 / length as f64;
+                floor + (self.peak - floor) * (1.0 + angle.cos()) / 2.0
+            }
+        }
+    }
+}
+
+/// The options that give this schedule. Checkpoints store the text, so it must stay.
+impl Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "--warmup-steps {}", self.warmup)?;
+        match self.decay {
+            Decay::None => Ok(()),
+            Decay::Step { every, gamma } => {
+                write!(f, " --lr-schedule step --lr-step-every {every} --lr-gamma {gamma}")
+            }
+            Decay::Cosine { length, floor } => {
+                write!(f, " --lr-schedule cosine --decay-steps {length} --lr-min {floor}")
+            }
+        }
+    }
+}

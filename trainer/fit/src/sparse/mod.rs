@@ -1,0 +1,162 @@
+//! A `ctr` model's sparse table, in this process or on the servers.
+
+mod date;
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use date::{calendar, check_date};
+use oarlock_engine::extend::Communicator;
+use oarlock_engine::{PassKeys, SparseTable};
+use oarlock_messages::{counted, ensure_usage, note};
+use oarlock_pserver::{Client, ParameterClient, RemoteTable};
+use oarlock_table::{Selection, Table};
+
+use crate::config::TableOptions;
+use crate::model::Model;
+use crate::summary::TableSummary;
+
+/// Every key, or every key that has changed, whatever its score and age.
+pub fn unfiltered(selection: Selection) -> Selection {
+    selection.min_score(0.0).max_unseen_days(u32::MAX).min_delta_score(0.0)
+}
+
+pub enum Store {
+    Local(Box<Table>),
+    Served(RemoteTable, Arc<Client>),
+}
+
+impl Store {
+    /// The model's table, with the rows of `files`. None for a model that has no table.
+    pub fn open(
+        model: &Model,
+        options: &TableOptions,
+        files: &[PathBuf],
+        servers: Option<&Arc<Client>>,
+    ) -> Result<Option<Self>> {
+        let Some(ctr) = model.ctr() else {
+            ensure_usage!(
+                *options == TableOptions::default(),
+                "--date, --shrink, --pass-rows and --table-memory need a ctr model, but the model is {}",
+                model.architecture
+            );
+            return Ok(None);
+        };
+        let mut builder = (Table::builder(ctr.rule()).decay(ctr.table_decay))
+            .max_keys(ctr.table_max_keys.map(|keys| keys as u64))
+            .memory_budget(options.storage.table_memory);
+        if let Some(folder) = &options.storage.table_folder {
+            builder = builder.scratch_folder(folder);
+        }
+        if let Some(score) = options.shrink_score {
+            builder = builder.shrink_score(score as f32);
+        }
+        if let Some(days) = options.shrink_days {
+            builder = builder.shrink_unseen_days(days);
+        }
+        let open = |path: &PathBuf| anyhow::Ok(BufReader::new(File::open(path)?));
+        let cannot_load = |path: &PathBuf| format!("cannot load {}", path.display());
+        let Some(client) = servers else {
+            let mut table = builder.build()?;
+            for path in files {
+                table = open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))?;
+            }
+            options.date.iter().try_for_each(|date| table.set_date(date.day)).context("--date")?;
+            return Ok(Some(Self::Local(Box::new(table))));
+        };
+        let table = RemoteTable::open(client, &builder)?;
+        for path in files {
+            on_first_rank(client, || {
+                open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))
+            })?;
+        }
+        if let Some(date) = &options.date {
+            let fed = table.feed_pass(&PassKeys::new(), Some(date.day));
+            fed.and_then(|()| table.begin_pass(&mut []))
+                .and_then(|()| table.end_pass(&[]))
+                .context("--date")?;
+        }
+        Ok(Some(Self::Served(table, Arc::clone(client))))
+    }
+
+    pub fn table(&self) -> &dyn SparseTable {
+        match self {
+            Self::Local(table) => &**table,
+            Self::Served(table, _) => table,
+        }
+    }
+
+    pub fn keys(&self) -> Result<u64> {
+        match self {
+            Self::Local(table) => Ok(table.len()),
+            Self::Served(table, _) => table.key_count(),
+        }
+    }
+
+    pub fn summary(&self) -> Result<TableSummary> {
+        Ok(TableSummary { keys: self.keys()? })
+    }
+
+    /// Whether the table holds each of `keys.keys()`, as of the last pass that ended. Nothing changes.
+    pub fn contains(&self, keys: &PassKeys) -> Result<Vec<bool>> {
+        let rule = self.table().rule();
+        let (mut rows, mut fresh) =
+            (vec![0.0; keys.keys().len() * rule.row_len()], vec![0.0; rule.row_len()]);
+        self.table().read(keys, &mut rows)?;
+        // A key is stored once it has been shown, and from then on its row differs from a fresh one.
+        let is_stored = |(&key, row): (&u64, &[f32])| {
+            row[0] > 0.0 || {
+                rule.fresh_row(key, &mut fresh);
+                row != fresh
+            }
+        };
+        Ok(keys.keys().iter().zip(rows.chunks_exact(rule.row_len())).map(is_stored).collect())
+    }
+
+    /// From here on, a delta holds only the keys that change.
+    pub fn start_delta(&self) -> Result<()> {
+        match self {
+            Self::Local(table) => table.reset_delta_scores(unfiltered(Selection::base())),
+            Self::Served(table, client) => on_first_rank(client, || table.start_delta()).map(drop),
+        }
+    }
+
+    pub fn save(&self, writer: &mut dyn Write) -> Result<()> {
+        match self {
+            Self::Local(table) => table.save(writer).map(drop),
+            Self::Served(table, _) => table.save(writer).map(drop),
+        }
+    }
+
+    /// Does the shrinking, if asked for, and says what was evicted.
+    pub fn finish(&self, options: &TableOptions, speaks: bool) -> Result<()> {
+        let (evicted, removed) = match self {
+            Self::Local(table) => (table.evicted(), options.shrink.then(|| table.shrink()).transpose()?),
+            Self::Served(table, _) if !options.shrink => (table.evicted()?, None),
+            Self::Served(table, client) => (table.evicted()?, on_first_rank(client, || table.shrink())?),
+        };
+        if speaks && evicted > 0 {
+            note(format_args!(
+                "Evicted {} to stay within --table-max-keys",
+                counted(evicted as usize, "key")
+            ));
+        }
+        if let Some(removed) = removed.filter(|_| speaks) {
+            note(format_args!(
+                "Shrinking removed {}, and left {}",
+                counted(removed as usize, "key"),
+                self.keys()?
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// The ranks share the servers' table, so one changes it while the others wait.
+fn on_first_rank<T>(client: &Client, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    let result = (client.world().rank() == 0).then(work).transpose()?;
+    client.barrier("the upkeep of the table").map(|()| result)
+}

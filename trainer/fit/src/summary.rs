@@ -1,0 +1,52 @@
+//! The result of training or of an evaluation. Runs store it, and `--json` prints it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::Scores;
+
+/// What came of a run, or of an evaluation.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How much was trained. An evaluation has none.
+    #[serde(flatten)]
+    pub training: Option<Totals>,
+    /// The final model's scores, if there was evaluation data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval: Option<Scores>,
+    /// A click model's table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<TableSummary>,
+}
+
+/// How much has been trained since the run's start, over all the processes that have resumed it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The updates, skipped ones included.
+    pub steps: usize,
+    /// The rows of the updates that were applied.
+    pub rows: usize,
+    /// Those rows over the seconds.
+    pub samples_per_second: f64,
+    /// The time that the updates took.
+    pub seconds: f64,
+    /// The updates that were skipped for a gradient that was not finite.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_non_finite: usize,
+    /// The updates that were skipped because every row had the weight 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_weightless: usize,
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The size of a click model's table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TableSummary {
+    /// The keys that it holds.
+    pub keys: u64,
+}

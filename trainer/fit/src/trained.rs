@@ -1,0 +1,159 @@
+//! Using a model whose training is over.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use oarlock_data::{ReadOptions, Source};
+use oarlock_engine::{Runtime, Tensor};
+use oarlock_messages::{counted, note};
+
+use crate::config::{PlaceOptions, StorageOptions, TableOptions};
+use crate::description::Description;
+use crate::disk::{Written, output};
+use crate::inference::Predictor;
+use crate::metrics::Classification;
+use crate::ranks::Ranks;
+use crate::sparse::Store;
+use crate::summary::Summary;
+use crate::unknown_keys::UnknownKeys;
+use crate::{run_folder, weights};
+
+/// A model with its weights, from [`fit`](crate::fit) or from a run's folder.
+///
+/// One that several ranks have trained still spans them, so they must all make the same calls.
+pub struct TrainedModel {
+    pub(crate) description: Description,
+    pub(crate) runtime: Runtime,
+    pub(crate) store: Option<Store>,
+    /// The runtime and the store may reach other processes through these, so they are dropped last.
+    pub(crate) ranks: Ranks,
+    /// The files that it was loaded from, which no output may replace.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+/// What a model says of one row.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Prediction<'a> {
+    /// The verdict of a classifier.
+    Class {
+        /// The most likely class, as a position in [`TrainedModel::classes`].
+        index: usize,
+        /// The probability of each class.
+        probabilities: &'a [f32],
+    },
+    /// An amount, in the label's own units.
+    Amount(f64),
+}
+
+impl TrainedModel {
+    /// Loads the finished run in `folder` onto some places.
+    pub fn open(folder: &Path, places: &PlaceOptions, storage: &StorageOptions) -> Result<Self> {
+        storage.check()?;
+        let mut runtime = places.runtime()?;
+        let run = run_folder::open(folder)?;
+        let model = &run.description.model;
+        weights::load(&run.folder.join(run_folder::WEIGHTS), model, &mut runtime)?;
+        let table = TableOptions { storage: storage.clone(), ..TableOptions::default() };
+        let store = Store::open(model, &table, &run.table_files(), None)?;
+        let files = run_folder::files(folder);
+        Ok(Self { description: run.description, runtime, store, ranks: Ranks::Alone, files })
+    }
+
+    /// The names of the classes. A model of amounts has none.
+    pub fn classes(&self) -> Vec<&str> {
+        self.description.model.schema.class_names()
+    }
+
+    /// The dense weights by name, as `weights.safetensors` holds them.
+    pub fn weights(&self) -> Result<Vec<(String, Tensor)>> {
+        weights::tensors(&self.description.model, &self.runtime)
+    }
+
+    /// Scores the model on the labelled rows in a file or folder.
+    pub fn evaluate(&mut self, data: &Path, read: &ReadOptions) -> Result<Summary> {
+        let rows = self.read(data, read, true)?;
+        self.description.check_evaluation(&rows)?;
+        let eval = Some(self.predictor()?.score(&rows)?);
+        Ok(Summary { training: None, eval, table: self.store.as_ref().map(Store::summary).transpose()? })
+    }
+
+    /// Calls `visit` for each row in a file or folder, in order. The rows need no labels.
+    pub fn predict(
+        &mut self,
+        data: &Path,
+        read: &ReadOptions,
+        visit: impl FnMut(Prediction<'_>) -> Result<()>,
+    ) -> Result<UnknownKeys> {
+        let rows = self.read(data, read, false)?;
+        self.predict_rows(&rows, visit)
+    }
+
+    /// Writes a CSV file with a line for each row: the prediction, and then the probabilities of any classes.
+    pub fn write_predictions(&mut self, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
+        output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
+        let rows = self.read(data, read, false)?;
+        let classes: Vec<_> = self.classes().into_iter().map(as_plain_text).collect();
+        let is_narrow = self.description.model.schema.amount_spread().is_none_or(|spread| spread.fits_f32());
+        let mut unknown_keys = UnknownKeys::default();
+        let written = output::write(out, |file| {
+            let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
+            csv.write_field("prediction")?;
+            csv.write_record(self.classes().iter().map(|class| format!("p_{class}")))?;
+            unknown_keys = self.predict_rows(&rows, |prediction| {
+                Ok(match prediction {
+                    Prediction::Class { index, probabilities } => {
+                        csv.serialize((&classes[index], probabilities))
+                    }
+                    Prediction::Amount(amount) if is_narrow => csv.serialize([amount as f32]),
+                    Prediction::Amount(amount) => csv.serialize([amount]),
+                }?)
+            })?;
+            Ok(csv.flush()?)
+        })?;
+        if written == Written::All {
+            if unknown_keys.are_any() {
+                note(unknown_keys);
+            }
+            note(format_args!("Wrote {} to {}", counted(rows.rows(), "prediction"), out.display()));
+        }
+        Ok(())
+    }
+
+    fn read(&self, data: &Path, read: &ReadOptions, with_labels: bool) -> Result<Source> {
+        let model = &self.description.model;
+        let rows = oarlock_data::load(&model.schema, data, read, with_labels)?;
+        model.check_ids(&rows).map(|()| rows)
+    }
+
+    fn predictor(&mut self) -> Result<Predictor<'_>> {
+        Predictor::new(&self.description.model, &mut self.runtime, self.store.as_ref())
+    }
+
+    fn predict_rows(
+        &mut self,
+        rows: &Source,
+        mut visit: impl FnMut(Prediction<'_>) -> Result<()>,
+    ) -> Result<UnknownKeys> {
+        let (classes, spread) = (self.classes().len(), self.description.model.schema.amount_spread());
+        let mut probabilities = Vec::new();
+        self.predictor()?.for_each_row(rows, |logits, _, _| {
+            if classes == 0 {
+                return visit(Prediction::Amount(
+                    spread.map_or(logits[0].into(), |it| it.restore(logits[0])),
+                ));
+            }
+            let verdict = Classification::new(logits);
+            probabilities.clear();
+            probabilities.extend((0..classes).map(|class| verdict.log_probability(class).exp() as f32));
+            visit(Prediction::Class { index: verdict.class, probabilities: &probabilities })
+        })
+    }
+}
+
+/// Keeps a spreadsheet from running a class name as a formula.
+fn as_plain_text(name: &str) -> String {
+    let is_number = name.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula = name.len() > 1 && name.starts_with(['=', '+', '-', '@']) && !is_number;
+    if is_formula { format!("'{name}") } else { name.to_owned() }
+}

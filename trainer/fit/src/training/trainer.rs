@@ -1,0 +1,113 @@
+//! From a plan to a compiled training step, with its weights and state loaded.
+
+use anyhow::{Context, Result};
+use oarlock_data::Source;
+use oarlock_engine::{Compression, DType, OnNonFinite, Runtime, Strategy, TrainStep, Training, Var, VarType};
+use oarlock_messages::note;
+
+use super::plan::Plan;
+use crate::config::{Config, NonFiniteChoice, StrategyChoice};
+use crate::course::Course;
+use crate::model::{Model, ROW_WEIGHT};
+use crate::ranks::Ranks;
+use crate::recipe::Recipe;
+use crate::run_folder::Origin;
+use crate::sparse::Store;
+use crate::summary::Totals;
+use crate::weights;
+
+pub struct Trainer {
+    pub model: Model,
+    pub recipe: Recipe,
+    pub course: Course,
+    pub runtime: Runtime,
+    pub step: TrainStep,
+    pub store: Option<Store>,
+    pub eval: Option<Source>,
+    /// How far the checkpoint that this goes on from had come.
+    pub resumed: Option<Totals>,
+}
+
+impl Trainer {
+    /// Compiles the step and loads its state. Gives the training data too, which the loop consumes.
+    pub fn compile(plan: Plan<'_>, config: &Config, ranks: &Ranks) -> Result<(Self, Source)> {
+        let Plan { model, recipe, course, train, eval, checkpoint, earlier_run, imported, .. } = plan;
+        let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
+        let mut runtime = ranks.runtime(config)?;
+        let mut program = runtime.program();
+        let logits = model.add_logits(&mut program, true)?;
+        let mut training = training(model.add_loss(&mut program, logits)?, &recipe, config);
+        if train.has_weights() {
+            training = training.row_weights(program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?);
+        }
+        let step = runtime.compile_training(&program, &training)?;
+        imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
+        let store = Store::open(
+            &model,
+            &config.table,
+            &origin.map(Origin::table_files).unwrap_or_default(),
+            ranks.servers(),
+        )?;
+        let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
+        let mut trainer = Self { model, recipe, course, runtime, step, store, eval, resumed };
+        match (origin, &config.model.init) {
+            (Some(origin), _) => trainer.continue_from(origin, ranks)?,
+            (None, Some(path)) => weights::initialize(path, &trainer.model, &mut trainer.runtime)?,
+            (None, None) => {}
+        }
+        Ok((trainer, train))
+    }
+
+    fn continue_from(&mut self, origin: &Origin, ranks: &Ranks) -> Result<()> {
+        let mut state = origin.read_state()?;
+        if self.resumed.is_none() {
+            self.store.iter().try_for_each(Store::start_delta)?;
+            let fresh = self.step.save(&mut self.runtime)?;
+            let is_same_optimizer =
+                origin.description.recipe.optimizer_state() == self.recipe.optimizer_state();
+            let weights = self.model.weights();
+            // What another optimizer keeps is of no use to this one. What only this run keeps, such as the
+            // remainders of compression, starts at its beginning too.
+            for (name, tensor) in
+                fresh.iter().filter(|(name, _)| weights.iter().all(|weight| weight.name != *name))
+            {
+                if !is_same_optimizer || state.get(name).is_none() {
+                    state.insert(name, tensor.clone());
+                }
+            }
+            if !is_same_optimizer && ranks.is_first() {
+                note("The optimizer differs from the earlier run's, so its state starts afresh");
+            }
+        }
+        let restored = self.step.restore(&mut self.runtime, &state);
+        restored.with_context(|| format!("cannot load {}", origin.state_file().display()))
+    }
+}
+
+fn training(loss: Var, recipe: &Recipe, config: &Config) -> Training {
+    let mut training = Training::new(loss, recipe.optimizer())
+        .merge_steps(config.merge_steps as usize)
+        .fuse(!config.no_fuse)
+        .strategy(match config.strategy {
+            StrategyChoice::AllReduce => Strategy::AllReduce,
+            StrategyChoice::Reduce => Strategy::Reduce,
+        })
+        .on_non_finite(match config.on_non_finite {
+            NonFiniteChoice::Stop => OnNonFinite::Stop,
+            NonFiniteChoice::Skip => OnNonFinite::Skip,
+        });
+    if let Some(norm) = recipe.clip_norm {
+        training = training.clip_norm(norm);
+    }
+    if let Some(bytes) = config.bucket_bytes {
+        training = training.bucket_bytes(bytes);
+    }
+    if let Some(steps) = config.servers.geo_steps {
+        training = training.geo_steps(steps);
+    }
+    if let Some(sparsity) = config.dgc {
+        let compression = Compression::top_k(sparsity).dense_updates(config.dgc_dense_steps);
+        training = training.compress(compression.ramp_updates(config.dgc_ramp_steps));
+    }
+    training
+}

@@ -1,0 +1,213 @@
+//! The training loop. It hands batches to the engine, and between updates it evaluates, checkpoints and
+//! listens for the request to stop.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use oarlock_data::Source;
+use oarlock_engine::{Runtime, TrainStep};
+
+use super::ledger::Ledger;
+use super::passes::{Feeder, Pass, Passes};
+use super::pause::Pauses;
+use super::pool::Pool;
+use super::trainer::Trainer;
+use crate::config::{Config, Interval};
+use crate::course::Course;
+use crate::inference::Predictor;
+use crate::metrics::Scores;
+use crate::model::{Model, TABLE};
+use crate::observer::{Observer, Start};
+use crate::ranks::{Ranks, own_share};
+use crate::run_folder::RunWriter;
+use crate::sparse::Store;
+use crate::stopping::{Cancel, Cancelled};
+use crate::summary::Totals;
+
+/// Whoever follows the run, and may stop it.
+pub struct Caller<'a> {
+    pub observer: &'a mut dyn Observer,
+    pub cancel: &'a Cancel,
+}
+
+/// What came of the loop.
+pub struct Trained {
+    pub totals: Totals,
+    /// The final model's scores, if they were taken.
+    pub scores: Option<Scores>,
+}
+
+/// Trains to the end of the course, and leaves a checkpoint there if there is a run folder.
+pub fn train(
+    trainer: &mut Trainer,
+    data: Source,
+    config: &Config,
+    ranks: &Ranks,
+    run: Option<&mut RunWriter<'_>>,
+    caller: &mut Caller<'_>,
+) -> Result<Trained> {
+    let Trainer { model, runtime, step, store, eval, course, resumed, .. } = trainer;
+    let (model, course, store) = (&*model, *course, store.as_ref());
+    let totals = resumed.clone().unwrap_or_default();
+    let feeder = Feeder {
+        model,
+        course,
+        table: store.map(Store::table),
+        shuffle_seed: (!config.no_shuffle).then_some(config.seed),
+        pass_rows: config.table.pass_rows,
+        table_memory: config.table.storage.table_memory,
+        checkpoint_steps: if let Some(Interval::Steps(every)) = config.run.checkpoint_every {
+            Some(every)
+        } else {
+            None
+        },
+    };
+    std::thread::scope(|scope| {
+        let steps = totals.steps;
+        let passes = (steps < course.total_steps).then(|| feeder.start(scope, data, steps)).transpose()?;
+        let pauses = Pauses::new(runtime, config, caller.cancel, run.is_some(), steps)?;
+        let start = Start {
+            total_steps: course.total_steps,
+            is_first_rank: ranks.is_first(),
+            needs_orderly_stop: pauses.needs_orderly_stop,
+        };
+        let trained = caller.observer.started(&start).and_then(|()| {
+            let ledger = Ledger {
+                totals,
+                run,
+                course,
+                observer: caller.observer,
+                last_flush: Instant::now(),
+                pool: Pool::of(ranks),
+                loss_factor: model.schema.loss_factor(),
+            };
+            let (eval, saved) = (eval.as_ref(), resumed.is_some().then_some(steps));
+            let (submitted, scores, clock) = (steps, None, Instant::now());
+            Loop { model, runtime, step, store, eval, ledger, pauses, submitted, saved, scores, clock }
+                .run(passes.as_ref())
+        });
+        caller.observer.stopped();
+        trained
+    })
+}
+
+struct Loop<'a, 'w> {
+    model: &'a Model,
+    runtime: &'a mut Runtime,
+    step: &'a mut TrainStep,
+    store: Option<&'a Store>,
+    eval: Option<&'a Source>,
+    ledger: Ledger<'a, 'w>,
+    pauses: Pauses<'a>,
+    /// Updates handed to the engine. The last may not have been counted yet.
+    submitted: usize,
+    /// The step of the newest checkpoint.
+    saved: Option<usize>,
+    /// The latest evaluation, and its step.
+    scores: Option<(usize, Scores)>,
+    /// The time of training is counted up to here.
+    clock: Instant,
+}
+
+impl Loop<'_, '_> {
+    /// There are no `passes` if no update is left to make.
+    fn run(mut self, passes: Option<&Passes>) -> Result<Trained> {
+        while let Some(passes) = passes.filter(|_| self.submitted < self.ledger.course.total_steps) {
+            self.train_on(&passes.next()?, passes)?;
+        }
+        self.settle()?;
+        self.step.synchronize(self.runtime)?;
+        self.ledger.check_skipped(self.runtime.world().rank() == 0)?;
+        self.checkpoint()?;
+        let scores = self.scores.filter(|(steps, _)| *steps == self.submitted).map(|(_, scores)| scores);
+        Ok(Trained { totals: self.ledger.totals, scores })
+    }
+
+    fn train_on(&mut self, pass: &Pass, passes: &Passes) -> Result<()> {
+        if let Some(store) = self.store {
+            self.step.begin_pass(self.runtime, TABLE, store.table(), &pass.keys)?;
+            passes.has_begun();
+        }
+        let Course { batch, update_rows, .. } = self.ledger.course;
+        for start in pass.rows.clone().step_by(batch) {
+            let end = pass.rows.end.min(start.saturating_add(batch));
+            let (feed, is_last) =
+                (pass.feed(own_share(start..end, self.runtime.world())), end == pass.rows.end);
+            if let Some(schedule) = &self.ledger.course.schedule {
+                // This is ordered after the step in flight, which keeps its own rate.
+                self.step.set_learning_rate(self.runtime, schedule.rate(self.submitted + 1))?;
+            }
+            // A batch's outcome comes when the next is submitted, so that a GPU need not wait for this loop.
+            self.ledger.count(self.step.submit(self.runtime, &feed, is_last))?;
+            if is_last || (end - pass.rows.start).is_multiple_of(update_rows) {
+                self.submitted += 1;
+                self.after_update(is_last)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn after_update(&mut self, ends_pass: bool) -> Result<()> {
+        if self.pauses.votes_at(self.submitted) {
+            self.settle()?;
+        }
+        self.pauses.consult(self.runtime, self.submitted)?;
+        let stops = self.pauses.stop.is_some();
+        if let Some(store) = self.store {
+            if !ends_pass && !stops {
+                return Ok(());
+            }
+            self.settle()?;
+            self.step.end_pass(self.runtime, TABLE, store.table())?;
+        }
+        let Course { total_steps, .. } = self.ledger.course;
+        let ends_epoch = self.submitted.is_multiple_of(self.ledger.course.steps_per_epoch());
+        if let Some(eval) = self.eval.filter(|_| ends_epoch && self.pauses.evaluates) {
+            self.settle()?;
+            self.step.synchronize(self.runtime)?;
+            let scores = match Predictor::new(self.model, self.runtime, self.store)?.score(eval) {
+                Ok(scores) => scores,
+                // Bad evaluation data must not cost the training.
+                Err(error) if self.pauses.keeps_run && self.checkpoint().is_ok() => {
+                    return Err(error.context(format!(
+                        "saved step {} for --resume, as the evaluation failed",
+                        self.submitted
+                    )));
+                }
+                Err(error) => return Err(error),
+            };
+            self.ledger.log_scores(&scores)?;
+            (self.scores, self.clock) = (Some((self.submitted, scores)), Instant::now());
+        }
+        if stops || (self.submitted < total_steps && self.pauses.wants_checkpoint(self.submitted)) {
+            self.checkpoint()?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the open step, and brings the totals up to date.
+    fn settle(&mut self) -> Result<()> {
+        self.ledger.count(self.step.finish(self.runtime))?;
+        self.ledger.pool_updates()?;
+        let now = Instant::now();
+        self.ledger.add_time(now - std::mem::replace(&mut self.clock, now));
+        Ok(())
+    }
+
+    /// Fails with [`Cancelled`] afterwards if the ranks have agreed to stop.
+    fn checkpoint(&mut self) -> Result<()> {
+        self.settle()?;
+        if self.pauses.keeps_run {
+            if self.saved.replace(self.submitted) != Some(self.submitted) {
+                let state = self.step.save(self.runtime)?;
+                if let Some(run) = &mut self.ledger.run {
+                    run.checkpoint(&self.ledger.totals, &state, self.store)?;
+                }
+            }
+            self.pauses.after_checkpoint(self.runtime)?;
+        }
+        let Some(code) = self.pauses.stop else { return Ok(()) };
+        let saved_step = self.ledger.run.is_some().then_some(self.submitted);
+        Err(Cancelled { code, saved_step, is_agreed: true }.into())
+    }
+}

@@ -1,0 +1,148 @@
+//! Weights in safetensors files. A file holds each matrix as [out, in], as PyTorch does; the engine holds
+//! [in, out].
+
+mod head;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use head::Head;
+use oarlock_engine::{Runtime, Tensor};
+use oarlock_messages::{listed, note, quoted};
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::model::{Model, Weight};
+use crate::run_folder::{self, WEIGHTS_CHECKSUM};
+
+/// Sets every parameter of `model` from the file of a finished run.
+pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
+    let bytes = read(path)?;
+    set_parameters(&bytes, model, runtime, false).with_context(|| path.display().to_string())?;
+    run_folder::check_unchanged(path, &bytes)
+}
+
+/// Sets them from any file. An imported model keeps its own values for those that the file lacks.
+pub fn initialize(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
+    let may_lack = model.network().is_some();
+    set_parameters(&read(path)?, model, runtime, may_lack).with_context(|| path.display().to_string())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The metadata's one entry: a checksum, and after a space any [`Head`] as it was trained. The checksum
+/// covers each tensor's name, shape and bytes, in the order of the names, and then that text.
+fn seal(tensors: &mut [(String, TensorView<'_>)], head: &str) -> String {
+    tensors.sort_by(|one, other| one.0.cmp(&other.0));
+    let mut digest = Xxh3::new();
+    for (name, tensor) in tensors {
+        digest.update(name.as_bytes());
+        tensor.shape().iter().for_each(|&size| digest.update(&(size as u64).to_le_bytes()));
+        digest.update(tensor.data());
+    }
+    digest.update(head.as_bytes());
+    format!("{:016x} {head}", digest.digest()).trim_end().to_owned()
+}
+
+fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: bool) -> Result<()> {
+    let file = SafeTensors::deserialize(bytes)
+        .map_err(|error| anyhow!("not a safetensors file, or a truncated one ({error})"))?;
+    // Other programs' files have no checksum, nor have those of format 1.
+    let (_, header) = SafeTensors::read_metadata(bytes)?;
+    let stored = header.metadata().as_ref().and_then(|entries| entries.get(WEIGHTS_CHECKSUM));
+    let head = stored.and_then(|stored| stored.split_once(' ')).map_or("", |(_, head)| head);
+    ensure!(
+        stored.is_none_or(|stored| *stored == seal(&mut file.tensors(), head)),
+        "the file is damaged: its tensors do not match the checksum `{WEIGHTS_CHECKSUM}` in its metadata"
+    );
+    let weights = model.weights();
+    let expected: Vec<_> = weights.iter().map(|weight| &*weight.name).collect();
+    let mut found = file.names();
+    found.sort_unstable();
+    // A module's state has this counter for each batch norm.
+    found.retain(|name| !may_lack || !name.ends_with(".num_batches_tracked"));
+    let lacking: Vec<_> = expected.iter().filter(|name| found.binary_search(name).is_err()).collect();
+    if let Some(name) = lacking.first().filter(|_| !may_lack || found.is_empty()) {
+        bail!("expected a tensor {}, found only [{}]", quoted(name), listed(&found));
+    }
+    if let Some(name) = found.iter().find(|name| !expected.contains(name)) {
+        bail!("the tensor {} is not in the model, which has {}", quoted(name), listed(&expected));
+    }
+    if !lacking.is_empty() {
+        note(format_args!("--init has no {}, which keep the model's own values", listed(lacking)));
+    }
+    for weight in weights.iter().filter(|weight| found.binary_search(&&*weight.name).is_ok()) {
+        set(runtime, weight, values(&file, &weight.name, &stored_shape(weight))?)?;
+    }
+    Head::of(model).map_or(Ok(()), |layer| layer.set_as_trained(head, runtime))
+}
+
+/// Sets a parameter to values that are laid out as files have them.
+fn set(runtime: &mut Runtime, weight: &Weight, mut values: Vec<f32>) -> Result<()> {
+    if weight.is_transposed {
+        values = transposed(&values, weight.shape[0]);
+    }
+    runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)
+}
+
+fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+    let tensor = file.tensor(name)?;
+    ensure!(tensor.shape() == shape, "{name}: expected the shape {shape:?}, found {:?}", tensor.shape());
+    let values = oarlock_data::floats(&tensor)
+        .with_context(|| format!("{name}: expected floating-point values, found {}", tensor.dtype()))?;
+    ensure!(
+        values.iter().all(|value| value.is_finite()),
+        "{name}: expected finite values, found NaN or infinity"
+    );
+    Ok(values)
+}
+
+/// The parameters by name, laid out as files have them.
+fn as_trained(model: &Model, runtime: &Runtime) -> Result<Vec<(String, Tensor)>> {
+    let mut tensors = Vec::new();
+    for weight in model.weights() {
+        let (name, mut values) =
+            (weight.name.clone(), runtime.parameter(&weight.name)?.as_slice::<f32>()?.to_vec());
+        ensure!(values.iter().all(|value| value.is_finite()), "{name} has overflowed: try a lower --lr");
+        if weight.is_transposed {
+            values = transposed(&values, weight.shape[1]);
+        }
+        tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
+    }
+    Ok(tensors)
+}
+
+/// The tensors of the model's safetensors file.
+pub fn tensors(model: &Model, runtime: &Runtime) -> Result<Vec<(String, Tensor)>> {
+    let mut tensors = as_trained(model, runtime)?;
+    Head::of(model).map(|head| head.restore_units(&mut tensors)).transpose()?;
+    Ok(tensors)
+}
+
+/// The names and contents of the files with the parameters of `model`: a safetensors file, and with
+/// `as_onnx` the model for serving too.
+pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'static str, Vec<u8>)>> {
+    let mut tensors = as_trained(model, runtime)?;
+    let exported = if as_onnx { crate::model::export::files(model, &tensors)? } else { Vec::new() };
+    let head = Head::of(model).map(|head| head.restore_units(&mut tensors)).transpose()?.unwrap_or_default();
+    let views = tensors.iter().map(|(name, tensor)| {
+        Ok((name.clone(), TensorView::new(Dtype::F32, tensor.shape().to_vec(), tensor.as_bytes())?))
+    });
+    let mut views = views.collect::<Result<Vec<_>>>()?;
+    // With a second entry their order, and so the file, would differ from run to run.
+    let metadata = [(WEIGHTS_CHECKSUM.to_owned(), seal(&mut views, &head))].into();
+    let mut files = vec![(run_folder::WEIGHTS, safetensors::serialize(views, Some(metadata))?)];
+    files.extend(exported);
+    Ok(files)
+}
+
+fn stored_shape(weight: &Weight) -> Vec<usize> {
+    if weight.is_transposed { weight.shape.iter().rev().copied().collect() } else { weight.shape.clone() }
+}
+
+fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
+    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
+}
