@@ -109,14 +109,13 @@ fn resuming_with_other_settings_or_data_is_refused() {
         ("--seed 1", "--seed was 0"),
         ("--batch 8", "--batch"),
         ("--no-shuffle", "--no-shuffle"),
-        
         ("--model ctr:5", "ctr:4"),
         ("--overwrite", "--overwrite"),
     ] {
         scratch.fails(&format!("{train} --resume {options}"), 2, &[part]);
     }
     scratch.fails(&format!("{} --resume", train.replace("clicks.csv", "other.csv")), 2, &["training data"]);
- scratch.fails(&train, 1, &["--resume", "--overwrite"]);
+    scratch.fails(&train, 1, &["--resume", "--overwrite"]);
     fs::remove_dir_all(scratch.path("run/checkpoints")).unwrap();
     scratch.fails(&format!("{train} --resume"), 1, &["checkpoints are missing"]);
     assert!(result(&scratch, "run") == before);

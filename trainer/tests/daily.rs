@@ -229,3 +229,12 @@ fn the_optimizer_keeps_its_state_when_compression_is_added() {
             > 0
     );
 }
+
+#[test]
+fn a_dated_run_keeps_ids_that_its_first_day_has_only_once() {
+    let scratch = Scratch::new();
+    let row = |row: usize| format!("{},{},{}\n", 1000 + row, (row % 7) as f64 / 4.0, row % 2);
+    scratch.write("day.csv", format!("user_id,price,label\n{}", (0..200).map(row).collect::<String>()));
+    assert!(scratch.summary("train --data day.csv --steps 1")["table"].is_null());
+    assert_eq!(scratch.summary("train --data day.csv --date 2026-03-02")["table"]["keys"], 200);
+}

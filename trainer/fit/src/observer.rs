@@ -16,7 +16,7 @@ pub trait Observer {
         Ok(())
     }
 
-    /// An update has been made or skipped. The next one is already under way.
+    /// An update has been made or skipped. The next one may already be under way.
     fn updated(&mut self, progress: &Progress) -> Result<()> {
         Ok(())
     }

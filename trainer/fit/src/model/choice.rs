@@ -10,20 +10,27 @@ use super::{Architecture, Model, ModelAndData};
 use crate::config::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions};
 
 impl ModelOptions {
-    fn wanted(&self) -> Wanted {
+    fn wanted(&self, is_dated: bool) -> Wanted {
         match (&self.model, &self.init) {
             (Some(ModelChoice::Ctr(_)), _) => Wanted::Ctr,
             (Some(_), Some(_)) => Wanted::Dense,
             (Some(_), None) => Wanted::Mlp,
             (None, Some(_)) => Wanted::AsWritten,
+            // An id that is in only one row of this day may well come again on the next.
+            (None, None) if is_dated => Wanted::Ctr,
             (None, None) => Wanted::ByData,
         }
     }
 
-    /// A built-in model, and its data.
-    pub(crate) fn built_in_model(&self, data: &DataOptions, seed: u64) -> Result<ModelAndData> {
+    /// A built-in model, and its data. `is_dated` says that the data is one day of several.
+    pub(crate) fn built_in_model(
+        &self,
+        data: &DataOptions,
+        seed: u64,
+        is_dated: bool,
+    ) -> Result<ModelAndData> {
         let load = if self.init.is_some() { load_for_weights } else { load_for_training };
-        let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted())?;
+        let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted(is_dated))?;
         Ok(ModelAndData { model: self.new_model(schema, seed)?, train, eval })
     }
 

@@ -15,7 +15,7 @@ use crate::ranks::own_share;
 use crate::run_folder::RunWriter;
 use crate::summary::{Totals, is_default};
 
-/// A reader of the metrics sees a line this long after its update, at the latest.
+/// How often a reader of the metrics is shown the new lines.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A line of `metrics.jsonl`.

@@ -93,7 +93,7 @@ fn open_data(
         if let Some(network) = network {
             return config.model.imported_model(network, data);
         }
-        return config.model.built_in_model(data, config.seed);
+        return config.model.built_in_model(data, config.seed, config.table.date.is_some());
     };
     let model = config.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } = oarlock_data::load_for_continuing(data, model.schema.clone())?;
