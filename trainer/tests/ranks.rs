@@ -159,14 +159,14 @@ fn ranks_that_differ_or_cannot_start_fail_together() {
     let scratch = Scratch::with_points();
     scratch.write("other.csv", common::points() + "1,2,0\n");
     let cases = [
-        ("--lr 0.5", &["on rank 0 --lr is 0.001, but on rank 1 --lr is 0.5"][..]),
+        ("--data data.csv --lr 0.5", &["on rank 0 --lr is 0.001, but on rank 1 --lr is 0.5"][..]),
         ("--data other.csv", &["training data", "60 rows", "61 rows"]),
         ("--data absent.csv", &["absent.csv"]),
     ];
     for (difference, parts) in cases {
         let port = free_port();
-        let start = |rank, more| as_rank(&scratch, rank, port, &format!("{SHORT} --data data.csv {more}"));
-        for rank in [start(0, ""), start(1, difference)] {
+        let start = |rank, more| as_rank(&scratch, rank, port, &format!("{SHORT} {more}"));
+        for rank in [start(0, "--data data.csv"), start(1, difference)] {
             rank.ends(1, parts);
         }
     }
