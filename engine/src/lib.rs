@@ -58,7 +58,7 @@ pub use oarlock_backend::{
     Devices, Element, Lod, PassKeys, SelectedRows, SparseRule, SparseTable, Tensor, Value, bf16, f16,
 };
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
-pub use oarlock_ops::{BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
+pub use oarlock_ops::{Activation, BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
 pub use plan::PlanInfo;
 pub use registry::Registry;
 pub use runtime::Runtime;

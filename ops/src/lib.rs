@@ -1,7 +1,7 @@
 //! What each of Oarlock's standard ops means: its attributes, shape rule and gradient rule, and how it
 //! is added to a program or a graph. The kernels are in the backends, in the same groups.
 //!
-//! Each group may use those before it in this order: [`tensor`], [`step`], [`nn`], [`sparse`],
+//! Each group may use those before it in this order: [`scalar`], [`tensor`], [`step`], [`nn`], [`sparse`],
 //! [`comm`]. The [`Ops`] trait stands on all of them, so a gradient rule calls the function behind a
 //! method, and not the method.
 
@@ -12,6 +12,7 @@ pub mod math;
 pub mod nn;
 mod plain;
 mod random;
+pub mod scalar;
 pub mod sparse;
 mod standard;
 pub mod step;
@@ -22,5 +23,6 @@ pub use comm::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Sp
 pub use handles::*;
 pub use nn::{self as dropout, BatchNorm, Pooling};
 pub use random::split_mix;
+pub use scalar::Activation;
 pub use standard::{STANDARD_PREFIX, schemas};
 pub use step::{self as gate, Optimizer};

@@ -1,18 +1,9 @@
 //! Branch-free functions that the compiler can vectorise, which it cannot do with the system's.
 //! They also give the same bits on every machine.
 
-/// Values that decay below this become 0. Far above the denormal range, which is slow on many
-/// processors, so that products with these values stay out of it too.
-const NEGLIGIBLE: f32 = 1e-30;
-
-/// `exp` gives 0 below this: a probability under 2e-22 would only breed denormal gradients.
-const EXP_FLOOR: f32 = -50.0;
-
-/// The value, or 0 if it is negligible.
-#[inline(always)]
-pub fn flush(value: f32) -> f32 {
-    if value.abs() < NEGLIGIBLE { 0.0 } else { value }
-}
+/// Below this exponent, probabilities and activations become 0. A value under 2e-22 would only breed
+/// denormal gradients, which are slow on many processors.
+pub const EXP_FLOOR: f32 = -50.0;
 
 /// Splits `e^x` into `power * (1 + fraction)`, with `power` a power of two. Needs `|x| < 87`.
 #[inline(always)]
@@ -82,16 +73,14 @@ pub fn tanh(x: f32) -> f32 {
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
 }
 
-/// `1 / (1 + e^-x)`.
-#[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    let small = exp_of_negative(-x.abs());
-    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scalar::{Real, logistic};
+
+    fn sigmoid(x: f32) -> f32 {
+        logistic(Real(x)).0
+    }
 
     fn assert_close(
         name: &str,

@@ -18,6 +18,7 @@ mod collectives;
 mod context;
 mod driver;
 mod faults;
+mod formulas;
 mod gpus;
 mod guard;
 mod memory;

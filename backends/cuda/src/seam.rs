@@ -10,7 +10,7 @@ use crate::collectives::{NcclBuilder, NcclContext};
 pub use crate::driver::*;
 use crate::nvidia::{self, nvrtc};
 use crate::settings::Cuda;
-pub use crate::source::{KERNEL_SOURCE, kernel_names};
+pub use crate::source::{kernel_names, kernel_source};
 
 /// NVIDIA's driver, or why it cannot be used.
 ///

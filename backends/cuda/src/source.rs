@@ -1,8 +1,13 @@
 //! The CUDA C that NVRTC compiles when a GPU is opened.
 
-/// The source of every kernel. A file may use what those before it define.
-pub const KERNEL_SOURCE: &str = concat!(
-    include_str!("../kernels/common.cu"),
+use std::sync::LazyLock;
+
+use crate::formulas;
+
+const COMMON: &str = include_str!("../kernels/common.cu");
+
+/// A file may use what those before it define.
+const KERNELS: &str = concat!(
     include_str!("../kernels/comm/combine.cu"),
     include_str!("../kernels/tensor/movement.cu"),
     include_str!("../kernels/tensor/elementwise.cu"),
@@ -21,7 +26,13 @@ pub const KERNEL_SOURCE: &str = concat!(
     include_str!("../kernels/sparse/table.cu"),
 );
 
-/// The kernels in [`KERNEL_SOURCE`].
+/// The source of every kernel, with the formulas that they call.
+pub fn kernel_source() -> &'static str {
+    static SOURCE: LazyLock<String> = LazyLock::new(|| [COMMON, &formulas::source(), KERNELS].join("\n"));
+    &SOURCE
+}
+
+/// The kernels in [`kernel_source`].
 pub fn kernel_names() -> impl Iterator<Item = &'static str> {
-    KERNEL_SOURCE.lines().filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
+    KERNELS.lines().filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use oarlock_ir::{Attributes, DType, Op, Program, Tensor, Var};
 
-use crate::nn::{BatchNorm, Clip, LeakyRelu, Pooling, SequencePool, dropout, layer_norm, softmax};
+use crate::nn::{BatchNorm, Pooling, SequencePool, dropout, layer_norm, softmax};
+use crate::scalar::Activation;
 use crate::tensor::constant::constant;
 use crate::tensor::{
     arithmetic, batched_matmul, broadcast, cast, concat, logic, reduce, scale, sums, take, view,
@@ -29,6 +30,8 @@ impl Ops for Program {}
 /// An `axis` counts as in NumPy: the rows of the batch are axis 0, and -1 is the last. `dims` leave
 /// the rows out, as [`VarType::dims`](oarlock_ir::VarType::dims) does. Ops of several values
 /// broadcast them as NumPy does. Whatever would move the rows off axis 0, or mix them, is refused.
+///
+/// [`Activation`] has more functions of one element than there are methods here.
 pub trait Ops: sealed::Sealed {
     /// A fixed value of any dtype.
     fn constant(&mut self, value: &Tensor) -> Result<Var> {
@@ -109,62 +112,62 @@ pub trait Ops: sealed::Sealed {
 
     /// `max(x, 0)`.
     fn relu(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("relu"), &[x])
+        Activation::Relu.apply(self.program(), x)
     }
 
     /// The hyperbolic tangent.
     fn tanh(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("tanh"), &[x])
+        Activation::Tanh.apply(self.program(), x)
     }
 
     /// `1 / (1 + exp(-x))`.
     fn sigmoid(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("sigmoid"), &[x])
+        Activation::Sigmoid.apply(self.program(), x)
     }
 
     /// `e` to the power of `x`.
     fn exp(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("exp"), &[x])
+        Activation::Exp.apply(self.program(), x)
     }
 
     /// The natural logarithm.
     fn log(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("log"), &[x])
+        Activation::Log.apply(self.program(), x)
     }
 
     /// The square root.
     fn sqrt(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("sqrt"), &[x])
+        Activation::Sqrt.apply(self.program(), x)
     }
 
     /// `1 / x`.
     fn reciprocal(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("reciprocal"), &[x])
+        Activation::Reciprocal.apply(self.program(), x)
     }
 
     /// The error function.
     fn erf(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("erf"), &[x])
+        Activation::Erf.apply(self.program(), x)
     }
 
     /// `x` times the probability that a standard normal variable is below it.
     fn gelu(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("gelu"), &[x])
+        Activation::Gelu.apply(self.program(), x)
     }
 
     /// The usual approximation of [`gelu`](Self::gelu) by a hyperbolic tangent.
     fn gelu_tanh(&mut self, x: Var) -> Result<Var> {
-        self.program().apply(Op::new("gelu_tanh"), &[x])
+        Activation::GeluTanh.apply(self.program(), x)
     }
 
     /// `x`, or `slope * x` where it is negative.
     fn leaky_relu(&mut self, x: Var, slope: f32) -> Result<Var> {
-        self.program().apply(LeakyRelu { slope }.op("leaky_relu"), &[x])
+        Activation::LeakyRelu { slope }.apply(self.program(), x)
     }
 
     /// `x`, raised to `min` and then lowered to `max`. Either may be infinite.
     fn clip(&mut self, x: Var, min: f32, max: f32) -> Result<Var> {
-        self.program().apply(Clip { min, max }.op("clip"), &[x])
+        Activation::Clip { min, max }.apply(self.program(), x)
     }
 
     /// Whether `a == b`, as `bool`. Comparisons take any dtype.

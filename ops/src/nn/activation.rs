@@ -1,68 +1,63 @@
-//! Functions of one element, applied in place.
+//! The schemas of the activations, which follow from their entries in `scalar/activations.rs`.
+
+use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{Attributes, Op, OpSchema, Output, Schemas, ShapeContext, attributes};
+use oarlock_ir::{Attributes, Op, OpSchema, Output, Schemas, ShapeContext};
 
-/// What an op's derivative follows from. The output is better, as the input then needs no copy.
-#[derive(Clone, Copy, PartialEq)]
-enum Saved {
-    Input,
-    Output,
-}
-
-attributes! {
-    /// The attributes of `leaky_relu` and its gradient.
-    #[derive(Copy)]
-    pub struct LeakyRelu {
-        /// What negative elements are multiplied by.
-        pub slope: f32,
-    }
-
-    /// The attributes of `clip` and its gradient.
-    #[derive(Copy)]
-    pub struct Clip {
-        /// The lower bound.
-        pub min: f32,
-        /// The upper bound.
-        pub max: f32,
-    }
-}
+use crate::scalar::{self, Formula, SETTINGS, Saved, Visitor};
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    for kind in ["relu", "tanh", "sigmoid", "exp", "sqrt", "reciprocal"] {
-        define::<()>(schemas, kind, Saved::Output)?;
-    }
-    for kind in ["log", "abs", "erf", "gelu", "gelu_tanh"] {
-        define::<()>(schemas, kind, Saved::Input)?;
-    }
-    define::<LeakyRelu>(schemas, "leaky_relu", Saved::Input)?;
-    define::<Clip>(schemas, "clip", Saved::Input)
+    scalar::visit(&mut Definer(schemas))
 }
 
 /// The inputs are a gradient, which changes in place, and a value of the same type.
-pub(crate) fn grad_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
+fn grad_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
     let [grad, y] = cx.dense_f32()?;
     ensure!(grad == y, "the gradient is {grad}, but the output is {y}");
     Ok(vec![Output::InPlace(0)])
 }
 
-fn define<A: Attributes + 'static>(schemas: &mut Schemas, kind: &str, saved: Saved) -> Result<()> {
-    let grad_kind = format!("{kind}_grad");
-    schemas
-        .add(OpSchema::typed(&grad_kind, |cx, _: A| check_numbers(cx.op()).and(grad_shape(cx))).row_wise())?;
-    let schema = OpSchema::typed(kind, |cx, _: A| {
-        check_numbers(cx.op()).and(cx.dense_f32::<1>()).map(|_| vec![Output::InPlace(0)])
-    });
-    schemas.add(schema.row_wise().gradient(move |cx| {
-        let op = A::of(cx.op())?.op(&grad_kind);
-        let operands = [cx.grad()?, if saved == Saved::Input { cx.inputs()[0] } else { cx.outputs()[0] }];
-        cx.set(0, |program| program.apply(op, &operands))
-    }))
+/// The attributes of the op `F` and of its gradient.
+struct Settings<F>([f32; SETTINGS], PhantomData<F>);
+
+impl<F: Formula> Attributes for Settings<F> {
+    const NAMES: &[&str] = F::ATTRS;
+
+    fn read(op: &Op) -> Result<Self> {
+        let settings = scalar::settings(op, F::ATTRS)?;
+        for (name, setting) in F::ATTRS.iter().zip(settings) {
+            ensure!(!setting.is_nan(), "`{name}` must be a number, but is NaN");
+        }
+        Ok(Self(settings, PhantomData))
+    }
+
+    fn write(&self, op: Op) -> Op {
+        F::ATTRS.iter().zip(self.0).fold(op, |op, (name, setting)| op.with(name, f64::from(setting)))
+    }
 }
 
-fn check_numbers(op: &Op) -> Result<()> {
-    for (name, _) in op.attrs() {
-        ensure!(!op.float(name)?.is_nan(), "`{name}` must be a number, but is NaN");
+/// Passes over arithmetic, whose schemas are with the tensor ops.
+struct Definer<'a>(&'a mut Schemas);
+
+impl Visitor for Definer<'_> {
+    fn activation<Value: Formula, Gradient: Formula>(&mut self, saved: Saved) -> Result<()> {
+        self.0.add(OpSchema::typed(Gradient::KIND, |cx, _: Settings<Value>| grad_shape(cx)).row_wise())?;
+        let schema = OpSchema::typed(Value::KIND, |cx, _: Settings<Value>| {
+            cx.dense_f32::<1>().map(|_| vec![Output::InPlace(0)])
+        });
+        self.0.add(schema.row_wise().gradient(move |cx| {
+            let op = Settings::<Value>::of(cx.op())?.op(Gradient::KIND);
+            let operands = [cx.grad()?, if saved == Saved::Input { cx.inputs()[0] } else { cx.outputs()[0] }];
+            cx.set(0, |program| program.apply(op, &operands))
+        }))
     }
-    Ok(())
+
+    fn linear<F: Formula>(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn arithmetic<F: Formula>(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

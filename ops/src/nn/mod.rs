@@ -8,7 +8,6 @@ pub(crate) mod loss;
 pub(crate) mod sequence;
 pub(crate) mod softmax;
 
-pub use activation::{Clip, LeakyRelu};
 pub use batch_norm::{BatchNorm, ChannelStatistics, UpdateRunning};
 pub use dropout::{Advance, Dropout, position_type};
 pub use layer_norm::{LayerNorm, LayerNormGrad};

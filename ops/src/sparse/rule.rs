@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 
 use crate::random::{finalise, split_mix};
+use crate::scalar::Real;
+use crate::scalar::table::{row_rate, row_squares, row_weight, score};
 
 /// The layout of a sparse table's rows, and their update: Adagrad with one accumulator for `embed_w`
 /// and one for all of `embedx`.
@@ -80,7 +82,7 @@ impl SparseRule {
     /// What a key is worth keeping: a click counts as 1, and a show without one as 0.1.
     #[inline]
     pub fn score(show: f32, click: f32) -> f32 {
-        0.1 * (show - click) + click
+        score(Real(show), Real(click)).0
     }
 
     /// Writes the row of a key that the table does not hold.
@@ -142,16 +144,13 @@ impl SparseRule {
 
     #[inline(always)]
     fn adagrad(&self, weights: &mut [f32], squares: &mut f32, gradients: &[f32], scale: f32) {
-        let rate = self.rate * (self.initial_squares / (self.initial_squares + *squares)).sqrt();
+        let rate = row_rate(Real(self.rate), Real(self.initial_squares), Real(*squares));
         let added: f32 = gradients.iter().map(|gradient| (gradient * scale) * (gradient * scale)).sum();
-        let (lowest, highest) = (-self.bound, self.bound);
+        let bound = Real(self.bound);
         combine_short(weights, gradients, |weight, gradient| {
-            // Each comparison is one instruction, which `clamp` is not.
-            let moved = weight + rate * (gradient * scale);
-            let moved = if moved > lowest { moved } else { lowest };
-            if moved < highest { moved } else { highest }
+            row_weight(Real(weight), rate, Real(gradient * scale), bound).0
         });
-        *squares = (*squares + added / weights.len().max(1) as f32).min(f32::MAX);
+        *squares = row_squares(Real(*squares), Real(added), Real(weights.len().max(1) as f32)).0;
     }
 }
 

@@ -12,7 +12,7 @@ pub use dgc::Selection;
 pub use gate::{Gate, Gradients, Inspect, report, report_type, verdict, verdict_type};
 pub use optimizer::Optimizer;
 pub use seed::LossSeed;
-pub use update::{Adagrad, Adam, Sgd};
+pub use update::{Adagrad, Adam, OPTIMIZERS, Sgd, Update};
 
 pub(crate) const FAMILIES: &[fn(&mut oarlock_ir::Schemas) -> anyhow::Result<()>] =
     &[accumulate::register, dgc::register, gate::register, seed::register, update::register];

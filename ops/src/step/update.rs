@@ -4,9 +4,12 @@
 //! gate's verdict and the learning rate. Parameters and state change in place.
 
 use anyhow::{Result, bail, ensure};
-use oarlock_ir::{DType, Layout, OpSchema, Output, Schemas, ShapeContext, VarType, attributes};
+use oarlock_ir::{
+    Attributes, DType, Layout, Op, OpSchema, Output, Schemas, ShapeContext, VarType, attributes,
+};
 
 use super::gate::verdict_type;
+use crate::scalar::{RULE_SETTINGS, RuleKind};
 use crate::tensor::embedding::is_selection_of;
 
 attributes! {
@@ -50,13 +53,56 @@ attributes! {
     }
 }
 
-pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(OpSchema::typed("sgd", |cx, sgd: Sgd| shape(cx, usize::from(sgd.momentum != 0.0))))?;
-    schemas.add(OpSchema::typed("adagrad", |cx, _: Adagrad| shape(cx, 1)))?;
-    schemas.add(OpSchema::typed("adam", |cx, _: Adam| shape(cx, 2)))
+/// The names of the optimizer ops.
+pub const OPTIMIZERS: &[&str] = &["sgd", "adagrad", "adam"];
+
+/// What an optimizer op asks of its kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Update {
+    /// The formulas to run.
+    pub rule: RuleKind,
+    /// The settings that the rule takes, and then zeros.
+    pub settings: [f64; RULE_SETTINGS],
+    /// Whether the rows that a sparse gradient lacks are updated too, with a gradient of 0.
+    pub visits_all_rows: bool,
 }
 
-fn shape(cx: &ShapeContext<'_>, states: usize) -> Result<Vec<Output>> {
+impl Update {
+    /// Reads an optimizer op.
+    pub fn of(op: &Op) -> Result<Self> {
+        let (rule, settings, lazy) = match op.kind() {
+            "sgd" => {
+                let Sgd { momentum, weight_decay, lazy } = Sgd::of(op)?;
+                let rule = if momentum == 0.0 { RuleKind::Sgd } else { RuleKind::Momentum };
+                (rule, [weight_decay, momentum, 0.0, 0.0, 0.0], lazy)
+            }
+            "adagrad" => {
+                let Adagrad { epsilon, weight_decay, lazy } = Adagrad::of(op)?;
+                (RuleKind::Adagrad, [weight_decay, epsilon, 0.0, 0.0, 0.0], lazy)
+            }
+            "adam" => {
+                let Adam { beta1, beta2, epsilon, decoupled, weight_decay, lazy } = Adam::of(op)?;
+                let (coupled, decoupled) = if decoupled { (0.0, weight_decay) } else { (weight_decay, 0.0) };
+                (RuleKind::Adam, [coupled, decoupled, beta1, beta2, epsilon], lazy)
+            }
+            other => bail!("there is no optimizer called `{other}`: there are sgd, adagrad and adam"),
+        };
+        // Without momentum and weight decay, a gradient of 0 changes nothing.
+        let [weight_decay, ..] = settings;
+        let ignores_zeros = matches!(rule, RuleKind::Sgd | RuleKind::Adagrad) && weight_decay as f32 == 0.0;
+        Ok(Self { rule, settings, visits_all_rows: !ignores_zeros && !lazy })
+    }
+}
+
+pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
+    schemas.add(OpSchema::typed("sgd", |cx, _: Sgd| shape(cx)))?;
+    schemas.add(OpSchema::typed("adagrad", |cx, _: Adagrad| shape(cx)))?;
+    schemas.add(OpSchema::typed("adam", |cx, _: Adam| shape(cx)))
+}
+
+fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
+    let states = Update::of(cx.op())?.rule.values() - 1;
     let controls = [verdict_type(), VarType::fixed(DType::F32, [])];
     let Some(groups) = cx.inputs().strip_suffix(&controls).filter(|groups| groups.len() % (2 + states) == 0)
     else {

@@ -1,4 +1,5 @@
 //! Element-wise arithmetic, in place on the first input. The second is broadcast to it.
+//! The formulas for `f32` are in `scalar/arithmetic.rs`.
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_ir::{
@@ -15,12 +16,7 @@ const NUMBERS: &[DType] = &[DType::F32, DType::I32, DType::I64];
 const ORDERED: &[DType] = &[DType::F32, DType::I32, DType::I64, DType::Bool];
 
 attributes! {
-    /// The attributes of `scale`.
-    #[derive(Copy)]
-    pub struct Scale {
-        /// What each element is multiplied by.
-        pub factor: f32,
-    }
+    struct Scale { factor: f32 }
 }
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {

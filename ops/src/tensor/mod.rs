@@ -17,7 +17,6 @@ pub(crate) mod take;
 pub(crate) mod view;
 pub(crate) mod walk;
 
-pub use arithmetic::Scale;
 pub use axes::{Along, Dims, around, channels, row_dims, row_width, trailing};
 pub use cast::Cast;
 pub use embedding::Height;

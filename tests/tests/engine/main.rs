@@ -1,5 +1,6 @@
 //! The engine, tested through its public API.
 
+mod activations;
 mod bad_graphs;
 mod device;
 mod equivalence;

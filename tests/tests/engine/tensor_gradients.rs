@@ -47,22 +47,9 @@ fn choices() -> Result<()> {
 }
 
 #[test]
-fn functions_of_one_element() -> Result<()> {
-    let ops: [Unary; _] = [
-        Program::neg,
-        Program::abs,
-        Program::exp,
-        Program::erf,
-        Program::gelu,
-        Program::gelu_tanh,
-        |program, x| program.abs(x).and_then(|x| program.log(x)),
-        |program, x| program.abs(x).and_then(|x| program.sqrt(x)),
-        |program, x| program.exp(x).and_then(|x| program.reciprocal(x)),
-        |program, x| program.leaky_relu(x, -0.3),
-        |program, x| program.clip(x, 0.0, 9.0),
-        |program, x| program.clip(x, f32::NEG_INFINITY, 0.0),
-    ];
-    ops.into_iter().try_for_each(|op| check_unary(op, &[Rows(&[3])]))
+fn negation_and_open_bounds() -> Result<()> {
+    check_unary(Program::neg, &[Rows(&[3])])?;
+    check_unary(|program, x| program.clip(x, f32::NEG_INFINITY, 0.0), &[Rows(&[3])])
 }
 
 #[test]

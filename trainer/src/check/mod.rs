@@ -1,5 +1,6 @@
 //! Runs every kernel and collective on some places and on the CPU, and compares the two.
 
+mod activations;
 mod bandwidth;
 mod collectives;
 mod kernels;
@@ -32,6 +33,7 @@ impl Rig {
 
 pub fn verify(rig: &mut Rig, report: Report<'_>) -> Result<()> {
     kernels::verify(rig, report)?;
+    activations::verify(rig, report)?;
     table::verify(rig, report)?;
     collectives::verify(rig, report)
 }

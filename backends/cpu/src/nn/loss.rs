@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 use oarlock_backend::{Args, Kernel, Kernels};
 use oarlock_ops::math;
+use oarlock_ops::scalar::{Real, logistic};
 use oarlock_ops::tensor::row_width;
 
 use crate::define::{F32, define};
@@ -23,7 +24,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             }
             elementwise(args, width, |x, label| {
                 let softplus = x.max(0.0) + math::exp_of_negative(-x.abs()).ln_1p();
-                (softplus - x * label, math::sigmoid(x) - label)
+                (softplus - x * label, logistic(Real(x)).0 - label)
             });
             Ok(())
         }))

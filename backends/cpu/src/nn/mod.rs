@@ -1,6 +1,5 @@
 //! The kernels of layers and losses.
 
-pub(crate) mod activation;
 pub(crate) mod batch_norm;
 pub(crate) mod dropout;
 pub(crate) mod layer_norm;
@@ -9,7 +8,6 @@ pub(crate) mod sequence;
 pub(crate) mod softmax;
 
 pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result<()>] = &[
-    activation::register,
     batch_norm::register,
     dropout::register,
     layer_norm::register,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::Attributes;
-use oarlock_ops::math::flush;
+use oarlock_ops::scalar::{Real, flush};
 use oarlock_ops::step::{Selection, verdict};
 
 use crate::define::{F32, define};
@@ -16,7 +16,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             let (sent, rate) = (args.growable_input(1), args.input::<f32>(2)[0]);
             let weights = args.output::<f32>(0);
             for (&index, value) in sent.ids().iter().zip(sent.values::<f32>()) {
-                weights[index as usize] = flush(weights[index as usize] - rate * value);
+                weights[index as usize] = flush(Real(weights[index as usize] - rate * value)).0;
             }
             Ok(())
         }))
@@ -40,8 +40,9 @@ fn select_kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
                     for (((velocity, total), magnitude), (grad, weight)) in
                         states.zip(grads.iter().zip(weights))
                     {
-                        *velocity = flush(momentum * *velocity + (grad * factor + weight_decay * weight));
-                        *total = flush(*total + *velocity);
+                        *velocity =
+                            flush(Real(momentum * *velocity + (grad * factor + weight_decay * weight))).0;
+                        *total = flush(Real(*total + *velocity)).0;
                         *magnitude = total.abs().to_bits();
                     }
                 },

@@ -5,7 +5,6 @@ pub(crate) mod dgc;
 pub(crate) mod gate;
 pub(crate) mod seed;
 pub(crate) mod update;
-pub(crate) mod update_loop;
 pub(crate) mod update_tiles;
 
 pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result<()>] =

@@ -1,43 +1,53 @@
 //! The optimizers' inner loops, over a dense gradient or selected rows.
 
+use oarlock_ops::scalar::Real;
+
 use crate::simd::vectorized;
 use crate::{prefetch, strided};
 
 /// The function from a weight, its state and its gradient to their new values.
-pub(crate) trait Elementwise<const N: usize>: Fn([f32; N], f32) -> [f32; N] + Copy {}
+pub(crate) trait Elementwise<const N: usize>:
+    Fn([Real<f32>; N], Real<f32>) -> [Real<f32>; N] + Copy
+{
+}
 
-impl<const N: usize, R: Fn([f32; N], f32) -> [f32; N] + Copy> Elementwise<N> for R {}
+impl<const N: usize, R: Fn([Real<f32>; N], Real<f32>) -> [Real<f32>; N] + Copy> Elementwise<N> for R {}
 
 /// Elements of a sparse update that are handled together.
 const TILE: usize = 512;
 
-/// Rising ids, their gradients, and the width of a row.
-type Selected<'a> = (&'a [i64], &'a [f32], usize);
+/// A sparse gradient.
+#[derive(Clone, Copy)]
+pub(crate) struct Selected<'a> {
+    /// The numbers of its rows, rising.
+    pub ids: &'a [i64],
+    pub grads: &'a [f32],
+    pub width: usize,
+}
 
 /// Applies the rule to a stretch of a parameter and its state.
 #[inline(always)]
 fn apply<const N: usize>(
     values: &mut [&mut [f32]; N],
-    (start, grads): (usize, &[f32]),
-    factor: f32,
+    start: usize,
+    grads: &[f32],
     rule: impl Elementwise<N>,
 ) {
     let values = values.each_mut().map(|values| &mut values[start..][..grads.len()]);
     for (index, grad) in grads.iter().enumerate() {
-        let mut old = [0.0; N];
+        let mut old = [Real(0.0); N];
         for (old, values) in old.iter_mut().zip(&values) {
-            *old = values[index];
+            old.0 = values[index];
         }
-        for (slot, new) in rule(old, grad * factor).into_iter().enumerate() {
-            values[slot][index] = new;
+        for (slot, new) in rule(old, Real(*grad)).into_iter().enumerate() {
+            values[slot][index] = new.0;
         }
     }
 }
 
 pub(crate) fn update_dense<const N: usize>(
-    values: &mut [&mut [f32]; N],
+    mut values: [&mut [f32]; N],
     grads: &[f32],
-    factor: f32,
     rule: impl Elementwise<N>,
 ) {
     vectorized(
@@ -46,7 +56,7 @@ pub(crate) fn update_dense<const N: usize>(
             for part in prefetch::strides::<f32>(grads.len()) {
                 // Another place may have just written the sum, and the next step writes here again.
                 prefetch::claim_ahead(grads, &part);
-                apply(values, (part.start, &grads[part]), factor, rule);
+                apply(&mut values, part.start, &grads[part], rule);
             }
         },
     );
@@ -54,9 +64,8 @@ pub(crate) fn update_dense<const N: usize>(
 
 /// Makes the gradient dense a tile at a time, so that narrow rows still fill whole vectors.
 pub(crate) fn update_all_rows<const N: usize>(
-    values: &mut [&mut [f32]; N],
-    (ids, grads, width): Selected<'_>,
-    factor: f32,
+    mut values: [&mut [f32]; N],
+    Selected { ids, grads, width }: Selected<'_>,
     rule: impl Elementwise<N>,
 ) {
     let (len, mut next) = (values[0].len(), 0);
@@ -78,7 +87,7 @@ pub(crate) fn update_all_rows<const N: usize>(
                     }
                     next += 1;
                 }
-                apply(values, (start, &tile[..end - start]), factor, rule);
+                apply(&mut values, start, &tile[..end - start], rule);
             }
         },
     );
@@ -87,9 +96,8 @@ pub(crate) fn update_all_rows<const N: usize>(
 /// Collects the rows side by side, a tile at a time, so that their cache misses overlap and narrow
 /// ones fill whole vectors.
 pub(crate) fn update_own_rows<const N: usize>(
-    values: &mut [&mut [f32]; N],
-    (ids, grads, width): Selected<'_>,
-    factor: f32,
+    mut values: [&mut [f32]; N],
+    Selected { ids, grads, width }: Selected<'_>,
     rule: impl Elementwise<N>,
 ) {
     let (rows_in_tile, mut tiles) = ((TILE / width.max(1)).max(1), [[0.0; TILE]; N]);
@@ -98,16 +106,16 @@ pub(crate) fn update_own_rows<const N: usize>(
         move || {
             for (ids, grads) in ids.chunks(rows_in_tile).zip(grads.chunks(rows_in_tile * width.max(1))) {
                 if let [id] = *ids {
-                    apply(values, (id as usize * width, grads), factor, rule);
+                    apply(&mut values, id as usize * width, grads, rule);
                     continue;
                 }
-                for (tile, values) in tiles.iter_mut().zip(&*values) {
+                for (tile, values) in tiles.iter_mut().zip(&values) {
                     for (row, &id) in strided::rows_mut(tile, width).zip(ids) {
                         strided::copy_run(row, &values[id as usize * width..][..width]);
                     }
                 }
-                apply(&mut tiles.each_mut().map(|tile| &mut tile[..]), (0, grads), factor, rule);
-                for (tile, values) in tiles.iter().zip(&mut *values) {
+                apply(&mut tiles.each_mut().map(|tile| &mut tile[..]), 0, grads, rule);
+                for (tile, values) in tiles.iter().zip(&mut values) {
                     for (row, &id) in strided::rows(tile, width).zip(ids) {
                         strided::copy_run(&mut values[id as usize * width..][..width], row);
                     }

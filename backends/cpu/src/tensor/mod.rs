@@ -3,6 +3,7 @@
 pub(crate) mod arithmetic;
 pub(crate) mod cast;
 pub(crate) mod concat;
+pub(crate) mod elementwise;
 pub(crate) mod embedding;
 pub(crate) mod logic;
 pub(crate) mod matmul;
@@ -16,6 +17,7 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result
     arithmetic::register,
     cast::register,
     concat::register,
+    elementwise::register,
     embedding::register,
     logic::register,
     matmul::register,

@@ -107,18 +107,16 @@ struct Push {
     Fault fault;
 };
 
-DEVICE float score(float show, float click) { return 0.1f * (show - click) + click; }
-
+// The arithmetic, and `score`, are printed by formulas.rs.
 DEVICE void adagrad_row(const Push& p, float* weights, i64 count, float* squares, const float* grads, float scale) {
-    const float initial = (float)p.initial_squares, bound = (float)p.bound;
-    const float rate = (float)p.rate * sqrtf(initial / (initial + *squares));
+    const float rate = row_rate((float)p.rate, (float)p.initial_squares, *squares);
     float added = 0.0f;
     for (i64 i = 0; i < count; ++i) {
         const float step = grads[i] * scale;
-        weights[i] = fminf(fmaxf(weights[i] + rate * step, -bound), bound);
+        weights[i] = row_weight(weights[i], rate, step, (float)p.bound);
         added += step * step;
     }
-    *squares = fminf(*squares + added / (float)(count > 0 ? count : 1), (float)LARGEST_FLOAT);
+    *squares = row_squares(*squares, added, (float)(count > 0 ? count : 1));
 }
 
 KERNEL(push_rows, Push) {

@@ -66,23 +66,9 @@ KERNEL(compare_elements, Compare) {
     }
 }
 
-enum Operation { ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM, MAXIMUM_SLOPE, POW, POW_BASE_SLOPE, POW_EXPONENT_SLOPE };
+// For `f32`, `operation` picks an op in `arithmetic_formula`, which formulas.rs prints.
+enum Operation { ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM };
 struct Arithmetic { void* values; i64 count; const void* other; i64 operation, dtype; Walk walk; Fault fault; };
-
-DEVICE float operate_floats(i64 operation, float a, float b) {
-    switch (operation) {
-        case ADD: return a + b;
-        case SUB: return a - b;
-        case MUL: return a * b;
-        case DIV: return a / b;
-        case MINIMUM: return extreme(MIN, a, b);
-        case MAXIMUM: return extreme(MAX, a, b);
-        case MAXIMUM_SLOPE: return a == b ? 0.5f : a > b ? 1.0f : 0.0f;
-        case POW: return b == 2.0f ? a * a : powf(a, b);
-        case POW_BASE_SLOPE: return b == 0.0f ? 0.0f : b == 2.0f ? 2.0f * a : b * powf(a, b - 1.0f);
-        default: return a == 0.0f && b >= 0.0f ? 0.0f : powf(a, b) * logf(a);
-    }
-}
 
 // Unsigned arithmetic wraps around.
 DEVICE i64 operate_integers(i64 operation, i64 a, i64 b) {
@@ -97,7 +83,7 @@ DEVICE i64 operate_integers(i64 operation, i64 a, i64 b) {
 
 KERNEL(float_arithmetic, Arithmetic) {
     float* values = (float*)p.values;
-    FOR_EACH(i, p.count) values[i] = operate_floats(p.operation, values[i], ((const float*)p.other)[position_of(p.walk, i)]);
+    FOR_EACH(i, p.count) arithmetic_formula(p.operation, values[i], ((const float*)p.other)[position_of(p.walk, i)]);
 }
 
 KERNEL(integer_arithmetic, Arithmetic) {

@@ -38,23 +38,8 @@ unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4);
         Kernel{[](const void* words) { name##_body(*(const Params*)words); }, sizeof(Params)}; \
     void name##_body(const Params& p)
 
-#include "common.cu"
-#include "comm/combine.cu"
-#include "tensor/movement.cu"
-#include "tensor/elementwise.cu"
-#include "tensor/arithmetic.cu"
-#include "tensor/sums.cu"
-#include "tensor/matmul.cu"
-#include "step/accumulate.cu"
-#include "step/gate.cu"
-#include "step/update.cu"
-#include "step/dgc.cu"
-#include "nn/loss.cu"
-#include "nn/normalization.cu"
-#include "nn/dropout.cu"
-#include "tensor/embedding.cu"
-#include "nn/sequence.cu"
-#include "sparse/table.cu"
+// `compiled.rs` puts the source of all kernels in place of this line.
+#include "kernels.cu"
 
 struct Fiber { jmp_buf state; bool is_started = false, is_waiting = false; char stack[32 << 10]; };
 

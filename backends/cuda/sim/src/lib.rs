@@ -4,6 +4,7 @@
 //! waits, and then run in a random order that respects only their events.
 #![allow(unsafe_code)]
 
+mod compiled;
 mod heap;
 mod streams;
 mod work;

@@ -7,23 +7,13 @@ use oarlock_backend::Reduction;
 use oarlock_cuda::seam::{Address, Factor, Gemm, NcclCall, NcclOp};
 use oarlock_ir::DType;
 
+use crate::compiled::COMPILED;
 use crate::heap::Heap;
-
-unsafe extern "C" {
-    fn oarlock_parameter_bytes(name: *const u8, length: usize) -> usize;
-    fn oarlock_run_kernel(
-        name: *const u8,
-        length: usize,
-        blocks: u32,
-        words: *const u64,
-        backwards: bool,
-    ) -> bool;
-}
 
 /// The size of a kernel's parameters; 0 if it was not compiled.
 pub(crate) fn parameter_bytes(name: &str) -> usize {
     // SAFETY: the name is valid for its length.
-    unsafe { oarlock_parameter_bytes(name.as_ptr(), name.len()) }
+    unsafe { (COMPILED.parameter_bytes)(name.as_ptr(), name.len()) }
 }
 
 #[derive(Clone)]
@@ -52,7 +42,7 @@ impl Work {
                 words.iter().try_for_each(|&word| heap.check_word(gpu, word))?;
                 // SAFETY: the words have the parameters' size, and their enqueuer vouched for them.
                 let is_uniform = unsafe {
-                    oarlock_run_kernel(name.as_ptr(), name.len(), blocks, words.as_ptr(), backwards)
+                    (COMPILED.run_kernel)(name.as_ptr(), name.len(), blocks, words.as_ptr(), backwards)
                 };
                 ensure!(is_uniform, "the threads of `{name}` do not all reach the same barriers");
             }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
 use super::libraries::{Wanted, functions};
-use crate::source::KERNEL_SOURCE;
+use crate::source::kernel_source;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",
@@ -55,7 +55,7 @@ impl Drop for Program {
 /// The kernels as a cubin.
 pub(crate) fn compile(capability: u32) -> Result<Vec<u8>> {
     let (api, version) = (Nvrtc::get()?, version()?);
-    let source = CString::new(KERNEL_SOURCE)?;
+    let source = CString::new(kernel_source())?;
     let architecture = CString::new(format!("--gpu-architecture=sm_{capability}"))?;
     let options = [architecture.as_ptr(), c"--std=c++17".as_ptr(), c"--generate-line-info".as_ptr()];
     let (mut raw, mut size, name) = (ptr::null_mut(), 0, c"oarlock.cu".as_ptr());

@@ -278,7 +278,6 @@ fn an_outside_kernel_cannot_leave_sequences_that_mislead_ours() -> Result<()> {
 }
 
 #[test]
-#[ignore]
 fn a_row_id_out_of_range_is_a_fault() -> Result<()> {
     fn far_row(value: &mut Growable) -> Result<()> {
         value.upload(&SelectedRows::new(usize::MAX, vec![1 << 40], ones(1))?.into())

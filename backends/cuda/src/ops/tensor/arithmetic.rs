@@ -6,28 +6,25 @@ use oarlock_backend::{Kernel, Kernels};
 use oarlock_ir::DType;
 
 use super::movement::walk_words;
-use crate::ops::define::{F32, define, input, output, per_element};
+use crate::formulas::FORMULAS;
+use crate::ops::define::{F32, INTEGERS, define, input, output, per_element};
 
-const NUMBERS: &[DType] = &[DType::F32, DType::I32, DType::I64];
-const ORDERED: &[DType] = &[DType::F32, DType::I32, DType::I64, DType::Bool];
+const ORDERED: &[DType] = &[DType::I32, DType::I64, DType::Bool];
 
 /// These two lists are in the order of the enums in `kernels/tensor/arithmetic.cu`.
 const COMPARISONS: &[&str] = &["equal", "less", "less_or_equal"];
-const OPERATIONS: &[(&str, &[DType])] = &[
-    ("add", NUMBERS),
-    ("sub", NUMBERS),
-    ("mul", NUMBERS),
-    ("div", NUMBERS),
+const INTEGER_OPERATIONS: &[(&str, &[DType])] = &[
+    ("add", INTEGERS),
+    ("sub", INTEGERS),
+    ("mul", INTEGERS),
+    ("div", INTEGERS),
     ("minimum", ORDERED),
     ("maximum", ORDERED),
-    ("maximum_slope", F32),
-    ("pow", F32),
-    ("pow_base_slope", F32),
-    ("pow_exponent_slope", F32),
 ];
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
-    for (&(op, dtypes), operation) in OPERATIONS.iter().zip(0..) {
+    let floats = FORMULAS.arithmetic.iter().map(|op| (op.kind, F32)).zip(0..);
+    for ((op, dtypes), operation) in floats.chain(INTEGER_OPERATIONS.iter().copied().zip(0..)) {
         define(kernels, op, dtypes, move |request, queue| {
             let walk = walk_words(&Walk::broadcast(&request.inputs()[0], &request.inputs()[1]))?;
             let name = if request.dtype() == DType::F32 { "float_arithmetic" } else { "integer_arithmetic" };

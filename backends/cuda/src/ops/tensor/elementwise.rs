@@ -2,37 +2,17 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
+use oarlock_ops::scalar::settings;
 
+use crate::formulas::FORMULAS;
 use crate::ops::define::{F32, define, input, output, per_element};
 
-/// Each op with its attributes, in the order of `Function` in `kernels/tensor/elementwise.cu`.
-const FUNCTIONS: &[(&str, &[&str])] = &[
-    ("relu", &[]),
-    ("tanh", &[]),
-    ("sigmoid", &[]),
-    ("exp", &[]),
-    ("sqrt", &[]),
-    ("reciprocal", &[]),
-    ("log", &[]),
-    ("abs", &[]),
-    ("erf", &[]),
-    ("gelu", &[]),
-    ("gelu_tanh", &[]),
-    ("leaky_relu", &["slope"]),
-    ("clip", &["min", "max"]),
-];
-
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
-    for (&(kind, attrs), function) in FUNCTIONS.iter().zip(0..) {
-        for (op, name) in [(kind, "map_forward"), (&format!("{kind}_grad"), "map_backward")] {
-            define(kernels, op, F32, move |request, queue| {
-                let mut rest = vec![function, 0, 0];
-                for (word, attr) in rest[1..].iter_mut().zip(attrs) {
-                    *word = request.op().float(attr)?.to_bits();
-                }
-                Ok(per_element(queue, name, &[1], rest))
-            })?;
-        }
+    for (op, formula) in FORMULAS.maps.iter().zip(0..) {
+        define(kernels, op.kind, F32, move |request, queue| {
+            let settings = settings(request.op(), op.attrs)?.map(|setting| f64::from(setting).to_bits());
+            Ok(per_element(queue, "map_elements", &[1], [&[formula][..], &settings].concat()))
+        })?;
     }
     // The op, which is also its kernel, and the input that the kernel reads.
     for (name, other) in [("scale_rows", 1), ("repeat_to", 0), ("repeat_columns", 0)] {
@@ -43,7 +23,5 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             }))
         })?;
     }
-    define(kernels, "scale", F32, |request, queue| {
-        Ok(per_element(queue, "scale_values", &[], vec![request.op().float("factor")?.to_bits()]))
-    })
+    Ok(())
 }
