@@ -100,8 +100,7 @@ impl Optimizer {
         }
     }
 
-    /// The op that applies the rule.
-    #[doc(hidden)]
+    /// The op that applies the rule, or the reason why the settings are not valid.
     pub fn to_op(&self) -> Result<Op> {
         let [beta1, beta2] = self.betas.unwrap_or([0.9, 0.999]);
         let decay = self.weight_decay.unwrap_or(if self.rule == Rule::AdamW { 0.01 } else { 0.0 });
