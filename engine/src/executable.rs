@@ -1,11 +1,14 @@
+//! A graph that has been verified for one runtime, with what is needed to feed it and fetch from it.
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_ir::{Graph, Layout, Role, Schemas, VarType};
+use oarlock_ir::{Attributes, Graph, Layout, Role, Schemas, VarType};
+use oarlock_ops::comm::FeedType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a graph does not say about the variables of the program that it came from.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Naming {
     /// Other names of graph variables.
     pub aliases: FxHashMap<String, String>,
@@ -60,6 +63,10 @@ impl Executable {
         self.0.naming.aliases.get(name).map_or(name, String::as_str)
     }
 
+    pub(crate) fn naming(&self) -> &Naming {
+        &self.0.naming
+    }
+
     pub(crate) fn is_within_rank(&self) -> bool {
         self.0.naming.is_within_rank
     }
@@ -78,7 +85,7 @@ fn declared_inputs(graph: &Graph, schemas: &Schemas) -> Result<Vec<(Arc<str>, Va
             continue;
         };
         let Some(var) = graph.var(output) else { continue };
-        let (name, ty) = (var.name(), handle.op().var_type("type").with_context(|| graph.describe_op(id))?);
+        let (name, ty) = (var.name(), &FeedType::of(handle.op()).with_context(|| graph.describe_op(id))?.ty);
         ensure!(
             ty.has_rows() || ty.layout() == Layout::Fixed,
             "{}: {ty} cannot be fed",

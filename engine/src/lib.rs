@@ -70,7 +70,9 @@ pub use training::{Compression, LossScale, OnNonFinite, Outcome, Strategy, Train
 /// The nodes of a [`Graph`], for building one by hand.
 pub mod handles {
     pub use oarlock_backend::Reduction;
-    pub use oarlock_ir::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
+    pub use oarlock_ir::{
+        DummyVarHandle, Edit, Fault, Invariant, Node, OpHandle, OpId, Rewriter, VarHandle, VarId,
+    };
     pub use oarlock_ops::{
         AllGatherOpHandle, AllReduceOpHandle, BarrierOpHandle, BroadcastOpHandle, FeedOpHandle,
         FetchOpHandle, FusedAllReduceOpHandle, FusedBroadcastOpHandle, FusedGradMergeAllReduceOpHandle,

@@ -1,3 +1,6 @@
+//! The runtime owns the places, their scopes and the plans. It turns a program or a graph into an
+//! executable, and runs that through a cached plan. Training is built on top of it.
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +15,7 @@ use crate::executor::Executor;
 use crate::plan::{PlanInfo, Planner};
 use crate::scope::{ScopeId, Scopes};
 use crate::trace::{Recorder, Trace};
-use crate::{Executable, Feed, Fetched, Scope, TrainStep, Training, init, passes};
+use crate::{Executable, Feed, Fetched, Scope, init, passes};
 
 /// Places with their scopes, and the executor that runs graphs over them.
 ///
@@ -31,6 +34,8 @@ pub struct Runtime {
     is_running: bool,
     /// The working sets that must go back to their tables.
     pub(crate) open_passes: Vec<String>,
+    /// The names of the training steps that were last restored from a snapshot of format 1.
+    pub(crate) format_1_steps: Vec<String>,
     /// With a token, of which the training step that uses them holds a clone.
     pub(crate) servers: Option<(Arc<dyn ParameterClient>, Arc<()>)>,
 }
@@ -54,6 +59,7 @@ impl Runtime {
             shares,
             is_running: false,
             open_passes: Vec::new(),
+            format_1_steps: Vec::new(),
             servers: None,
         }
     }
@@ -82,16 +88,10 @@ impl Runtime {
     /// its running statistics. Parameters that the runtime does not have yet get their starting values.
     pub fn compile(&mut self, program: &Program) -> Result<Executable> {
         let names = passes::Names::new(program);
-        let graph = passes::replicate(program, &names, self.places(), passes::Mode::Evaluation)?;
-        let executable = self.load_named(graph, names.naming)?;
+        let graph = passes::replicate(program, &names, self.empty_graph(self.world()))?;
+        let executable = self.load_named(passes::for_evaluation(graph, self.schemas())?, names.naming)?;
         self.initialize(program)?;
         Ok(executable)
-    }
-
-    /// Copies a program to every place, with its backward pass, the exchange of gradients and the
-    /// update. Parameters and optimizer state that the runtime does not have yet are created.
-    pub fn compile_training(&mut self, program: &Program, training: &Training) -> Result<TrainStep> {
-        TrainStep::compile(self, program, training)
     }
 
     /// Verifies a graph that was built by hand.
@@ -228,6 +228,11 @@ impl Runtime {
 
     pub(crate) fn schemas(&self) -> &Schemas {
         self.planner.registry.schemas()
+    }
+
+    /// A typed graph over the runtime's places, for a job of these ranks.
+    pub(crate) fn empty_graph(&self, world: World) -> Graph {
+        Graph::typed(self.places(), self.schemas().clone(), world)
     }
 
     pub(crate) fn load_named(&self, graph: Graph, naming: Naming) -> Result<Executable> {

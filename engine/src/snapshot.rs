@@ -1,4 +1,8 @@
 //! A training step's state, apart from the places that held it.
+//!
+//! Formats 1 and 2 have one layout. The version says which dropout masks the run draws: in format 1
+//! they depend on how many variables precede each dropout in its program. A run must keep its masks,
+//! so one that began in format 1 stays in it.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -10,7 +14,7 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use xxhash_rust::xxh3::xxh3_64;
 
 const MAGIC: &[u8; 12] = b"OARLOCKSTATE";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const DTYPES: [(DType, Dtype); 7] = [
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
@@ -24,27 +28,30 @@ const DTYPES: [(DType, Dtype); 7] = [
 /// Named tensors: the parameters, buffers, optimizer state, update count and random state of a
 /// [`TrainStep`](crate::TrainStep). Any number of places and ranks, with any strategy, can restore it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Snapshot(BTreeMap<String, Tensor>);
+pub struct Snapshot {
+    tensors: BTreeMap<String, Tensor>,
+    pub(crate) is_format_1: bool,
+}
 
 impl Snapshot {
     /// The tensor of this name.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
-        self.0.get(name)
+        self.tensors.get(name)
     }
 
     /// Every tensor, in name order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
     /// Adds or replaces a tensor. A LoD is not stored.
     pub fn insert(&mut self, name: &str, tensor: Tensor) {
-        self.0.insert(name.to_owned(), tensor);
+        self.tensors.insert(name.to_owned(), tensor);
     }
 
     /// Takes a tensor out.
     pub fn remove(&mut self, name: &str) -> Option<Tensor> {
-        self.0.remove(name)
+        self.tensors.remove(name)
     }
 
     /// Writes the tensors with a format version and a checksum.
@@ -55,7 +62,8 @@ impl Snapshot {
             views.push((name, TensorView::new(dtype, tensor.shape().to_vec(), tensor.as_bytes())?));
         }
         let body = safetensors::serialize(views, None)?;
-        let parts = [&MAGIC[..], &VERSION.to_le_bytes(), &xxh3_64(&body).to_le_bytes(), &body];
+        let version = if self.is_format_1 { 1 } else { VERSION };
+        let parts = [&MAGIC[..], &version.to_le_bytes(), &xxh3_64(&body).to_le_bytes(), &body];
         parts.iter().try_for_each(|part| writer.write_all(part))?;
         Ok(writer.flush()?)
     }
@@ -69,14 +77,14 @@ impl Snapshot {
         let (version, checksum) = numbers.split_at(size_of::<u32>());
         let version = u32::from_le_bytes(version.try_into()?);
         ensure!(
-            version == VERSION,
-            "the state has format version {version}, but this Oarlock reads {VERSION}"
+            (1..=VERSION).contains(&version),
+            "the state has format version {version}, but this Oarlock reads 1 to {VERSION}"
         );
         let mut body = Vec::new();
         reader.read_to_end(&mut body)?;
         ensure!(xxh3_64(&body).to_le_bytes() == checksum, "the saved state is cut short or damaged");
 
-        let mut snapshot = Self::default();
+        let mut snapshot = Self { is_format_1: version == 1, ..Self::default() };
         for (name, view) in SafeTensors::deserialize(&body)?.iter() {
             let Some(&(dtype, _)) = DTYPES.iter().find(|pair| pair.1 == view.dtype()) else {
                 bail!("`{name}` has the unknown dtype {}", view.dtype());

@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_backend::sparse_operands::layout_of;
 use oarlock_backend::{PassKeys, SparseTable};
 use oarlock_ir::{Place, VarType};
+use oarlock_ops::sparse::layout_of;
 
 use crate::Runtime;
 use crate::scope::{ScopeId, Scopes};

@@ -1,3 +1,5 @@
+//! Draws a graph for Graphviz: variables are ovals, ops are boxes, and edges that only order are dashed.
+
 use std::fmt::Write;
 
 use crate::{Graph, OpId, Place, VarId};

@@ -1,3 +1,5 @@
+//! The kinds of number that a tensor may hold.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -1,4 +1,8 @@
 //! The SSA graph of var handles and op handles.
+//!
+//! A var handle is one version of a name on one place, and is written at most once. A graph only
+//! grows, so ids are positions in tables, and an analysis keeps its results in tables beside them.
+//! To change what is already there, a pass writes a new graph with the rewriter.
 
 use std::sync::Arc;
 
@@ -8,11 +12,23 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{DummyVarHandle, OpHandle, OpId, Place, VarHandle, VarId};
+use crate::{
+    DType, DummyVarHandle, Layout, OpHandle, OpId, OpSchema, Place, Role, Schemas, ShapeContext, VarHandle,
+    VarId, VarType, World,
+};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Node {
+/// An error names at most this many of an op's inputs.
+const LISTED_INPUTS: usize = 8;
+
+/// What a shape rule says of each output: its type, and the input that it overwrites.
+type Results = Vec<(VarType, Option<usize>)>;
+
+/// A var handle or an op handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    /// A var handle, which may be a dummy.
     Var(VarId),
+    /// An op handle.
     Op(OpId),
 }
 
@@ -28,16 +44,38 @@ enum AnyVar {
 /// A variable lives in its place's scope, where all its versions share storage and the last one
 /// stays after a run, unless it is [declared temporary](Self::declare_temporary).
 ///
+/// A compiled program's graph is [typed](Self::typed). One from [`new`](Self::new) or from text gets
+/// its types when it is planned, from the values that the scopes then hold.
+///
 /// Methods that return no `Result` panic on an id from another graph. `Display` writes the text
-/// form, and `FromStr` reads it back.
+/// form, and `FromStr` reads it back. With `{:#}`, each op's line ends in a comment with its types.
 #[derive(Clone, Debug)]
 pub struct Graph {
     places: usize,
     pub(crate) topology: DiGraph<Node, ()>,
     vars: Vec<VarEntry>,
-    ops: Vec<(OpHandle, NodeIndex)>,
+    ops: Vec<OpEntry>,
     names: Vec<NameEntry>,
     name_indices: FxHashMap<Arc<str>, u32>,
+    /// Set if ops are typed as they are added.
+    rules: Option<ShapeRules>,
+    /// Each distinct type, of which even a large graph has few.
+    types: Vec<VarType>,
+    type_indices: FxHashMap<VarType, u32>,
+}
+
+#[derive(Clone, Debug)]
+struct ShapeRules {
+    schemas: Schemas,
+    world: World,
+}
+
+#[derive(Clone, Debug)]
+struct OpEntry {
+    handle: OpHandle,
+    node: NodeIndex,
+    /// Whether the op's shape rule accepted its operands when it was added.
+    is_typed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -46,12 +84,16 @@ struct VarEntry {
     node: NodeIndex,
     /// The first writer. Passes ask for it too often to walk the edges each time.
     writer: Option<OpId>,
+    /// The index of the type that its writer gave it.
+    ty: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
 struct NameEntry {
     name: Arc<str>,
     is_temporary: bool,
+    /// The index of the type that was declared for it.
+    ty: Option<u32>,
     /// The name's handles, sorted by version, for each place that has any.
     versions: SmallVec<[(Place, SmallVec<[VarId; 4]>); 1]>,
 }
@@ -76,6 +118,38 @@ impl Graph {
             ops: Vec::new(),
             names: Vec::new(),
             name_indices: FxHashMap::default(),
+            rules: None,
+            types: Vec::new(),
+            type_indices: FxHashMap::default(),
+        }
+    }
+
+    /// An empty graph that runs each op's shape rule as the op is added, if its inputs have types.
+    /// An op that its rule refuses gives its outputs no type, and [`verify`](Self::verify) reports it.
+    pub fn typed(places: usize, schemas: Schemas, world: World) -> Self {
+        let mut graph = Self::new(places);
+        graph.start_typing(schemas, world);
+        graph
+    }
+
+    pub(crate) fn start_typing(&mut self, schemas: Schemas, world: World) {
+        self.rules = Some(ShapeRules { schemas, world });
+    }
+
+    /// A graph with the same places, names and declarations, but no handles.
+    pub(crate) fn without_handles(&self) -> Self {
+        let unused = |entry: &NameEntry| NameEntry {
+            name: Arc::clone(&entry.name),
+            versions: SmallVec::new(),
+            ..*entry
+        };
+        Self {
+            names: self.names.iter().map(unused).collect(),
+            name_indices: self.name_indices.clone(),
+            rules: self.rules.clone(),
+            types: self.types.clone(),
+            type_indices: self.type_indices.clone(),
+            ..Self::new(self.places)
         }
     }
 
@@ -133,6 +207,13 @@ impl Graph {
         self.names[index as usize].is_temporary = true;
     }
 
+    /// Gives a variable of the scopes its type, for all versions and places. The engine still
+    /// checks each plan against the values that the scopes really hold.
+    pub fn declare_type(&mut self, name: &str, ty: &VarType) {
+        let index = self.intern(name);
+        self.names[index as usize].ty = Some(self.intern_type(ty));
+    }
+
     /// Adds an op handle. Dummies may stand anywhere among the inputs and outputs.
     pub fn add_op(
         &mut self,
@@ -153,6 +234,12 @@ impl Graph {
             );
             handle.condition = Some(self.latest(name, Place(0)));
         }
+        Ok(self.push_op(handle, inputs, outputs))
+    }
+
+    /// Adds an op whose operands are of this graph, and whose condition is already a handle.
+    pub(crate) fn push_op(&mut self, mut handle: OpHandle, inputs: &[VarId], outputs: &[VarId]) -> OpId {
+        let id = OpId(self.ops.len() as u32);
         let is_data = |var: &&VarId| self.var(**var).is_some();
         handle.operands = inputs.iter().filter(is_data).copied().collect();
         handle.input_count = handle.operands.len();
@@ -168,8 +255,23 @@ impl Graph {
             entry.writer.get_or_insert(id);
             self.topology.add_edge(node, entry.node, ());
         }
-        self.ops.push((handle, node));
-        Ok(id)
+        self.ops.push(OpEntry { handle, node, is_typed: false });
+        if let Some(Ok(results)) = self.try_shape_rule(id) {
+            for (position, (ty, _)) in results.iter().enumerate() {
+                let output = self.op(id).outputs()[position];
+                self.vars[output.index()].ty = Some(self.intern_type(ty));
+            }
+            self.ops[id.index()].is_typed = true;
+        }
+        id
+    }
+
+    /// Makes an op write one more dummy, for a later op to wait for.
+    pub(crate) fn add_dummy_after(&mut self, op: OpId) -> VarId {
+        let dummy = self.add_dummy();
+        self.vars[dummy.index()].writer = Some(op);
+        self.topology.add_edge(self.ops[op.index()].node, self.vars[dummy.index()].node, ());
+        dummy
     }
 
     /// Every op handle, in the order of adding.
@@ -184,7 +286,7 @@ impl Graph {
 
     /// An op handle.
     pub fn op(&self, id: OpId) -> &OpHandle {
-        &self.ops[id.index()].0
+        &self.ops[id.index()].handle
     }
 
     /// A var handle; `None` for a dummy.
@@ -195,13 +297,20 @@ impl Graph {
         }
     }
 
+    /// A handle's type, if it is known before planning.
+    pub fn type_of(&self, var: VarId) -> Option<&VarType> {
+        match self.vars[var.index()] {
+            VarEntry { writer: None, .. } => self.declared_type(var),
+            VarEntry { ty, .. } => Some(&self.types[ty? as usize]),
+        }
+    }
+
     /// The handles of a variable on a place, oldest first.
     pub fn versions(&self, name: &str, place: Place) -> &[VarId] {
         self.entry(name).map_or(&[], |entry| entry.on(place))
     }
 
-    /// `versions` for a handle, without hashing its name; none for a dummy.
-    #[doc(hidden)]
+    /// The [`versions`](Self::versions) among which a handle stands; none for a dummy.
     pub fn versions_of(&self, var: VarId) -> &[VarId] {
         match &self.vars[var.index()].handle {
             AnyVar::Data(handle, name) => self.names[*name as usize].on(handle.place),
@@ -214,8 +323,7 @@ impl Graph {
         self.entry(name).is_some_and(|entry| entry.is_temporary)
     }
 
-    /// `is_temporary` for a handle, without hashing its name.
-    #[doc(hidden)]
+    /// Whether a handle is a version of a temporary.
     pub fn holds_temporary(&self, var: VarId) -> bool {
         matches!(self.vars[var.index()].handle, AnyVar::Data(_, name) if self.names[name as usize].is_temporary)
     }
@@ -253,6 +361,71 @@ impl Graph {
         }
     }
 
+    pub(crate) fn declared_type(&self, var: VarId) -> Option<&VarType> {
+        let AnyVar::Data(_, name) = self.vars[var.index()].handle else { return None };
+        Some(&self.types[self.names[name as usize].ty? as usize])
+    }
+
+    /// Runs the shape rule of an op that has no types yet. `None` if there is no rule to run, or an
+    /// input's type is unknown.
+    pub(crate) fn try_shape_rule(&self, id: OpId) -> Option<Result<Results>> {
+        let ShapeRules { schemas, world } = self.rules.as_ref().filter(|_| !self.ops[id.index()].is_typed)?;
+        let handle = self.op(id);
+        let schema = schemas.get(handle.op.kind()).ok()?;
+        let inputs: SmallVec<[VarType; 4]> =
+            handle.inputs().iter().map(|&var| self.type_of(var).cloned()).collect::<Option<_>>()?;
+        let condition = handle.condition.and_then(|var| Some(self.check_condition(var, self.type_of(var)?)));
+        Some(condition.unwrap_or(Ok(())).and_then(|()| self.run_shape_rule(id, schema, *world, &inputs)))
+    }
+
+    pub(crate) fn run_shape_rule(
+        &self,
+        id: OpId,
+        schema: &OpSchema,
+        world: World,
+        inputs: &[VarType],
+    ) -> Result<Results> {
+        let handle = self.op(id);
+        let places_of = |vars: &[VarId]| match schema.role() {
+            Role::Collective(_) => vars.iter().filter_map(|&var| Some(self.var(var)?.place)).collect(),
+            _ => Vec::new(),
+        };
+        let outputs = schema.infer(&ShapeContext {
+            op: handle.op(),
+            inputs,
+            places: self.places,
+            world,
+            input_places: &places_of(handle.inputs()),
+            output_places: &places_of(handle.outputs()),
+        });
+        let outputs = outputs.with_context(|| self.list_inputs(handle.inputs()))?;
+        let found = handle.outputs().len();
+        ensure!(outputs.len() == found, "expected {} outputs, found {found}", outputs.len());
+        Ok(outputs)
+    }
+
+    pub(crate) fn check_condition(&self, var: VarId, ty: &VarType) -> Result<()> {
+        let is_flag = ty.dtype() == DType::Bool && ty.layout() == Layout::Fixed && ty.width() == 1;
+        ensure!(is_flag, "condition `{}` must be one boolean, but is {ty}", self.data(var)?.name);
+        Ok(())
+    }
+
+    fn list_inputs(&self, inputs: &[VarId]) -> String {
+        let mut names: Vec<String> =
+            inputs.iter().filter_map(|&var| Some(format!("`{}`", self.var(var)?.name))).collect();
+        names.dedup();
+        if names.len() > LISTED_INPUTS {
+            names.truncate(LISTED_INPUTS);
+            names.push("...".to_owned());
+        }
+        if names.is_empty() { "with no inputs".to_owned() } else { format!("reading {}", names.join(", ")) }
+    }
+
+    /// Whether every op was added after the writers of all that it reads.
+    pub(crate) fn is_in_order(&self) -> bool {
+        self.ops().all(|op| self.reads(op).all(|var| self.writer(var).is_none_or(|writer| writer < op)))
+    }
+
     pub(crate) fn data(&self, id: VarId) -> Result<&VarHandle> {
         self.var(id).context("a dummy holds no data")
     }
@@ -263,7 +436,7 @@ impl Graph {
     }
 
     fn vars_beside(&self, op: OpId, direction: Direction) -> impl Iterator<Item = VarId> {
-        let nodes = self.topology.neighbors_directed(self.ops[op.index()].1, direction);
+        let nodes = self.topology.neighbors_directed(self.ops[op.index()].node, direction);
         nodes.filter_map(|node| if let Node::Var(var) = self.topology[node] { Some(var) } else { None })
     }
 
@@ -279,14 +452,28 @@ impl Graph {
         self.name_indices.get(name).copied().unwrap_or_else(|| {
             let (name, index) = (Arc::from(name), self.names.len() as u32);
             self.name_indices.insert(Arc::clone(&name), index);
-            self.names.push(NameEntry { name, is_temporary: false, versions: SmallVec::new() });
+            self.names.push(NameEntry { name, is_temporary: false, ty: None, versions: SmallVec::new() });
+            index
+        })
+    }
+
+    fn intern_type(&mut self, ty: &VarType) -> u32 {
+        self.type_indices.get(ty).copied().unwrap_or_else(|| {
+            let index = self.types.len() as u32;
+            self.type_indices.insert(ty.clone(), index);
+            self.types.push(ty.clone());
             index
         })
     }
 
     fn push_var(&mut self, var: AnyVar) -> VarId {
         let id = VarId(self.vars.len() as u32);
-        self.vars.push(VarEntry { handle: var, node: self.topology.add_node(Node::Var(id)), writer: None });
+        self.vars.push(VarEntry {
+            handle: var,
+            node: self.topology.add_node(Node::Var(id)),
+            writer: None,
+            ty: None,
+        });
         id
     }
 }

@@ -1,31 +1,40 @@
-//! What an Oarlock program is: types, op schemas, the one-device [`Program`] and the SSA [`Graph`].
+//! What an Oarlock program is.
+//!
+//! A [`Program`] is a model written for one device. The engine copies it into a [`Graph`] over all
+//! places, which passes change with a [`Rewriter`] and [`Graph::verify`] checks. An [`OpSchema`] says
+//! what a kind of op takes and gives. Nothing here computes a value.
 
 mod attributes;
 mod dot;
 mod dtype;
-mod gradient;
 mod graph;
 mod handle;
 mod op;
 mod place;
 mod program;
 mod property;
-mod schema;
+mod rewrite;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod text;
 mod types;
+mod typing;
 mod verify;
 
 pub use attributes::{AttrValue, Attributes};
 pub use dtype::DType;
-pub use gradient::GradContext;
-pub use graph::Graph;
+pub use graph::{Graph, Node};
 pub use handle::{DummyVarHandle, OpHandle, OpId, VarHandle, VarId};
 pub use op::{Attr, Op};
 pub use place::{Device, Place, World};
-pub use program::{Init, Program, Statement, Var};
+pub use program::{
+    CollectiveKind, ForwardOp, GradContext, Init, OpSchema, Output, Program, Role, Schemas, ShapeContext,
+    Statement, Var,
+};
 pub use property::Property;
-pub use schema::{CollectiveKind, OpSchema, Output, Role, Schemas, ShapeContext};
+pub use rewrite::{Edit, Rewriter};
 pub use tensor::{Element, Lod, Tensor};
 pub use types::{Layout, VarType};
-pub use verify::Typing;
+pub use typing::Typing;
+pub use verify::{Fault, Invariant};

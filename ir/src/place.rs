@@ -1,3 +1,5 @@
+//! Where work is done: a job has ranks, a rank has places, and each place is on a device.
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +23,6 @@ impl Place {
 
     /// This place's part of `rows`, which are dealt out in runs of `ceil(rows / places)` as long as
     /// they last.
-    #[doc(hidden)]
     #[inline]
     pub fn dealt_rows(self, rows: usize, places: usize) -> Range<usize> {
         let start_of = |place: usize| (place * rows.div_ceil(places)).min(rows);
@@ -97,7 +98,6 @@ impl World {
     }
 
     /// The ranks that a collective spans: all, unless its attribute `within_rank` is true.
-    #[doc(hidden)]
     pub fn spanned_by(self, op: &Op) -> Result<Self> {
         Ok(if op.flag("within_rank")? { Self::ALONE } else { self })
     }

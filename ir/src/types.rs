@@ -1,3 +1,5 @@
+//! The type of a variable says what it holds, and whether its first axis is the rows of a batch.
+
 use std::fmt;
 
 use anyhow::{Result, ensure};
@@ -119,7 +121,6 @@ impl VarType {
     }
 
     /// The bytes that the fixed dimensions take; 0 if growable.
-    #[doc(hidden)]
     pub fn fixed_bytes(&self) -> usize {
         if self.is_growable() { 0 } else { self.width() * self.dtype.size() }
     }

@@ -1,61 +1,44 @@
 //! Inserts the gate: every place learns the total weight, the norm and whether all is finite.
 
 use anyhow::Result;
-use oarlock_backend::Reduction;
-use oarlock_ir::{Op, Place};
-use oarlock_ops::gate::verdict_type;
-use oarlock_ops::{AllGatherOpHandle, AllReduceOpHandle, FetchOpHandle};
+use oarlock_ir::{Attributes, Place};
+use oarlock_ops::step::{Gate, Gradients, Inspect, verdict_type};
+use oarlock_ops::{AllGatherOpHandle, FetchOpHandle};
 
-use super::{Kept, State, StepGraph};
-use crate::{LossScale, Strategy};
+use super::settings::LossScale;
+use super::step::{Gradient, Kept, StepGraph, on};
 
-pub(super) fn insert(step: &mut StepGraph<'_>) -> Result<()> {
-    let (training, everywhere) = (step.training, step.holders(None));
-    let (verdict, reports) = ([training.verdict()], [training.variable("REPORTS")]);
-    step.state.push(State {
-        variables: vec![(verdict[0].clone(), verdict_type())],
-        owner: None,
-        kept: Kept::Alike,
-    });
-    step.graph.declare_temporary(&reports[0]);
-    let report = [step.report.clone()];
-    step.add(AllGatherOpHandle::new(), (&report, &everywhere), (&reports, &everywhere))?;
-
-    let gradients = match training.loss_scale {
-        LossScale::Rows if training.knows_rows_early(step.world) => "mean",
-        LossScale::Rows => "sum",
-        LossScale::Constant(_) => "scaled",
-    };
-    let mut gate = Op::new("gate").with("gradients", gradients);
-    let mut inputs = [&verdict[..], &reports].concat();
-    if let Some(limit) = training.clip_norm {
-        gate = gate.with("clip_norm", limit);
-        inputs.push(squared_norm(step)?);
-    }
-    step.add_each(&gate, &everywhere, &inputs, &verdict)?;
-    step.add(FetchOpHandle::new(), (&verdict, &[Place(0)]), (&[], &[]))
+/// Has each place add to its report what it sees in its own part of these gradients. This comes
+/// before their exchange, after which a NaN is everywhere and the place that it came from is unknown.
+pub(super) fn inspect(step: &mut StepGraph<'_>, gradients: Vec<Gradient>) -> Result<()> {
+    let variables = gradients.iter().map(|gradient| gradient.number as i64).collect();
+    let names = gradients.into_iter().map(|gradient| gradient.name);
+    let inputs: Vec<String> = [step.report.clone()].into_iter().chain(names).collect();
+    step.add_each(&Inspect { variables }.op("inspect"), &step.everywhere(), &inputs, &inputs[..1])
 }
 
-/// Each place sums the squares of the gradients that it will apply, parameter by parameter.
-fn squared_norm(step: &mut StepGraph<'_>) -> Result<String> {
-    let (norm, everywhere) = ([step.training.variable("SQUARED_NORM")], step.holders(None));
-    step.graph.declare_temporary(&norm[0]);
-    if super::servers::squared_norm(step, &norm)? {
-        return Ok(norm[0].clone());
+/// If gradients are clipped, `squared_norm` writes theirs to the variable that it is given, on every place.
+pub(super) fn insert(
+    step: &mut StepGraph<'_>,
+    squared_norm: impl FnOnce(&mut StepGraph<'_>, &[String]) -> Result<()>,
+) -> Result<()> {
+    let (training, everywhere) = (step.training, step.everywhere());
+    let (verdict, report, reports) = ([training.verdict()], [step.report.clone()], step.temporary("REPORTS"));
+    step.keep(vec![(training.verdict(), verdict_type())], None, Kept::Alike);
+    step.add(AllGatherOpHandle::new(), on(&report, &everywhere), on(&reports, &everywhere))?;
+
+    let gradients = match training.loss_scale {
+        LossScale::Rows if training.knows_rows_early(step.target.world) => Gradients::Mean,
+        LossScale::Rows => Gradients::Sum,
+        LossScale::Constant(_) => Gradients::Scaled,
+    };
+    let gate = Gate { gradients, clip_norm: training.clip_norm }.op("gate");
+    let mut inputs = [&verdict[..], &reports].concat();
+    if training.clip_norm.is_some() {
+        let norm = step.temporary("SQUARED_NORM");
+        squared_norm(step, &norm)?;
+        inputs.extend(norm);
     }
-    for place in step.places() {
-        let held = step.buckets.iter().filter(|bucket| bucket.owner.is_none_or(|owner| owner == place));
-        let mut members: Vec<usize> = held.flat_map(|bucket| bucket.members.iter().copied()).collect();
-        members.sort_unstable();
-        step.add_each(&Op::new("square_sum"), &[place], &step.gradient_names(&members), &norm)?;
-    }
-    if step.training.strategy == Strategy::Reduce || step.servers.is_some() {
-        step.add(
-            step.within_rank(AllReduceOpHandle::new(Reduction::Sum)),
-            (&norm, &everywhere),
-            (&norm, &everywhere),
-        )?;
-    }
-    let [norm] = norm;
-    Ok(norm)
+    step.add_each(&gate, &everywhere, &inputs, &verdict)?;
+    step.add(FetchOpHandle::new(), on(&verdict, &[Place(0)]), on(&[], &[]))
 }

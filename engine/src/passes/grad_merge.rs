@@ -2,10 +2,10 @@
 //! exchanges and applies them. The totals are sums over rows, so short steps weigh what they should.
 
 use anyhow::Result;
-use oarlock_ir::Op;
-use oarlock_ops::gate::report_type;
+use oarlock_ir::{DType, Op, VarType};
+use oarlock_ops::step::report_type;
 
-use super::{Kept, State, StepGraph};
+use super::step::{Gradient, Kept, StepGraph};
 
 /// Adds the totals, and puts the condition on every op that later passes add.
 pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
@@ -18,23 +18,18 @@ pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
         pairs.extend([total.clone(), std::mem::replace(name, total.clone())]);
         total
     };
-    let report = (redirect(&mut step.report, training.variable("MERGED_REPORT")), report_type());
-    step.state.push(State { variables: vec![report], owner: None, kept: Kept::WithinGroup });
+    let mut groups =
+        vec![vec![(redirect(&mut step.report, training.variable("MERGED_REPORT")), report_type())]];
+    let mut total_of = |gradient: &mut Gradient| {
+        (redirect(&mut gradient.name, training.state_of(&gradient.parameter, "merged")), gradient.ty.clone())
+    };
     for bucket in &step.buckets {
-        let mut variables = Vec::new();
-        for &member in &bucket.members {
-            let gradient = &mut step.gradients[member];
-            let total = training.state_of(&gradient.parameter, "merged");
-            variables.push((redirect(&mut gradient.name, total), gradient.ty.clone()));
-        }
-        step.state.push(State { variables, owner: None, kept: Kept::WithinGroup });
+        groups.push(bucket.members.iter().map(|&member| total_of(&mut step.gradients[member])).collect());
     }
-    for gradient in step.tables.iter_mut().map(|table| &mut table.gradient) {
-        let total = training.state_of(&gradient.parameter, "merged");
-        let variables = vec![(redirect(&mut gradient.name, total), gradient.ty.clone())];
-        step.state.push(State { variables, owner: None, kept: Kept::WithinGroup });
-    }
-    step.add_each(&Op::new("grad_merge_accumulate"), &step.holders(None), &pairs, &totals(step))?;
+    groups.extend(step.tables.iter_mut().map(|table| vec![total_of(&mut table.gradient)]));
+    groups.into_iter().for_each(|variables| step.keep(variables, None, Kept::WithinGroup));
+    step.add_each(&Op::new("grad_merge_accumulate"), &step.everywhere(), &pairs, &totals(step))?;
+    step.graph.declare_type(&training.condition(), &VarType::fixed(DType::Bool, []));
     step.condition = Some(training.condition());
     Ok(())
 }
@@ -45,7 +40,7 @@ pub(super) fn clear(step: &mut StepGraph<'_>) -> Result<()> {
         return Ok(());
     }
     let totals = totals(step);
-    step.add_each(&Op::new("clear"), &step.holders(None), &totals, &totals)
+    step.add_each(&Op::new("clear"), &step.everywhere(), &totals, &totals)
 }
 
 fn totals(step: &StepGraph<'_>) -> Vec<String> {

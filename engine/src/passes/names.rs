@@ -1,3 +1,6 @@
+//! Every variable of a graph has a name. One that its program left without is called after its op and
+//! its index, as in `relu@7`.
+
 use oarlock_ir::{Program, Statement, Var};
 
 use crate::executable::Naming;
@@ -19,15 +22,11 @@ impl Names {
             naming: Naming::default(),
         };
         for statement in program.statements() {
-            let (kind, vars) = match statement {
-                Statement::Input(var)
-                | Statement::Parameter(var, _)
-                | Statement::Buffer(var, _)
-                | Statement::Constant(var, _) => ("", std::slice::from_ref(var)),
-                Statement::Apply { op, outputs, .. } => (op.kind(), &outputs[..]),
-                Statement::SumPlaces { total, .. } => ("total", std::slice::from_ref(total)),
+            let kind = match statement {
+                Statement::Apply { op, .. } => op.kind(),
+                _ => "total",
             };
-            for &var in vars {
+            for &var in statement.results() {
                 match program.first_name(var) {
                     Some(name) => names.choose(var, name),
                     None => names.by_index[var.index()] = format!("{kind}@{}", var.index()),

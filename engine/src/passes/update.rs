@@ -4,13 +4,10 @@ use anyhow::Result;
 use oarlock_ir::OpHandle;
 use oarlock_ops::{BroadcastOpHandle, FusedBroadcastOpHandle};
 
-use super::{Kept, State, StepGraph};
+use super::step::{Kept, StepGraph, on};
 
 pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
-    if step.servers.is_some() {
-        return super::servers::update_and_receive(step);
-    }
-    let (training, everywhere) = (step.training, step.holders(None));
+    let (training, everywhere) = (step.training, step.everywhere());
     let optimizer = training.optimizer.to_op()?;
     for index in 0..step.buckets.len() {
         let owner = step.buckets[index].owner;
@@ -26,7 +23,7 @@ pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
             parameters.push(parameter.clone());
         }
         inputs.extend([training.verdict(), training.rate()]);
-        step.state.push(State { variables, owner, kept: Kept::Alike });
+        step.keep(variables, owner, Kept::Alike);
         step.add_each(&optimizer, &step.holders(owner), &inputs, &outputs)?;
 
         if let Some(owner) = owner {
@@ -35,7 +32,7 @@ pub(super) fn insert_optimizers(step: &mut StepGraph<'_>) -> Result<()> {
             } else {
                 BroadcastOpHandle::new().into()
             };
-            step.add(step.within_rank(broadcast), (&parameters, &[owner]), (&parameters, &everywhere))?;
+            step.add(step.within_rank(broadcast), on(&parameters, &[owner]), on(&parameters, &everywhere))?;
         }
     }
     Ok(())

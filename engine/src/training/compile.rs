@@ -1,21 +1,23 @@
-//! From a program and its training settings to a graph, and to that graph's state in the scopes.
+//! From a program and its training settings to a graph: the program is differentiated, its gradients
+//! are named, and the passes do the rest.
 
 use anyhow::{Result, ensure};
-use oarlock_backend::Value;
-use oarlock_ir::{Op, OpHandle, Place, Program, Statement, Var};
+use oarlock_ir::{Op, OpHandle, Program, Property, Statement, Var, VarType};
 use oarlock_ops::ScaleLossGradOpHandle;
+use rustc_hash::FxHashMap;
 
 use super::servers::Remote;
-use super::{LossScale, Strategy, Training};
-use crate::autodiff::{Backward, differentiate};
-use crate::passes::{self, Gradient, Names, State, StepGraph, TableGradient};
-use crate::scope::{ScopeId, Scopes};
+use crate::autodiff::{Backward, Derivative, differentiate, uses_batch_sums};
+use crate::passes::{
+    self, Gradient, LossScale, Names, State, StepGraph, Streams, TableGradient, Target, Training,
+};
 use crate::{Executable, Runtime};
 
 pub(super) struct Compiled {
     /// With its backward pass, which may have constants of its own.
     pub program: Program,
     pub executable: Executable,
+    pub streams: Streams,
     pub state: Vec<State>,
     /// The parameters that train, by the numbers that the gate knows them by.
     pub parameters: Vec<String>,
@@ -26,63 +28,52 @@ pub(super) struct Compiled {
 
 pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training) -> Result<Compiled> {
     training.validate()?;
+    let (schemas, world) = (runtime.schemas(), runtime.training_world());
     let seed = OpHandle::from(match training.loss_scale {
-        LossScale::Rows if training.knows_rows_early(runtime.training_world()) => {
-            ScaleLossGradOpHandle::by_rows()
-        }
-
+        LossScale::Rows if training.knows_rows_early(world) => ScaleLossGradOpHandle::by_rows(),
         LossScale::Rows => ScaleLossGradOpHandle::by(1.0),
         LossScale::Constant(scale) => ScaleLossGradOpHandle::by(scale),
     });
     let weighted_loss: Vec<Var> = [training.loss].into_iter().chain(training.row_weights).collect();
+    let mut program = forward.clone();
+    program.begin_backward_pass();
     // The report comes before the backward pass, so that buckets can be inspected as they fill.
-    let mut forward = forward.clone();
-    forward.begin_backward_pass();
-    let report = forward.apply(Op::new("loss_totals"), &weighted_loss)?;
-    let backward = differentiate(&forward, training.loss, seed.op().clone(), &weighted_loss)?;
-    ensure!(
-        training.merge_steps == 1 || !passes::uses(&forward, "batch_norm"),
-        "batch norm needs the statistics of the whole batch, so it cannot be used with merged steps"
-    );
-    ensure!(
-        training.merge_steps == 1 || !backward.uses_batch_sums,
-        "the loss depends on a sum over the batch's rows, so merged steps would not equal one larger batch"
-    );
+    let report = program.apply(Op::new("loss_totals"), &weighted_loss)?;
+    let loss = Derivative { of: training.loss, gradient: program.apply(seed.op().clone(), &weighted_loss)? };
+    let backward = differentiate(forward, program, loss, schemas)?;
 
-    let mut names = name_gradients(&backward, training)?;
+    let mut names = name_gradients(&backward);
     names.choose(report, &training.variable("REPORT"));
-    let mut trained: Vec<Var> = backward.parameter_gradients.iter().map(|pair| pair.0).collect();
-    trained.sort_by_key(|parameter| parameter.index());
-    let describe = |&(parameter, gradient): &(Var, Var)| {
-        Ok(Gradient {
-            parameter: names.of(parameter).to_owned(),
-            parameter_type: backward.program.var_type(parameter)?.clone(),
-            number: trained.partition_point(|other| other.index() < parameter.index()),
-            name: names.of(gradient).to_owned(),
-            ty: backward.program.var_type(gradient)?.clone(),
-        })
-    };
-    let (mut gradients, mut pushed) = (Vec::new(), Vec::new());
-    for pair in &backward.parameter_gradients {
-        let gradient: Result<Gradient> = describe(pair);
-        match forward.table_update(pair.0) {
-            Some(push) => pushed.push(TableGradient { gradient: gradient?, push: push.clone() }),
-            None => gradients.push(gradient?),
-        }
+    let graph = passes::replicate(&backward.program, &names, runtime.empty_graph(world))?;
+    if training.merge_steps > 1 {
+        ensure!(
+            passes::ops_with(&graph, Property::RunningStatistics, schemas).next().is_none(),
+            "batch norm needs the statistics of the whole batch, so it cannot be used with merged steps"
+        );
+        ensure!(
+            !uses_batch_sums(forward, &weighted_loss),
+            "the loss depends on a sum over the batch's rows, so merged steps would not equal one larger batch"
+        );
     }
-    let tables = pushed.iter().map(|table| table.gradient.parameter.clone()).collect();
-    let (remote, servers) = Remote::new(runtime, training, &gradients, pushed.len())?.unzip();
-    let (servers, world) = (servers.flatten(), runtime.training_world());
+    let shares_working_sets = runtime.scopes.shares_working_sets();
+    let target = Target { schemas, world, seed: runtime.seed(), shares_working_sets };
+    let mut step = StepGraph::new(graph, names.of(report), training, target);
+    let parameters = list_gradients(&backward, &names, &mut step)?;
+    let tables: Vec<String> = step.tables.iter().map(|table| table.gradient.parameter.clone()).collect();
+
+    let remote = Remote::new(runtime, training, &step.gradients, tables.len())?;
+    let all_tables = forward.names().filter(|&(_, var)| forward.table_update(var).is_some());
+    let servers =
+        remote.as_ref().map(|remote| remote.servers(all_tables.map(|(name, _)| name.to_owned()).collect()));
+    let mut strategy = passes::choose_strategy(training, servers)?;
+    passes::complete(&mut step, &mut *strategy)?;
+
+    mark_partial(&backward, &mut names, |ty| training.merge_steps == 1 && strategy.sums(ty))?;
     names.naming.is_within_rank = world != runtime.world();
-    let mode =
-        passes::Mode::Training { training, seed: runtime.seed(), world, prefetches: servers.is_some() };
-    let graph = passes::replicate(&backward.program, &names, runtime.places(), mode)?;
-    let report = names.of(report).to_owned();
-    let step = StepGraph::build(graph, (gradients, pushed), report, training, runtime, servers)?;
-    let parameters = trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect();
     Ok(Compiled {
         program: backward.program,
         executable: runtime.load_named(step.graph, names.naming)?,
+        streams: Streams(step.streams),
         state: step.state,
         parameters,
         tables,
@@ -90,68 +81,62 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
     })
 }
 
-/// The gradient of `x` is `x@GRAD`.
-fn name_gradients(backward: &Backward, training: &Training) -> Result<Names> {
-    let program = &backward.program;
-    let mut names = Names::new(program);
-    for &(var, gradient) in backward.parameter_gradients.iter().chain(&backward.gradients) {
-        names.choose(gradient, &format!("{}@GRAD", names.of(var)));
+/// The gradient of `x` is `x@GRAD`, under each name that `x` has.
+fn name_gradients(backward: &Backward) -> Names {
+    let mut names = Names::new(&backward.program);
+    for &Derivative { of, gradient } in backward.parameter_gradients.iter().chain(&backward.gradients) {
+        names.choose(gradient, &format!("{}@GRAD", names.of(of)));
     }
-    let gradient_of: rustc_hash::FxHashMap<Var, Var> = backward.gradients.iter().copied().collect();
-    for (alias, gradient) in program.names().filter_map(|(alias, var)| Some((alias, gradient_of.get(&var)?)))
-    {
-        names.choose(*gradient, &format!("{alias}@GRAD"));
+    let gradient_of: FxHashMap<Var, Var> = backward.gradients.iter().map(|it| (it.of, it.gradient)).collect();
+    for (alias, var) in backward.program.names() {
+        gradient_of
+            .get(&var)
+            .into_iter()
+            .for_each(|&gradient| names.choose(gradient, &format!("{alias}@GRAD")));
     }
-
-    for &(_, gradient) in &backward.gradients {
-        if !program.var_type(gradient)?.has_rows() {
-            names.naming.partial.insert(names.of(gradient).to_owned());
-        }
-    }
-    let summed = program.statements().iter().filter_map(|statement| match statement {
-        Statement::SumPlaces { total, .. } => Some(*total),
-        _ => None,
-    });
-    let is_exchanged = training.merge_steps == 1 && training.strategy != Strategy::NoReduce;
-    let is_whole =
-        |&gradient: &Var| is_exchanged && program.var_type(gradient).is_ok_and(|ty| !training.compresses(ty));
-    for whole in summed.chain(backward.parameter_gradients.iter().map(|pair| pair.1).filter(is_whole)) {
-        let name = names.of(whole).to_owned();
-        names.naming.partial.remove(&name);
-    }
-    Ok(names)
+    names
 }
 
-/// Puts state on the places that hold it and takes it off the others, where it would go stale.
-/// With `keep`, state that some place already has is carried over.
-pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> Result<()> {
-    let places = Place::all(scopes.contexts.len());
-    for State { variables, owner, .. } in state {
-        let holds = |place: Place| owner.is_none_or(|owner| owner == place);
-        let mut values: Vec<Vec<(&str, Value)>> = Vec::new();
-        for place in places.clone().filter(|&place| holds(place)) {
-            let value = |(name, ty): &(String, _)| {
-                let has_it =
-                    |&scope: &ScopeId| scopes.own(scope, name).is_some_and(|found| found.var_type() == ty);
-                match [place].into_iter().chain(places.clone()).map(ScopeId::Local).find(has_it) {
-                    Some(scope) if keep => scopes.readable(scope, name).and_then(|found| found.read()),
-                    _ => Value::empty(ty),
-                }
-            };
-            values.push(
-                variables
-                    .iter()
-                    .map(|variable| Ok((&*variable.0, value(variable)?)))
-                    .collect::<Result<_>>()?,
-            );
+/// Gives the step its gradients, and returns their parameters in the order of their declaration.
+fn list_gradients(backward: &Backward, names: &Names, step: &mut StepGraph<'_>) -> Result<Vec<String>> {
+    let mut trained: Vec<Var> = backward.parameter_gradients.iter().map(|it| it.of).collect();
+    trained.sort_by_key(|parameter| parameter.index());
+    for &Derivative { of: parameter, gradient } in &backward.parameter_gradients {
+        let gradient = Gradient {
+            parameter: names.of(parameter).to_owned(),
+            parameter_type: backward.program.var_type(parameter)?.clone(),
+            number: trained.partition_point(|other| other.index() < parameter.index()),
+            name: names.of(gradient).to_owned(),
+            ty: backward.program.var_type(gradient)?.clone(),
+        };
+        match backward.program.table_update(parameter) {
+            Some(push) => step.tables.push(TableGradient { gradient, push: push.clone() }),
+            None => step.gradients.push(gradient),
         }
-        let mut values = values.into_iter();
-        for place in places.clone() {
-            let mut scope = scopes.view(ScopeId::Local(place));
-            match holds(place).then(|| values.next()).flatten() {
-                Some(values) => scope.set_fused(&values)?,
-                None => variables.iter().for_each(|variable| _ = scope.remove(&variable.0)),
-            }
+    }
+    Ok(trained.iter().map(|&parameter| names.of(parameter).to_owned()).collect())
+}
+
+/// Notes the gradients of which a fetch must add up the places' parts: those without rows, unless the
+/// backward pass sums them, or they are a parameter's and the exchange does.
+fn mark_partial(
+    backward: &Backward,
+    names: &mut Names,
+    is_exchanged: impl Fn(&VarType) -> bool,
+) -> Result<()> {
+    let program = &backward.program;
+    let mut is_whole = vec![false; program.var_count()];
+    for statement in program.statements() {
+        if let Statement::SumPlaces { total, .. } = statement {
+            is_whole[total.index()] = true;
+        }
+    }
+    for &Derivative { gradient, .. } in &backward.parameter_gradients {
+        is_whole[gradient.index()] |= is_exchanged(program.var_type(gradient)?);
+    }
+    for &Derivative { gradient, .. } in &backward.gradients {
+        if !is_whole[gradient.index()] && !program.var_type(gradient)?.has_rows() {
+            names.naming.partial.insert(names.of(gradient).to_owned());
         }
     }
     Ok(())

@@ -1,16 +1,51 @@
-//! Taking a step's state out of the scopes, and putting it back on any number of places.
+//! A step's state lives in the scopes. It is created there, copied out into a snapshot, and put back
+//! on any number of places.
 
 use anyhow::{Context, Result, ensure};
-use oarlock_backend::Tensor;
+use oarlock_backend::{Tensor, Value};
 use oarlock_ir::{Graph, Place, VarType};
 use oarlock_ops::AllGatherOpHandle;
 
-use super::compile::create_state;
 use crate::passes::{Kept, State};
-use crate::scope::ScopeId;
+use crate::scope::{ScopeId, Scopes};
 use crate::{Feed, Runtime, Snapshot};
 
 const GATHERED: &str = "snapshot@GATHERED";
+
+/// Puts state on the places that hold it and takes it off the others, where it would go stale.
+/// With `keep`, state that some place already has is carried over.
+pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> Result<()> {
+    let places = Place::all(scopes.contexts.len());
+    for State { variables, owner, .. } in state {
+        let holds = |place: Place| owner.is_none_or(|owner| owner == place);
+        let mut values: Vec<Vec<(&str, Value)>> = Vec::new();
+        for place in places.clone().filter(|&place| holds(place)) {
+            let value = |(name, ty): &(String, _)| {
+                let has_it =
+                    |&scope: &ScopeId| scopes.own(scope, name).is_some_and(|found| found.var_type() == ty);
+                match [place].into_iter().chain(places.clone()).map(ScopeId::Local).find(has_it) {
+                    Some(scope) if keep => scopes.readable(scope, name).and_then(|found| found.read()),
+                    _ => Value::empty(ty),
+                }
+            };
+            values.push(
+                variables
+                    .iter()
+                    .map(|variable| Ok((&*variable.0, value(variable)?)))
+                    .collect::<Result<_>>()?,
+            );
+        }
+        let mut values = values.into_iter();
+        for place in places.clone() {
+            let mut scope = scopes.view(ScopeId::Local(place));
+            match holds(place).then(|| values.next()).flatten() {
+                Some(values) => scope.set_fused(&values)?,
+                None => variables.iter().for_each(|variable| _ = scope.remove(&variable.0)),
+            }
+        }
+    }
+    Ok(())
+}
 
 pub(super) fn save(
     runtime: &mut Runtime,

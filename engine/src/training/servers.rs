@@ -9,8 +9,7 @@ use oarlock_backend::{Block, BlockGradient, ParameterClient, SyncMode, Tensor, U
 use oarlock_ir::{DType, Op, Place, VarType};
 use oarlock_ops::Split;
 
-use super::{Strategy, Training};
-use crate::passes::{Gradient, Kept, Servers, State, slice_parameters};
+use crate::passes::{Gradient, Kept, Servers, State, Training, slice_parameters};
 use crate::scope::ScopeId;
 use crate::{Runtime, Snapshot};
 
@@ -42,6 +41,8 @@ impl Served {
 pub(super) struct Remote {
     client: Arc<dyn ParameterClient>,
     served: Vec<Served>,
+    /// How each served parameter is cut.
+    splits: Vec<Split>,
     optimizer: Op,
     is_declared: bool,
     geo_steps: usize,
@@ -51,18 +52,14 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    /// Nothing without servers. With it comes what the passes need, if the servers make the update.
+    /// `None` if the runtime has no servers.
     pub fn new(
         runtime: &Runtime,
         training: &Training,
         gradients: &[Gradient],
         tables: usize,
-    ) -> Result<Option<(Self, Option<Servers>)>> {
+    ) -> Result<Option<Self>> {
         let Some((client, claim)) = &runtime.servers else { return Ok(None) };
-        ensure!(
-            training.strategy == Strategy::AllReduce && training.compression.is_none(),
-            "parameter servers take the place of a strategy, and do not compress: leave both at their defaults"
-        );
         ensure!(
             Arc::strong_count(claim) == 1,
             "the servers hold one training step at a time: drop the other first"
@@ -81,16 +78,21 @@ impl Remote {
                 snapshot: Vec::new(),
             })
         };
-        let remote = Self {
+        Ok(Some(Self {
             client: Arc::clone(client),
             served: gradients.iter().zip(&splits).map(serve).collect::<Result<_>>()?,
+            splits,
             optimizer: training.optimizer.to_op()?,
             is_declared: false,
             geo_steps: training.geo_steps,
             updates_since_exchange: 0,
             _claim: Arc::clone(claim),
-        };
-        Ok(Some((remote, (mode != SyncMode::Geo).then(|| Servers::new(mode, splits)))))
+        }))
+    }
+
+    /// What the passes need to know of the servers, for a program with these sparse tables.
+    pub fn servers(&self, tables: Vec<String>) -> Servers {
+        Servers::new(self.client.mode(), self.splits.clone(), tables)
     }
 
     /// Makes the next step start the servers afresh, from what the scopes then hold.
@@ -223,7 +225,11 @@ impl Remote {
 
     fn receive(&self, served: &Served, slot: usize) -> Result<Tensor> {
         let (mut tensor, mut end) = (Tensor::zeros(DType::F32, served.ty.dims())?, 0);
-        let starts: Vec<usize> = served.blocks.iter().map(|block| (end, end += block.elements()).0).collect();
+        let mut starts = Vec::new();
+        for block in &served.blocks {
+            starts.push(end);
+            end += block.elements();
+        }
         self.client.receive(
             &served.blocks.iter().collect::<Vec<_>>(),
             slot,

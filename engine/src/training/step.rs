@@ -1,12 +1,15 @@
+//! A compiled training step, and what it keeps track of between runs: the group of merged steps, the
+//! learning rate, a submitted batch and any parameter servers.
+
 use anyhow::{Result, ensure};
 use oarlock_backend::{PassKeys, SparseTable, Tensor, Value};
 use oarlock_ir::{Graph, Place, Program, VarType};
-use oarlock_ops::gate::verdict;
+use oarlock_ops::step::verdict;
 
-use super::compile::{Compiled, compile, create_state};
+use super::compile::{Compiled, compile};
+use super::saving::{self, create_state};
 use super::servers::Remote;
-use super::{OnNonFinite, Strategy, Training, saving};
-use crate::passes::State;
+use crate::passes::{OnNonFinite, State, Strategy, Streams, Training};
 use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime, Snapshot};
 
 /// What the gate made of one update's rows.
@@ -50,6 +53,9 @@ impl<'a> Outcome<'a> {
 #[derive(Debug)]
 pub struct TrainStep {
     executable: Executable,
+    /// The step as it was compiled. It is the one that runs, unless the run keeps the masks of format 1.
+    compiled: Executable,
+    streams: Streams,
     state: Vec<State>,
     parameters: Vec<String>,
     tables: Vec<String>,
@@ -69,15 +75,25 @@ pub struct TrainStep {
     remote: Option<Remote>,
 }
 
+impl Runtime {
+    /// Copies a program to every place, with its backward pass, the exchange of gradients and the
+    /// update. Parameters and optimizer state that the runtime does not have yet are created.
+    pub fn compile_training(&mut self, program: &Program, training: &Training) -> Result<TrainStep> {
+        TrainStep::new(self, program, training)
+    }
+}
+
 impl TrainStep {
-    pub(crate) fn compile(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
-        let Compiled { program: whole, executable, state, parameters, tables, remote } =
+    fn new(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
+        let Compiled { program: whole, executable, streams, state, parameters, tables, remote } =
             compile(runtime, program, training)?;
         runtime.initialize(&whole)?;
         create_state(&state, true, &mut runtime.scopes)?;
         let weight = |name: &str| Some((name.to_owned(), program.var_type(program.var(name)?).ok()?.clone()));
         let mut step = Self {
+            compiled: executable.clone(),
             executable,
+            streams,
             state,
             parameters,
             tables,
@@ -95,6 +111,7 @@ impl TrainStep {
         };
         step.set_learning_rate(runtime, training.optimizer.rate())?;
         step.set_condition(runtime, false)?;
+        step.follow_format(runtime)?;
         Ok(step)
     }
 
@@ -196,6 +213,7 @@ impl TrainStep {
         );
         self.synchronize(runtime)?;
         let mut snapshot = saving::save(runtime, &self.weights, &self.state)?;
+        snapshot.is_format_1 = runtime.format_1_steps.contains(&self.training.name);
         self.remote.iter_mut().try_for_each(|remote| remote.add_state(&mut snapshot))?;
         Ok(snapshot)
     }
@@ -210,7 +228,9 @@ impl TrainStep {
         saving::restore(runtime, snapshot, &self.weights, &state)?;
         self.steps_in_group = 0;
         self.remote.iter_mut().for_each(Remote::forget);
-        Ok(())
+        runtime.format_1_steps.retain(|name| *name != self.training.name);
+        runtime.format_1_steps.extend(snapshot.is_format_1.then(|| self.training.name.clone()));
+        self.follow_format(runtime)
     }
 
     /// With parameter servers in async or geo mode, where ranks drift apart: waits for all of them,
@@ -260,7 +280,24 @@ impl TrainStep {
             runtime.check_idle()?;
             remote.before_step(runtime, self.tables.first())?;
         }
+        self.follow_format(runtime)?;
         self.set_condition(runtime, updates)
+    }
+
+    /// Draws the dropout masks of the run's format. The runtime remembers which that is, because steps
+    /// of one name share their position among the random numbers.
+    fn follow_format(&mut self, runtime: &Runtime) -> Result<()> {
+        runtime.check_owns(&self.executable)?;
+        let is_wanted = !self.streams.is_empty() && runtime.format_1_steps.contains(&self.training.name);
+        match (is_wanted, self.executable.is(&self.compiled)) {
+            (true, true) => {
+                let graph = self.streams.as_in_format_1(self.compiled.graph(), runtime.schemas())?;
+                self.executable = runtime.load_named(graph, self.compiled.naming().clone())?;
+            }
+            (false, false) => self.executable = self.compiled.clone(),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn check_between_updates(&self, runtime: &Runtime) -> Result<()> {

@@ -1,8 +1,16 @@
+//! The words and symbols of the text form. An error gives the column, and what was expected there.
+
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::is_word_char;
+pub(super) const MAGIC: &str = "oarlock-graph";
+pub(super) const FORMAT_VERSION: usize = 1;
+
+/// Whether a name or number may hold this character without quotes.
+pub(super) fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_.@-+".contains(c)
+}
 
 /// Reads the tokens of one line.
 pub(super) struct Cursor<'a> {

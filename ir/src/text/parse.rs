@@ -1,10 +1,11 @@
+//! Reads a graph from text, line by line. Whether the graph makes sense is for the verifier to say.
+
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::lex::Cursor;
-use super::{FORMAT_VERSION, MAGIC};
+use super::lex::{Cursor, FORMAT_VERSION, MAGIC};
 use crate::{Attr, DType, Graph, Layout, Op, OpHandle, Place, VarId, VarType};
 
 const MOST_BYTES: usize = 256 << 20;

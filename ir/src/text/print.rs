@@ -1,8 +1,10 @@
+//! Writes a graph as text, in which each op is one line.
+
 use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashMap;
 
-use super::{FORMAT_VERSION, MAGIC, is_word_char};
+use super::lex::{FORMAT_VERSION, MAGIC, is_word_char};
 use crate::{Attr, Graph, VarHandle, VarId};
 
 fn quoted(text: &str) -> String {
@@ -80,6 +82,16 @@ impl Display for Graph {
             )?;
             if let Some(condition) = handle.condition().and_then(|var| self.var(var)) {
                 write!(f, " when {condition}")?;
+            }
+            if f.alternate() {
+                let types = handle.outputs().iter().map(|&var| Some(self.type_of(var)?.to_string()));
+                let mut types: Vec<String> = types.collect::<Option<_>>().unwrap_or_default();
+                if types.iter().all(|ty| *ty == types[0]) {
+                    types.truncate(1);
+                }
+                if !types.is_empty() {
+                    write!(f, "  ; {}", types.join(", "))?;
+                }
             }
             writeln!(f)?;
         }

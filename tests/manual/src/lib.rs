@@ -32,6 +32,7 @@ pages! {
     distributed: "docs/distributed.md",
     embedding: "docs/embedding.md",
     insight: "docs/insight.md",
+    one_step: "docs/one-step.md",
     op_handles: "docs/op-handles.md",
     sparse_table: "docs/sparse-table.md",
     servers: "docs/servers.md",

@@ -1,3 +1,5 @@
+//! A gradient rule adds an op's backward pass to the program that holds the op.
+
 use anyhow::{Context, Result, ensure};
 
 use crate::{Layout, Op, Program, Var, VarType};
@@ -7,38 +9,34 @@ use crate::{Layout, Op, Program, Var, VarType};
 #[derive(Debug)]
 pub struct GradContext<'a> {
     program: &'a mut Program,
-    op: &'a Op,
-    inputs: &'a [Var],
-    outputs: &'a [Var],
-    output_grads: &'a [Option<Var>],
-    wanted: &'a [bool],
+    forward: ForwardOp<'a>,
     input_grads: Vec<Option<Var>>,
 }
 
 impl<'a> GradContext<'a> {
     /// The forward op.
     pub fn op(&self) -> &'a Op {
-        self.op
+        self.forward.op
     }
 
     /// The forward op's inputs.
     pub fn inputs(&self) -> &'a [Var] {
-        self.inputs
+        self.forward.inputs
     }
 
     /// The forward op's outputs.
     pub fn outputs(&self) -> &'a [Var] {
-        self.outputs
+        self.forward.outputs
     }
 
     /// The gradient of each output; `None` where the loss does not depend on it.
     pub fn output_grads(&self) -> &'a [Option<Var>] {
-        self.output_grads
+        self.forward.output_grads
     }
 
     /// The gradient of the first output, for an op whose other outputs have none.
     pub fn grad(&self) -> Result<Var> {
-        match self.output_grads {
+        match self.forward.output_grads {
             [Some(grad), others @ ..] if others.iter().all(Option::is_none) => Ok(*grad),
             _ => anyhow::bail!("only the op's first output can be differentiated"),
         }
@@ -52,18 +50,20 @@ impl<'a> GradContext<'a> {
     /// Gives input `index` the gradient that `build` adds to the program. `build` is called only
     /// if that gradient is needed; an input that is never given one is treated as a constant.
     pub fn set(&mut self, index: usize, build: impl FnOnce(&mut Program) -> Result<Var>) -> Result<()> {
-        if !*self.wanted.get(index).with_context(|| format!("the op has no input {index}"))? {
+        let missing = || format!("the op has no input {index}");
+        if !*self.forward.wanted.get(index).with_context(missing)? {
             return Ok(());
         }
+        let var = *self.forward.inputs.get(index).with_context(missing)?;
         let grad = build(self.program)?;
-        let (input, found) = (self.program.var_type(self.inputs[index])?, self.program.var_type(grad)?);
+        let (input, found) = (self.program.var_type(var)?, self.program.var_type(grad)?);
         let whole = match found.layout() {
             Layout::SelectedRows { height } => {
                 VarType::fixed(found.dtype(), [&[height], found.dims()].concat())
             }
             _ => found.clone(),
         };
-        let is_push = found.is_sparse() && self.program.table_update(self.inputs[index]).is_some();
+        let is_push = found.is_sparse() && self.program.table_update(var).is_some();
         ensure!(
             whole == *input || is_push,
             "the gradient of input {index} is {found}, but the input is {input}"
@@ -78,21 +78,28 @@ impl<'a> GradContext<'a> {
     }
 }
 
-impl Program {
-    /// Runs an op's gradient rule, and returns the gradients of the `wanted` inputs.
-    #[doc(hidden)]
-    pub fn apply_gradient_rule(
-        &mut self,
-        op: &Op,
-        (inputs, wanted): (&[Var], &[bool]),
-        (outputs, output_grads): (&[Var], &[Option<Var>]),
-    ) -> Result<Vec<Option<Var>>> {
-        let rule = self.schemas.get(op.kind())?.gradient_rule.clone();
-        let rule = rule.context("the loss depends on this op, which has no gradient rule")?;
-        let input_grads = vec![None; inputs.len()];
-        let mut context =
-            GradContext { program: self, op, inputs, outputs, output_grads, wanted, input_grads };
+/// One op of a forward pass, at the moment when the backward pass reaches it.
+#[derive(Clone, Copy, Debug)]
+pub struct ForwardOp<'a> {
+    /// The op.
+    pub op: &'a Op,
+    /// What it reads.
+    pub inputs: &'a [Var],
+    /// For each input, whether its gradient is needed.
+    pub wanted: &'a [bool],
+    /// What it defines.
+    pub outputs: &'a [Var],
+    /// For each output, its gradient, if the loss depends on it.
+    pub output_grads: &'a [Option<Var>],
+}
+
+impl ForwardOp<'_> {
+    /// Adds the op's backward pass to its program, and returns the gradients of the wanted inputs.
+    /// `None` if the op has no gradient rule.
+    pub fn differentiate(self, program: &mut Program) -> Result<Option<Vec<Option<Var>>>> {
+        let Some(rule) = program.schemas.get(self.op.kind())?.gradient_rule.clone() else { return Ok(None) };
+        let mut context = GradContext { program, forward: self, input_grads: vec![None; self.inputs.len()] };
         rule(&mut context)?;
-        Ok(context.input_grads)
+        Ok(Some(context.input_grads))
     }
 }

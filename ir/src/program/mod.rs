@@ -1,13 +1,21 @@
 //! A model as it would run on one device.
+//!
+//! Programs, schemas and gradient rules are defined in terms of each other, and so share this module:
+//! a program checks its ops against their schemas, and a schema's gradient rule adds ops to a program.
+
+mod gradient;
+mod schema;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use gradient::{ForwardOp, GradContext};
 use rustc_hash::FxHashMap;
+pub use schema::{CollectiveKind, OpSchema, Output, Role, Schemas, ShapeContext};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use crate::{DType, Layout, Op, Role, Schemas, ShapeContext, VarType, World};
+use crate::{DType, Layout, Op, VarType, World};
 
 /// A value in a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,24 +46,47 @@ pub enum Init {
 }
 
 /// One line of a [`Program`].
-#[doc(hidden)]
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Statement {
+    /// Declares a value that the caller feeds.
     Input(Var),
+    /// Declares weights that train, or a sparse table's working set.
     Parameter(Var, Init),
+    /// Declares values that are kept but do not train.
     Buffer(Var, Init),
-    /// The elements' bytes, in the machine's byte order.
+    /// Declares a constant, with its elements' bytes in the machine's byte order.
     Constant(Var, Arc<[u8]>),
+    /// Applies an op.
     Apply {
+        /// The op, with its attributes.
         op: Op,
+        /// What it reads.
         inputs: Vec<Var>,
+        /// What it defines.
         outputs: Vec<Var>,
     },
-    /// Finishes a sum over rows, of which each place has made its part. On one device, a copy.
+    /// Finishes a sum over rows. On one device, this is a copy.
     SumPlaces {
+        /// The sum over one place's rows.
         part: Var,
+        /// The sum over all places and ranks.
         total: Var,
     },
+}
+
+impl Statement {
+    /// The variables that the line defines.
+    pub fn results(&self) -> &[Var] {
+        match self {
+            Self::Input(var)
+            | Self::Parameter(var, _)
+            | Self::Buffer(var, _)
+            | Self::Constant(var, _)
+            | Self::SumPlaces { total: var, .. } => std::slice::from_ref(var),
+            Self::Apply { outputs, .. } => outputs,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,8 +148,8 @@ impl Program {
         Ok(var)
     }
 
-    /// Its name follows from its contents, so equal constants are stored once in a runtime.
-    #[doc(hidden)]
+    /// Declares a constant from its elements' bytes. Its name follows from its contents, so equal
+    /// constants are stored once in a runtime.
     pub fn constant_of_bytes(&mut self, ty: VarType, bytes: &[u8]) -> Result<Var> {
         ty.validate()?;
         ensure!(ty.layout() == Layout::Fixed, "a constant must have a fixed shape, but is {ty}");
@@ -195,27 +226,28 @@ impl Program {
         })
     }
 
-    #[doc(hidden)]
+    /// The program's lines, in order.
     pub fn statements(&self) -> &[Statement] {
         &self.statements
     }
 
-    #[doc(hidden)]
+    /// Every name with its variable, in no particular order. A variable may have several.
     pub fn names(&self) -> impl Iterator<Item = (&str, Var)> {
         self.names.iter().map(|(name, &var)| (name.as_str(), var))
     }
 
-    #[doc(hidden)]
+    /// The name that `var` was declared with, or was given first.
     pub fn first_name(&self, var: Var) -> Option<&str> {
         self.vars.get(var.index()).filter(|_| var.program == self.id)?.name.as_deref()
     }
 
-    #[doc(hidden)]
+    /// The number of variables, for tables by [`Var::index`].
     pub fn var_count(&self) -> usize {
         self.vars.len()
     }
 
-    #[doc(hidden)]
+    /// Declares a sparse table's working set. Training applies its gradient with the op `update`, and
+    /// not with the optimizer.
     pub fn declare_table(&mut self, name: &str, ty: VarType, update: Op) -> Result<Var> {
         self.check_name(name)?;
         let var = self.push_var(ty);
@@ -225,26 +257,25 @@ impl Program {
         Ok(var)
     }
 
-    /// `None` unless `var` is a sparse table.
-    #[doc(hidden)]
+    /// The op that applies a sparse table's gradient; `None` for any other variable.
     pub fn table_update(&self, var: Var) -> Option<&Op> {
         self.tables.iter().find(|table| table.0 == var).map(|table| &table.1)
     }
 
-    /// From here on, sums over rows are left as each place's part.
-    #[doc(hidden)]
+    /// Leaves every later sum over rows as each place's part, as differentiation wants.
     pub fn begin_backward_pass(&mut self) {
         self.in_backward_pass = true;
     }
 
-    #[doc(hidden)]
+    /// Adds up a value of which each place holds its own rows' part. A gradient rule needs this where
+    /// it uses a sum over rows in a way that is not linear. Panics on another program's variable.
     pub fn sum_places(&mut self, part: Var) -> Var {
         let total = self.push_var(self.vars[part.index()].ty.clone());
         self.statements.push(Statement::SumPlaces { part, total });
         total
     }
 
-    #[doc(hidden)]
+    /// How messages name a variable: by its first name, or else as `%` and its index.
     pub fn describe(&self, var: Var) -> String {
         self.first_name(var).map_or_else(|| format!("%{}", var.index), str::to_owned)
     }

@@ -1,7 +1,8 @@
-use anyhow::{Result, ensure};
-use oarlock_ir::{Op, VarType};
+//! The settings of gradient compression, and how many elements they have a place send.
 
-use super::{Strategy, Training};
+use anyhow::{Result, ensure};
+use oarlock_ir::{Attributes, Op, VarType};
+use oarlock_ops::step::{Selection, Sgd};
 
 /// The share of a gradient that each stage of the ramp sends.
 const RAMP: [f64; 4] = [1.0 / 4.0, 1.0 / 16.0, 1.0 / 64.0, 1.0 / 256.0];
@@ -42,21 +43,11 @@ impl Compression {
         Self { min_elements, ..self }
     }
 
-    pub(super) fn validate(&self, training: &Training) -> Result<()> {
+    pub(super) fn validate(&self) -> Result<()> {
         let sparsity = self.sparsity;
         ensure!(
             (0.0..1.0).contains(&sparsity),
             "the sparsity must be at least 0 and below 1, but is {sparsity}"
-        );
-        ensure!(
-            training.optimizer.to_op()?.kind() == "sgd",
-            "compression needs SGD, whose momentum it corrects"
-        );
-        ensure!(training.strategy == Strategy::AllReduce, "compression needs the all-reduce strategy");
-        ensure!(training.merge_steps == 1, "compression cannot be combined with merged steps");
-        ensure!(
-            training.clip_norm.is_none(),
-            "compression cannot clip: no place learns the whole gradient's norm"
         );
         Ok(())
     }
@@ -66,14 +57,16 @@ impl Compression {
     }
 
     /// The op that chooses what to send of `elements`, on each of `places` places over all ranks.
-    pub(crate) fn select_op(&self, sgd: &Op, elements: usize, places: usize) -> Result<Op> {
+    pub(crate) fn select_op(&self, sgd: Sgd, elements: usize, places: usize) -> Op {
         // Without the nudge, 10 * (1 - 0.9) would round down to 0.
-        let count = |share: f64| ((elements as f64 * share.max(1.0 - self.sparsity) + 1e-6) as i64).max(1);
-        Ok(Op::new("dgc_select")
-            .with("momentum", sgd.float("momentum")?)
-            .with("weight_decay", sgd.float("weight_decay")? / places as f64)
-            .with("dense_updates", i64::from(self.dense_updates))
-            .with("ramp_updates", i64::from(self.ramp_updates))
-            .with("counts", RAMP.into_iter().chain([0.0]).map(count).collect::<Vec<_>>()))
+        let count = |share: f64| ((elements as f64 * share.max(1.0 - self.sparsity) + 1e-6) as usize).max(1);
+        let selection = Selection {
+            momentum: sgd.momentum,
+            weight_decay: sgd.weight_decay / places as f64,
+            dense_updates: self.dense_updates as usize,
+            ramp_updates: self.ramp_updates as usize,
+            counts: RAMP.into_iter().chain([0.0]).map(count).collect(),
+        };
+        selection.op("dgc_select")
     }
 }
