@@ -22,8 +22,6 @@ mod statistics;
 mod step;
 mod strategy;
 mod tables;
-#[cfg(test)]
-mod tests;
 mod update;
 
 pub use compression::Compression;

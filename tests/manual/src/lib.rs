@@ -31,6 +31,7 @@ pages! {
     #[cfg(feature = "gloo")]
     distributed: "docs/distributed.md",
     embedding: "docs/embedding.md",
+    fit: "docs/fit.md",
     insight: "docs/insight.md",
     one_step: "docs/one-step.md",
     op_handles: "docs/op-handles.md",
