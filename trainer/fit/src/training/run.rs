@@ -40,8 +40,8 @@ pub struct Fitted {
 ///
 /// # Errors
 ///
-/// Three kinds can be told from the rest with [`anyhow::Error::downcast_ref`]: a [`UsageError`] for options
-/// that cannot work, [`Cancelled`], and [`AlreadyTrained`].
+/// Three kinds can be told from the rest with [`anyhow::Error::downcast_ref`]: a
+/// [`UsageError`](crate::UsageError) for options that cannot work, [`Cancelled`], and [`AlreadyTrained`].
 pub fn fit(
     config: &Config,
     data: &DataOptions,
