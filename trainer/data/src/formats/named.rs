@@ -1,6 +1,5 @@
 //! A model's named inputs. Rows carry the float ones side by side as their features, and the others as keys.
 
-use oarlock_engine::DType;
 use serde::{Deserialize, Serialize};
 
 /// One of a model's inputs.
@@ -37,15 +36,5 @@ impl NamedInput {
     /// Whether rows carry it among their features, rather than their keys.
     pub fn is_float(&self) -> bool {
         self.dtype == InputType::Float32
-    }
-
-    /// The engine's name for the type of its elements.
-    pub fn engine_dtype(&self) -> DType {
-        match self.dtype {
-            InputType::Float32 => DType::F32,
-            InputType::Int32 => DType::I32,
-            InputType::Int64 => DType::I64,
-            InputType::Bool => DType::Bool,
-        }
     }
 }

@@ -90,7 +90,7 @@ impl Scaling {
     }
 
     /// Whether values are scaled before they are narrowed to `f32`. Format 1 narrowed them first.
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         self.exact
     }
 

@@ -64,3 +64,9 @@ fn new_data_is_read_in_the_encoding_of_the_training_data() {
     let schema = serde_json::from_str(&format_1).unwrap();
     assert_eq!(read_as(&schema, saved(WINDOWS_1251, &text), "", true), read(misread, "--sparse a").1);
 }
+
+#[test]
+fn utf16_that_is_cut_inside_a_character_is_refused() {
+    let bytes: Vec<_> = "\u{feff}a,label\n1,no\n2,yes\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_refused(&bytes[..bytes.len() - 1], "", &["line 3", "truncated"]);
+}

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::{iter, thread};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use memchr::{memchr, memrchr};
 
 use super::charset::Charset;
@@ -90,6 +90,12 @@ impl TextFile {
             }
             text
         });
+        // Decoders leave this mark for half a character. Only a file's last block ends in no line break.
+        ensure!(
+            !text.ends_with(char::REPLACEMENT_CHARACTER),
+            "line {}: the file is truncated, as it ends in the middle of a character",
+            first_line + count_lines(text.as_bytes())
+        );
         Ok(Block { first_line, text, legacy_lines })
     }
 }
