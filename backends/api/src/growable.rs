@@ -1,3 +1,6 @@
+//! Most values get a fixed stretch of memory when a step is planned. Sequences and selected rows cannot,
+//! so each keeps buffers of its own, which grow with the data and are reused from step to step.
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -73,7 +76,6 @@ impl Growable {
     }
 
     /// Has `build` append to an emptied LoD, and takes the rows that it then covers.
-    #[doc(hidden)]
     pub fn build_lod(&mut self, build: impl FnOnce(&mut Lod)) -> Result<()> {
         self.lod.reset(self.lod.levels().len());
         build(&mut self.lod);
@@ -138,7 +140,6 @@ impl Growable {
     }
 
     /// Becomes a copy of a value of the same type in the same memory.
-    #[doc(hidden)]
     pub fn copy_from(&mut self, other: &Self) -> Result<()> {
         self.shape_like(other)?;
         self.values.copy_from(&other.values, other.rows * other.row_bytes())?;
@@ -146,14 +147,13 @@ impl Growable {
     }
 
     /// Has `fill` write every row's elements.
-    #[doc(hidden)]
     pub fn upload_values(&mut self, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
         self.values.upload(self.rows * self.row_bytes(), fill)
     }
 
     /// Becomes a copy of a host value of the same type.
-    #[doc(hidden)]
     pub fn upload(&mut self, value: &Value) -> Result<()> {
+        value.validate()?;
         let (ids, tensor) = value.parts();
         self.lod.clone_from(tensor.lod());
         self.resize(tensor.shape()[0])?;
@@ -162,7 +162,6 @@ impl Growable {
     }
 
     /// Overwrites a host value of the same type.
-    #[doc(hidden)]
     pub fn download(&self, value: &mut Value) -> Result<()> {
         let (ids, tensor) = value.parts_mut();
         tensor.resize(Some(self.rows), self.ty.dims())?;
@@ -173,7 +172,7 @@ impl Growable {
         self.ids.download(bytemuck::cast_slice_mut(ids))
     }
 
-    #[doc(hidden)]
+    /// Whether the elements are in host memory, and so can be had as slices.
     pub fn is_host(&self) -> bool {
         self.values.memory().is_host()
     }

@@ -1,3 +1,5 @@
+//! Collectives between processes for callers that have no graph. Gloo and NCCL both implement them.
+
 use anyhow::{Error, Result};
 use oarlock_ir::World;
 

@@ -130,14 +130,11 @@ pub trait ParameterClient: Communicator {
     fn prefetch(&self, wanted: &[(&Block, &[i64])], rows: &mut [f32]) -> Result<()>;
 
     /// Queues pushes to the keys at these positions of the sparse table's open pass, for the next update.
-    #[doc(hidden)]
     fn send_sparse(&self, positions: &[i64], pushes: &[f32]) -> Result<()>;
 
     /// Waits for the current rows at these positions of the open pass, and writes them end to end.
-    #[doc(hidden)]
     fn prefetch_sparse(&self, positions: &[u32], rows: &mut [f32]) -> Result<()>;
 
     /// In geo mode: sends how far the rows that were pushed to have moved, and brings them up to date.
-    #[doc(hidden)]
     fn exchange_rows(&self, working_set: &mut [f32]) -> Result<()>;
 }

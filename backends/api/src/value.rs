@@ -1,3 +1,5 @@
+//! What a caller reads from a variable or writes to it: a dense tensor, or some rows of a tall one.
+
 use anyhow::{Result, bail, ensure};
 use oarlock_ir::{Layout, VarType};
 
@@ -14,6 +16,12 @@ pub struct SelectedRows {
 impl SelectedRows {
     /// One row of `values` for each of `ids`, which must be below `height`.
     pub fn new(height: usize, ids: Vec<i64>, values: Tensor) -> Result<Self> {
+        let rows = Self { height, ids, values };
+        rows.validate().map(|()| rows)
+    }
+
+    fn validate(&self) -> Result<()> {
+        let Self { height, ids, values } = self;
         let shape = values.shape();
         ensure!(
             shape.first() == Some(&ids.len()),
@@ -21,10 +29,10 @@ impl SelectedRows {
             ids.len()
         );
         ensure!(values.lod().levels().is_empty(), "the values of selected rows must not have a LoD");
-        if let Some(id) = ids.iter().find(|&&id| !usize::try_from(id).is_ok_and(|id| id < height)) {
+        if let Some(id) = ids.iter().find(|&&id| !usize::try_from(id).is_ok_and(|id| id < *height)) {
             bail!("row id {id} is out of range for height {height}");
         }
-        Ok(Self { height, ids, values })
+        Ok(())
     }
 
     /// The number of rows of the whole tensor.
@@ -81,7 +89,6 @@ impl Value {
     }
 
     /// A value of this type whose varying axis, if it has one, is empty.
-    #[doc(hidden)]
     pub fn empty(ty: &VarType) -> Result<Self> {
         let rows: &[usize] = if ty.layout() == Layout::Fixed { &[] } else { &[0] };
         let mut tensor = Tensor::zeros(ty.dtype(), [rows, ty.dims()].concat())?;
@@ -96,7 +103,6 @@ impl Value {
     }
 
     /// The row ids, if there are any, and the elements.
-    #[doc(hidden)]
     pub fn parts(&self) -> (&[i64], &Tensor) {
         match self {
             Self::Dense(tensor) => (&[], tensor),
@@ -104,8 +110,16 @@ impl Value {
         }
     }
 
-    /// The caller keeps the ids, the LoD and the number of rows in agreement.
-    #[doc(hidden)]
+    /// Refuses a value whose parts were left in disagreement. Kernels trust them to agree.
+    pub(crate) fn validate(&self) -> Result<()> {
+        match self {
+            Self::Dense(tensor) => tensor.validate(),
+            Self::SelectedRows(rows) => rows.validate(),
+        }
+    }
+
+    /// The row ids, if there are any, and the elements, to change. The caller keeps the ids, the LoD and
+    /// the number of rows in agreement.
     pub fn parts_mut(&mut self) -> (Option<&mut Vec<i64>>, &mut Tensor) {
         match self {
             Self::Dense(tensor) => (None, tensor),
@@ -123,5 +137,31 @@ impl From<Tensor> for Value {
 impl From<SelectedRows> for Value {
     fn from(rows: SelectedRows) -> Self {
         Self::SelectedRows(rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oarlock_ir::DType;
+
+    use super::*;
+
+    #[test]
+    fn selected_rows_need_one_id_in_range_for_each_row() {
+        let select = |ids: &[i64]| SelectedRows::new(3, ids.to_vec(), Tensor::vector(vec![1f32, 2.0]));
+        assert!(select(&[2, 2]).is_ok());
+        for (ids, cause) in [(&[0][..], "1 row ids"), (&[0, 3], "id 3 is out"), (&[-1, 0], "id -1 is out")] {
+            assert!(select(ids).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn an_empty_value_has_the_type_that_was_asked_for() -> Result<()> {
+        let sequences = Layout::Sequences { levels: 2, count: Some(0) };
+        for layout in [Layout::Fixed, Layout::SelectedRows { height: 5 }, sequences] {
+            let ty = VarType::new(DType::I32, layout, [2, 3]);
+            assert_eq!(Value::empty(&ty)?.var_type(), ty);
+        }
+        Ok(())
     }
 }

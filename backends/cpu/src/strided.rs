@@ -130,7 +130,8 @@ pub(crate) fn combine<T: Copy>(walk: &Walk, values: &mut [T], other: &[T], rule:
 pub(crate) fn combine_run<T: Copy>(values: &mut [T], other: &[T], rule: impl Fn(T, T) -> T + Copy) {
     #[inline(always)]
     fn whole_chunks<'a, 'b, T: Copy, const N: usize>(
-        (values, other): (&'a mut [T], &'b [T]),
+        values: &'a mut [T],
+        other: &'b [T],
         rule: impl Fn(T, T) -> T,
     ) -> (&'a mut [T], &'b [T]) {
         let ((chunks, rest), (other_chunks, other_rest)) =
@@ -152,7 +153,9 @@ pub(crate) fn combine_run<T: Copy>(values: &mut [T], other: &[T], rule: impl Fn(
         }
         return;
     }
-    whole_chunks::<T, 1>(whole_chunks::<T, 4>(whole_chunks::<T, 16>((values, other), rule), rule), rule);
+    let (values, other) = whole_chunks::<T, 16>(values, other, rule);
+    let (values, other) = whole_chunks::<T, 4>(values, other, rule);
+    whole_chunks::<T, 1>(values, other, rule);
 }
 
 /// Applies `rule` to each of a run's values.

@@ -14,15 +14,16 @@ use oarlock_ir::{CollectiveKind, Place, VarType, World};
 use crate::GlooContext;
 use crate::ring::{Fault, Ring};
 
-pub(crate) struct GlooCommunicator {
+struct GlooCommunicator {
     context: GlooContext,
     /// The current run's number, from 1. The executor orders a run's parts after its start.
     step: Arc<AtomicU64>,
 }
 
-impl GlooCommunicator {
-    pub fn new(context: GlooContext) -> Self {
-        Self { context, step: Arc::default() }
+impl GlooContext {
+    /// What makes a runtime of CPU places span the ranks. It uses ring 0.
+    pub fn communicator(&self) -> Arc<dyn Communicator> {
+        Arc::new(GlooCommunicator { context: self.clone(), step: Arc::default() })
     }
 }
 

@@ -4,11 +4,9 @@ use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use oarlock_backend::Communicator;
 use oarlock_ir::World;
 use oarlock_rendezvous::Job;
 
-use crate::communicator::GlooCommunicator;
 use crate::mesh::Mesh;
 use crate::ring::{Fault, Ring};
 
@@ -73,11 +71,6 @@ impl GlooContext {
     /// Starts to set up a context among the ranks of a job.
     pub fn builder(job: impl Into<Arc<Job>>) -> GlooBuilder {
         GlooBuilder { job: job.into(), rings: 1, interface: None }
-    }
-
-    /// What makes a runtime of CPU places span the ranks. It uses ring 0.
-    pub fn communicator(&self) -> Arc<dyn Communicator> {
-        Arc::new(GlooCommunicator::new(self.clone()))
     }
 
     pub(crate) fn own_world(&self) -> World {

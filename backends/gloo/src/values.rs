@@ -4,8 +4,9 @@ use std::fmt::{self, Display};
 
 use anyhow::{Error, Result, ensure};
 use oarlock_backend::{Lane, ParallelContext, Reduction, Value};
-use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch, retype, row_dims};
+use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch, retype};
 use oarlock_ir::{Layout, VarType, World};
+use oarlock_ops::tensor::row_dims;
 
 use crate::GlooContext;
 

@@ -24,7 +24,8 @@ fn every_handle_gives_what_one_process_gives() {
 
 /// The ranks end with the same bits, which are `expected` up to rounding.
 fn check_training(
-    (ranks, places): (usize, usize),
+    ranks: usize,
+    places: usize,
     configure: impl Fn(Training) -> Training + Sync,
     expected: &[f32],
 ) {
@@ -41,8 +42,8 @@ fn every_strategy_and_merge_variant_trains_as_one_place_does() -> Result<()> {
         let common = |training: Training| training.clip_norm(0.3).merge_steps(merge_steps).fuse(fuse);
         let alone = train(Runtime::builder(), common)?;
         for strategy in [Strategy::AllReduce, Strategy::Reduce] {
-            for shape in SHAPES {
-                check_training(shape, |training| common(training).strategy(strategy), &alone);
+            for (ranks, places) in SHAPES {
+                check_training(ranks, places, |training| common(training).strategy(strategy), &alone);
             }
         }
     }
@@ -67,6 +68,6 @@ fn batch_norm_and_dropout_span_the_ranks() -> Result<()> {
 
 #[test]
 fn ranks_compress_as_places_do() -> Result<()> {
-    check_training((3, 1), compressed, &train(Runtime::builder().cpu_places(3), compressed)?);
+    check_training(3, 1, compressed, &train(Runtime::builder().cpu_places(3), compressed)?);
     Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use oarlock_backend::{SparseRule, SyncMode};
 use oarlock_ir::{Attr, Op};
-use oarlock_table::{Table, TableBuilder};
+use oarlock_table::{Settings, Table, TableBuilder};
 
 #[allow(clippy::all, clippy::pedantic, missing_docs)]
 mod generated {
@@ -104,8 +104,8 @@ impl Optimizer {
 
 impl TableSettings {
     pub fn of(builder: &TableBuilder) -> Self {
-        let TableBuilder { rule, decay, shrink_score, shrink_unseen_days, max_keys, memory_budget, .. } =
-            *builder;
+        let Settings { rule, decay, shrink_score, shrink_unseen_days, max_keys, memory_budget, .. } =
+            builder.settings();
         Self {
             width: rule.width as u32,
             rate: rule.rate,

@@ -1,3 +1,5 @@
+//! Counts decay as days pass. A row is not rewritten for that: it is decayed when it is next read.
+
 use anyhow::{Result, ensure};
 
 /// The table's date, and the decay that follows from it.

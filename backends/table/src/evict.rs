@@ -1,3 +1,5 @@
+//! Removing keys: those that are no longer worth keeping, or the least valuable when there are too many.
+
 use anyhow::Result;
 
 use crate::Table;

@@ -1,3 +1,5 @@
+//! Ruling out that a key is on disk, without going there.
+
 use std::cell::Cell;
 
 use oarlock_backend::host::{hash, prefetch, zeros};

@@ -1,3 +1,5 @@
+//! A saved table opens with a header, which says what kind of save it is and how its rows are laid out.
+
 use std::io::{ErrorKind, Read};
 
 use anyhow::{Context, Result, bail, ensure};

@@ -1,3 +1,5 @@
+//! The hash index from a key to the slot of its row in memory.
+
 use oarlock_backend::host::{hash, prefetch, zeros};
 
 /// Finds the slots of keys, by linear probing.

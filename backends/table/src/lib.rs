@@ -3,6 +3,7 @@
 //! Start at [`Table`].
 
 mod builder;
+mod by_key;
 mod clock;
 mod disk;
 mod evict;
@@ -19,18 +20,18 @@ mod removed;
 mod save;
 mod scan;
 mod selection;
+mod settings;
 mod shard;
 mod staging;
 mod state;
 mod table;
 
 pub use builder::TableBuilder;
-#[doc(hidden)]
 pub use disk::scratch::ScratchFolder;
 pub use header::{SaveHeader, SaveKind};
-#[doc(hidden)]
 pub use merge::merge_saves;
 pub use oarlock_backend::{PassKeys, SparseRule, SparseTable};
 pub use selection::Selection;
+pub use settings::Settings;
 pub use shard::shard_of;
 pub use table::Table;

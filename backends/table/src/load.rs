@@ -1,3 +1,5 @@
+//! Reading a full save back into a table, whole or one shard of it.
+
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};

@@ -1,3 +1,5 @@
+//! Looking up many keys in a row, so that their cache misses overlap.
+
 use crate::memory::{ABSENT, AHEAD, Memory};
 use crate::record;
 

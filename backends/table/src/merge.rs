@@ -34,7 +34,8 @@ impl<R: Read> Input<R> {
     }
 }
 
-/// Takes full saves with one rule, date and decay, and no key in common. Says how many keys it wrote.
+/// Joins the saves of a table's shards into one, and says how many keys it wrote. They must be full
+/// saves with one rule, date and decay, and no key in common.
 pub fn merge_saves(shards: impl IntoIterator<Item = impl Read>, writer: impl Write) -> Result<u64> {
     let (mut inputs, mut whole) = (Vec::new(), None);
     for mut reader in shards {

@@ -1,3 +1,5 @@
+//! A save for serving leaves out the keys that are rare, stale or unchanged.
+
 use anyhow::{Result, ensure};
 
 use crate::SaveKind;

@@ -1,3 +1,5 @@
+//! A table that is spread over several servers or files gives each key to one of them.
+
 /// The shard, of `shards`, that holds `key`: the first output of SplitMix64 seeded with the key,
 /// modulo `shards`. Sequential and strided keys spread as evenly as random ones. No shards count as one.
 ///

@@ -1,5 +1,8 @@
+//! The table itself: its two tiers, the locks on them, and the life of a pass.
+
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
 
 use anyhow::{Result, ensure};
 use oarlock_backend::{PassKeys, SparseRule, SparseTable};
@@ -9,8 +12,9 @@ use crate::disk::Disk;
 use crate::held::Held;
 use crate::lookups::Lookups;
 use crate::memory::{MOST_ROWS, Memory, PINS, STORED};
+use crate::record;
+use crate::settings::Settings;
 use crate::state::{FedPass, State, check_size};
-use crate::{TableBuilder, record};
 
 /// A pass-based sparse table. Threads share it by reference.
 ///
@@ -18,7 +22,7 @@ use crate::{TableBuilder, record};
 /// [`begin_held`](Self::begin_held), [`pull`](Self::pull) and [`push`](Self::push) by key, and then
 /// [`end_held`](Self::end_held). The manual's `sparse-table.md` has an example.
 pub struct Table {
-    pub(crate) settings: TableBuilder,
+    pub(crate) settings: Settings,
     /// The rows that fit in the budget.
     pub(crate) capacity: usize,
     // Locks are taken in the order of the fields.
@@ -31,12 +35,12 @@ pub struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(settings: TableBuilder) -> Result<Self> {
+    pub(crate) fn new(settings: Settings, scratch_folder: Option<PathBuf>) -> Result<Self> {
         let (rule, mut capacity, mut disk) = (settings.rule, MOST_ROWS, None);
         if let Some(budget) = settings.memory_budget {
             let for_rows = budget - Disk::share_of(budget);
             capacity = (for_rows / Memory::bytes_per_row(&rule) as u64).min(MOST_ROWS as u64) as usize;
-            let parent = settings.scratch_folder.clone().unwrap_or_else(std::env::temp_dir);
+            let parent = scratch_folder.unwrap_or_else(std::env::temp_dir);
             disk = Some(Disk::new(&parent, budget)?);
         }
         let (memory, clock) = (Memory::new(rule, capacity), Clock::new(settings.decay));
@@ -56,6 +60,10 @@ impl Table {
         self.disk.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn held_mut(&self) -> RwLockWriteGuard<'_, Held> {
+        self.held.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         let _next = self.turnstile.lock().unwrap_or_else(PoisonError::into_inner);
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
@@ -71,7 +79,7 @@ impl Table {
         self.len() == 0
     }
 
-    /// How many keys the [size limit](TableBuilder::max_keys) has evicted.
+    /// How many keys the [size limit](crate::TableBuilder::max_keys) has evicted.
     pub fn evicted(&self) -> u64 {
         self.state().evicted
     }

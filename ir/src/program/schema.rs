@@ -28,7 +28,6 @@ pub enum CollectiveKind {
 }
 
 /// Who carries an op out.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
@@ -55,7 +54,6 @@ pub enum Output {
     InPlace(usize),
     /// Like `InPlace`, but with these dimensions, which hold as many elements. Not for sequences
     /// or selected rows.
-    #[doc(hidden)]
     Reshaped(usize, Vec<usize>),
 }
 
@@ -109,13 +107,11 @@ impl<'a> ShapeContext<'a> {
     }
 
     /// For a collective: the place of each input.
-    #[doc(hidden)]
     pub fn input_places(&self) -> &'a [Place] {
         self.input_places
     }
 
     /// For a collective: the place of each output.
-    #[doc(hidden)]
     pub fn output_places(&self) -> &'a [Place] {
         self.output_places
     }
@@ -208,8 +204,7 @@ impl OpSchema {
         self
     }
 
-    /// Sets who carries the op out.
-    #[doc(hidden)]
+    /// Sets who carries the op out. Only a standard op may have another role than [`Role::Compute`].
     #[must_use]
     pub fn with_role(mut self, role: Role) -> Self {
         self.role = role;
@@ -267,7 +262,6 @@ impl OpSchema {
     }
 
     /// Who carries the op out.
-    #[doc(hidden)]
     pub fn role(&self) -> Role {
         self.role
     }

@@ -57,10 +57,17 @@ impl Tensor {
 
     /// Groups the rows into sequences, which must cover them exactly.
     pub fn with_lod(mut self, lod: Lod) -> Result<Self> {
-        let fits = lod.levels().is_empty() || self.shape.first() == Some(&lod.rows());
-        ensure!(fits, "the LoD covers {} rows, but the tensor's shape is {:?}", lod.rows(), self.shape());
         self.lod = lod;
-        Ok(self)
+        self.validate().map(|()| self)
+    }
+
+    /// Refuses a tensor whose LoD does not cover its rows, as [`resize`](Self::resize) or
+    /// [`lod_mut`](Self::lod_mut) may leave it.
+    pub fn validate(&self) -> Result<()> {
+        let Self { shape, lod, .. } = self;
+        let fits = lod.levels().is_empty() || shape.first() == Some(&lod.rows());
+        ensure!(fits, "the LoD covers {} rows, but the tensor's shape is {shape:?}", lod.rows());
+        Ok(())
     }
 
     /// The type of the elements.

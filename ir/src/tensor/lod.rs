@@ -90,3 +90,30 @@ impl Clone for Lod {
         self.0.clone_from(&source.0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_that_describe_no_nesting_are_refused() {
+        for (levels, cause) in [
+            (vec![vec![]], "must start at 0"),
+            (vec![vec![1, 2]], "must start at 0"),
+            (vec![vec![0, 3, 2]], "must not decrease"),
+            (vec![vec![0, 2], vec![0, 5]], "ends at 2, but the next has 1 sequences"),
+        ] {
+            assert!(Lod::new(levels).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn appended_runs_are_rebased_on_every_level() {
+        let (source, mut joined) = (Lod::new(vec![vec![0, 2, 3], vec![0, 1, 4, 6]]).unwrap(), Lod::default());
+        assert_eq!(source.rows_of(1..2), 4..6);
+        joined.reset(2);
+        joined.append(&source, 1..2);
+        joined.append(&source, 0..1);
+        assert_eq!(joined.levels(), [vec![0, 1, 3], vec![0, 2, 3, 6]]);
+    }
+}

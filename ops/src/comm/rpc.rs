@@ -197,3 +197,20 @@ fn prefetch_shape(cx: &ShapeContext<'_>, Prefetch { table, .. }: Prefetch) -> Re
     let row = table.ty.dims().get(1..).unwrap_or_default();
     Ok(vec![Output::New(VarType::new(DType::F32, ids.layout(), [ids.dims(), row].concat()))])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbered_attributes_read_back_and_may_leave_no_gap() {
+        let splits = (0..12).map(|index| Split::by_sections(&format!("w{index}"), &[1, index], &[1, 0]));
+        let sending = Sending { splits: splits.collect(), asynchronous: true };
+        let op = sending.op("send");
+        assert_eq!(Sending::of(&op).unwrap(), sending);
+        for name in ["name13", "sections12", "type1", "name01", "asynchronous1"] {
+            let error = Sending::of(&op.clone().with(name, "w")).unwrap_err();
+            assert!(error.to_string().contains(&format!("`{name}` is unknown")), "{error}");
+        }
+    }
+}

@@ -10,10 +10,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_ir::{
-    Attributes, DType, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var, VarType, attributes,
+    Attributes, DType, Layout, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var, VarType,
+    attributes,
 };
 
 use crate::plain::plain;
+use crate::random::split_mix;
 
 attributes! {
     /// The attributes of `dropout`.
@@ -33,6 +35,40 @@ attributes! {
         /// How many places' rows are added, if the op is given any.
         pub places: Option<usize>,
     }
+}
+
+impl Dropout {
+    /// What a kernel needs to drop elements of a value of this type.
+    pub fn masks(self, ty: &VarType) -> Masks {
+        let Self { rate, stream, seed } = self;
+        Masks {
+            key: split_mix(split_mix(0, seed.unwrap_or(0) as u64), stream as u64),
+            threshold: (rate * f64::from(1 << 24)).round() as u32,
+            scale: if rate < 1.0 { (1.0 - rate).recip() as f32 } else { 0.0 },
+            field: if ty.layout() == Layout::Fixed { position::UPDATES } else { position::ROWS },
+        }
+    }
+}
+
+/// What one op's masks follow from, on every device.
+#[derive(Clone, Copy, Debug)]
+pub struct Masks {
+    /// The seed from which each row's key is drawn, by the row's number.
+    pub key: u64,
+    /// An element is dropped if its 24 random bits are below this.
+    pub threshold: u32,
+    /// What the other elements are multiplied by.
+    pub scale: f32,
+    /// Which element of the [`position`] the rows count from.
+    pub field: usize,
+}
+
+/// The elements of a position.
+pub mod position {
+    /// The number of rows that came before.
+    pub const ROWS: usize = 0;
+    /// The number of updates that came before.
+    pub const UPDATES: usize = 1;
 }
 
 /// The type of a position.

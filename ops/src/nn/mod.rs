@@ -9,7 +9,7 @@ pub(crate) mod sequence;
 pub(crate) mod softmax;
 
 pub use batch_norm::{BatchNorm, ChannelStatistics, UpdateRunning};
-pub use dropout::{Advance, Dropout, position_type};
+pub use dropout::{Advance, Dropout, Masks, position, position_type};
 pub use layer_norm::{LayerNorm, LayerNormGrad};
 pub use sequence::{Pooling, SequencePool};
 

@@ -19,9 +19,9 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
 
 pub(crate) fn along(program: &mut Program, kind: &str, x: Var, axis: isize) -> Result<Var> {
     axes::dimension(kind, program.var_type(x)?, axis)?;
-    let last = view::swap(program, x, [axis, -1])?;
+    let last = view::swap(program, x, axis, -1)?;
     let result = program.apply(Op::new(kind), &[last])?;
-    view::swap(program, result, [axis, -1])
+    view::swap(program, result, axis, -1)
 }
 
 fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

@@ -25,7 +25,7 @@ pub(crate) fn product(program: &mut Program, factors: [Var; 2], mut transposed: 
             (is_vector[side], transposed[side]) = (true, side == 0);
         }
     }
-    let result = matrix_product(program, matrices, transposed)?;
+    let result = matrix_product(program, matrices[0], matrices[1], transposed)?;
     let mut dims = program.var_type(result)?.dims().to_vec();
     if is_vector[0] {
         dims.remove(dims.len() - 2);
@@ -34,7 +34,7 @@ pub(crate) fn product(program: &mut Program, factors: [Var; 2], mut transposed: 
     reshape(program, result, &dims)
 }
 
-fn matrix_product(program: &mut Program, [a, b]: [Var; 2], transposed: [bool; 2]) -> Result<Var> {
+fn matrix_product(program: &mut Program, a: Var, b: Var, transposed: [bool; 2]) -> Result<Var> {
     let (a_type, b_type) = (program.var_type(a)?.clone(), program.var_type(b)?.clone());
     let is_shared = |ty: &VarType| rank(ty) == 2 && ty.layout() == Layout::Fixed;
     if rank(&a_type) == 2 && rank(&b_type) == 2 {
@@ -42,12 +42,12 @@ fn matrix_product(program: &mut Program, [a, b]: [Var; 2], transposed: [bool; 2]
     }
     // A matrix that the whole stack shares takes one tall product.
     if is_shared(&b_type) {
-        let a = if transposed[0] { view::swap(program, a, [-2, -1])? } else { a };
+        let a = if transposed[0] { view::swap(program, a, -2, -1)? } else { a };
         return program.apply(matmul::op("matmul", [false, transposed[1]]), &[a, b]);
     }
     if is_shared(&a_type) {
-        let flipped = matrix_product(program, [b, a], [!transposed[1], !transposed[0]])?;
-        return view::swap(program, flipped, [-2, -1]);
+        let flipped = matrix_product(program, b, a, [!transposed[1], !transposed[0]])?;
+        return view::swap(program, flipped, -2, -1);
     }
     let describe = || format!("matmul of {a_type} and {b_type}");
     let [a_stack, b_stack] = [&a_type, &b_type].map(|ty| split(ty).with_context(describe));
@@ -72,6 +72,6 @@ fn shape(cx: &ShapeContext<'_>, transposes: Transposes) -> Result<Vec<Output>> {
     let ((stack, a_size), (b_stack, b_size)) = (split(a)?, split(b)?);
     ensure!(stack == b_stack, "the stacks differ: {a} times {b}");
     let [a_flip, b_flip] = transposed.map(usize::from);
-    matmul::check_inner(a_size[1 - a_flip] == b_size[b_flip], [a, b], transposed)?;
+    matmul::check_inner(a_size[1 - a_flip] == b_size[b_flip], a, b, transposed)?;
     Ok(vec![Output::New(stack.with_dims([stack.dims(), &[a_size[a_flip], b_size[1 - b_flip]]].concat()))])
 }

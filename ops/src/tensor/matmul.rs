@@ -41,7 +41,7 @@ fn axes(ty: &VarType, transposed: bool) -> Result<[VarType; 2]> {
     Ok(if transposed { [columns, rows] } else { [rows, columns] })
 }
 
-pub(crate) fn check_inner(agree: bool, [a, b]: [&VarType; 2], transposed: [bool; 2]) -> Result<()> {
+pub(crate) fn check_inner(agree: bool, a: &VarType, b: &VarType, transposed: [bool; 2]) -> Result<()> {
     let [a_mark, b_mark] = transposed.map(|transposed| if transposed { " transposed" } else { "" });
     ensure!(agree, "inner dimensions differ: {a}{a_mark} times {b}{b_mark}");
     Ok(())
@@ -50,7 +50,7 @@ pub(crate) fn check_inner(agree: bool, [a, b]: [&VarType; 2], transposed: [bool;
 fn shape(cx: &ShapeContext<'_>, transposes: Transposes) -> Result<Vec<Output>> {
     let ([a, b], transposed) = (cx.dense_f32()?, transposes.by_input());
     let ([rows, inner], [other_inner, columns]) = (axes(a, transposed[0])?, axes(b, transposed[1])?);
-    check_inner(inner == other_inner, [a, b], transposed)?;
+    check_inner(inner == other_inner, a, b, transposed)?;
     ensure!(
         columns.layout() == Layout::Fixed,
         "the product mixes rows of the batch: they would become its columns"

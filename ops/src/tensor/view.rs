@@ -103,7 +103,7 @@ pub(crate) fn transpose(program: &mut Program, x: Var, permutation: &[usize]) ->
 }
 
 /// Exchanges two axes.
-pub(crate) fn swap(program: &mut Program, x: Var, [a, b]: [isize; 2]) -> Result<Var> {
+pub(crate) fn swap(program: &mut Program, x: Var, a: isize, b: isize) -> Result<Var> {
     let ty = program.var_type(x)?;
     let mut permutation: Vec<usize> = (0..rank(ty)).collect();
     permutation.swap(axes::resolve(ty, a)?, axes::resolve(ty, b)?);

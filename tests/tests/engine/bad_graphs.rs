@@ -71,6 +71,24 @@ fn mismatched_operands_show_both_sides() {
 }
 
 #[test]
+fn a_wrong_attribute_is_refused_with_the_names_of_the_right_ones() -> Result<()> {
+    let takes = "`matmul` takes `transpose_a`, `transpose_b`";
+    let product = |attributes| run(&format!("a = matmul {{{attributes}}} (x#0/0, wide#0/0) => (y#0/0)"));
+    product("transpose_a = true, transpose_b = false")?;
+    assert_fails(product("transpose_A = true"), &["op0 (matmul)", "`transpose_A` is unknown", takes]);
+    assert_fails(product("transpose_a = 1"), &["op0 (matmul)", "must be true or false, but is 1", takes]);
+    assert_fails(run("a = relu {slope = 0.1} (x#0/0) => (y#0/0)"), &["`relu` takes no attributes"]);
+
+    let mut program = Runtime::builder().build()?.program();
+    let w = program.parameter("w", [2, 2], Init::Zeros)?;
+    assert_fails(
+        program.apply(Op::new("matmul").with("transpose_A", true), &[w, w]),
+        &["matmul(w, w)", takes],
+    );
+    Ok(())
+}
+
+#[test]
 fn storage_that_cannot_hold_what_is_asked_of_it_is_refused() {
     let cases: [(&str, &[&str]); 5] = [
         (

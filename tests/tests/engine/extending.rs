@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, bail};
-use oarlock_engine::extend::{Kernel, OpSchema, Output};
+use oarlock_engine::extend::{Attributes, Kernel, OpSchema, Output, attributes};
 use oarlock_engine::testkit::GraphTester;
 use oarlock_engine::{
-    DType, Device, Op, Ops, Optimizer, Place, Program, Registry, Runtime, RuntimeBuilder, Strategy, Tensor,
-    Training, Var,
+    DType, Device, Feed, Op, Ops, Optimizer, Place, Program, Registry, Runtime, RuntimeBuilder, Strategy,
+    Tensor, Training, Var, VarType,
 };
 use oarlock_tests::assert_fails;
 use oarlock_tests::models::{Model, Trained};
@@ -71,6 +71,51 @@ fn a_new_op_trains_like_its_definition_in_standard_ops() -> Result<()> {
         Ok(Training::new(loss, Optimizer::sgd(0.05).momentum(0.9)))
     })?;
     assert_close(&found.weights, &expected.weights, 1e-5, "the weights");
+    Ok(())
+}
+
+/// Runs `op` on the number 1, with a kernel that adds what `amount` reads from the op.
+fn run_shift(schema: OpSchema, amount: fn(&Op) -> Result<f32>, op: Op) -> Result<f32> {
+    let mut registry = Registry::default();
+    registry.add_op(schema)?;
+    registry.add_kernel(op.kind(), Device::CPU, DType::F32, move |request| {
+        let amount = amount(request.op())?;
+        Ok(Kernel::new(move |args| {
+            args.output::<f32>(0)[0] += amount;
+            Ok(())
+        }))
+    })?;
+    let mut runtime = Runtime::builder().registry(registry).build()?;
+    let mut program = runtime.program();
+    let y = program.input("x", VarType::fixed(DType::F32, [])).and_then(|x| program.apply(op, &[x]))?;
+    program.name(y, "y")?;
+    let (executable, one) = (runtime.compile(&program)?, Tensor::scalar(1f32));
+    Ok(floats(runtime.run(&executable, &Feed::new().with("x", &one), &["y"])?.tensor("y")?)[0])
+}
+
+#[test]
+fn a_new_op_may_declare_its_attributes_or_take_any() -> Result<()> {
+    attributes! {
+        struct Shift { by: f32 }
+    }
+    let (good, odd) = (Shift { by: 2.0 }.op("shift"), Op::new("shift").with("by", 2.0).with("note", "mine"));
+    let typed = OpSchema::typed("shift", |_, _: Shift| Ok(vec![Output::InPlace(0)]));
+    assert_eq!(run_shift(typed.clone(), |op| Ok(Shift::of(op)?.by), good)?, 3.0);
+    assert_fails(run_shift(typed, |_| Ok(0.0), odd.clone()), &["`note` is unknown", "`shift` takes `by`"]);
+    let open = OpSchema::new("shift", |_| Ok(vec![Output::InPlace(0)]));
+    assert_eq!(run_shift(open, |op| Ok(op.float("by")? as f32), odd)?, 3.0);
+    Ok(())
+}
+
+#[test]
+fn a_new_op_may_be_called_after_a_function_that_became_standard_later() -> Result<()> {
+    let run =
+        |kind| run_shift(OpSchema::new(kind, |_| Ok(vec![Output::InPlace(0)])), |_| Ok(5.0), Op::new(kind));
+    for kind in ["sin", "sin_grad", "mish"] {
+        assert_eq!(run(kind)?, 6.0);
+    }
+    assert_fails(run("relu"), &["`relu` is already registered"]);
+    assert_fails(run("oarlock.not_yet"), &["`oarlock.not_yet`", "kept for the standard ops"]);
     Ok(())
 }
 

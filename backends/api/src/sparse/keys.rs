@@ -171,3 +171,38 @@ fn prefetch_ahead(known: &[u64], numbers: &[u32], homes: &Homes, index: usize) {
     prefetch(numbers, homes[index + 2 * AHEAD] as usize);
     prefetch(known, numbers[homes[index + AHEAD] as usize] as usize);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn keys_are_numbered_by_first_use_while_the_table_grows() -> Result<()> {
+        // Key 0 is also what the spare and the unused entries hold.
+        let keys: Vec<u64> = (0..5 * CHUNK as u64).map(|index| (index * index % 3001) << 40).collect();
+        let mut seen = HashMap::new();
+        let number = |&key: &u64| {
+            let next = seen.len() as i32;
+            *seen.entry(key).or_insert(next)
+        };
+        let (expected, mut pass) = (keys.iter().map(number).collect::<Vec<_>>(), PassKeys::new());
+        assert_eq!([pass.add(&keys[..7])?, pass.add(&keys[7..])?].concat(), expected);
+        assert_eq!((pass.positions(&keys)?, pass.keys().len()), (expected, seen.len()));
+        assert_eq!(pass.positions(&[1]).unwrap_err().to_string(), "key 1 was not fed");
+        Ok(())
+    }
+
+    #[test]
+    fn a_clone_keeps_its_keys_when_the_original_changes() -> Result<()> {
+        let mut pass = PassKeys::new();
+        pass.add(&[9, 4])?;
+        let earlier = pass.clone();
+        pass.clear();
+        assert_eq!((pass.add(&[4])?, earlier.positions(&[4])?), (vec![0], vec![1]));
+        pass.clear();
+        assert!(pass.positions(&[4]).is_err());
+        Ok(())
+    }
+}

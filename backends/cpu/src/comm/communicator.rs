@@ -38,12 +38,18 @@ impl Communicator for InProcessCommunicator {
     }
 }
 
-/// A part that, for each piece in turn, combines `inputs` inputs and `outputs` outputs into those
+/// How many of a part's operands belong to each of its pieces.
+struct Operands {
+    inputs: usize,
+    outputs: usize,
+}
+
+/// A part that, for each piece in turn, combines the piece's inputs and outputs into those
 /// outputs. `source` says which of the piece's operands holds a place's value.
 fn combining_part(
     collective: &Collective<'_>,
     pieces: &[Piece],
-    (inputs, outputs): (usize, usize),
+    Operands { inputs, outputs }: Operands,
     source: impl Fn(usize) -> Operand,
 ) -> Result<Part> {
     let places = collective.contexts().len();
@@ -93,7 +99,8 @@ fn all_reduce(collective: &Collective<'_>) -> Result<Vec<Part>> {
     let count = tasks.len();
     let busy = tasks.into_iter().enumerate().filter(|(_, pieces)| !pieces.is_empty());
     busy.map(|(task, pieces)| {
-        let mut part = combining_part(collective, &pieces, (0, places), Operand::Output)?;
+        let mut part =
+            combining_part(collective, &pieces, Operands { inputs: 0, outputs: places }, Operand::Output)?;
         for Piece { variable, span } in pieces {
             part = (0..places).fold(part, |part, place| part.writes(variable * places + place, span.clone()));
         }
@@ -111,7 +118,8 @@ fn reduce(collective: &Collective<'_>) -> Result<Vec<Part>> {
     };
     let busy = pieces::cut(collective.variables(), 1).into_iter().filter(|pieces| !pieces.is_empty());
     busy.map(|pieces| {
-        let mut part = combining_part(collective, &pieces, (places - 1, 1), source)?;
+        let mut part =
+            combining_part(collective, &pieces, Operands { inputs: places - 1, outputs: 1 }, source)?;
         for Piece { variable, span } in pieces {
             for place in (0..places).filter(|&place| place != root.0) {
                 part = part.reads(Operand::Input(variable * places + place), span.clone());
@@ -130,7 +138,12 @@ fn reduce_scatter(collective: &Collective<'_>) -> Result<Vec<Part>> {
         for target in 0..places {
             let span = Span::from(pieces::scattered(ty, target, places));
             let piece = Piece { variable, span: span.clone() };
-            let mut part = combining_part(collective, &[piece], (places, 1), Operand::Input)?;
+            let mut part = combining_part(
+                collective,
+                &[piece],
+                Operands { inputs: places, outputs: 1 },
+                Operand::Input,
+            )?;
             for place in 0..places {
                 part = part.reads(Operand::Input(variable * places + place), span.clone());
             }

@@ -2,17 +2,13 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::{Attributes, Layout};
-use oarlock_ops::nn::{Advance, Dropout};
+use oarlock_ir::Attributes;
+use oarlock_ops::nn::{Advance, Dropout, Masks, position};
 use oarlock_ops::split_mix;
 
 use crate::define::{F32, I64, define};
 use crate::simd::vectorized;
 use crate::strided;
-
-/// The elements of a position.
-const ROWS: usize = 0;
-const UPDATES: usize = 1;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "dropout", F32, kernel)?;
@@ -31,11 +27,11 @@ fn position_kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     let places = Advance::of(request.op())?.places.filter(|_| request.inputs().len() > 1);
     Ok(Kernel::new(move |args| {
         let (field, amount) = match places {
-            Some(places) => (ROWS, args.input::<i64>(1)[..places].iter().sum()),
-            None => (UPDATES, 1),
+            Some(places) => (position::ROWS, args.input::<i64>(1)[..places].iter().sum()),
+            None => (position::UPDATES, 1),
         };
-        let position = args.output::<i64>(0);
-        position[field] = position[field].wrapping_add(amount);
+        let count = &mut args.output::<i64>(0)[field];
+        *count = count.wrapping_add(amount);
         Ok(())
     }))
 }
@@ -53,11 +49,8 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     if request.inputs().len() == 1 {
         return Ok(Kernel::from_parts([]));
     }
-    let (Dropout { rate, stream, seed }, ty) = (Dropout::of(request.op())?, &request.inputs()[0]);
-    let key = split_mix(split_mix(0, seed.unwrap_or(0) as u64), stream as u64);
-    let threshold = (rate * f64::from(1 << 24)).round() as u32;
-    let scale = if rate < 1.0 { (1.0 - rate).recip() as f32 } else { 0.0 };
-    let (width, field) = (ty.width(), if ty.layout() == Layout::Fixed { UPDATES } else { ROWS });
+    let ty = &request.inputs()[0];
+    let (Masks { key, threshold, scale, field }, width) = (Dropout::of(request.op())?.masks(ty), ty.width());
     Ok(Kernel::new(move |args| {
         let first = args.input::<i64>(1)[field] as u64;
         let values = args.output::<f32>(0);

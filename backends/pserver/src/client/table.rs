@@ -32,12 +32,13 @@ impl RemoteTable {
     /// Replaces the servers' table with an empty one. Each shard gets the settings' whole memory budget
     /// and an equal share of their size limit. The scratch folder is each server's own.
     pub fn open(client: &Arc<Client>, settings: &TableBuilder) -> Result<Self> {
-        settings.rule.validate()?;
+        let rule = settings.settings().rule;
+        rule.validate()?;
         let mut each = TableSettings::of(settings);
         each.max_keys = each.max_keys.map(|keys| keys / client.connections.servers() as u64);
         ensure!(each.max_keys != Some(0), "the table's size limit must be at least 1 key for each server");
         client.connections.call_all(&OpenTableRequest { caller: None, settings: Some(each) })?;
-        Ok(Self { client: Arc::clone(client), rule: settings.rule, fed: Mutex::default() })
+        Ok(Self { client: Arc::clone(client), rule, fed: Mutex::default() })
     }
 
     fn fed(&self) -> MutexGuard<'_, Option<PassKeys>> {

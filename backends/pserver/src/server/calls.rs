@@ -1,11 +1,10 @@
 //! The calls of the protocol.
 
-use bytes::Bytes;
 use oarlock_table::Selection;
 use tonic::{Request, Response, Status};
 
 use super::holdings::{Holdings, checked_step};
-use super::job::invalid;
+use super::job::{Brought, invalid};
 use super::service::{Answer, Service, lock};
 use crate::wire::parameter_server_server::ParameterServer;
 use crate::wire::*;
@@ -32,11 +31,11 @@ impl ParameterServer for Service {
             let limits = format!("a rank brings at most {limit} bytes, and a purpose of {MAX_TEXT_BYTES}");
             return Err(Status::invalid_argument(limits));
         }
-        let conclude = |_: &mut Holdings, all: Vec<(Bytes, bool)>| {
-            let more = all.iter().any(|(_, more)| *more);
-            Ok(AllGatherReply { data: all.into_iter().map(|(data, _)| data).collect(), more })
+        let conclude = |_: &mut Holdings, all: Vec<Brought>| {
+            let more = all.iter().any(|brought| brought.more);
+            Ok(AllGatherReply { data: all.into_iter().map(|brought| brought.data).collect(), more })
         };
-        self.meet(caller, (purpose, (data, more)), conclude).await
+        self.meet(caller, purpose, Brought { data, more }, conclude).await
     }
 
     async fn declare(&self, request: Request<DeclareRequest>) -> Answer<Empty> {

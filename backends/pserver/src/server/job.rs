@@ -30,12 +30,20 @@ struct Member {
     has_left: bool,
 }
 
+/// What a rank brings to a meeting.
+#[derive(Clone, Default)]
+pub(super) struct Brought {
+    pub data: Bytes,
+    /// Whether the rank has more data, for a further meeting.
+    pub more: bool,
+}
+
 struct Meeting {
     purpose: String,
     first_rank: usize,
     since: Instant,
     /// What each rank that has come brought.
-    data: Vec<Option<(Bytes, bool)>>,
+    data: Vec<Option<Brought>>,
 }
 
 pub(super) struct Job {
@@ -179,8 +187,9 @@ impl Job {
     pub fn arrive<R: Reply>(
         &mut self,
         caller: &Caller,
-        (purpose, data): (String, (Bytes, bool)),
-        conclude: impl FnOnce(&mut Holdings, Vec<(Bytes, bool)>) -> anyhow::Result<R>,
+        purpose: String,
+        brought: Brought,
+        conclude: impl FnOnce(&mut Holdings, Vec<Brought>) -> anyhow::Result<R>,
     ) -> Result<(), Status> {
         if !self.is_new(caller)? {
             return Ok(());
@@ -194,7 +203,7 @@ impl Job {
             since: Instant::now(),
             data: vec![None; self.ranks()],
         });
-        meeting.data[rank] = Some(data);
+        meeting.data[rank] = Some(brought);
         if meeting.purpose != purpose {
             let Meeting { first_rank, purpose: other, .. } = meeting;
             self.fail(&format!(

@@ -4,13 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::ensure;
-use bytes::Bytes;
 use tokio::time::{sleep_until, timeout, timeout_at};
 use tonic::{Response, Status};
 
 use super::ServerOptions;
 use super::holdings::Holdings;
-use super::job::{Job, Reply, invalid, not_joined};
+use super::job::{Brought, Job, Reply, invalid, not_joined};
 use crate::wire::*;
 
 pub(super) type Answer<R> = Result<Response<R>, Status>;
@@ -126,13 +125,14 @@ impl Service {
     pub async fn meet<R: Reply>(
         &self,
         caller: Option<Caller>,
-        brought: (String, (Bytes, bool)),
-        conclude: impl FnOnce(&mut Holdings, Vec<(Bytes, bool)>) -> anyhow::Result<R>,
+        purpose: String,
+        brought: Brought,
+        conclude: impl FnOnce(&mut Holdings, Vec<Brought>) -> anyhow::Result<R>,
     ) -> Answer<R> {
         let (job, caller) = self.job_of(caller)?;
         let (mut progress, answer_by) = {
             let mut job = lock(&job);
-            job.arrive(&caller, brought, conclude)?;
+            job.arrive(&caller, purpose, brought, conclude)?;
             (job.progress.subscribe(), Instant::now() + job.timeout / 4)
         };
         loop {
@@ -158,7 +158,7 @@ impl Service {
         purpose: &str,
         work: impl FnOnce(&mut Holdings) -> anyhow::Result<()>,
     ) -> Answer<Empty> {
-        self.meet(caller, (purpose.to_owned(), Default::default()), |holdings, _| {
+        self.meet(caller, purpose.to_owned(), Brought::default(), |holdings, _| {
             work(holdings).map(|()| Empty {})
         })
         .await
@@ -174,7 +174,7 @@ impl Service {
         if lock(&self.job_of(caller)?.0).mode != Mode::Sync {
             return self.once(caller, |holdings, rank| work(holdings, rank..rank + 1));
         }
-        self.meet(caller, (purpose(), Default::default()), |holdings, ranks| work(holdings, 0..ranks.len()))
+        self.meet(caller, purpose(), Brought::default(), |holdings, ranks| work(holdings, 0..ranks.len()))
             .await
     }
 }

@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oarlock_backend::{Reduction, bf16, f16};
-
 use oarlock_ir::DType;
 
 use crate::comm::combine::{Number, greatest, least};
@@ -12,19 +11,25 @@ use crate::simd::vectorized;
 /// Which operand comes first. It shows in the sign of a zero, and in which NaN survives.
 #[derive(Clone, Copy)]
 pub enum Order {
+    /// One's own element is the left operand.
     OwnFirst,
+    /// The other element is.
     OtherFirst,
 }
 
 /// Combines other elements into one's own.
 #[derive(Clone, Copy)]
 pub struct Fold {
+    /// The size of the elements that it works on.
     pub element_bytes: usize,
+    /// Does the work.
     pub apply: fn(own: &mut [u8], other: &[u8], Order),
 }
 
+/// The steps of one reduction on one dtype.
 #[derive(Clone, Copy)]
 pub struct Arithmetic {
+    /// The size of an element.
     pub element_bytes: usize,
     /// On the elements as they are, where rounding or wrapping at each step loses nothing.
     pub exact: Option<Fold>,
@@ -41,6 +46,7 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
+    /// The steps for this reduction, unless the dtype cannot be reduced.
     pub fn select(dtype: DType, reduction: Reduction) -> Result<Self> {
         match dtype {
             DType::F16 => Self::for_type::<f16>(reduction),

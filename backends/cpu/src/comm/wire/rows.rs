@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use bytemuck::{cast_slice, pod_read_unaligned};
 use oarlock_backend::{Growable, Lod, Value};
 use oarlock_ir::{Layout, VarType};
+use oarlock_ops::tensor::row_dims;
 
 const WORD: usize = size_of::<usize>();
 
@@ -12,6 +13,7 @@ const WORD: usize = size_of::<usize>();
 pub struct Packed(pub Vec<u8>);
 
 impl Packed {
+    /// Appends a run of `rows` rows.
     pub fn push(&mut self, rows: usize, ids: &[i64], lod: &Lod, elements: &[u8]) {
         self.0.extend(rows.to_ne_bytes());
         let levels = lod.levels().iter().map(|level| cast_slice(level));
@@ -21,10 +23,12 @@ impl Packed {
         }
     }
 
+    /// Appends the rows of a value in host memory.
     pub fn push_growable(&mut self, value: &Growable) {
         self.push(value.rows(), value.ids(), value.lod(), value.value_bytes());
     }
 
+    /// Appends the rows of a value. A scalar counts as one row.
     pub fn push_value(&mut self, value: &Value) {
         let (ids, tensor) = value.parts();
         self.push(tensor.shape().first().copied().unwrap_or(1), ids, tensor.lod(), tensor.as_bytes());
@@ -60,6 +64,7 @@ impl Joined {
         Ok(())
     }
 
+    /// Overwrites a value in host memory, of the runs' type.
     pub fn write_growable(&self, value: &mut Growable) -> Result<()> {
         if value.var_type().is_sparse() { value.resize(self.rows) } else { value.set_lod(&self.lod) }?;
         let (ids, elements) = value.bytes_mut();
@@ -68,7 +73,7 @@ impl Joined {
         Ok(())
     }
 
-    /// `like` is the type of the runs' values.
+    /// Overwrites a value of any type. `like` is the type of the runs' values.
     pub fn write_value(&self, value: &mut Value, like: &VarType) -> Result<()> {
         let (ids, tensor) = retype(value, like)?.parts_mut();
         tensor.resize(Some(self.rows), row_dims(like))?;
@@ -77,11 +82,6 @@ impl Joined {
         ids.into_iter().for_each(|ids| ids.clone_from(&self.ids));
         Ok(())
     }
-}
-
-/// The shape of one row. A scalar counts as one row.
-pub fn row_dims(ty: &VarType) -> &[usize] {
-    if ty.layout() == Layout::Fixed { ty.dims().get(1..).unwrap_or_default() } else { ty.dims() }
 }
 
 /// Gives a value the dtype and kind of `like`, keeping its memory if it has them already.
