@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use oarlock_engine::DType;
 
 use crate::graph::fresh;
-use crate::proto::{Attribute, Graph, Node, Tensor, kind};
+use crate::proto::{Attribute, AttributeType, Graph, Node, Tensor};
 use crate::tensor::code_of;
 
 /// A list of new nodes. Each method adds one, and gives the name of its output.
@@ -19,18 +19,18 @@ impl Builder {
     /// Names what it makes after `prefix`, and unlike anything in `graph`.
     pub(crate) fn new(graph: &Graph, prefix: &str) -> Self {
         let mut taken = graph.names();
-        taken.extend(graph.nodes.iter().map(|node| node.name.clone()));
+        taken.extend(graph.node.iter().map(|node| node.name.clone()));
         Self { nodes: Vec::new(), taken, prefix: prefix.to_owned() }
     }
 
     fn add(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
         let name = fresh(&mut self.taken, &format!("{}/{op}", self.prefix));
         self.nodes.push(Node {
-            op: op.to_owned(),
-            inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
-            outputs: vec![name.clone()],
+            op_type: op.to_owned(),
+            input: inputs.iter().map(|&input| input.to_owned()).collect(),
+            output: vec![name.clone()],
             name: name.clone(),
-            attributes,
+            attribute: attributes,
             ..Node::default()
         });
         name
@@ -43,7 +43,7 @@ impl Builder {
 
     /// An op with one attribute, which is a whole number.
     pub fn op_with(&mut self, op: &str, inputs: &[&str], attribute: &str, value: i64) -> String {
-        self.add(op, inputs, vec![Attribute { int: Some(value), ..named(attribute, kind::INT) }])
+        self.add(op, inputs, vec![Attribute { i: Some(value), ..named(attribute, AttributeType::Int) }])
     }
 
     /// `value` as another dtype.
@@ -56,17 +56,17 @@ impl Builder {
         self.add(
             "Constant",
             &[],
-            vec![Attribute { ints: values.to_vec(), ..named("value_ints", kind::INTS) }],
+            vec![Attribute { ints: values.to_vec(), ..named("value_ints", AttributeType::Ints) }],
         )
     }
 
     /// A constant of `float32`. It is a node, since an initializer would train if the model were imported.
     pub fn constant(&mut self, shape: &[usize], values: &[f32]) -> String {
         let tensor = Some(Box::new(Tensor::floats("", shape, values)));
-        self.add("Constant", &[], vec![Attribute { tensor, ..named("value", kind::TENSOR) }])
+        self.add("Constant", &[], vec![Attribute { t: tensor, ..named("value", AttributeType::Tensor) }])
     }
 }
 
-fn named(name: &str, kind: i32) -> Attribute {
-    Attribute { name: name.to_owned(), kind, ..Attribute::default() }
+fn named(name: &str, kind: AttributeType) -> Attribute {
+    Attribute { name: name.to_owned(), r#type: kind.into(), ..Attribute::default() }
 }

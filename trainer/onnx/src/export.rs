@@ -11,7 +11,9 @@ use crate::builder::Builder;
 use crate::limits;
 use crate::lower::Batch;
 use crate::network::Network;
-use crate::proto::{self, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, ValueInfo};
+use crate::proto::{
+    self, DataLocation, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, TypeKind, ValueInfo,
+};
 use crate::tensor::{FLOAT32, code_of};
 
 /// The name of an exported model's file.
@@ -42,8 +44,8 @@ impl Export {
             ir_version: IR_VERSION,
             producer_name: "oarlock".to_owned(),
             producer_version: env!("CARGO_PKG_VERSION").to_owned(),
-            opsets: vec![Opset { domain: String::new(), version: OPSET }],
-            graph: Graph { name: "oarlock".to_owned(), initializers, ..Graph::default() },
+            opset_import: vec![Opset { domain: String::new(), version: OPSET }],
+            graph: Graph { name: "oarlock".to_owned(), initializer: initializers, ..Graph::default() },
             ..proto::Model::default()
         };
         Ok(Self { model })
@@ -54,18 +56,18 @@ impl Export {
         let mut model = network.model.clone();
         let graph = &mut model.graph;
         let values: HashMap<_, _> = weights.iter().map(|(name, tensor)| (name, tensor)).collect();
-        for tensor in &mut graph.initializers {
+        for tensor in &mut graph.initializer {
             if let Some(values) = values.get(&tensor.name) {
-                tensor.raw = Bytes::copy_from_slice(values.as_bytes());
+                tensor.raw_data = Bytes::copy_from_slice(values.as_bytes());
             }
         }
         leave_training_mode(graph);
         if network.batch == Batch::Relaxed {
-            graph.value_info.iter_mut().for_each(|value| value.ty = None);
+            graph.value_info.iter_mut().for_each(|value| value.r#type = None);
             let is_input = |name: &str| network.inputs().iter().any(|input| input.name == name);
-            let inputs = graph.inputs.iter_mut().filter(|input| is_input(&input.name));
-            for dim in inputs.chain(&mut graph.outputs).filter_map(|value| value.dims_mut().first_mut()) {
-                dim.size = Some(Size::Named(BATCH.to_owned()));
+            let inputs = graph.input.iter_mut().filter(|input| is_input(&input.name));
+            for dim in inputs.chain(&mut graph.output).filter_map(|value| value.dims_mut().first_mut()) {
+                dim.value = Some(Size::DimParam(BATCH.to_owned()));
             }
         }
         Self { model }
@@ -78,37 +80,37 @@ impl Export {
 
     /// Declares an input of `float32` that has these dimensions for each row.
     pub fn add_input(&mut self, name: &str, dims: &[usize]) {
-        self.model.graph.inputs.push(rows(name, dims));
+        self.model.graph.input.push(rows(name, dims));
     }
 
     /// Adds the builder's nodes. The last one's result becomes an output, declared as an input would be.
     pub fn add_output(&mut self, name: &str, dims: &[usize], mut builder: Builder) -> Result<()> {
-        builder.nodes.last_mut().context("no node makes the output")?.outputs = vec![name.to_owned()];
-        self.model.graph.nodes.append(&mut builder.nodes);
-        self.model.graph.outputs.push(rows(name, dims));
+        builder.nodes.last_mut().context("no node makes the output")?.output = vec![name.to_owned()];
+        self.model.graph.node.append(&mut builder.nodes);
+        self.model.graph.output.push(rows(name, dims));
         Ok(())
     }
 
     /// Puts the builder's nodes first, and has the model read their result `prepared` in place of `input`.
     pub fn prepare_input(&mut self, input: &str, prepared: &str, builder: Builder) {
         self.model.graph.visit_nodes(&mut |node| {
-            node.inputs.iter_mut().filter(|name| *name == input).for_each(|name| prepared.clone_into(name));
+            node.input.iter_mut().filter(|name| *name == input).for_each(|name| prepared.clone_into(name));
         });
-        self.model.graph.nodes.splice(..0, builder.nodes);
+        self.model.graph.node.splice(..0, builder.nodes);
     }
 
     /// Changes the dtype with which an input or output is declared.
     pub fn declare(&mut self, name: &str, dtype: DType) {
-        let Graph { inputs, outputs, value_info, .. } = &mut self.model.graph;
-        for value in inputs.iter_mut().chain(outputs).chain(value_info).filter(|value| value.name == name) {
-            value.ty.iter_mut().flat_map(|ty| &mut ty.tensor).for_each(|ty| ty.dtype = code_of(dtype));
+        let Graph { input, output, value_info, .. } = &mut self.model.graph;
+        for value in input.iter_mut().chain(output).chain(value_info).filter(|value| value.name == name) {
+            value.tensor_type_mut().into_iter().for_each(|ty| ty.elem_type = code_of(dtype));
         }
     }
 
     /// Sets an entry of the model's metadata.
     pub fn annotate(&mut self, key: &str, value: String) {
-        self.model.metadata.retain(|entry| entry.key != key);
-        self.model.metadata.push(Entry { key: key.to_owned(), value });
+        self.model.metadata_props.retain(|entry| entry.key != key);
+        self.model.metadata_props.push(Entry { key: key.to_owned(), value });
     }
 
     /// The names and contents of its files: [`FILE`], after [`DATA_FILE`] if the model exceeds 2 GiB.
@@ -119,24 +121,29 @@ impl Export {
 
 /// An `f32` value with these dimensions for each row.
 fn rows(name: &str, dims: &[usize]) -> ValueInfo {
-    let sizes =
-        [Size::Named(BATCH.to_owned())].into_iter().chain(dims.iter().map(|&size| Size::Fixed(size as i64)));
-    let dims = sizes.map(|size| Dimension { size: Some(size), ..Dimension::default() }).collect();
-    let tensor = Some(TensorType { dtype: FLOAT32, shape: Some(Shape { dims }) });
-    ValueInfo { name: name.to_owned(), ty: Some(Type { tensor, ..Type::default() }), ..ValueInfo::default() }
+    let sizes = [Size::DimParam(BATCH.to_owned())]
+        .into_iter()
+        .chain(dims.iter().map(|&size| Size::DimValue(size as i64)));
+    let dim = sizes.map(|size| Dimension { value: Some(size), ..Dimension::default() }).collect();
+    let value = Some(TypeKind::TensorType(TensorType { elem_type: FLOAT32, shape: Some(Shape { dim }) }));
+    ValueInfo {
+        name: name.to_owned(),
+        r#type: Some(Type { value, ..Type::default() }),
+        ..ValueInfo::default()
+    }
 }
 
 fn leave_training_mode(graph: &mut Graph) {
-    graph.visit_nodes(&mut |node| match node.op.as_str() {
-        "Dropout" => node.inputs.truncate(2),
+    graph.visit_nodes(&mut |node| match node.op_type.as_str() {
+        "Dropout" => node.input.truncate(2),
         "BatchNormalization" => {
-            node.outputs.truncate(1);
-            node.attributes.retain(|attribute| attribute.name != "training_mode");
+            node.output.truncate(1);
+            node.attribute.retain(|attribute| attribute.name != "training_mode");
         }
         _ => {}
     });
     let names = graph.names();
-    graph.outputs.retain(|output| names.contains(&output.name));
+    graph.output.retain(|output| names.contains(&output.name));
     graph.value_info.retain(|value| names.contains(&value.name));
 }
 
@@ -145,13 +152,13 @@ pub fn into_files(mut model: proto::Model, most_bytes: usize) -> Vec<(&'static s
         return vec![(FILE, model.encode_to_vec())];
     }
     let mut data = Vec::new();
-    for tensor in model.graph.initializers.iter_mut().filter(|tensor| tensor.raw.len() >= LARGE_BYTES) {
-        let (offset, length) = (data.len().to_string(), tensor.raw.len().to_string());
+    for tensor in model.graph.initializer.iter_mut().filter(|tensor| tensor.raw_data.len() >= LARGE_BYTES) {
+        let (offset, length) = (data.len().to_string(), tensor.raw_data.len().to_string());
         let entries = [("location", DATA_FILE.to_owned()), ("offset", offset), ("length", length)];
-        tensor.external =
+        tensor.external_data =
             entries.into_iter().map(|(key, value)| Entry { key: key.to_owned(), value }).collect();
-        tensor.location = 1;
-        data.extend_from_slice(&std::mem::take(&mut tensor.raw));
+        tensor.set_data_location(DataLocation::External);
+        data.extend_from_slice(&std::mem::take(&mut tensor.raw_data));
     }
     vec![(DATA_FILE, data), (FILE, model.encode_to_vec())]
 }

@@ -1,15 +1,17 @@
 //! Reading a model's file, and the files of its tensors.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 
 use crate::graph::{lookup, shown};
-use crate::{limits, proto, tensor};
+use crate::proto::{self, DataLocation};
+use crate::{limits, tensor};
 
 const DAMAGED: &str = "not an ONNX model, or a damaged one";
 
@@ -28,45 +30,48 @@ pub fn read(path: &Path) -> Result<proto::Model> {
 }
 
 pub fn decode(bytes: Bytes) -> Result<proto::Model> {
-    count_fields(&bytes, Part::Model, 0, &mut 0)?;
+    count_fields(&bytes, proto::NESTING[0], 0, &mut 0)?;
     let model = proto::Model::decode(bytes).map_err(|error| anyhow!("{DAMAGED} ({error})"))?;
-    ensure!(!model.graph.outputs.is_empty(), "{DAMAGED}: it has no graph with an output");
+    ensure!(!model.graph.output.is_empty(), "{DAMAGED}: it has no graph with an output");
     ensure!(model.opset().is_some(), "{DAMAGED}: it names no opset");
     Ok(model)
 }
 
 pub fn load_tensors(model: &mut proto::Model, folder: &Path) -> Result<()> {
-    let mut external = External { folder, files: Vec::new() };
+    let mut external = External { folder, taken: HashMap::new() };
     model.graph.visit_tensors(&mut |tensor| {
         // The survey reports these, with all else that is not supported.
-        if tensor::dtype_of(tensor.dtype.into()).is_err() {
+        if tensor::dtype_of(tensor.data_type).is_err() {
             return Ok(());
         }
-        let loaded = if tensor.location == 0 { Ok(()) } else { external.load(tensor) };
+        let loaded =
+            if tensor.data_location == DataLocation::Default as i32 { Ok(()) } else { external.load(tensor) };
         loaded.and_then(|()| tensor.make_raw()).with_context(|| format!("the tensor {}", shown(&tensor.name)))
     })
 }
 
+/// Reads the tensors that a model keeps in other files of its folder.
 struct External<'a> {
     folder: &'a Path,
-    /// Each file, with the bytes taken from it so far.
-    files: Vec<(std::path::PathBuf, u64)>,
+    /// How many bytes have been taken from each file.
+    taken: HashMap<PathBuf, u64>,
 }
 
 impl External<'_> {
     fn load(&mut self, tensor: &mut proto::Tensor) -> Result<()> {
-        let location = lookup(&tensor.external, "location").context("its external data has no location")?;
+        let location =
+            lookup(&tensor.external_data, "location").context("its external data has no location")?;
         let number = |key| {
-            let text = lookup(&tensor.external, key);
+            let text = lookup(&tensor.external_data, key);
             text.map(str::parse::<u64>).transpose().with_context(|| format!("its {key} is not a number"))
         };
         let (offset, length) = (number("offset")?.unwrap_or(0), tensor.byte_count()? as u64);
         if let Some(stated) = number("length")? {
             ensure!(stated == length, "the shape {:?} takes {length} bytes, not {stated}", tensor.dims);
         }
-        tensor.raw = (self.read(Path::new(location), offset, length))
+        tensor.raw_data = (self.read(Path::new(location), offset, length))
             .with_context(|| format!("its external data {}", shown(location)))?;
-        (tensor.location, tensor.external) = Default::default();
+        (tensor.data_location, tensor.external_data) = Default::default();
         Ok(())
     }
 
@@ -86,12 +91,9 @@ impl External<'_> {
             offset.checked_add(length).is_some_and(|end| end <= size),
             "the file has {size} bytes, too few for {length} from byte {offset} on"
         );
-        let index = self.files.iter().position(|file| file.0 == path).unwrap_or_else(|| {
-            self.files.push((path.clone(), 0));
-            self.files.len() - 1
-        });
-        self.files[index].1 += length;
-        ensure!(self.files[index].1 <= size, "the tensors in the file overlap");
+        let taken = self.taken.entry(path.clone()).or_default();
+        *taken += length;
+        ensure!(*taken <= size, "the tensors in the file overlap");
 
         let mut file = File::open(&path).context("cannot read the file")?;
         file.seek(SeekFrom::Start(offset))?;
@@ -102,43 +104,15 @@ impl External<'_> {
     }
 }
 
-/// The messages that hold others.
-#[derive(Clone, Copy)]
-enum Part {
-    Model,
-    Graph,
-    Node,
-    Attribute,
-    Tensor,
-    ValueInfo,
-    Type,
-    TensorType,
-    Shape,
-}
-
-impl Part {
-    fn within(self, tag: usize) -> Option<Self> {
-        Some(match (self, tag) {
-            (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
-            (Self::Graph, 1) => Self::Node,
-            (Self::Graph | Self::Attribute, 5) => Self::Tensor,
-            (Self::Graph, 11..=13) => Self::ValueInfo,
-            (Self::Node, 5) => Self::Attribute,
-            (Self::ValueInfo, 2) => Self::Type,
-            (Self::Type, 1) => Self::TensorType,
-            (Self::TensorType, 2) => Self::Shape,
-            _ => return None,
-        })
-    }
-}
-
-/// Bounds what decoding would allocate, and how deep it would go.
-fn count_fields(mut bytes: &[u8], part: Part, depth: usize, count: &mut usize) -> Result<()> {
+/// Bounds what decoding would allocate, and how deep it would go. `nested` is the message's entry in
+/// [`proto::NESTING`].
+fn count_fields(mut bytes: &[u8], nested: &[(usize, usize)], depth: usize, count: &mut usize) -> Result<()> {
     ensure!(depth <= limits::NESTING, "its graphs are nested too deeply");
     let varint = |bytes: &mut &[u8]| prost::decode_length_delimiter(bytes).map_err(|_| anyhow!(DAMAGED));
     while !bytes.is_empty() {
         *count += 1;
         ensure!(*count <= limits::FIELDS, "it has more than {} fields", limits::FIELDS);
+        // A key has the tag above three bits that tell how long the field is.
         let key = varint(&mut bytes)?;
         let length = match key & 7 {
             0 => varint(&mut bytes).map(|_| 0)?,
@@ -148,8 +122,11 @@ fn count_fields(mut bytes: &[u8], part: Part, depth: usize, count: &mut usize) -
             _ => bail!(DAMAGED),
         };
         let field = bytes.split_off(..length).with_context(|| format!("{DAMAGED}: it is cut short"))?;
-        if let Some(inner) = part.within(key >> 3).filter(|_| key & 7 == 2) {
-            count_fields(field, inner, depth + 1, count)?;
+        // A message that holds no others takes a fixed room, whatever its fields.
+        if let Some(&(_, kind)) = nested.iter().find(|&&(tag, _)| tag == key >> 3 && key & 7 == 2)
+            && !proto::NESTING[kind].is_empty()
+        {
+            count_fields(field, proto::NESTING[kind], depth + 1, count)?;
         }
     }
     Ok(())

@@ -1,11 +1,13 @@
-//! Questions about a graph and its parts.
+//! Questions about a graph and its parts, as methods of the generated messages.
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oarlock_engine::DType;
 
-use crate::proto::{Attribute, Dimension, Entry, Graph, Model, Node, Size, Tensor, TensorType, ValueInfo};
+use crate::proto::{
+    Attribute, Dimension, Entry, Graph, Model, Node, Size, Tensor, TensorType, TypeKind, ValueInfo,
+};
 use crate::tensor::{FLOAT32, dtype_of};
 
 pub fn lookup<'a>(entries: &'a [Entry], key: &str) -> Option<&'a str> {
@@ -38,15 +40,20 @@ pub fn fresh(taken: &mut HashSet<String>, wanted: &str) -> String {
 
 impl Model {
     pub fn opset(&self) -> Option<i64> {
-        self.opsets.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version)
+        self.opset_import.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version)
     }
 }
 
 impl Graph {
+    /// The name of the output that is trained. Reading a file checks that there is one.
+    pub fn first_output(&self) -> &str {
+        &self.output[0].name
+    }
+
     /// The inputs that no initializer fills.
     pub fn fed_inputs(&self) -> Vec<&ValueInfo> {
-        let filled: HashSet<_> = self.initializers.iter().map(|tensor| &tensor.name).collect();
-        self.inputs.iter().filter(|input| !filled.contains(&input.name)).collect()
+        let filled: HashSet<_> = self.initializer.iter().map(|tensor| &tensor.name).collect();
+        self.input.iter().filter(|input| !filled.contains(&input.name)).collect()
     }
 
     /// The names on which `outputs` depend, themselves included.
@@ -61,8 +68,8 @@ impl Graph {
         step: impl Fn(&'a Node) -> Vec<&'a str>,
     ) -> HashSet<&'a str> {
         let mut reached: HashSet<_> = outputs.into_iter().collect();
-        for node in self.nodes.iter().rev() {
-            if node.outputs.iter().any(|output| reached.contains(output.as_str())) {
+        for node in self.node.iter().rev() {
+            if node.output.iter().any(|output| reached.contains(output.as_str())) {
                 reached.extend(step(node));
             }
         }
@@ -71,14 +78,14 @@ impl Graph {
 
     /// The node that makes each value, outside branches.
     pub fn makers(&self) -> HashMap<&str, &Node> {
-        let outputs = self.nodes.iter().flat_map(|node| node.outputs.iter().map(move |name| (&**name, node)));
+        let outputs = self.node.iter().flat_map(|node| node.output.iter().map(move |name| (&**name, node)));
         outputs.filter(|(name, _)| !name.is_empty()).collect()
     }
 
     /// How often each value is read.
     pub fn reader_counts(&self) -> HashMap<String, usize> {
         let mut counts = HashMap::new();
-        for name in self.nodes.iter().flat_map(Node::reads) {
+        for name in self.node.iter().flat_map(Node::reads) {
             *counts.entry(name.to_owned()).or_default() += 1;
         }
         counts
@@ -86,29 +93,32 @@ impl Graph {
 
     /// Every value's name, in branches too.
     pub fn names(&self) -> HashSet<String> {
-        let declared = self.inputs.iter().map(|input| &input.name);
-        let filled = self.initializers.iter().map(|tensor| &tensor.name);
-        let made = self.nodes.iter().flat_map(|node| &node.outputs);
-        let nested = self.nodes.iter().flat_map(Node::branches).flat_map(Graph::names);
+        let declared = self.input.iter().map(|input| &input.name);
+        let filled = self.initializer.iter().map(|tensor| &tensor.name);
+        let made = self.node.iter().flat_map(|node| &node.output);
+        let nested = self.node.iter().flat_map(Node::branches).flat_map(Graph::names);
         declared.chain(filled).chain(made).cloned().chain(nested).collect()
     }
 
     /// Visits every node, in branches too.
     pub fn visit_nodes(&mut self, visit: &mut impl FnMut(&mut Node)) {
-        for node in &mut self.nodes {
+        for node in &mut self.node {
             visit(node);
-            for branch in node.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_mut()) {
+            for branch in node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut()) {
                 branch.visit_nodes(visit);
             }
         }
     }
 
-    /// Visits every tensor, in attributes and branches too.
+    /// Visits every tensor, in attributes and branches too. An error there names the node.
     pub fn visit_tensors(&mut self, visit: &mut impl FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
-        self.initializers.iter_mut().try_for_each(&mut *visit)?;
-        for attribute in self.nodes.iter_mut().flat_map(|node| &mut node.attributes) {
-            attribute.tensor.as_deref_mut().map(&mut *visit).transpose()?;
-            attribute.graph.as_mut().map(|branch| branch.visit_tensors(visit)).transpose()?;
+        self.initializer.iter_mut().try_for_each(&mut *visit)?;
+        for node in &mut self.node {
+            let visited = node.attribute.iter_mut().try_for_each(|attribute| {
+                attribute.t.as_deref_mut().map_or(Ok(()), &mut *visit)?;
+                attribute.g.as_mut().map_or(Ok(()), |branch| branch.visit_tensors(visit))
+            });
+            visited.with_context(|| node.describe())?;
         }
         Ok(())
     }
@@ -116,19 +126,19 @@ impl Graph {
 
 impl Node {
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes.iter().find(|attribute| attribute.name == name)
+        self.attribute.iter().find(|attribute| attribute.name == name)
     }
 
     pub fn branches(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
     }
 
     /// Its inputs, and whatever its branches read.
     pub fn reads(&self) -> Vec<&str> {
-        let mut names: Vec<_> = self.inputs.iter().map(String::as_str).collect();
+        let mut names: Vec<_> = self.input.iter().map(String::as_str).collect();
         for branch in self.branches() {
-            names.extend(branch.nodes.iter().flat_map(Node::reads));
-            names.extend(branch.outputs.iter().map(|output| output.name.as_str()));
+            names.extend(branch.node.iter().flat_map(Node::reads));
+            names.extend(branch.output.iter().map(|output| output.name.as_str()));
         }
         names.retain(|name| !name.is_empty());
         names
@@ -136,27 +146,27 @@ impl Node {
 
     /// Whether `holds` for every value that it makes.
     pub fn makes_only(&self, holds: impl Fn(&String) -> bool) -> bool {
-        self.outputs.iter().all(|name| name.is_empty() || holds(name))
+        self.output.iter().all(|name| name.is_empty() || holds(name))
     }
 
     /// Whether it casts to `int32` or `int64`.
     pub fn casts_to_whole_numbers(&self) -> bool {
-        let to = self.attribute("to").and_then(|to| dtype_of(to.int()).ok());
-        self.op == "Cast" && matches!(to, Some(DType::I32 | DType::I64))
+        let to = self.attribute("to").and_then(|to| dtype_of(to.i()).ok());
+        self.op_type == "Cast" && matches!(to, Some(DType::I32 | DType::I64))
     }
 
     /// The inputs, from the first on, that can get a gradient.
     pub fn differentiable_inputs(&self) -> &[String] {
-        let count = match self.op.as_str() {
+        let count = match self.op_type.as_str() {
             "Equal" | "Greater" | "GreaterOrEqual" | "IsNaN" | "Less" | "LessOrEqual" | "Shape" | "Size" => 0,
-            "Cast" => usize::from(self.attribute("to").is_some_and(|to| to.int() == i64::from(FLOAT32))),
+            "Cast" => usize::from(self.attribute("to").is_some_and(|to| to.i() == i64::from(FLOAT32))),
             "CastLike" | "Dropout" => 1,
             _ => usize::MAX,
         };
-        &self.inputs[..count.min(self.inputs.len())]
+        &self.input[..count.min(self.input.len())]
     }
 
-    /// Those, and whatever its branches read.
+    /// The values that can get a gradient from it. With branches, that is all that it reads.
     pub fn differentiable_reads(&self) -> Vec<&str> {
         match self.branches().next() {
             Some(_) => self.reads(),
@@ -166,7 +176,7 @@ impl Node {
 
     /// How a message points to the node.
     pub fn describe(&self) -> String {
-        match self.outputs.first() {
+        match self.output.first() {
             Some(output) if self.name.is_empty() => format!("the node that makes {}", shown(output)),
             _ => format!("node {}", shown(&self.name)),
         }
@@ -175,23 +185,33 @@ impl Node {
 
 impl ValueInfo {
     pub fn tensor_type(&self) -> Option<&TensorType> {
-        self.ty.as_ref()?.tensor.as_ref()
+        match self.r#type.as_ref()?.value.as_ref()? {
+            TypeKind::TensorType(tensor) => Some(tensor),
+            TypeKind::SequenceType(_) => None,
+        }
+    }
+
+    pub fn tensor_type_mut(&mut self) -> Option<&mut TensorType> {
+        match self.r#type.as_mut()?.value.as_mut()? {
+            TypeKind::TensorType(tensor) => Some(tensor),
+            TypeKind::SequenceType(_) => None,
+        }
     }
 
     pub fn dims(&self) -> Option<&[Dimension]> {
-        Some(&self.tensor_type()?.shape.as_ref()?.dims)
+        Some(&self.tensor_type()?.shape.as_ref()?.dim)
     }
 
     pub fn dims_mut(&mut self) -> &mut [Dimension] {
-        let shape = self.ty.as_mut().and_then(|ty| ty.tensor.as_mut()?.shape.as_mut());
-        shape.map_or(&mut [], |shape| &mut shape.dims)
+        let shape = self.tensor_type_mut().and_then(|ty| ty.shape.as_mut());
+        shape.map_or(&mut [], |shape| &mut shape.dim)
     }
 }
 
 impl Dimension {
     pub fn fixed(&self) -> Option<usize> {
-        match self.size {
-            Some(Size::Fixed(size)) => size.try_into().ok(),
+        match self.value {
+            Some(Size::DimValue(size)) => size.try_into().ok(),
             _ => None,
         }
     }

@@ -43,22 +43,23 @@ impl<'a> Probe<'a> {
         // Shapes on the way may be taken from any value of the graph.
         let mut whole = network.lowering(&mut scratch, network.weights())?;
         whole.outputs(graph, 1)?;
-        let (mut part, mut found) = (network.lowering(&mut program, &[])?, Vec::new());
+        let mut part = network.lowering(&mut program, &[])?;
+        let (mut watched, mut vars) = (Vec::new(), Vec::new());
         for node in nodes {
-            let value = |at: usize| node.inputs.get(at).and_then(|name| whole.value(name));
-            let (Some(first), Some(watched)) = (value(0), value(position)) else { continue };
-            let is_wanted = watched.has_rows() && (position > 0 || watched.dtype() == DType::F32);
-            if is_wanted && let Some(value) = part.part(graph, &node.inputs[position], &whole)? {
+            let value = |at: usize| node.input.get(at).and_then(|name| whole.value(name));
+            let (Some(first), Some(own)) = (value(0), value(position)) else { continue };
+            let is_wanted = own.has_rows() && (position > 0 || own.dtype() == DType::F32);
+            if is_wanted && let Some(value) = part.part(graph, &node.input[position], &whole)? {
                 let value = if position > 0 { part.cast(&value, DType::I64)? } else { value };
-                found.push((node, part.any_var(&value)?, first.shape().first().copied().unwrap_or(0)));
+                let height = first.shape().first().copied().unwrap_or(0);
+                watched.push(Watched { node, variable: format!("watched {}", vars.len()), height });
+                vars.push(part.any_var(&value)?);
             }
         }
-        let mut watched = Vec::new();
-        for (node, var, height) in found {
-            // A variable has one name, and may be an input or be watched twice.
-            let (variable, copy) = (format!("watched {}", watched.len()), program.maximum(var, var)?);
-            program.name(copy, &variable)?;
-            watched.push(Watched { node, variable, height });
+        for (watched, var) in watched.iter().zip(vars) {
+            // It is copied, since a variable has only one name, and this one may be an input or be watched twice.
+            let copy = program.maximum(var, var)?;
+            program.name(copy, &watched.variable)?;
         }
         let program = runtime.compile(&program)?;
         Ok((!watched.is_empty()).then_some(Self { runtime, program, watched }))
@@ -79,7 +80,7 @@ impl Network {
         let casts = self
             .model
             .graph
-            .nodes
+            .node
             .iter()
             .filter(|node| input.dtype == DType::F32 && node.casts_to_whole_numbers());
         let Some(mut probe) = Probe::new(self, casts.collect(), 0)? else { return Ok(Vec::new()) };
@@ -107,10 +108,10 @@ impl Network {
     /// A check of the ids that go into embeddings. `None` if no such ids follow from the data alone.
     pub fn id_check(&self) -> Result<Option<IdCheck<'_>>> {
         let is_embedding = |node: &&Node| {
-            let rule = node.outputs.first().and_then(|name| self.reading.rules.get(name));
+            let rule = node.output.first().and_then(|name| self.reading.rules.get(name));
             matches!(rule, Some(Rule::Embedding { .. }))
         };
-        Ok(Probe::new(self, self.model.graph.nodes.iter().filter(is_embedding).collect(), 1)?.map(IdCheck))
+        Ok(Probe::new(self, self.model.graph.node.iter().filter(is_embedding).collect(), 1)?.map(IdCheck))
     }
 }
 
@@ -125,7 +126,7 @@ impl IdCheck<'_> {
             let ids = tensor.as_slice::<i64>()?;
             if let Some(at) = ids.iter().position(|&id| id as u64 >= height as u64) {
                 let row = at / (ids.len() / tensor.shape()[0]);
-                found.push(BadId { row, id: ids[at], embedding: shown(&node.inputs[0]), height });
+                found.push(BadId { row, id: ids[at], embedding: shown(&node.input[0]), height });
             }
         }
         Ok(found.into_iter().min_by_key(|bad| bad.row))

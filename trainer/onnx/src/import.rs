@@ -10,16 +10,16 @@ use prost::Message;
 use crate::inputs::{self, RowShape};
 use crate::network::Network;
 use crate::reading::Reading;
-use crate::torch::{self, Origins};
-use crate::weights::{self, Weight};
-use crate::{file, limits, proto, survey};
+use crate::torch::{self, Origins, Trace};
+use crate::weight::Weight;
+use crate::{file, limits, proto, roles, survey};
 
 /// A model as its file has it.
 pub struct Opened {
     /// Everything but the values of the weights.
     pub network: Network,
     /// One for each of the network's weights, or none if a run brings its own.
-    values: Vec<proto::Tensor>,
+    pub(crate) values: Vec<proto::Tensor>,
     /// What the user should be told, in whole sentences.
     pub warnings: Vec<String>,
 }
@@ -50,42 +50,46 @@ pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opene
 /// Reads a model only to [compare](Network::has_graph_of) it with a run's, which has settled how it trains.
 pub fn open_to_compare(path: &Path, row_shape: RowShape) -> Result<Opened> {
     let open = || {
-        let mut model = file::read(path)?;
-        let (weights, _) = prepare(&mut model, &[], row_shape)?;
+        let Prepared { model, weights, .. } = prepare(file::read(path)?, &[], row_shape)?;
         assemble(model, weights, Reading::default())
     };
     let Opened { network, .. } = open().with_context(|| path.display().to_string())?;
     Ok(Opened { network, values: Vec::new(), warnings: Vec::new() })
 }
 
-pub(crate) fn import(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
-    let (weights, origins) = prepare(&mut model, freeze, row_shape)?;
-    let (reading, warning) = torch::read(&model.graph, &origins, &weights)?;
-    weights::check_some_train(&weights)?;
+pub(crate) fn import(model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
+    let Prepared { model, weights, origins } = prepare(model, freeze, row_shape)?;
+    let trace = Trace::new(&model.graph, &origins, &weights);
+    let (reading, warnings) = (torch::read(&trace)?, torch::warnings(&trace));
+    roles::check_some_train(&weights)?;
     let mut opened = assemble(model, weights, reading)?;
-    opened.warnings.extend(warning);
+    opened.warnings.extend(warnings);
     Ok(opened)
 }
 
-fn prepare(
-    model: &mut proto::Model,
-    freeze: &[String],
-    row_shape: RowShape,
-) -> Result<(Vec<Weight>, Origins)> {
-    survey::survey(model)?;
+/// A model that has passed the survey, and in which each weight has an initializer of its own.
+struct Prepared {
+    model: proto::Model,
+    weights: Vec<Weight>,
+    origins: Origins,
+}
+
+fn prepare(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Prepared> {
+    survey::survey(&model)?;
     inputs::fill_sizes(&mut model.graph, row_shape)?;
-    let mut origins = Origins::of(model);
-    Ok((weights::find(&mut model.graph, &mut origins, freeze)?, origins))
+    let mut origins = Origins::of(&model);
+    let weights = roles::find(&mut model.graph, &mut origins, freeze)?;
+    Ok(Prepared { model, weights, origins })
 }
 
 /// Takes the weights' values out of the model.
 fn assemble(mut model: proto::Model, weights: Vec<Weight>, reading: Reading) -> Result<Opened> {
     let mut taken: HashMap<_, _> =
         weights.iter().map(|weight| (weight.name.clone(), proto::Tensor::default())).collect();
-    for tensor in &mut model.graph.initializers {
+    for tensor in &mut model.graph.initializer {
         if let Some(whole) = taken.get_mut(&tensor.name) {
             *whole = tensor.clone();
-            tensor.raw = Default::default();
+            tensor.raw_data = Default::default();
         }
     }
     torch::drop_paths(&mut model.graph);

@@ -1,4 +1,4 @@
-//! The types of a graph's inputs.
+//! The types of a graph's inputs. Only those that lead to the first output count.
 
 use std::collections::HashSet;
 
@@ -37,7 +37,7 @@ impl Input {
 
 /// The inputs that lead to the first output.
 fn used(graph: &Graph) -> Vec<&ValueInfo> {
-    let needed = graph.needed_for([graph.outputs[0].name.as_str()]);
+    let needed = graph.needed_for([graph.first_output()]);
     graph.fed_inputs().into_iter().filter(|input| needed.contains(input.name.as_str())).collect()
 }
 
@@ -46,19 +46,25 @@ pub fn fill_sizes(graph: &mut Graph, row_shape: RowShape) -> Result<()> {
     let is_open =
         |input: &&ValueInfo| input.dims().unwrap_or_default().iter().skip(1).any(|dim| dim.fixed().is_none());
     let open: HashSet<_> = used(graph).into_iter().filter(is_open).map(|input| input.name.clone()).collect();
-    for input in graph.inputs.iter_mut().filter(|input| open.contains(&input.name)) {
+    for input in graph.input.iter_mut().filter(|input| open.contains(&input.name)) {
         let shape = row_shape(&input.name)?.unwrap_or_default();
         for (dim, size) in
             input.dims_mut()[1..].iter_mut().zip(shape).filter(|(dim, _)| dim.fixed().is_none())
         {
-            dim.size = Some(Size::Fixed(size as i64));
+            dim.value = Some(Size::DimValue(size as i64));
         }
     }
     Ok(())
 }
 
-/// The inputs, and the batch size if the graph fixes it.
-pub fn read(graph: &Graph) -> Result<(Vec<Input>, Option<usize>)> {
+/// What a graph says about its inputs.
+pub struct Declared {
+    pub inputs: Vec<Input>,
+    /// The batch size, if the graph was exported for only one.
+    pub fixed_batch: Option<usize>,
+}
+
+pub fn read(graph: &Graph) -> Result<Declared> {
     let (mut inputs, mut batch) = (Vec::new(), None);
     for input in used(graph) {
         let mut read = || {
@@ -76,11 +82,11 @@ pub fn read(graph: &Graph) -> Result<(Vec<Input>, Option<usize>)> {
                 "only its first axis, the batch, may be dynamic, unless a .safetensors file in --data gives the others",
             )?;
             ensure!(element_count(&[&[1], &dims[..]].concat())? > 0, "it is empty");
-            let dtype = dtype_of(input.tensor_type().map_or(0, |ty| ty.dtype.into()))?;
+            let dtype = dtype_of(input.tensor_type().map_or(0, |ty| ty.elem_type))?;
             Ok(Input { name: input.name.clone(), dtype, dims })
         };
         inputs.push(read().with_context(|| format!("the input {}", shown(&input.name)))?);
     }
     ensure!(!inputs.is_empty(), "its output does not depend on any input");
-    Ok((inputs, batch))
+    Ok(Declared { inputs, fixed_batch: batch })
 }

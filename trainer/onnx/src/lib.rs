@@ -4,7 +4,7 @@
 //! [`Export`] writes a network with its trained weights, or a graph that is put together with a [`Builder`].
 //!
 //! An import passes through these modules in turn. `file` reads the model, and `survey` checks all that
-//! needs no shapes. `weights` decides which tensors train, and `torch` finds how PyTorch would train them.
+//! needs no shapes. `roles` decides which tensors train, and `torch` finds how PyTorch would train them.
 //! Last, `lower` turns the nodes into the engine's ops.
 
 mod builder;
@@ -18,14 +18,16 @@ mod inputs;
 mod limits;
 mod lower;
 mod network;
+mod problems;
 mod proto;
 mod reading;
+mod roles;
 mod survey;
 mod tensor;
 #[cfg(test)]
 mod tests;
 mod torch;
-mod weights;
+mod weight;
 
 pub use builder::Builder;
 pub use export::{DATA_FILE, Export, FILE};
@@ -33,4 +35,5 @@ pub use ids::{BadId, IdCheck};
 pub use import::{Opened, open, open_to_compare};
 pub use inputs::{Input, RowShape};
 pub use network::{Footprint, Network};
-pub use weights::{RESERVED_NAMES, Role, Weight};
+pub use roles::RESERVED_NAMES;
+pub use weight::{Role, Weight};

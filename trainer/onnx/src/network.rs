@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::builder::Builder;
 use crate::graph::shown;
-use crate::inputs::{self, Input};
+use crate::inputs::{self, Declared, Input};
 use crate::lower::{Batch, Findings, Lowering};
 use crate::reading::Reading;
 use crate::torch::{self, Origins};
-use crate::weights::{self, Role, Weight};
-use crate::{closing, file, proto, survey};
+use crate::weight::{Role, Weight};
+use crate::{closing, file, proto, roles, survey};
 
 /// An imported model, without the values of its weights. A run stores it, and so needs the file no more.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +30,7 @@ pub struct Network {
     findings: Findings,
 }
 
+/// A network as a run's description has it.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     weights: Vec<Weight>,
@@ -50,8 +51,9 @@ pub struct Footprint {
 }
 
 impl Network {
+    /// A graph that was exported for one batch size is first tried as if it were not.
     pub(crate) fn new(model: proto::Model, weights: Vec<Weight>, reading: Reading) -> Result<Self> {
-        let (inputs, fixed_batch) = inputs::read(&model.graph)?;
+        let Declared { inputs, fixed_batch } = inputs::read(&model.graph)?;
         let batch = if fixed_batch.is_some() { Batch::Relaxed } else { Batch::Dynamic };
         let mut network =
             Self { model, weights, reading, inputs, batch, outputs: 0, findings: Findings::default() };
@@ -84,17 +86,20 @@ impl Network {
         freed.measure().ok().map(|()| freed)
     }
 
+    /// Lowers the graph into a scratch program, to learn whether that works and how large its values are.
     fn measure(&mut self) -> Result<()> {
         let mut program = Program::new(Registry::default().schemas().clone());
-        let (logits, findings) = self.lower(&mut program)?;
-        (self.outputs, self.findings) = (program.var_type(logits)?.width(), findings);
+        let mut lowering = self.lowering(&mut program, &self.weights)?;
+        let logits = self.logits(&mut lowering)?;
+        self.findings = lowering.findings;
+        self.outputs = program.var_type(logits)?.width();
         ensure!(self.outputs > 0, "its output is empty");
         Ok(())
     }
 
     /// Adds the inputs, the weights, and the way to the first output, which it gives as `[rows, outputs]`.
     pub fn add_logits(&self, program: &mut Program) -> Result<Var> {
-        Ok(self.lower(program)?.0)
+        self.logits(&mut self.lowering(program, &self.weights)?)
     }
 
     /// Declares the inputs and these weights.
@@ -119,17 +124,16 @@ impl Network {
         Ok(lowering)
     }
 
-    fn lower(&self, program: &mut Program) -> Result<(Var, Findings)> {
-        let mut lowering = self.lowering(program, &self.weights)?;
+    fn logits(&self, lowering: &mut Lowering) -> Result<Var> {
         let output = lowering.outputs(&self.model.graph, 1)?.remove(0);
-        let context = || format!("the output {}", shown(&self.model.graph.outputs[0].name));
+        let context = || format!("the output {}", shown(self.model.graph.first_output()));
         ensure!(output.dtype() == DType::F32, "{}: expected float32, found {}", context(), output.dtype());
         let output = lowering.logits(&output)?;
-        Ok((lowering.as_rows(&output).with_context(context)?, lowering.findings))
+        lowering.as_rows(&output).with_context(context)
     }
 
     pub(crate) fn output_warning(&self) -> Option<String> {
-        let outputs = &self.model.graph.outputs;
+        let outputs = &self.model.graph.output;
         let (count, first) = (outputs.len(), shown(&outputs[0].name));
         (count > 1).then(|| format!("the model has {count} outputs; the first, {first}, is trained"))
     }
@@ -150,15 +154,16 @@ impl Network {
     pub fn has_graph_of(&self, other: &Self) -> bool {
         let weights: HashSet<_> = self.weights.iter().chain(&other.weights).map(|it| &it.name).collect();
         let bare = |network: &Self| {
-            // A run of format 1 has neither had these steps, nor taken the same tensors for weights.
+            // A graph that a run of format 1 stored has not been through these steps, and other tensors of it
+            // may have been taken for weights.
             let mut graph = network.model.graph.clone();
             torch::restore_sharing(&mut graph, &Origins::of(&network.model));
             torch::drop_paths(&mut graph);
             graph
-                .initializers
+                .initializer
                 .iter_mut()
                 .filter(|it| weights.contains(&it.name))
-                .for_each(|it| it.raw.clear());
+                .for_each(|it| it.raw_data.clear());
             graph
         };
         bare(self) == bare(other)
@@ -168,7 +173,7 @@ impl Network {
     pub fn is_frozen_by(&self, names: &[String]) -> bool {
         let origins = Origins::of(&self.model);
         let is_named =
-            |weight: &Weight| names.iter().any(|name| weights::is_named(&origins, &weight.name, name));
+            |weight: &Weight| names.iter().any(|name| roles::is_named(&origins, &weight.name, name));
         self.weights.iter().all(|weight| is_named(weight) == (weight.role == Role::Frozen))
     }
 
@@ -210,13 +215,13 @@ impl Network {
 /// Gives each `Reshape` that makes one of these values the shape that goes with it.
 fn respell(graph: &mut proto::Graph, shapes: &HashMap<String, Vec<i64>>) {
     let mut builder = Builder::new(graph, "batch");
-    for node in &mut graph.nodes {
-        let shape = node.outputs.first().and_then(|name| shapes.get(name));
-        if let (Some(shape), [_, target]) = (shape, &mut node.inputs[..]) {
+    for node in &mut graph.node {
+        let shape = node.output.first().and_then(|name| shapes.get(name));
+        if let (Some(shape), [_, target]) = (shape, &mut node.input[..]) {
             *target = builder.ints(shape);
         }
     }
-    graph.nodes.splice(..0, builder.nodes);
+    graph.node.splice(..0, builder.nodes);
 }
 
 impl From<Network> for Stored {

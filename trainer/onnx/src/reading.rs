@@ -1,4 +1,7 @@
 //! What decides how a graph trains, beyond what its nodes compute.
+//!
+//! A graph gives only a forward pass, and several backward passes may fit it. The importer settles on the one
+//! that the model's author had, and calls that its reading of the graph.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// For each node, the positions of the inputs that get no gradient from it.
 pub type Detached = BTreeMap<String, BTreeSet<usize>>;
 
-/// It is settled when a model is imported, and stored with the run. Nodes go by their first output.
+/// A reading is settled when a model is imported, and stored with the run. Nodes go by their first output.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub detached: Detached,
@@ -37,10 +40,11 @@ pub enum Rule {
     LogSigmoid(String),
 }
 
+/// How a classifier that ends in probabilities is made to give logits.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Closing {
-    /// This `Sigmoid` is left out, or this `Softmax` becomes its logarithm. Only moves follow it.
+    /// This `Sigmoid` is left out, or this `Softmax` becomes its logarithm. Later nodes only move values.
     Undone(String),
     /// The logits are computed from the output.
     Inverted,

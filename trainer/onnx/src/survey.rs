@@ -8,43 +8,18 @@ use oarlock_engine::DType;
 use crate::graph::{is_standard, shown};
 use crate::limits;
 use crate::lower::{attribute_kind, op_named};
-use crate::proto::{Attribute, Graph, Model, Node, ValueInfo};
-use crate::tensor::{FLOAT32, dtype_name, dtype_of};
+use crate::problems::Problems;
+use crate::proto::{Attribute, Graph, Model, Node, TypeKind, ValueInfo};
+use crate::tensor::{FLOAT32, dtype_name, dtype_of, unsupported_dtype};
 
-/// Reasons why a model cannot be trained, each with the places where it holds.
-#[derive(Default)]
-pub struct Problems {
-    places: HashMap<String, Vec<String>>,
-    reasons: Vec<String>,
-}
-
-impl Problems {
-    pub fn add(&mut self, place: String, reason: String) {
-        let places = self.places.entry(reason).or_insert_with_key(|reason| {
-            self.reasons.push(reason.clone());
-            Vec::new()
-        });
-        places.push(place);
-    }
-
-    pub fn into_result(self) -> Result<()> {
-        let line = |reason: &String| format!("\n  {reason}: {}", self.places[reason].join(", "));
-        ensure!(
-            self.reasons.is_empty(),
-            "the model cannot be trained:{}",
-            self.reasons.iter().map(line).collect::<String>()
-        );
-        Ok(())
-    }
-}
-
+/// Fails with a list of every op, attribute and dtype that is not supported, or at the first sign of damage.
 pub fn survey(model: &Model) -> Result<()> {
     let mut survey = Survey::default();
     if let Some(opset) = model.opset().filter(|opset| !limits::OPSETS.contains(opset)) {
         let (first, last) = limits::OPSETS.into_inner();
         let reason =
             format!("opset {opset} is not supported (export with an opset_version from {first} to {last})");
-        survey.problems.add("the model".to_owned(), reason);
+        survey.problems.add("the model", reason);
     }
     for input in model.graph.fed_inputs() {
         if let Err(error) = check_input(input) {
@@ -74,30 +49,31 @@ impl<'a> Survey<'a> {
     }
 
     fn graph(&mut self, graph: &'a Graph) -> Result<()> {
-        self.nodes += graph.nodes.len();
+        self.nodes += graph.node.len();
         ensure!(self.nodes <= limits::NODES, "the model has more than {} nodes", limits::NODES);
-        if !graph.sparse_initializers.is_empty() {
+        if !graph.sparse_initializer.is_empty() {
             bail!("the model cannot be trained: sparse initializers are not supported");
         }
-        let read: HashSet<_> = graph.nodes.iter().flat_map(Node::reads).collect();
-        for tensor in &graph.initializers {
+        let read: HashSet<_> = graph.node.iter().flat_map(Node::reads).collect();
+        for tensor in &graph.initializer {
             self.define(&tensor.name, tensor.is_float_array())?;
-            let dtype = dtype_of(tensor.dtype.into()).ok();
+            let dtype = dtype_of(tensor.data_type).ok();
             if dtype.is_none_or(|dtype| dtype == DType::F64 && !tensor.dims.is_empty()) {
-                self.refused.insert(&tensor.name, tensor.dtype);
+                self.refused.insert(&tensor.name, tensor.data_type);
                 if !read.contains(tensor.name.as_str()) {
                     let place = format!("initializer {}", shown(&tensor.name));
-                    self.problems.add(place, unsupported_dtype(tensor.dtype.into()));
+                    self.problems.add(place, unsupported_dtype(tensor.data_type));
                 }
             }
         }
-        graph.nodes.iter().try_for_each(|node| self.node(node))?;
-        for output in graph.outputs.iter().filter(|it| it.ty.as_ref().is_some_and(|ty| ty.sequence.is_some()))
-        {
-            self.problems
-                .add(format!("output {}", shown(&output.name)), "only tensors are supported".to_owned());
+        graph.node.iter().try_for_each(|node| self.node(node))?;
+        for output in &graph.output {
+            if let Some(TypeKind::SequenceType(_)) = output.r#type.as_ref().and_then(|ty| ty.value.as_ref()) {
+                self.problems.add(format!("output {}", shown(&output.name)), "only tensors are supported");
+            }
+            self.varies(&output.name)?;
         }
-        graph.outputs.iter().try_for_each(|output| self.varies(&output.name).map(drop))
+        Ok(())
     }
 
     fn varies(&self, name: &str) -> Result<bool> {
@@ -109,44 +85,40 @@ impl<'a> Survey<'a> {
 
     fn node(&mut self, node: &'a Node) -> Result<()> {
         let mut varies = node.branches().next().is_some();
-        for input in node.inputs.iter().filter(|input| !input.is_empty()) {
+        for input in node.input.iter().filter(|input| !input.is_empty()) {
             varies |= self.varies(input)?;
             if let Some(&dtype) = self.refused.get(input.as_str()) {
                 let place = format!("initializer {} of {}", shown(input), node.describe());
-                self.problems.add(place, unsupported_dtype(dtype.into()));
+                self.problems.add(place, unsupported_dtype(dtype));
             }
         }
         for reason in reasons_against(node, varies) {
             self.problems.add(node.describe(), reason);
         }
-        if node.op == "If" {
+        if node.op_type == "If" {
             for branch in node.branches() {
                 self.graph(branch)?;
                 branch.names().iter().for_each(|name| _ = self.varies.remove(name.as_str()));
             }
         }
-        varies &= !matches!(node.op.as_str(), "Shape" | "Size");
-        node.outputs.iter().try_for_each(|output| self.define(output, varies))
+        varies &= !matches!(node.op_type.as_str(), "Shape" | "Size");
+        node.output.iter().try_for_each(|output| self.define(output, varies))
     }
-}
-
-fn unsupported_dtype(code: i64) -> String {
-    format!("the dtype {} is not supported", dtype_name(code))
 }
 
 fn check_input(input: &ValueInfo) -> Result<()> {
     let Some(ty) = input.tensor_type() else { bail!("only tensors are supported") };
-    ensure!(dtype_of(ty.dtype.into())? != DType::F64, unsupported_dtype(ty.dtype.into()));
+    ensure!(dtype_of(ty.elem_type)? != DType::F64, unsupported_dtype(ty.elem_type));
     Ok(())
 }
 
 fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
-    let name: String = node.op.escape_debug().take(80).collect();
+    let name: String = node.op_type.escape_debug().take(80).collect();
     if !is_standard(&node.domain) {
         return vec![format!("the op {name} of the domain {} is not supported", shown(&node.domain))];
     }
-    let Some(op) = op_named(&node.op) else {
-        let advice = match node.op.as_str() {
+    let Some(op) = op_named(&node.op_type) else {
+        let advice = match node.op_type.as_str() {
             "Loop" => " (if it is an nn.EmbeddingBag, use nn.Embedding and a sum)",
             "Unique" | "ScatterND" => " (if it is an embedding's max_norm, leave that out)",
             _ => "",
@@ -154,14 +126,14 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
         return vec![format!("the op {name} is not supported{advice}")];
     };
     let mut reasons = Vec::new();
-    if node.inputs.len() > op.most_inputs {
-        reasons.push(format!("{name} with {} inputs is not supported", node.inputs.len()));
+    if node.input.len() > op.most_inputs {
+        reasons.push(format!("{name} with {} inputs is not supported", node.input.len()));
     }
-    for attribute in &node.attributes {
+    for attribute in &node.attribute {
         let is_known = op.attributes.split(' ').any(|known| known == attribute.name);
         let objection = if !is_known || attribute.name.is_empty() {
             Some(String::new())
-        } else if attribute.kind != attribute_kind(&attribute.name) {
+        } else if attribute.r#type() != attribute_kind(&attribute.name) {
             Some(" with a value of this type".to_owned())
         } else {
             refused_value(attribute, varies).map(|value| format!(" = {value}"))
@@ -174,18 +146,19 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
     reasons
 }
 
+/// The attribute's value, if it is one that is not supported.
 fn refused_value(attribute: &Attribute, varies: bool) -> Option<String> {
-    let (int, text) = (attribute.int(), String::from_utf8_lossy(attribute.text()));
+    let (int, text) = (attribute.i(), String::from_utf8_lossy(attribute.s()));
     match attribute.name.as_str() {
         "to" => dtype_of(int).ok().is_none_or(|dtype| varies && dtype == DType::F64).then(|| dtype_name(int)),
         "value" => {
-            let code = attribute.tensor.as_ref().map_or(0, |tensor| tensor.dtype.into());
+            let code = attribute.t.as_ref().map_or(0, |tensor| tensor.data_type.into());
             dtype_of(code).is_err().then(|| format!("a tensor of {}", dtype_name(code)))
         }
         "stash_type" | "softmax_precision" => (int != i64::from(FLOAT32)).then(|| dtype_name(int)),
         "approximate" => (text != "none" && text != "tanh").then(|| shown(&text)),
         "batch_dims" => (int != 0).then(|| int.to_string()),
-        "softcap" => (attribute.float() != 0.0).then(|| attribute.float().to_string()),
+        "softcap" => (attribute.f() != 0.0).then(|| attribute.f().to_string()),
         "left_window_size" | "right_window_size" => (int != -1).then(|| int.to_string()),
         _ => None,
     }

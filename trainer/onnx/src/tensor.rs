@@ -1,34 +1,45 @@
-//! Tensors as a file holds them.
+//! Tensors as a file holds them. A tensor is "raw" once its values are the bytes in `raw_data`.
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::{DType, Tensor};
 use prost::bytes::Bytes;
 
-use crate::{limits, proto};
-
-/// In the order of their codes.
-const DTYPE_NAMES: &str = "undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 \
-    uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 \
-    int4 float4e2m1 float8e8m0 uint2 int2 float6e2m3 float6e3m2";
-const CODES: [(i32, DType); 5] =
-    [(FLOAT32, DType::F32), (6, DType::I32), (INT64, DType::I64), (9, DType::Bool), (11, DType::F64)];
-pub const FLOAT32: i32 = 1;
-pub const INT64: i32 = 7;
+use crate::limits;
+use crate::proto::{self, DataType};
 
 /// The dtypes that constants may have. The rest of a model has all but `f64`.
-pub fn dtype_of(code: i64) -> Result<DType> {
-    let found = CODES.iter().find(|entry| i64::from(entry.0) == code);
-    Ok(found.with_context(|| format!("the dtype {} is not supported", dtype_name(code)))?.1)
+const DTYPES: [(DataType, DType); 5] = [
+    (DataType::Float, DType::F32),
+    (DataType::Double, DType::F64),
+    (DataType::Int32, DType::I32),
+    (DataType::Int64, DType::I64),
+    (DataType::Bool, DType::Bool),
+];
+pub const FLOAT32: i32 = DataType::Float as i32;
+
+/// The dtype with this code in a file, if it is supported.
+pub fn dtype_of(code: impl Into<i64>) -> Result<DType> {
+    let code = code.into();
+    let found = DTYPES.iter().find_map(|&(own, dtype)| (own as i64 == code).then_some(dtype));
+    found.with_context(|| unsupported_dtype(code))
 }
 
-/// The code of one of those dtypes. Any other is "undefined".
+/// The code of a supported dtype. Any other gets that of "undefined".
 pub fn code_of(dtype: DType) -> i32 {
-    CODES.iter().find(|entry| entry.1 == dtype).map_or(0, |entry| entry.0)
+    DTYPES.iter().find(|&&(_, own)| own == dtype).map_or(DataType::Undefined, |&(code, _)| code).into()
 }
 
 pub fn dtype_name(code: i64) -> String {
-    let name = usize::try_from(code).ok().and_then(|code| DTYPE_NAMES.split_whitespace().nth(code));
-    name.map_or_else(|| format!("number {code}"), str::to_owned)
+    match i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok()) {
+        Some(DataType::Float) => "float32".to_owned(),
+        Some(DataType::Double) => "float64".to_owned(),
+        Some(other) => other.as_str_name().to_lowercase(),
+        None => format!("number {code}"),
+    }
+}
+
+pub fn unsupported_dtype(code: impl Into<i64>) -> String {
+    format!("the dtype {} is not supported", dtype_name(code.into()))
 }
 
 /// The number of elements, if the shape is within the limits.
@@ -48,8 +59,8 @@ impl proto::Tensor {
         Self {
             name: name.to_owned(),
             dims: shape.iter().map(|&size| size as i64).collect(),
-            dtype: FLOAT32,
-            raw: Bytes::copy_from_slice(bytemuck::cast_slice(values)),
+            data_type: FLOAT32,
+            raw_data: Bytes::copy_from_slice(bytemuck::cast_slice(values)),
             ..Self::default()
         }
     }
@@ -62,27 +73,27 @@ impl proto::Tensor {
 
     /// The bytes that the shape and dtype call for.
     pub fn byte_count(&self) -> Result<usize> {
-        Ok(element_count(&self.shape()?)? * dtype_of(self.dtype.into())?.size())
+        Ok(element_count(&self.shape()?)? * dtype_of(self.data_type)?.size())
     }
 
     /// Moves the values from the field of their type to `raw`, and checks that they fill the shape.
     pub fn make_raw(&mut self) -> Result<()> {
         ensure!(self.segment.is_none(), "a tensor in segments is not supported");
-        if self.raw.is_empty() {
-            self.raw = match dtype_of(self.dtype.into())? {
-                DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.floats)),
-                DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.doubles)),
-                DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int64s)),
-                DType::I32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int32s)),
-                _ => self.int32s.iter().map(|&flag| u8::from(flag != 0)).collect(),
+        if self.raw_data.is_empty() {
+            self.raw_data = match dtype_of(self.data_type)? {
+                DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.float_data)),
+                DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.double_data)),
+                DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int64_data)),
+                DType::I32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.int32_data)),
+                _ => self.int32_data.iter().map(|&flag| u8::from(flag != 0)).collect(),
             };
         }
-        (self.floats, self.doubles, self.int64s, self.int32s) = Default::default();
+        (self.float_data, self.double_data, self.int64_data, self.int32_data) = Default::default();
         self.check_filled()
     }
 
     fn check_filled(&self) -> Result<()> {
-        let (expected, found) = (self.byte_count()?, self.raw.len());
+        let (expected, found) = (self.byte_count()?, self.raw_data.len());
         ensure!(expected == found, "the shape {:?} takes {expected} bytes, but there are {found}", self.dims);
         Ok(())
     }
@@ -90,21 +101,22 @@ impl proto::Tensor {
     /// The values of a raw tensor.
     pub fn decode(&self) -> Result<Tensor> {
         self.check_filled()?;
-        let mut tensor = Tensor::zeros(dtype_of(self.dtype.into())?, self.shape()?)?;
-        tensor.as_bytes_mut().copy_from_slice(&self.raw);
+        let mut tensor = Tensor::zeros(dtype_of(self.data_type)?, self.shape()?)?;
+        tensor.as_bytes_mut().copy_from_slice(&self.raw_data);
         Ok(tensor)
     }
 
     /// The values of a raw `f32` tensor.
     pub fn float_values(&self) -> impl Iterator<Item = f32> {
-        self.raw.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+        self.raw_data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
     }
 
+    /// Whether it is of `f32`, and not empty.
     pub fn is_float(&self) -> bool {
-        self.dtype == FLOAT32 && !self.dims.contains(&0)
+        self.data_type == FLOAT32 && !self.dims.contains(&0)
     }
 
-    /// Whether it has axes, too.
+    /// Whether it is such a tensor, and no scalar.
     pub fn is_float_array(&self) -> bool {
         self.is_float() && !self.dims.is_empty()
     }

@@ -30,7 +30,10 @@ fn results(scratch: &Scratch, name: &str) -> Vec<f64> {
 #[test]
 fn a_model_of_probabilities_does_what_the_one_of_its_logits_does() {
     let scratch = Scratch::with_points();
+    let sum = "one = Constant<value_float = 1.0>() m = Neg(z) e = Exp(m) s = Add(e, one)";
     let models = [
+        ("divided.onnx", model(1, "n,1", &format!("{sum} y = Div(one, s)"))),
+        ("reciprocal.onnx", model(1, "n,1", &format!("{sum} p = Reciprocal(s) y = Mul(p, one)"))),
         ("logit.onnx", model(1, "n,1", "y = Identity(z)")),
         ("sigmoid.onnx", model(1, "n", "p = Sigmoid(z) y = Squeeze(p, axis)")),
         ("clipped.onnx", model(1, "n,1", "p = Sigmoid(z) y = Clip(p, least)")),
@@ -49,9 +52,10 @@ fn a_model_of_probabilities_does_what_the_one_of_its_logits_does() {
         ("each.onnx", model(2, "n,2", "y = Sigmoid(z)")),
     ];
     write_models(&scratch, &models.each_ref().map(|(name, text)| (*name, text.as_str())));
-    for (plain, others) in
-        [("logit", &["sigmoid", "clipped", "mean"][..]), ("logits", &["softmax", "log", "second"])]
-    {
+    for (plain, others) in [
+        ("logit", &["sigmoid", "clipped", "mean", "divided", "reciprocal"][..]),
+        ("logits", &["softmax", "log", "second"]),
+    ] {
         let expected = results(&scratch, plain);
         for other in others {
             results(&scratch, other)

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde::Deserialize;
 
 use crate::common::{Scratch, assert_close, finish, number, read_weights};
-use crate::repository;
+use crate::{repository, with_case};
 
 const TRAIN: &str =
     "train --data data.safetensors --optimizer sgd --lr 0.2 --batch 24 --no-shuffle --out run";
@@ -62,6 +62,14 @@ fn the_weights_are_the_modules_state_and_only_its_parameters_decay() {
     let names = ["first.bias", "first.weight", "gain", "kept", "out.bias", "out.weight", "shift"];
     assert!(after.keys().eq(names));
     assert!(names.iter().all(|&name| (before[name] == after[name]) == (name == "kept")));
+}
+
+#[test]
+fn an_embedding_whose_padding_is_not_recorded_gets_a_warning() {
+    for (case, warns) in [("onnx-dcn-script", true), ("onnx-dcn-dynamo", false)] {
+        let finished = with_case(case).succeeds("train --model model.onnx --data data.safetensors --steps 1");
+        assert_eq!(finished.stderr.contains("does not record padding_idx"), warns, "{}", finished.stderr);
+    }
 }
 
 /// The released version trained buffers, left scalars alone, and knew nothing of `detach` or padding.

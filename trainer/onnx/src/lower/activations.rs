@@ -3,8 +3,8 @@
 use anyhow::Result;
 use oarlock_engine::{DType, Ops, Program, Var};
 
-use super::Lowering;
 use super::call::Call;
+use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Frame, Value};
 use crate::reading::Rule;
@@ -18,13 +18,26 @@ impl Lowering<'_> {
         op: impl FnOnce(&mut Program, Var, isize) -> Result<Var>,
     ) -> Result<Value> {
         let (axis, frame) = (x.axis_in_row(axis.unwrap_or(-1))?, Frame::of(&[x])?);
-        let var = self.var(x, &frame.dims(x.shape()))?;
+        let var = self.framed(x, frame)?;
         let result = op(self.program, var, frame.axis(axis))?;
         self.live(result, x.shape(), x.rows())
     }
 
     pub fn clip(&mut self, x: &Value, least: f32, most: f32) -> Result<Value> {
         self.map(x, |program, x| program.clip(x, least, most))
+    }
+
+    /// A `Clip` node as a maximum and a minimum. If it `is_flat`, a value on a constant bound gets no gradient.
+    pub fn clip_to_inputs(&mut self, call: &Call, is_flat: bool) -> Result<Value> {
+        let mut x = call.input(0)?.clone();
+        for (index, op) in [(1, Binary::Max), (2, Binary::Min)] {
+            x = match call.optional(index) {
+                Some(bound) if is_flat && bound.known().is_ok() => self.bound(op, &x, bound)?,
+                Some(bound) => self.binary(op, &x, bound)?,
+                None => x,
+            };
+        }
+        Ok(x)
     }
 
     pub fn elu(&mut self, x: &Value, alpha: f32) -> Result<Value> {
@@ -102,9 +115,7 @@ pub fn clip(to: &mut Lowering, call: &Call) -> Result<Value> {
     {
         return to.clip(x, least, most);
     }
-    [(1, Binary::Max), (2, Binary::Min)].into_iter().try_fold(x.clone(), |x, (index, op)| {
-        call.optional(index).map_or(Ok(x.clone()), |bound| to.binary(op, &x, bound))
-    })
+    to.clip_to_inputs(call, false)
 }
 
 pub fn relu(to: &mut Lowering, call: &Call) -> Result<Value> {

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::{DType, Ops, Program};
 
-use super::Lowering;
 use super::call::Call;
+use super::lowering::Lowering;
 use super::number::Binary;
 use super::value::{Dim, Value};
 

@@ -1,4 +1,4 @@
-//! A node, with the values of its inputs.
+//! What a rule is given: a node with the values of its inputs, and ways to read those and its attributes.
 
 use std::collections::HashSet;
 
@@ -11,10 +11,16 @@ use crate::proto::Node;
 pub struct Call<'a> {
     pub node: &'a Node,
     pub inputs: Vec<Option<Value>>,
+    /// The names of the values that lead to the outputs that are being lowered.
     pub needed: &'a HashSet<&'a str>,
 }
 
 impl Call<'_> {
+    /// The name of its first output, by which the reading knows a node.
+    pub fn name(&self) -> &str {
+        &self.node.output[0]
+    }
+
     pub fn optional(&self, index: usize) -> Option<&Value> {
         self.inputs.get(index)?.as_ref()
     }
@@ -23,7 +29,7 @@ impl Call<'_> {
         self.optional(index).with_context(|| format!("its input {} is missing", index + 1))
     }
 
-    /// At least one.
+    /// All its inputs, of which there must be at least one.
     pub fn all_inputs(&self) -> Result<Vec<&Value>> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
@@ -48,7 +54,7 @@ impl Call<'_> {
     }
 
     pub fn int(&self, name: &str) -> Option<i64> {
-        self.node.attribute(name).map(|attribute| attribute.int())
+        self.node.attribute(name).map(|attribute| attribute.i())
     }
 
     pub fn flag(&self, name: &str, default: bool) -> bool {
@@ -56,15 +62,15 @@ impl Call<'_> {
     }
 
     pub fn float(&self, name: &str, default: f32) -> f32 {
-        self.node.attribute(name).map_or(default, |attribute| attribute.float())
+        self.node.attribute(name).map_or(default, |attribute| attribute.f())
     }
 
     pub fn text(&self, name: &str) -> &[u8] {
-        self.node.attribute(name).map_or(&[], |attribute| attribute.text())
+        self.node.attribute(name).map_or(&[], |attribute| attribute.s())
     }
 
     /// Whether anything reads this output.
     pub fn wants(&self, output: usize) -> bool {
-        self.node.outputs.get(output).is_some_and(|name| self.needed.contains(name.as_str()))
+        self.node.output.get(output).is_some_and(|name| self.needed.contains(name.as_str()))
     }
 }

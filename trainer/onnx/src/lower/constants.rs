@@ -3,28 +3,28 @@
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_engine::DType;
 
-use super::Lowering;
 use super::call::Call;
 use super::known::Known;
+use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Dim, Value};
-use crate::proto::kind;
+use crate::proto::AttributeType;
 
 pub fn constant(to: &mut Lowering, call: &Call) -> Result<Value> {
-    let [attribute] = &call.node.attributes[..] else { bail!("it must have one value") };
+    let [attribute] = &call.node.attribute[..] else { bail!("it must have one value") };
     let floats = |values: &[f32]| Known::vector(DType::F32, values.iter().map(|&x| Number::Float(x.into())));
-    Ok(Value::Known(match attribute.kind {
-        kind::FLOAT => floats(&[attribute.float()]).shaped(&[]),
-        kind::FLOATS => floats(&attribute.floats),
-        kind::INT => Known::ints([attribute.int()]).shaped(&[]),
-        kind::INTS => Known::ints(attribute.ints.iter().copied()),
-        _ => return to.constant(&attribute.tensor.as_ref().context("it has no value")?.decode()?),
+    Ok(Value::Known(match attribute.r#type() {
+        AttributeType::Float => floats(&[attribute.f()]).shaped(&[]),
+        AttributeType::Floats => floats(&attribute.floats),
+        AttributeType::Int => Known::ints([attribute.i()]).shaped(&[]),
+        AttributeType::Ints => Known::ints(attribute.ints.iter().copied()),
+        _ => return to.constant(&attribute.t.as_ref().context("it has no value")?.decode()?),
     }))
 }
 
 pub fn of_shape(to: &mut Lowering, call: &Call) -> Result<Value> {
     let filling =
-        if call.node.attributes.is_empty() { Value::scalar(DType::F32, 0.0)? } else { constant(to, call)? };
+        if call.node.attribute.is_empty() { Value::scalar(DType::F32, 0.0)? } else { constant(to, call)? };
     let filling = to.reshape(&filling, &[])?;
     let dims = to.expanded_dims(&filling, call.numbers(0)?)?;
     to.expand(&filling, &dims)

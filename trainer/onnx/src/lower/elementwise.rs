@@ -5,9 +5,9 @@ use oarlock_engine::{DType, Ops, Program, Var};
 
 use super::call::Call;
 use super::known::Known;
+use super::lowering::{Batch, Lowering};
 use super::number::{Binary, Number};
 use super::value::{Frame, Value};
-use super::{Batch, Lowering};
 use crate::tensor::dtype_of;
 
 /// The shape to which these broadcast.
@@ -115,7 +115,7 @@ impl Lowering<'_> {
     /// Combines all the inputs of a node.
     pub fn combine(&mut self, op: Binary, call: &Call) -> Result<Value> {
         let inputs = call.all_inputs()?;
-        if !matches!(call.node.op.as_str(), "Sum" | "Min" | "Max") {
+        if !matches!(call.node.op_type.as_str(), "Sum" | "Min" | "Max") {
             call.input(1)?;
         }
         inputs[1..].iter().try_fold(inputs[0].clone(), |total, next| self.binary(op, &total, next))
@@ -172,6 +172,22 @@ impl Lowering<'_> {
         let (a, b) = (self.operand(a, frame)?, self.operand(b, frame)?);
         let result = apply(self.program, a, b)?;
         self.live(result, &shape, frame.rows)
+    }
+
+    /// The same value, as a constant to the backward pass.
+    pub fn stop_gradient(&mut self, x: &Value) -> Result<Value> {
+        if x.dtype() != DType::F32 || x.known().is_ok() {
+            return Ok(x.clone());
+        }
+        // No gradient passes through another dtype, and this one holds every value exactly.
+        self.map(x, |program, x| program.cast(x, DType::F64).and_then(|wide| program.cast(wide, DType::F32)))
+    }
+
+    /// The maximum or minimum of `x` and a bound, which wins a tie. NaN passes through.
+    pub(super) fn bound(&mut self, op: Binary, x: &Value, bound: &Value) -> Result<Value> {
+        let beyond = if op == Binary::Max { Binary::LessOrEqual } else { Binary::GreaterOrEqual };
+        let is_beyond = self.binary(beyond, x, bound)?;
+        self.select(&is_beyond, bound, x)
     }
 
     fn remainder(&mut self, op: Binary, a: &Value, b: &Value) -> Result<Value> {

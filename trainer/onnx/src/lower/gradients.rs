@@ -5,23 +5,16 @@ use oarlock_engine::{DType, Ops, Program};
 
 use super::call::Call;
 use super::known::Known;
+use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Dim, Value};
-use super::{Lowering, elementwise, reductions};
+use super::{elementwise, reductions};
 use crate::reading::{Closing, Rule};
 
-impl<'a> Lowering<'a> {
-    /// The same value, as a constant to the backward pass.
-    pub fn stop_gradient(&mut self, x: &Value) -> Result<Value> {
-        if x.dtype() != DType::F32 || x.known().is_ok() {
-            return Ok(x.clone());
-        }
-        // No gradient passes through another dtype, and this one holds every value exactly.
-        self.map(x, |program, x| program.cast(x, DType::F64).and_then(|wide| program.cast(wide, DType::F32)))
-    }
-
+impl Lowering<'_> {
+    /// Stops the gradients of those inputs that the reading has detached.
     pub(super) fn detached<'b>(&mut self, mut call: Call<'b>) -> Result<Call<'b>> {
-        for &position in self.reading.detached.get(&call.node.outputs[0]).into_iter().flatten() {
+        for &position in self.reading.detached.get(call.name()).into_iter().flatten() {
             if let Some(Some(input)) = call.inputs.get_mut(position) {
                 *input = self.stop_gradient(input)?;
             }
@@ -29,15 +22,11 @@ impl<'a> Lowering<'a> {
         Ok(call)
     }
 
-    pub(super) fn rule(&self, call: &Call) -> Option<&'a Rule> {
-        self.reading.rules.get(&call.node.outputs[0])
-    }
-
     /// The node's value, if it is not to be lowered as its op is.
     pub(super) fn as_read(&mut self, call: &Call) -> Result<Option<Value>> {
         let Some(x) = call.optional(0) else { return Ok(None) };
-        let op = call.node.op.as_str();
-        if matches!(&self.reading.closing, Some(Closing::Undone(name)) if *name == call.node.outputs[0]) {
+        let op = call.node.op_type.as_str();
+        if matches!(&self.reading.closing, Some(Closing::Undone(name)) if *name == call.name()) {
             return match op {
                 "Softmax" => self.along(x, call.int("axis"), Program::log_softmax).map(Some),
                 _ => Ok(Some(x.clone())),
@@ -50,17 +39,7 @@ impl<'a> Lowering<'a> {
         let value = match (rule, op) {
             (&Rule::Embedding { padding: Some(padding) }, _) => self.padded(x, call.input(1)?, padding),
             (Rule::FlatAtBounds, "Max" | "Min") => self.bound(extreme, x, call.input(1)?),
-            (_, "Clip") => {
-                [(1, Binary::Max), (2, Binary::Min)].into_iter().try_fold(x.clone(), |x, (at, op)| match call
-                    .optional(at)
-                {
-                    Some(bound) if *rule == Rule::FlatAtBounds && bound.known().is_ok() => {
-                        self.bound(op, &x, bound)
-                    }
-                    Some(bound) => self.binary(op, &x, bound),
-                    None => Ok(x),
-                })
-            }
+            (_, "Clip") => self.clip_to_inputs(call, *rule == Rule::FlatAtBounds),
             (_, "ReduceMax" | "ReduceMin") => {
                 reductions::with_axes(self, call, |to, x, axes| to.extreme_with_ties(extreme, x, axes, rule))
             }
@@ -93,13 +72,6 @@ impl<'a> Lowering<'a> {
         self.binary(Binary::Sub, &logarithm, &rest)
     }
 
-    /// The maximum or minimum of `x` and a bound, which wins a tie. NaN passes through.
-    pub(super) fn bound(&mut self, op: Binary, x: &Value, bound: &Value) -> Result<Value> {
-        let beyond = if op == Binary::Max { Binary::LessOrEqual } else { Binary::GreaterOrEqual };
-        let is_beyond = self.binary(beyond, x, bound)?;
-        self.select(&is_beyond, bound, x)
-    }
-
     /// The same value, with no gradient where `is_stopped` holds.
     fn stop_where(&mut self, is_stopped: &Value, x: &Value) -> Result<Value> {
         let stopped = self.stop_gradient(x)?;
@@ -122,7 +94,7 @@ impl<'a> Lowering<'a> {
         }
         let is_zero = self.with_number(Binary::Equal, call.input(0)?, 0)?;
         let x = self.stop_where(&is_zero, call.input(0)?)?;
-        if call.node.op == "Sqrt" {
+        if call.node.op_type == "Sqrt" {
             return self.sqrt(&x);
         }
         let inputs = vec![Some(x), call.optional(1).cloned()];

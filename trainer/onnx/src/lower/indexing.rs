@@ -1,18 +1,42 @@
 //! Ops that pick parts of a value, or join values.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_engine::Ops;
 
 use super::call::Call;
 use super::elementwise::check_same_dtype;
 use super::known::{Known, strides};
+use super::lowering::{Batch, Lowering};
 use super::number::Number;
-use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value};
-use super::{Batch, Lowering};
+use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value, among};
+
+/// Evenly spaced entries of an axis, all of which exist.
+struct Run {
+    start: usize,
+    count: usize,
+    step: i64,
+}
 
 impl Lowering<'_> {
-    /// `count` entries of an axis, from `start` on and `step` apart. All must exist.
-    pub fn slice(&mut self, x: &Value, axis: usize, start: usize, count: usize, step: i64) -> Result<Value> {
+    pub fn slice(&mut self, x: &Value, axis: usize, entries: Range<usize>) -> Result<Value> {
+        self.take(x, axis, Run { start: entries.start, count: entries.len(), step: 1 })
+    }
+
+    /// Cuts an axis into parts of these sizes.
+    pub fn cut(&mut self, x: &Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
+        let (size, mut end) = (x.shape()[axis], 0);
+        let total = sizes.iter().try_fold(0, |total: usize, &size| total.checked_add(size));
+        ensure!(total == Some(size), "its sizes do not add up to {size}");
+        let part = |size: &usize| {
+            end += size;
+            self.slice(x, axis, end - size..end)
+        };
+        sizes.iter().map(part).collect()
+    }
+
+    fn take(&mut self, x: &Value, axis: usize, Run { start, count, step }: Run) -> Result<Value> {
         let mut shape = x.shape().to_vec();
         if std::mem::replace(&mut shape[axis], count) == count && step == 1 {
             return Ok(x.clone());
@@ -27,7 +51,7 @@ impl Lowering<'_> {
         }
         let frame = Frame::of(&[x])?;
         let end = Some(start as i64 + count as i64 * step).filter(|&end| end >= 0).unwrap_or(i64::MIN);
-        let var = self.var(x, &frame.dims(x.shape()))?;
+        let var = self.framed(x, frame)?;
         let result = self.program.slice(var, frame.axis(axis), start as i64, end, step)?;
         self.live(result, &shape, x.rows())
     }
@@ -54,7 +78,7 @@ impl Lowering<'_> {
         }
         let frame = Frame::of(parts)?;
         let vars = parts.iter().map(|part| {
-            let var = self.var(part, &frame.dims(part.shape()))?;
+            let var = self.framed(part, frame)?;
             if part.rows() == frame.rows { Ok(var) } else { self.for_each_row(var) }
         });
         let vars = vars.collect::<Result<Vec<_>>>()?;
@@ -70,17 +94,16 @@ impl Lowering<'_> {
                 x.rows() == Rows::None && axis == 0,
                 "indices from the data can only pick along axis 0 of a tensor without the batch"
             );
-            let (table, picks) =
-                (self.var(x, x.shape())?, self.var(indices, &Frame::of(&[indices])?.dims(indices.shape()))?);
+            let (table, picks) = (self.var(x, x.shape())?, self.framed(indices, Frame::of(&[indices])?)?);
             let result = self.program.gather(table, picks, 0)?;
             return self.live(result, &shape, indices.rows());
         }
         if let Value::Known(known) = indices {
             self.count_folded(known.values.len())?;
             let size = x.shape()[axis];
-            let picks = known.read(|index| index_among(size, index))?;
+            let picks = known.read(|index| among(size, index.int()?, "index"))?;
             if let Some(&start) = picks.first().filter(|_| picks.is_sorted_by(|a, b| a + 1 == *b)) {
-                let run = self.slice(x, axis, start, picks.len(), 1)?;
+                let run = self.slice(x, axis, start..start + picks.len())?;
                 return self.regroup(&run, axis..axis + 1, &indices.dims());
             }
             if let Value::Known(table) = x
@@ -94,7 +117,7 @@ impl Lowering<'_> {
             }
         }
         let frame = Frame::of(&[x])?;
-        let (table, picks) = (self.var(x, &frame.dims(x.shape()))?, self.var(indices, indices.shape())?);
+        let (table, picks) = (self.framed(x, frame)?, self.var(indices, indices.shape())?);
         let result = self.program.gather(table, picks, frame.axis(axis))?;
         self.live(
             result,
@@ -102,12 +125,6 @@ impl Lowering<'_> {
             x.rows().moved(|batch| if batch < axis { batch } else { batch + indices.rank() - 1 }),
         )
     }
-}
-
-fn index_among(size: usize, index: Number) -> Result<usize> {
-    let index = index.int()?;
-    let found = usize::try_from(if index < 0 { index + size as i64 } else { index }).ok();
-    found.filter(|&at| at < size).with_context(|| format!("there is no index {index} among {size}"))
 }
 
 pub fn gather_nd(to: &mut Lowering, call: &Call) -> Result<Value> {
@@ -120,7 +137,8 @@ pub fn gather_nd(to: &mut Lowering, call: &Call) -> Result<Value> {
     ensure!((1..=x.rank()).contains(&depth), "it indexes {depth} of {} axes", x.rank());
     to.count_folded(indices.values.len())?;
     let offset = |index: &[Number]| {
-        let add = |offset, (&index, &size)| Ok(offset * size + index_among(size, index)?);
+        let add =
+            |offset, (index, &size): (&Number, _)| Ok(offset * size + among(size, index.int()?, "index")?);
         index.iter().zip(x.shape()).try_fold(0, add).map(|offset: usize| offset as i64)
     };
     let offsets = indices.values.chunks(depth).map(offset).collect::<Result<Vec<_>>>()?;
@@ -153,16 +171,16 @@ pub fn slice(to: &mut Lowering, call: &Call) -> Result<Value> {
             _ => (start.max(0).min(size - 1), start.max(0).min(size - 1) - end.max(-1).min(size - 1)),
         };
         x = match (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize {
-            0 => to.slice(&x, axis, 0, 0, 1),
-            1 => to.slice(&x, axis, start as usize, 1, 1),
-            count => to.slice(&x, axis, start as usize, count, step),
+            0 => to.slice(&x, axis, 0..0),
+            1 => to.slice(&x, axis, start as usize..start as usize + 1),
+            count => to.take(&x, axis, Run { start: start as usize, count, step }),
         }?;
     }
     Ok(x)
 }
 
 pub fn split(to: &mut Lowering, call: &Call) -> Result<Vec<Value>> {
-    let (x, parts) = (call.input(0)?, call.node.outputs.len());
+    let (x, parts) = (call.input(0)?, call.node.output.len());
     let axis = x.axis_in_row(call.int("axis").unwrap_or(0))?;
     let size = x.shape()[axis];
     let each = size.div_ceil(parts);
@@ -170,15 +188,6 @@ pub fn split(to: &mut Lowering, call: &Call) -> Result<Vec<Value>> {
         Some(counts) => counts.into_iter().map(|count| count as usize).collect(),
         None => (0..parts).map(|part| size.saturating_sub(part * each).min(each)).collect(),
     };
-    let total = counts.iter().try_fold(0, |total: usize, &count| total.checked_add(count));
-    ensure!(
-        counts.len() == parts && total == Some(size),
-        "its sizes do not cut {size} entries into {parts} parts"
-    );
-    let mut end = 0;
-    let part = |count| {
-        end += count;
-        to.slice(x, axis, end - count, count, 1)
-    };
-    counts.into_iter().map(part).collect()
+    ensure!(counts.len() == parts, "it has {} sizes for {parts} parts", counts.len());
+    to.cut(x, axis, &counts)
 }

@@ -6,13 +6,13 @@ use oarlock_engine::Ops;
 use super::call::Call;
 use super::elementwise::broadcast;
 use super::known::strides;
+use super::lowering::{Batch, Lowering};
 use super::number::Number;
-use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value, View, axis_among, sizes};
-use super::{Batch, Lowering};
+use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value, View, among, sizes};
 use crate::limits;
 
 impl Lowering<'_> {
-    /// It takes no op, since a row's elements keep their order.
+    /// Gives `x` other dimensions. That takes no op, since a row's elements keep their order.
     pub fn reshape(&mut self, x: &Value, dims: &[Dim]) -> Result<Value> {
         ensure!(
             Dim::product(dims)? == Dim::product(&x.dims())?,
@@ -40,6 +40,12 @@ impl Lowering<'_> {
     pub fn regroup(&mut self, x: &Value, axes: std::ops::Range<usize>, dims: &[Dim]) -> Result<Value> {
         let all = x.dims();
         self.reshape(x, &[&all[..axes.start], dims, &all[axes.end..]].concat())
+    }
+
+    /// Drops axes that have one entry each.
+    pub fn without_axes(&mut self, x: &Value, axes: &[usize]) -> Result<Value> {
+        let kept = x.dims().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(x, &kept.map(|(_, dim)| dim).collect::<Vec<_>>())
     }
 
     pub fn transpose(&mut self, x: &Value, order: &[usize]) -> Result<Value> {
@@ -105,7 +111,7 @@ impl Lowering<'_> {
             (rows, _) => rows.moved(|axis| axis + shape.len() - x.rank()),
         };
         let frame = Frame { rank: shape.len(), rows, dropped: rows.axis().filter(|&axis| shape[axis] == 1) };
-        let mut var = self.var(x, &frame.dims(x.shape()))?;
+        let mut var = self.framed(x, frame)?;
         if frame.padded(x.shape()) != shape {
             var = self.program.expand(var, &frame.dims(&shape))?;
         }
@@ -113,10 +119,6 @@ impl Lowering<'_> {
             var = self.for_each_row(var)?;
         }
         self.live(var, &shape, rows)
-    }
-
-    pub fn for_each_row(&mut self, var: oarlock_engine::Var) -> Result<oarlock_engine::Var> {
-        self.program.expand_rows(var, self.any_rows.context("the model has no input")?)
     }
 
     /// The dimensions to which a node expands `x`.
@@ -189,7 +191,7 @@ pub fn reshape(to: &mut Lowering, call: &Call) -> Result<Value> {
         let dim = dim.filter(|dim| dim.size.is_multiple_of(batch)).context(MIXES_ROWS)?;
         *dim = Dim { size: dim.size / batch, per_row: true };
         let shape = dims.iter().map(|dim| if dim.per_row { -1 } else { dim.size as i64 }).collect();
-        to.findings.reshapes.insert(call.node.outputs[0].clone(), shape);
+        to.findings.reshapes.insert(call.name().to_owned(), shape);
     }
     to.reshape(x, &dims)
 }
@@ -210,17 +212,16 @@ pub fn squeeze(to: &mut Lowering, call: &Call) -> Result<Value> {
         dims.retain(|&dim| dim != Dim::ONE);
         return to.reshape(x, &dims);
     };
-    let axes = axes.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+    let axes = x.axes(&axes)?;
     ensure!(axes.iter().all(|&axis| dims[axis] == Dim::ONE), "it squeezes the axes {axes:?} of {dims:?}");
-    let kept: Vec<_> = (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis]).collect();
-    to.reshape(x, &kept)
+    to.without_axes(x, &axes)
 }
 
 pub fn unsqueeze(to: &mut Lowering, call: &Call) -> Result<Value> {
     let (x, axes) = (call.input(0)?, call.list("axes", 1)?.context("it has no axes")?);
     let rank = x.rank() + axes.len();
     ensure!(rank <= limits::RANK, "it makes more than {} axes", limits::RANK);
-    let mut axes = axes.into_iter().map(|axis| axis_among(rank, axis)).collect::<Result<Vec<_>>>()?;
+    let mut axes = axes.into_iter().map(|axis| among(rank, axis, "axis")).collect::<Result<Vec<_>>>()?;
     axes.sort_unstable();
     ensure!(axes.is_sorted_by(|a, b| a < b), "it names an axis twice");
     let mut dims = x.dims();
@@ -231,7 +232,7 @@ pub fn unsqueeze(to: &mut Lowering, call: &Call) -> Result<Value> {
 pub fn transpose(to: &mut Lowering, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let order = match call.node.attribute("perm") {
-        Some(order) => order.ints.iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?,
+        Some(order) => x.axes(&order.ints)?,
         None => (0..x.rank()).rev().collect(),
     };
     to.transpose(x, &order)

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use oarlock_engine::{BatchNorm, DType, Ops, Program};
 
-use super::Lowering;
 use super::call::Call;
+use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Dim, Rows, Value};
 

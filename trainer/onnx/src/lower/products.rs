@@ -1,11 +1,11 @@
-//! Matrix products.
+//! Matrix products. `Gemm` and `Einsum` are made of `MatMul`, transposes and sums.
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_engine::{Ops, Var};
 
-use super::Lowering;
 use super::call::Call;
 use super::elementwise::broadcast;
+use super::lowering::Lowering;
 use super::number::Binary;
 use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value};
 
@@ -39,20 +39,19 @@ impl Lowering<'_> {
             frame.dropped = None;
         }
         let b_dims = if is_layer { b.shape().to_vec() } else { frame.dims(b.shape()) };
-        let (a, a_swapped) = self.factor(a, frame.dims(a.shape()))?;
-        let (b, b_swapped) = self.factor(b, b_dims)?;
-        let result = self.program.matmul_transposed(a, b, [a_swapped, b_swapped])?;
+        let (left, right) = (self.factor(a, frame.dims(a.shape()))?, self.factor(b, b_dims)?);
+        let result = self.program.matmul_transposed(left, right, [a.is_swapped(), b.is_swapped()])?;
         self.live(result, &shape, frame.rows)
     }
 
-    /// A variable, and whether the product is to transpose it.
-    fn factor(&mut self, x: &Value, mut dims: Vec<usize>) -> Result<(Var, bool)> {
+    /// The variable of an operand, which stays swapped if it is, since the product can transpose it.
+    fn factor(&mut self, x: &Value, mut dims: Vec<usize>) -> Result<Var> {
         match (x, &mut dims[..]) {
             (Value::Live(view), [.., rows, columns]) if view.swapped => {
                 std::mem::swap(rows, columns);
-                Ok((self.with_dims(view.var, &dims)?, true))
+                self.with_dims(view.var, &dims)
             }
-            _ => Ok((self.var(x, &dims)?, false)),
+            _ => self.var(x, &dims),
         }
     }
 }

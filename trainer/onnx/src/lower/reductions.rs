@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use oarlock_engine::{DType, Ops};
 
 use super::call::Call;
+use super::lowering::{Batch, Lowering};
 use super::number::Binary;
 use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value};
-use super::{Batch, Lowering};
 
 impl Lowering<'_> {
-    /// The axes stay, with one entry each.
+    /// Combines the entries along `axes` by `op`. The axes stay, with one entry each.
     pub fn reduce(&mut self, op: Binary, x: &Value, axes: &[usize]) -> Result<Value> {
         if op == Binary::Add && x.dtype() == DType::F32 && matches!(x, Value::Live(_)) {
             return self.sum(x, axes, false);
@@ -27,7 +27,7 @@ impl Lowering<'_> {
         ensure!(!over_batch || self.batch == Batch::Dynamic, MIXES_ROWS);
         let within = axes.iter().filter(|&&axis| frame.dropped != Some(axis)).map(|&axis| frame.axis(axis));
         let engine_axes: Vec<_> = over_batch.then_some(0).into_iter().chain(within).collect();
-        let var = self.var(x, &frame.dims(x.shape()))?;
+        let var = self.framed(x, frame)?;
         let result = match is_mean {
             true => self.program.reduce_mean(var, &engine_axes, true)?,
             false => self.program.reduce_sum(var, &engine_axes, true)?,
@@ -55,22 +55,17 @@ impl Lowering<'_> {
         }
         while let size @ 2.. = x.shape()[axis] {
             let half = size / 2;
-            let (low, high) = (self.slice(&x, axis, 0, half, 1)?, self.slice(&x, axis, half, half, 1)?);
+            let (low, high) = (self.slice(&x, axis, 0..half)?, self.slice(&x, axis, half..2 * half)?);
             let combined = self.binary(op, &low, &high)?;
             x = match size % 2 {
                 0 => combined,
                 _ => {
-                    let last = self.slice(&x, axis, size - 1, 1, 1)?;
+                    let last = self.slice(&x, axis, size - 1..size)?;
                     self.concat(&[&combined, &last], axis as i64)?
                 }
             };
         }
         Ok(x)
-    }
-
-    pub fn without_axes(&mut self, x: &Value, axes: &[usize]) -> Result<Value> {
-        let kept = x.dims().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
-        self.reshape(x, &kept.map(|(_, dim)| dim).collect::<Vec<_>>())
     }
 }
 
@@ -81,8 +76,7 @@ pub fn with_axes(
     reduce: impl FnOnce(&mut Lowering, &Value, &[usize]) -> Result<Value>,
 ) -> Result<Value> {
     let x = call.input(0)?;
-    let named = call.list("axes", 1)?.unwrap_or_default();
-    let mut axes = named.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+    let mut axes = x.axes(&call.list("axes", 1)?.unwrap_or_default())?;
     if axes.is_empty() && !call.flag("noop_with_empty_axes", false) {
         axes.extend(0..x.rank());
     }

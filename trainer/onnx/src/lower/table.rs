@@ -1,16 +1,17 @@
-//! The supported ops.
+//! The supported ops, each with the inputs and attributes that it may have, and its rule.
 
 use anyhow::Result;
-use oarlock_engine::{Ops, Program};
+use oarlock_engine::{Ops, Program, Var};
 
 use super::call::Call;
+use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::Value;
 use super::{
-    Lowering, activations, attention, constants, elementwise, indexing, layout, normalization, products,
-    reductions, sequences,
+    activations, attention, constants, elementwise, indexing, layout, normalization, products, reductions,
+    sequences,
 };
-use crate::proto::kind;
+use crate::proto::AttributeType;
 
 pub struct Op {
     pub name: &'static str,
@@ -20,11 +21,19 @@ pub struct Op {
     pub(super) rule: Rule,
 }
 
+type EngineOp = fn(&mut Program, Var) -> Result<Var>;
 type OneOutput = fn(&mut Lowering, &Call) -> Result<Value>;
 type Outputs = fn(&mut Lowering, &Call) -> Result<Vec<Value>>;
 
+/// How a node becomes the engine's ops.
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
+    /// One of the engine's ops, on each element.
+    Map(EngineOp),
+    /// The same, with a function that computes it on constants during the import.
+    Function(fn(f64) -> f64, EngineOp),
+    /// The nodes of one of two graphs.
+    Branch,
     One(OneOutput),
     Many(Outputs),
     /// One output, which is a list of tensors.
@@ -33,6 +42,14 @@ pub(super) enum Rule {
 
 const fn op(name: &'static str, most_inputs: usize, attributes: &'static str, rule: OneOutput) -> Op {
     Op { name, most_inputs, attributes, rule: Rule::One(rule) }
+}
+
+const fn map(name: &'static str, op: EngineOp) -> Op {
+    Op { name, most_inputs: 1, attributes: "", rule: Rule::Map(op) }
+}
+
+const fn function(name: &'static str, fold: fn(f64) -> f64, op: EngineOp) -> Op {
+    Op { name, most_inputs: 1, attributes: "", rule: Rule::Function(fold, op) }
 }
 
 const fn many(name: &'static str, most_inputs: usize, attributes: &'static str, rule: Outputs) -> Op {
@@ -64,8 +81,8 @@ pub const OPS: &[Op] = &[
     op("Einsum", ANY, "equation", products::einsum),
     op("Elu", 1, "alpha", |to, call| to.elu(call.input(0)?, call.float("alpha", 1.0))),
     op("Equal", 2, "", |to, call| to.combine(Binary::Equal, call)),
-    op("Erf", 1, "", |to, call| to.map(call.input(0)?, Program::erf)),
-    op("Exp", 1, "", |to, call| to.function(call.input(0)?, f64::exp, Program::exp)),
+    map("Erf", Program::erf),
+    function("Exp", f64::exp, Program::exp),
     op("Expand", 2, "", layout::expand),
     op("Flatten", 1, "axis", layout::flatten),
     op("Floor", 1, "", elementwise::floor),
@@ -78,13 +95,13 @@ pub const OPS: &[Op] = &[
     op("HardSigmoid", 1, "alpha beta", activations::hard_sigmoid),
     op("HardSwish", 1, "", activations::hard_swish),
     op("Identity", 1, "", |_, call| call.input(0).cloned()),
-    many("If", 1, "then_branch else_branch", |to, call| to.branch(call)),
+    Op { name: "If", most_inputs: 1, attributes: "then_branch else_branch", rule: Rule::Branch },
     op("IsNaN", 1, "", elementwise::is_nan),
     many("LayerNormalization", 3, "axis epsilon stash_type", normalization::layer),
     op("LeakyRelu", 1, "alpha", activations::leaky_relu),
     op("Less", 2, "", |to, call| to.combine(Binary::Less, call)),
     op("LessOrEqual", 2, "", |to, call| to.combine(Binary::LessOrEqual, call)),
-    op("Log", 1, "", |to, call| to.function(call.input(0)?, f64::ln, Program::log)),
+    function("Log", f64::ln, Program::log),
     op("LogSoftmax", 1, "axis", |to, call| to.along(call.input(0)?, call.int("axis"), Program::log_softmax)),
     op("MatMul", 2, "", |to, call| to.matmul(call.input(0)?, call.input(1)?)),
     op("Max", ANY, "", |to, call| to.combine(Binary::Max, call)),
@@ -98,7 +115,7 @@ pub const OPS: &[Op] = &[
     op("Pow", 2, "", elementwise::pow),
     op("RMSNormalization", 2, "axis epsilon stash_type", normalization::root_mean_square),
     op("Range", 3, "stash_type", constants::range),
-    op("Reciprocal", 1, "", |to, call| to.function(call.input(0)?, f64::recip, Program::reciprocal)),
+    function("Reciprocal", f64::recip, Program::reciprocal),
     op("ReduceL2", 2, REDUCING, reductions::norm),
     op("ReduceMax", 2, REDUCING, |to, call| reductions::reduce(to, call, Binary::Max)),
     op("ReduceMean", 2, REDUCING, reductions::mean),
@@ -110,7 +127,7 @@ pub const OPS: &[Op] = &[
     op("Round", 1, "", elementwise::round),
     op("Selu", 1, "alpha gamma", activations::selu),
     op("Shape", 1, "start end", constants::shape),
-    op("Sigmoid", 1, "", |to, call| to.map(call.input(0)?, Program::sigmoid)),
+    map("Sigmoid", Program::sigmoid),
     op("Sign", 1, "", elementwise::sign),
     op("Size", 1, "", constants::size),
     op("Slice", 5, "", indexing::slice),
@@ -122,7 +139,7 @@ pub const OPS: &[Op] = &[
     op("Sub", 2, "", |to, call| to.combine(Binary::Sub, call)),
     op("Sum", ANY, "", |to, call| to.combine(Binary::Add, call)),
     op("Swish", 1, "alpha", activations::swish),
-    op("Tanh", 1, "", |to, call| to.map(call.input(0)?, Program::tanh)),
+    map("Tanh", Program::tanh),
     op("Tile", 2, "", layout::tile),
     op("Transpose", 1, "perm", layout::transpose),
     op("Trilu", 2, "upper", constants::triangle),
@@ -144,16 +161,16 @@ pub fn op_named(name: &str) -> Option<&'static Op> {
 }
 
 /// An attribute's name has one type in all these ops.
-pub fn attribute_kind(name: &str) -> i32 {
+pub fn attribute_kind(name: &str) -> AttributeType {
     match name {
         "alpha" | "beta" | "epsilon" | "gamma" | "momentum" | "scale" | "softcap" | "value_float" => {
-            kind::FLOAT
+            AttributeType::Float
         }
-        "approximate" | "equation" | "round_mode" => kind::TEXT,
-        "axes" | "perm" | "value_ints" => kind::INTS,
-        "value_floats" => kind::FLOATS,
-        "value" => kind::TENSOR,
-        "then_branch" | "else_branch" => kind::GRAPH,
-        _ => kind::INT,
+        "approximate" | "equation" | "round_mode" => AttributeType::String,
+        "axes" | "perm" | "value_ints" => AttributeType::Ints,
+        "value_floats" => AttributeType::Floats,
+        "value" => AttributeType::Tensor,
+        "then_branch" | "else_branch" => AttributeType::Graph,
+        _ => AttributeType::Int,
     }
 }

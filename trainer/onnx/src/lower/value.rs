@@ -7,9 +7,8 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_engine::{DType, Ops, Var};
+use oarlock_engine::{DType, Var};
 
-use super::Lowering;
 use super::known::Known;
 use super::number::Number;
 use crate::tensor::element_count;
@@ -17,6 +16,7 @@ use crate::tensor::element_count;
 pub const MIXES_ROWS: &str =
     "it mixes the rows of a batch, so its result would depend on how they are shared out";
 
+/// A tensor of the graph: a constant that is known during the import, or one that the engine computes.
 #[derive(Clone)]
 pub enum Value {
     Known(Known),
@@ -36,13 +36,14 @@ pub struct View {
     pub swapped: bool,
 }
 
+/// Where a value has the rows of the batch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rows {
     /// The value is the same for every row.
     None,
     /// The graph is written for one row, and has no axis for the batch.
     Implied,
-    /// This axis runs over `outer` entries, within each over the rows, and within each over the rest.
+    /// They are on this axis, which may have others merged into it: it is `[outer, batch, rest]` flattened.
     On { axis: usize, outer: usize },
 }
 
@@ -93,11 +94,10 @@ pub fn sizes(dims: &[Dim]) -> Vec<usize> {
     dims.iter().map(|dim| dim.size).collect()
 }
 
-/// An axis that may count from the end, among `rank`.
-pub fn axis_among(rank: usize, axis: i64) -> Result<usize> {
-    let found =
-        usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&at| at < rank);
-    found.with_context(|| format!("there is no axis {axis} among {rank}"))
+/// One of `count` things, by an index that may count from the end. A message calls it `noun`.
+pub fn among(count: usize, index: i64, noun: &str) -> Result<usize> {
+    let found = usize::try_from(if index < 0 { index + count as i64 } else { index }).ok();
+    found.filter(|&at| at < count).with_context(|| format!("there is no {noun} {index} among {count}"))
 }
 
 impl Rows {
@@ -138,6 +138,10 @@ impl Value {
         if let Self::Live(view) = self { view.rows } else { Rows::None }
     }
 
+    pub fn is_swapped(&self) -> bool {
+        matches!(self, Self::Live(view) if view.swapped)
+    }
+
     pub fn has_rows(&self) -> bool {
         self.rows() != Rows::None
     }
@@ -152,7 +156,11 @@ impl Value {
     }
 
     pub fn axis(&self, axis: i64) -> Result<usize> {
-        axis_among(self.rank(), axis)
+        among(self.rank(), axis, "axis")
+    }
+
+    pub fn axes(&self, axes: &[i64]) -> Result<Vec<usize>> {
+        axes.iter().map(|&axis| self.axis(axis)).collect()
     }
 
     /// An axis along which an op may work, as it is not the batch's.
@@ -227,52 +235,5 @@ impl Frame {
     pub fn axis(self, axis: usize) -> isize {
         let is_shifted = self.rows != Rows::None && self.dropped.is_none_or(|dropped| axis < dropped);
         (axis + usize::from(is_shifted)) as isize
-    }
-}
-
-impl Lowering<'_> {
-    /// The value as a variable with these fixed dimensions.
-    pub fn var(&mut self, value: &Value, dims: &[usize]) -> Result<Var> {
-        let view = match value {
-            Value::Live(view) => view,
-            Value::Known(known) => {
-                self.count_folded(known.values.len())?;
-                return self.program.constant(&known.clone().shaped(dims).to_tensor()?);
-            }
-        };
-        let mut var = view.var;
-        if let (true, [rest @ .., rows, columns]) = (view.swapped, &view.shape[..]) {
-            var = self.with_dims(var, &[rest.iter().product(), *columns, *rows])?;
-            let order: &[usize] = if view.rows == Rows::None { &[0, 2, 1] } else { &[0, 1, 3, 2] };
-            var = self.program.transpose(var, order)?;
-        }
-        self.with_dims(var, dims)
-    }
-
-    pub fn with_dims(&mut self, var: Var, dims: &[usize]) -> Result<Var> {
-        if self.program.var_type(var)?.dims() == dims { Ok(var) } else { self.program.reshape(var, dims) }
-    }
-
-    /// The value as an operand that broadcasts within `frame`.
-    pub fn operand(&mut self, value: &Value, frame: Frame) -> Result<Var> {
-        let dims = frame.dims(value.shape());
-        let repeated = dims.iter().take_while(|&&size| size == 1 && value.rows() == Rows::None).count();
-        self.var(value, &dims[repeated..])
-    }
-
-    /// The value with the engine's rows, in whatever dimensions it has.
-    pub fn any_var(&mut self, value: &Value) -> Result<Var> {
-        match value {
-            Value::Live(view) if !view.swapped => Ok(view.var),
-            _ => self.var(value, value.shape()),
-        }
-    }
-
-    /// The value that `var` holds.
-    pub fn live(&mut self, var: Var, shape: &[usize], rows: Rows) -> Result<Value> {
-        let (count, ty) = (element_count(shape)?, self.program.var_type(var)?);
-        ensure!(ty.width() == count && ty.has_rows() == (rows != Rows::None), "{ty} cannot hold {shape:?}");
-        self.findings.add(var, ty)?;
-        Ok(Value::Live(View { var, dtype: ty.dtype(), shape: shape.to_vec(), rows, swapped: false }))
     }
 }

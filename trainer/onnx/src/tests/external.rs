@@ -5,13 +5,13 @@ use std::os::unix::fs::symlink;
 
 use prost::Message;
 
-use super::repository;
+use super::{case, repository};
 use crate::export::into_files;
 use crate::{DATA_FILE, FILE, file};
 
 #[test]
 fn a_model_too_large_for_one_file_is_written_as_two() {
-    let model = file::read(&repository("tests/reference/cases/onnx-residual-script/model.onnx")).unwrap();
+    let model = file::read(&case("residual-script")).unwrap();
     let (folder, files) = (tempfile::tempdir().unwrap(), into_files(model.clone(), 10_000));
     assert!(files.iter().map(|file| file.0).eq([DATA_FILE, FILE]) && files[1].1.len() < 10_000);
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
@@ -32,7 +32,7 @@ fn external_data_stays_within_the_models_folder() {
     symlink("below/data", folder.join("stays")).unwrap();
     let read_with = |changes: &[(&str, &str)]| {
         let mut model = file::decode(fs::read(case.join(FILE)).unwrap().into()).unwrap();
-        for entry in model.graph.initializers.iter_mut().flat_map(|tensor| &mut tensor.external) {
+        for entry in model.graph.initializer.iter_mut().flat_map(|tensor| &mut tensor.external_data) {
             changes
                 .iter()
                 .filter(|change| change.0 == entry.key)

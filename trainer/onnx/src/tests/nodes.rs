@@ -44,8 +44,8 @@ struct Case {
 fn read_case(folder: &Path) -> Result<Case> {
     let mut model = file::read(&folder.join("model.onnx"))?;
     // These have not changed since the old opsets that their cases name.
-    if ["And", "If", "Not", "Or"].contains(&&*model.graph.nodes[0].op) {
-        model.opsets[0].version = model.opsets[0].version.max(13);
+    if ["And", "If", "Not", "Or"].contains(&&*model.graph.node[0].op_type) {
+        model.opset_import[0].version = model.opset_import[0].version.max(13);
     }
     survey::survey(&model)?;
     let tensors = |kind: &str, values: &[proto::ValueInfo]| -> Result<Vec<_>> {
@@ -57,9 +57,9 @@ fn read_case(folder: &Path) -> Result<Case> {
         };
         values.iter().enumerate().map(read).collect()
     };
-    let inputs = tensors("input", &model.graph.inputs)?;
+    let inputs = tensors("input", &model.graph.input)?;
     let outputs =
-        tensors("output", &model.graph.outputs)?.iter().map(proto::Tensor::decode).collect::<Result<_>>()?;
+        tensors("output", &model.graph.output)?.iter().map(proto::Tensor::decode).collect::<Result<_>>()?;
     let tolerance =
         fs::read_to_string(folder.join("tolerance"))?.split(' ').map(|text| text.parse().unwrap()).collect();
     Ok(Case { model, inputs, outputs, tolerance })
@@ -80,7 +80,7 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 /// An error is a refusal; a wrong result panics.
 fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
     let mut graph = case.model.graph.clone();
-    let op = graph.nodes.last().unwrap().op.clone();
+    let op = graph.node.last().unwrap().op_type.clone();
     let data = SETTINGS.iter().find(|entry| op.starts_with(entry.0)).map_or(usize::MAX, |entry| entry.1);
     let mut runtime = Runtime::builder().cpu_places(2).threads(1).build()?;
     let mut program = runtime.program();
@@ -93,7 +93,7 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
             _ if position >= data || is_weight => None,
             Some(Batch::OneRow) => {
                 let dims = [&[3], &input.dims[..]].concat();
-                Some(proto::Tensor { dims, raw: input.raw.repeat(3).into(), ..input.clone() })
+                Some(proto::Tensor { dims, raw_data: input.raw_data.repeat(3).into(), ..input.clone() })
             }
             Some(_) => (shape.len() == first.len() && shape.first() > Some(&1) && input.dims[0] == first[0])
                 .then(|| input.clone()),
@@ -105,7 +105,7 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
                 let var = program.input(&input.name, VarType::rows(tensor.dtype(), &tensor.shape()[1..]))?;
                 fed.push((&input.name, var, tensor));
             }
-            None => graph.initializers.push(input.clone()),
+            None => graph.initializer.push(input.clone()),
         }
     }
     if batch.is_some() && fed.is_empty() {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::record::{Frame, Record, is_detached, stem};
 use super::trace::{Call, Slot, Trace};
+use crate::problems::Problems;
 use crate::proto::Node;
 use crate::reading::Detached;
-use crate::survey::Problems;
 
 const UNCLEAR: &str = "the exporter's optimizer has blurred where detach() or no_grad() stops the gradient \
     (export with optimize=False)";
@@ -16,20 +16,20 @@ pub fn find(trace: &Trace, problems: &mut Problems) -> Detached {
     for call in &trace.calls {
         match of_call(trace, call) {
             Some(found) => slots.extend(found),
-            None => problems.add(call.nodes[0].describe(), UNCLEAR.to_owned()),
+            None => problems.add(call.nodes[0].describe(), UNCLEAR),
         }
     }
     // The optimizer computes `f(x)` and `f(x.detach())` once, which gives both the gradient of one.
     let merged = trace.calls.iter().filter(|call| !slots.is_empty() && !trace.merged_reads(call).is_empty());
     for call in merged.chain(lost_without_trace(trace)) {
-        problems.add(call.nodes[0].describe(), UNCLEAR.to_owned());
+        problems.add(call.nodes[0].describe(), UNCLEAR);
     }
     if trace.origins.is_script() {
         slots.extend(trace.nodes.iter().filter_map(|node| straight_through(trace, node)));
     }
     let mut detached = Detached::new();
     for slot in slots {
-        detached.entry(slot.node.outputs[0].clone()).or_default().insert(slot.position);
+        detached.entry(slot.node.output[0].clone()).or_default().insert(slot.position);
     }
     detached
 }
@@ -64,8 +64,8 @@ fn arguments_in_order<'a>(call: &Call<'a>) -> Option<Vec<&'a str>> {
     ];
     let ([node], arguments) = (&call.nodes[..], call.record.positional()) else { return None };
     // Of a linear layer on more than two axes, the product and the sum are two nodes.
-    let is_whole = call.record.function() != "linear" || node.op == "Gemm";
-    let fits = FUNCTIONS.contains(&call.record.function()) && node.inputs.len() <= arguments.len();
+    let is_whole = call.record.function() != "linear" || node.op_type == "Gemm";
+    let fits = FUNCTIONS.contains(&call.record.function()) && node.input.len() <= arguments.len();
     (fits && is_whole).then_some(arguments)
 }
 
@@ -74,7 +74,7 @@ fn lost_without_trace<'a, 'b>(trace: &'b Trace<'a>) -> impl Iterator<Item = &'b 
     let shows_detach = |node: &&Node| {
         Record::of(node).is_some_and(|record| is_detached(record.name) || record.operands().any(is_detached))
     };
-    let explained: HashSet<_> = trace.graph.nodes.iter().filter(shows_detach).flat_map(Frame::all).collect();
+    let explained: HashSet<_> = trace.graph.node.iter().filter(shows_detach).flat_map(Frame::all).collect();
     let is_unexplained = move |frame: Frame| frame.code.contains(".detach(") && !explained.contains(&frame);
     let suspects = trace.calls.iter().filter(|call| !trace.strangers(call).is_empty());
     suspects.filter(move |call| Frame::all(call.nodes[0]).any(&is_unexplained))
@@ -88,7 +88,7 @@ fn under_no_grad<'a, 'b>(trace: &'b Trace<'a>) -> impl Iterator<Item = &'a Node>
         Some((frame.place.strip_prefix("<eval_with_key>")?.split('"').next()?, frame.code))
     };
     let is_numbered = |word: &str| stem(word).strip_prefix("arg").is_some_and(|n| n.parse::<u32>().is_ok());
-    let blocks = trace.graph.nodes.iter().filter_map(block_of);
+    let blocks = trace.graph.node.iter().filter_map(block_of);
     let autocast = blocks.filter(|(_, code)| code.split(['(', ')', '[', ']', ',', ' ']).any(is_numbered));
     let autocast: HashSet<_> = autocast.map(|(block, _)| block).collect();
     // A module that was itself generated has no other source.
@@ -99,11 +99,11 @@ fn under_no_grad<'a, 'b>(trace: &'b Trace<'a>) -> impl Iterator<Item = &'a Node>
 
 /// `dynamo=False` drops `detach()` unnoted, but `x + (y - x)` is only ever written with the difference detached.
 fn straight_through<'a>(trace: &Trace<'a>, node: &'a Node) -> Option<Slot<'a>> {
-    let ("Add", [_, _]) = (node.op.as_str(), &node.inputs[..]) else { return None };
+    let ("Add", [_, _]) = (node.op_type.as_str(), &node.input[..]) else { return None };
     trace.learning_slots(node).find(|slot| {
-        let other = &node.inputs[1 - slot.position];
+        let other = &node.input[1 - slot.position];
         let is_difference = |maker: &Node| {
-            maker.op == "Sub" && matches!(&maker.inputs[..], [y, x] if x == other && y != other)
+            maker.op_type == "Sub" && matches!(&maker.input[..], [y, x] if x == other && y != other)
         };
         trace.maker(slot.value()).is_some_and(is_difference)
     })

@@ -11,10 +11,10 @@ use super::origins::is_uniform;
 use super::record::{Record, is_detached, is_rearranged, stem};
 use super::trace::Trace;
 use crate::graph::{lookup, shown};
+use crate::problems::Problems;
 use crate::proto::{Node, Tensor};
-use crate::survey::Problems;
 use crate::tensor::dtype_of;
-use crate::weights::Role;
+use crate::weight::Role;
 
 const REWRITE_RULE: &str = "pkg.onnxscript.rewriter.rule_name";
 
@@ -29,7 +29,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
         let reason = "the exporter has folded parameters into a constant (export with \
             do_constant_folding=False, or with dynamo=True and optimize=False)";
         for tensor in script_folds(trace, &readers) {
-            problems.add(format!("initializer {}", shown(&tensor.name)), reason.to_owned());
+            problems.add(format!("initializer {}", shown(&tensor.name)), reason);
         }
         return;
     }
@@ -40,7 +40,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
     let mut forms = BTreeMap::<_, Vec<_>>::new();
     for &tensor in &trace.initializers {
         // Whole numbers come from a parameter's shape, which training leaves alone.
-        let has_values = matches!(dtype_of(tensor.dtype.into()), Ok(DType::F32 | DType::Bool));
+        let has_values = matches!(dtype_of(tensor.data_type), Ok(DType::F32 | DType::Bool));
         if has_values && trace.role(&tensor.name) != Some(Role::Frozen) {
             for name in trace.origins.parameters_in(&tensor.name) {
                 forms.entry(name).or_default().push(tensor);
@@ -67,7 +67,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
         let is_arithmetic = |node: &&Node| {
             Record::of(node).is_some_and(|it| matches!(it.function(), "add" | "div" | "mul" | "pow" | "sub"))
         };
-        let inputs = trace.merged_reads(call).into_iter().filter(is_arithmetic).flat_map(|node| &node.inputs);
+        let inputs = trace.merged_reads(call).into_iter().filter(is_arithmetic).flat_map(|node| &node.input);
         inputs.filter(|name| uniform.contains(name)).for_each(|name| refuse(parameter(name), MERGED));
         let is_passed_on = |name| trace.is_gone(name) && (is_rearranged(name) || is_detached(name));
         if !call.record.operands().any(is_passed_on) {
@@ -92,7 +92,7 @@ fn is_only_rearranged(trace: &Trace, tensor: &Tensor, readers: &Readers) -> bool
     // A `val` is a step within one call, so only the call can tell what it does.
     let prepares_operand = |node: &&Node| {
         let is_attention = Record::of(node).is_some_and(|record| record.function().contains("attention"));
-        READERS.contains(&node.op.as_str()) && !is_attention
+        READERS.contains(&node.op_type.as_str()) && !is_attention
     };
     let own = name.split('.').next().unwrap_or(name);
     let last_step = match stem(own) {
@@ -106,8 +106,8 @@ fn is_only_rearranged(trace: &Trace, tensor: &Tensor, readers: &Readers) -> bool
 }
 
 fn has_fused_batch_norm(node: &Node) -> bool {
-    lookup(&node.metadata, REWRITE_RULE).is_some_and(|rules| rules.contains("FuseBatchNorm"))
-        || (node.op == "Gemm" && Record::of(node).is_some_and(|it| it.function().contains("batch_norm")))
+    lookup(&node.metadata_props, REWRITE_RULE).is_some_and(|rules| rules.contains("FuseBatchNorm"))
+        || (node.op_type == "Gemm" && Record::of(node).is_some_and(|it| it.function().contains("batch_norm")))
 }
 
 /// The parameters that the graph lacks, unless the module had no use for them, or only under another name.
@@ -115,7 +115,7 @@ fn lost<'a>(trace: &Trace<'a>) -> Vec<&'a str> {
     let (origins, graph) = (trace.origins, trace.graph);
     let mut missing = origins.missing(graph);
     // The optimizer turns every `Constant` node into an initializer.
-    if graph.nodes.iter().any(|node| node.op == "Constant") {
+    if graph.node.iter().any(|node| node.op_type == "Constant") {
         return Vec::new();
     }
     let operands = || trace.calls.iter().flat_map(|call| call.record.operands());
@@ -127,11 +127,11 @@ fn lost<'a>(trace: &Trace<'a>) -> Vec<&'a str> {
     let floats: HashSet<_> = floats.map(|tensor| &tensor.name).collect();
     let has_merged_fold = trace.calls.iter().any(|call| {
         let is_unnamed = |name: &String| !call.record.operands().any(|it| trace.stands_for(name, it));
-        let mut inputs = call.nodes.iter().flat_map(|node| &node.inputs);
+        let mut inputs = call.nodes.iter().flat_map(|node| &node.input);
         call.record.operands().any(|name| trace.is_gone(name) && stem(name) != "scalar_tensor_default")
             && inputs.any(|name| floats.contains(name) && is_unnamed(name))
     });
-    let last_call = trace.maker(&graph.outputs[0].name).and_then(Record::of);
+    let last_call = trace.maker(graph.first_output()).and_then(Record::of);
     let ends_early = origins.output().zip(last_call).is_some_and(|(output, last)| {
         output != last.name && matches!(stem(output), "add" | "div" | "mul" | "sub")
     });
@@ -155,24 +155,24 @@ fn lost<'a>(trace: &Trace<'a>) -> Vec<&'a str> {
 fn script_folds<'a>(trace: &Trace<'a>, readers: &Readers<'a>) -> Vec<&'a Tensor> {
     let readers_of = |name: &str| readers.get(name).cloned().unwrap_or_default();
     let bias_after = |product: &Node| {
-        let sums = readers_of(&product.outputs[0]).into_iter().filter(|node| node.op == "Add");
-        sums.flat_map(|node| &node.inputs).find(|name| name.ends_with("bias"))
+        let sums = readers_of(&product.output[0]).into_iter().filter(|node| node.op_type == "Add");
+        sums.flat_map(|node| &node.input).find(|name| name.ends_with("bias"))
     };
     // A linear layer without a bias is a module that does nothing but multiply.
     let busy_modules: HashSet<_> =
-        trace.nodes.iter().filter(|node| node.op != "MatMul").map(|node| module_of(node)).collect();
+        trace.nodes.iter().filter(|node| node.op_type != "MatMul").map(|node| module_of(node)).collect();
     let is_linear = |node: &Node| {
-        node.op == "MatMul" && (bias_after(node).is_some() || !busy_modules.contains(module_of(node)))
+        node.op_type == "MatMul" && (bias_after(node).is_some() || !busy_modules.contains(module_of(node)))
     };
     let is_harmless = |tensor: &Tensor| {
         // Equal folds are merged, with an `Identity` for each after the first.
-        let through_alias = |node: &'a Node| match node.op.as_str() {
-            "Identity" => readers_of(&node.outputs[0]),
+        let through_alias = |node: &'a Node| match node.op_type.as_str() {
+            "Identity" => readers_of(&node.output[0]),
             _ => vec![node],
         };
         let nodes: Vec<_> = readers_of(&tensor.name).into_iter().flat_map(through_alias).collect();
         let is_one_layer = match &nodes[..] {
-            [only] => only.op == "PRelu" || is_linear(only),
+            [only] => only.op_type == "PRelu" || is_linear(only),
             // A layer that is called several times has the same bias each time.
             _ => nodes.iter().all(|node| {
                 is_linear(node) && bias_after(node).is_some() && bias_after(node) == bias_after(nodes[0])
@@ -197,6 +197,6 @@ fn is_transpose(matrix: &Tensor, other: &Tensor) -> bool {
         return false;
     };
     let mirrored = |at: usize| at % columns as usize * rows as usize + at / columns as usize;
-    let (own, others) = (matrix.raw.as_chunks::<4>().0, other.raw.as_chunks::<4>().0);
+    let (own, others) = (matrix.raw_data.as_chunks::<4>().0, other.raw_data.as_chunks::<4>().0);
     other.dims == [columns, rows] && own.iter().enumerate().all(|(at, value)| *value == others[mirrored(at)])
 }

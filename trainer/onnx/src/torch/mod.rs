@@ -1,6 +1,9 @@
 //! What PyTorch's exporters tell about a module, and what they did to it.
 //!
 //! ONNX describes a forward pass. How a model trains is found in the exporter's notes, or not at all.
+//! PyTorch has two exporters. The default one, `dynamo`, lists the module's parameters (see `origins`) and
+//! notes on each node the call that it stands for (see `record`). The older one, of `dynamo=False`, is called
+//! "script" here. It notes nothing, so only the names of its nodes and tensors give hints.
 
 mod detach;
 mod folding;
@@ -15,23 +18,20 @@ use anyhow::Result;
 
 pub use origins::Origins;
 pub use record::drop_paths;
+pub use refusals::warnings;
 pub use sharing::restore_sharing;
 pub use slopes::frozen_statistics;
+pub use trace::Trace;
 
-use super::proto::Graph;
-use super::reading::Reading;
-use super::survey::Problems;
-use super::weights::Weight;
-use trace::Trace;
+use crate::problems::Problems;
+use crate::reading::Reading;
 
-/// How the graph's gradients are to flow, with any warning. It fails if they cannot flow as PyTorch's do.
-pub fn read(graph: &Graph, origins: &Origins, weights: &[Weight]) -> Result<(Reading, Option<String>)> {
-    let (trace, mut problems) = (Trace::new(graph, origins, weights), Problems::default());
-    folding::check(&trace, &mut problems);
-    refusals::check(&trace, &mut problems);
-    let detached = detach::find(&trace, &mut problems);
+/// How the graph's gradients are to flow. It fails if they cannot flow as PyTorch's do.
+pub fn read(trace: &Trace) -> Result<Reading> {
+    let mut problems = Problems::default();
+    folding::check(trace, &mut problems);
+    refusals::check(trace, &mut problems);
+    let detached = detach::find(trace, &mut problems);
     problems.into_result()?;
-    let reading =
-        Reading { rules: slopes::rules(&trace, &detached), detached, closing: None, has_exact_tails: true };
-    Ok((reading, refusals::unmarked_tensors(&trace)))
+    Ok(Reading { rules: slopes::rules(trace, &detached), detached, closing: None, has_exact_tails: true })
 }

@@ -41,9 +41,8 @@ impl Origins {
     pub fn of(model: &Model) -> Self {
         let mut origins = Self { is_pytorch: model.producer_name == "pytorch", ..Self::default() };
         // A line reads: p_norm_weight: PARAMETER target='norm.weight'
-        let signature = lookup(&model.graph.metadata, SIGNATURE);
-        let is_dynamo =
-            signature.is_some() || model.graph.nodes.iter().any(|it| it.name.starts_with("node_"));
+        let signature = lookup(&model.graph.metadata_props, SIGNATURE);
+        let is_dynamo = signature.is_some() || model.graph.node.iter().any(|it| it.name.starts_with("node_"));
         origins.is_script = origins.is_pytorch && !is_dynamo;
         for line in signature.unwrap_or_default().lines() {
             let Some((name, role)) = line.split_once(": ") else { continue };
@@ -65,14 +64,14 @@ impl Origins {
             }
         }
         for value in &model.graph.value_info {
-            origins.described.extend((!value.metadata.is_empty()).then(|| value.name.clone()));
-            if let Some(list) = lookup(&value.metadata, FOLDED_FROM) {
+            origins.described.extend((!value.metadata_props.is_empty()).then(|| value.name.clone()));
+            if let Some(list) = lookup(&value.metadata_props, FOLDED_FROM) {
                 let sources = list.split('\'').skip(1).step_by(2).map(str::to_owned);
                 origins.folded.insert(value.name.clone(), sources.collect());
             }
         }
         // A model that was trained and exported here has the copies that `split_merged` made.
-        for tensor in &model.graph.initializers {
+        for tensor in &model.graph.initializer {
             if let Some((original, target)) = tensor.name.split_once('.')
                 && origins.folded.contains_key(original)
                 && origins.parameters.iter().any(|name| name == target)
@@ -166,33 +165,34 @@ impl Origins {
     /// The parameters of which the graph has no trace.
     pub fn missing(&self, graph: &Graph) -> Vec<&str> {
         let present: HashSet<_> =
-            graph.initializers.iter().flat_map(|tensor| self.sources(&tensor.name)).collect();
+            graph.initializer.iter().flat_map(|tensor| self.sources(&tensor.name)).collect();
         self.parameters.iter().map(String::as_str).filter(|name| !present.contains(name)).collect()
     }
 
+    /// Where a node meant to read another parameter than the one that it was given, it gets a copy to read.
     fn split_merged(&mut self, graph: &mut Graph) {
         let missing: HashSet<String> = self.missing(graph).into_iter().map(str::to_owned).collect();
-        let arrays = graph.initializers.iter().filter(|tensor| tensor.is_float_array());
-        let tensors: HashMap<_, _> =
-            arrays.map(|tensor| (tensor.name.clone(), (tensor.clone(), is_uniform(tensor)))).collect();
+        let arrays = graph.initializer.iter().filter(|tensor| tensor.is_float_array());
+        let tensors: HashMap<_, _> = arrays.map(|tensor| (tensor.name.clone(), tensor.clone())).collect();
+        let uniform: HashSet<_> = tensors.values().filter(|it| is_uniform(it)).map(|it| &it.name).collect();
         let mut spare: HashMap<&str, Vec<&String>> = HashMap::new();
         for name in self.parameters.iter().rev().filter_map(|name| missing.get(name)) {
             spare.entry(last_part(name)).or_default().push(name);
         }
         let readers = graph.reader_counts();
         let (mut taken, mut copies, mut read) = (graph.names(), HashMap::new(), HashSet::new());
-        for node in &mut graph.nodes {
+        for node in &mut graph.node {
             let meant = self.read_by(node);
-            let parts = if node.op.ends_with("Normalization") { &NORM_INPUTS[..] } else { &[] };
-            for (position, input) in node.inputs.iter_mut().enumerate() {
-                let Some((tensor, is_uniform)) = tensors.get(input) else { continue };
+            let parts = if node.op_type.ends_with("Normalization") { &NORM_INPUTS[..] } else { &[] };
+            for (position, input) in node.input.iter_mut().enumerate() {
+                let Some(tensor) = tensors.get(input) else { continue };
                 // What has one reader was not merged, though its node may stand for others that were fused.
                 let ([source], 2..) = (&self.sources(input)[..], readers.get(input).copied().unwrap_or(0))
                 else {
                     continue;
                 };
                 let source = *source;
-                let part = parts.get(position).copied().filter(|_| *is_uniform);
+                let part = parts.get(position).copied().filter(|_| uniform.contains(input));
                 let target = match (&meant, part) {
                     (Some(meant), _) => intended(meant, source, part, &missing),
                     // Without the node's record, a fresh layer is taken for a merged one while any is missing.
@@ -206,7 +206,7 @@ impl Origins {
                 let wanted = if source == input { target.clone() } else { format!("{input}.{target}") };
                 let copy = copies.entry((input.clone(), target.clone())).or_insert_with(|| {
                     let name = fresh(&mut taken, &wanted);
-                    graph.initializers.push(Tensor { name: name.clone(), ..tensor.clone() });
+                    graph.initializer.push(Tensor { name: name.clone(), ..tensor.clone() });
                     name
                 });
                 input.clone_from(copy);
@@ -219,34 +219,34 @@ impl Origins {
     fn restore_biases(&self, graph: &mut Graph) {
         let missing: HashSet<_> = self.missing(graph).into_iter().collect();
         let rows_of = |tensor: &Tensor| Some((tensor.name.clone(), *tensor.shape().ok()?.first()?));
-        let arrays = graph.initializers.iter().filter(|tensor| tensor.is_float_array());
+        let arrays = graph.initializer.iter().filter(|tensor| tensor.is_float_array());
         let outputs: HashMap<_, _> = arrays.filter_map(rows_of).collect();
         let (mut taken, mut restored) = (graph.names(), HashMap::new());
-        for node in graph.nodes.iter_mut().filter(|node| node.op == "Gemm") {
-            let [_, weight] = &node.inputs[..] else { continue };
+        for node in graph.node.iter_mut().filter(|node| node.op_type == "Gemm") {
+            let [_, weight] = &node.input[..] else { continue };
             let (Some(layer), Some(&size)) = (weight.strip_suffix("weight"), outputs.get(weight)) else {
                 continue;
             };
             let bias = format!("{layer}bias");
-            let is_linear = node.attribute("transB").is_some_and(|flag| flag.int() == 1);
+            let is_linear = node.attribute("transB").is_some_and(|flag| flag.i() == 1);
             if is_linear
                 && missing.contains(&*bias)
                 && self.read_by(node).is_none_or(|meant| meant.contains(&bias))
             {
                 let name = restored.entry(bias).or_insert_with_key(|bias| {
                     let name = fresh(&mut taken, bias);
-                    graph.initializers.push(Tensor::floats(&name, &[size], &vec![0.0; size]));
+                    graph.initializer.push(Tensor::floats(&name, &[size], &vec![0.0; size]));
                     name
                 });
-                node.inputs.push(name.clone());
-                node.attributes.retain(|attribute| attribute.name != "beta");
+                node.input.push(name.clone());
+                node.attribute.retain(|attribute| attribute.name != "beta");
             }
         }
     }
 
     /// The parameters and buffers that a node read in PyTorch, if it says.
     fn read_by(&self, node: &Node) -> Option<Vec<String>> {
-        let words = lookup(&node.metadata, CALL)?.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let words = lookup(&node.metadata_props, CALL)?.split(|c: char| !c.is_alphanumeric() && c != '_');
         Some(words.filter_map(|word| self.placeholders.get(word).cloned()).collect())
     }
 }
@@ -278,16 +278,16 @@ pub fn is_uniform(tensor: &Tensor) -> bool {
 
 /// The TorchScript exporter leaves an `Identity` under a merged parameter's name. A tied one leaves none.
 pub fn replace_aliases(graph: &mut Graph, is_wanted: fn(&Tensor) -> bool) {
-    let outputs: HashSet<_> = graph.outputs.iter().map(|output| &output.name).collect();
-    let tensors: HashMap<_, _> = graph.initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
+    let outputs: HashSet<_> = graph.output.iter().map(|output| &output.name).collect();
+    let tensors: HashMap<_, _> = graph.initializer.iter().map(|tensor| (&tensor.name, tensor)).collect();
     let mut copies = Vec::new();
-    graph.nodes.retain(|node| {
-        let ([input], [name]) = (&node.inputs[..], &node.outputs[..]) else { return true };
-        let is_alias = node.op == "Identity" && node.name.starts_with("Identity_");
+    graph.node.retain(|node| {
+        let ([input], [name]) = (&node.input[..], &node.output[..]) else { return true };
+        let is_alias = node.op_type == "Identity" && node.name.starts_with("Identity_");
         let is_parameter = !name.starts_with("onnx::") && !name.starts_with('/') && !outputs.contains(name);
         let original = tensors.get(input).filter(|tensor| is_alias && is_parameter && is_wanted(tensor));
         copies.extend(original.map(|&tensor| Tensor { name: name.clone(), ..tensor.clone() }));
         original.is_none()
     });
-    graph.initializers.append(&mut copies);
+    graph.initializer.append(&mut copies);
 }

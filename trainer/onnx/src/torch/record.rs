@@ -20,7 +20,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn of(node: &'a Node) -> Option<Self> {
-        let (name, rest) = lookup(&node.metadata, CALL)?.strip_prefix('%')?.split_once(' ')?;
+        let (name, rest) = lookup(&node.metadata_props, CALL)?.strip_prefix('%')?.split_once(' ')?;
         let (target, arguments) = rest.split_once("target=")?.1.split_once("](args = ")?;
         Some(Self { name, target: target.trim_start_matches("torch.ops.aten."), arguments })
     }
@@ -55,7 +55,7 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// From the outermost on.
     pub fn all(node: &'a Node) -> impl Iterator<Item = Self> {
-        let frames = lookup(&node.metadata, STACK).unwrap_or_default().split("File \"");
+        let frames = lookup(&node.metadata_props, STACK).unwrap_or_default().split("File \"");
         let frames = frames.filter_map(|frame| frame.split_once('\n'));
         frames.map(|(place, code)| Self { place, code: code.split('#').next().unwrap_or_default().trim() })
     }
@@ -72,7 +72,7 @@ pub fn drop_paths(graph: &mut Graph) {
         if str::from_utf8(&node.doc_string).is_ok_and(|text| text.contains(".py")) {
             node.doc_string.clear();
         }
-        for entry in node.metadata.iter_mut().filter(|entry| entry.key == STACK) {
+        for entry in node.metadata_props.iter_mut().filter(|entry| entry.key == STACK) {
             let without_folder = |line: &str| match line.trim_start().strip_prefix("File \"") {
                 Some(place) => format!("File \"{}", place.rsplit(['/', '\\']).next().unwrap_or_default()),
                 None => line.to_owned(),

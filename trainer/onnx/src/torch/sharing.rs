@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Origins;
-use super::origins::replace_aliases;
+use super::origins::{Origins, replace_aliases};
 use crate::proto::{Graph, Node, Tensor};
 
 /// Parts scalars that were merged for being equal, and lets all calls of one batch norm update the same
@@ -12,31 +11,31 @@ pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
     if origins.is_script() {
         replace_aliases(graph, Tensor::is_float);
     }
-    graph.nodes.iter_mut().for_each(reclaim_names);
-    let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
+    graph.node.iter_mut().for_each(reclaim_names);
+    let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
     // Calls of one module have its scale in common.
     let module_of = |node: &Node| {
-        let ("BatchNormalization", [_, scale, _, _, _]) = (node.op.as_str(), &node.inputs[..]) else {
+        let ("BatchNormalization", [_, scale, _, _, _]) = (node.op_type.as_str(), &node.input[..]) else {
             return None;
         };
         let is_own = origins.is_parameter(scale) || (origins.is_script() && stored.contains(scale));
         is_own.then(|| scale.clone())
     };
     let mut statistics = HashMap::new();
-    for node in &graph.nodes {
+    for node in &graph.node {
         if let Some(scale) = module_of(node)
             && let Some(module) = scale.strip_suffix("weight")
         {
             let names = ["running_mean", "running_var"].map(|part| format!("{module}{part}"));
             let calls: &mut Vec<_> = statistics.entry(names).or_default();
-            calls.push(node.outputs.clone());
+            calls.push(node.output.clone());
         }
     }
     statistics.retain(|names, calls| calls.len() > 1 && names.iter().all(|name| stored.contains(name)));
     let shared: HashMap<_, _> =
         statistics.iter().flat_map(|(names, calls)| calls.iter().map(move |call| (call, names))).collect();
-    for node in &mut graph.nodes {
-        if let (Some(names), [_, _, _, own @ ..]) = (shared.get(&node.outputs), &mut node.inputs[..]) {
+    for node in &mut graph.node {
+        if let (Some(names), [_, _, _, own @ ..]) = (shared.get(&node.output), &mut node.input[..]) {
             own.clone_from_slice(&names[..]);
         }
     }
@@ -46,7 +45,7 @@ pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
 /// Those have been given copies since, but it is they that must have the module's names.
 fn reclaim_names(node: &mut Node) {
     if let ("BatchNormalization", [_, scale, shift, mean, variance]) =
-        (node.op.as_str(), &mut node.inputs[..])
+        (node.op_type.as_str(), &mut node.input[..])
     {
         for (constant, statistic, part) in [(scale, variance, "running_var"), (shift, mean, "running_mean")] {
             if constant.ends_with(part) && statistic.starts_with(constant.as_str()) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::Origins;
+use super::origins::Origins;
 use super::record::{Record, stem};
 use super::trace::Trace;
 use crate::graph::lookup;
@@ -16,7 +16,7 @@ pub fn rules(trace: &Trace, detached: &Detached) -> BTreeMap<String, Rule> {
     trace
         .nodes
         .iter()
-        .filter_map(|node| Some((node.outputs[0].clone(), rule(trace, node, detached)?)))
+        .filter_map(|node| Some((node.output[0].clone(), rule(trace, node, detached)?)))
         .collect()
 }
 
@@ -28,8 +28,8 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
     let has_numbers =
         || record.is_some_and(|it| it.operands().skip(1).all(|name| stem(name) == "scalar_tensor_default"));
     let is_made_by =
-        |op| node.inputs.first().and_then(|name| trace.maker(name)).is_some_and(|it| it.op == op);
-    Some(match node.op.as_str() {
+        |op| node.input.first().and_then(|name| trace.maker(name)).is_some_and(|it| it.op_type == op);
+    Some(match node.op_type.as_str() {
         "Clip" if is_clamp && !has_numbers() => Rule::SharedTies,
         "Clip" if matches!(function, "maximum" | "minimum") => Rule::SharedTies,
         "Clip" | "HardSigmoid" | "HardSwish" => Rule::FlatAtBounds,
@@ -40,18 +40,18 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
         "Sqrt" if !is_made_by("Add") => Rule::FlatAtZero,
         "Pow" if is_made_by("ReduceSum") => Rule::FlatAtZero,
         "Log" => {
-            let sigmoid = trace.maker(node.inputs.first()?).filter(|maker| maker.op == "Sigmoid")?;
+            let sigmoid = trace.maker(node.input.first()?).filter(|maker| maker.op_type == "Sigmoid")?;
             // The rule reads past the sigmoid, and would miss a gradient that stops there.
             let is_open =
-                !detached.contains_key(&sigmoid.outputs[0]) && !detached.contains_key(&node.outputs[0]);
-            Rule::LogSigmoid(sigmoid.inputs.first().filter(|_| is_open)?.clone())
+                !detached.contains_key(&sigmoid.output[0]) && !detached.contains_key(&node.output[0]);
+            Rule::LogSigmoid(sigmoid.input.first().filter(|_| is_open)?.clone())
         }
         "Gather" => {
             let is_embedding = match record {
                 Some(_) => matches!(function, "embedding" | "index_select"),
                 // That exporter names the axis when it indexes, and not for an embedding.
                 None if trace.origins.is_script() => node.attribute("axis").is_none(),
-                None => trace.role(node.inputs.first()?).is_some(),
+                None => trace.role(node.input.first()?).is_some(),
             };
             let padding = record
                 .filter(|_| function == "embedding")
@@ -67,21 +67,22 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
 /// A model that is in evaluation mode throughout says nothing by that: it is the usual way to export one.
 pub fn frozen_statistics<'a>(graph: &'a Graph, origins: &Origins) -> HashSet<&'a str> {
     let function = |node| Record::of(node).map_or("", Record::function);
-    let is_training = |node: &'a Node| match node.op.as_str() {
+    let is_training = |node: &'a Node| match node.op_type.as_str() {
         "BatchNormalization" => {
             function(node) == "_native_batch_norm_legit_functional"
-                || node.attribute("training_mode").is_some_and(|flag| flag.int() != 0)
-                || node.outputs.len() > 1
+                || node.attribute("training_mode").is_some_and(|flag| flag.i() != 0)
+                || node.output.len() > 1
         }
         "Dropout" => {
             Record::of(node).is_some_and(|record| record.positional().get(2) == Some(&"True"))
-                && lookup(&node.metadata, MODULE_CLASSES).is_some_and(|it| it.contains("modules.dropout."))
+                && lookup(&node.metadata_props, MODULE_CLASSES)
+                    .is_some_and(|it| it.contains("modules.dropout."))
         }
         _ => false,
     };
-    if !origins.is_pytorch() || !graph.nodes.iter().any(is_training) {
+    if !origins.is_pytorch() || !graph.node.iter().any(is_training) {
         return HashSet::new();
     }
-    let frozen = graph.nodes.iter().filter(|node| node.op == "BatchNormalization" && !is_training(node));
-    frozen.flat_map(|node| node.inputs.iter().skip(3)).map(String::as_str).collect()
+    let frozen = graph.node.iter().filter(|node| node.op_type == "BatchNormalization" && !is_training(node));
+    frozen.flat_map(|node| node.input.iter().skip(3)).map(String::as_str).collect()
 }

@@ -5,10 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Origins;
+use super::origins::Origins;
 use super::record::{Record, is_detached, is_rearranged, stem};
 use crate::proto::{Graph, Node, Tensor};
-use crate::weights::{Role, Weight};
+use crate::weight::{Role, Weight};
 
 pub struct Trace<'a> {
     pub graph: &'a Graph,
@@ -42,31 +42,31 @@ pub struct Slot<'a> {
 
 impl<'a> Slot<'a> {
     pub fn value(self) -> &'a str {
-        &self.node.inputs[self.position]
+        &self.node.input[self.position]
     }
 }
 
 impl<'a> Trace<'a> {
     pub fn new(graph: &'a Graph, origins: &'a Origins, weights: &'a [Weight]) -> Self {
-        let needed = graph.needed_for([graph.outputs[0].name.as_str()]);
+        let needed = graph.needed_for([graph.first_output()]);
         let is_needed = |name: &String| needed.contains(name.as_str());
-        let nodes: Vec<_> = graph.nodes.iter().filter(|node| node.outputs.iter().any(is_needed)).collect();
+        let nodes: Vec<_> = graph.node.iter().filter(|node| node.output.iter().any(is_needed)).collect();
         let trained = weights.iter().filter(|weight| weight.role == Role::Trained);
         let mut learning: HashSet<_> = trained.map(|weight| weight.name.as_str()).collect();
         for node in &nodes {
             if node.differentiable_reads().iter().any(|name| learning.contains(name)) {
-                learning.extend(node.outputs.iter().map(String::as_str));
+                learning.extend(node.output.iter().map(String::as_str));
             }
         }
         let makers = graph.makers();
         let mut surviving: HashSet<_> = makers.keys().copied().chain(origins.declared_names()).collect();
-        surviving.extend(graph.initializers.iter().map(|tensor| tensor.name.as_str()));
-        surviving.extend(graph.nodes.iter().filter_map(Record::of).map(|record| record.name));
+        surviving.extend(graph.initializer.iter().map(|tensor| tensor.name.as_str()));
+        surviving.extend(graph.node.iter().filter_map(Record::of).map(|record| record.name));
         let mut trace = Self {
             graph,
             origins,
             nodes,
-            initializers: graph.initializers.iter().filter(|tensor| is_needed(&tensor.name)).collect(),
+            initializers: graph.initializer.iter().filter(|tensor| is_needed(&tensor.name)).collect(),
             calls: Vec::new(),
             roles: weights.iter().map(|weight| (weight.name.as_str(), weight.role)).collect(),
             makers,

@@ -1,53 +1,30 @@
-//! Which initializers are weights, and which of those train.
+//! Deciding which initializers are weights, and which of those train.
+//!
+//! A file does not tell parameters from constants. PyTorch's `dynamo` exporter lists the parameters in its
+//! notes. For other files every array of floats is taken for one.
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use crate::graph::{fresh, shown};
 use crate::limits;
 use crate::proto::{Graph, Node, Tensor};
 use crate::torch::{self, Origins};
+use crate::weight::{Role, Weight};
 use oarlock_messages::{ensure_usage, listed};
 
 /// The names that a trainer may give to variables of its own. An initializer with such a name gets another.
 pub const RESERVED_NAMES: [&str; 3] = ["label", "logits", "row_weight"];
 
-/// What training does to a weight.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    /// The optimizer updates it.
-    Trained,
-    /// Named by `--freeze`.
-    Frozen,
-    /// A running mean or variance.
-    Statistic,
-    /// A buffer of the module. Runs of format 1 have none: their buffers train.
-    Buffer,
-}
-
-/// An initializer whose values the runtime holds.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Weight {
-    /// The initializer's name, which is also that of the program's variable.
-    pub name: String,
-    /// As the engine holds it.
-    pub shape: Vec<usize>,
-    /// What training does to it.
-    pub role: Role,
-    /// Whether the engine holds this [out, in] matrix as [in, out], which it multiplies faster.
-    pub transposed: bool,
-}
-
 /// The values that are read only to be transposed.
 fn only_transposed(graph: &Graph) -> HashSet<&str> {
     let (mut transposed, mut plain) = (HashSet::new(), HashSet::new());
-    for node in &graph.nodes {
-        let flips_second = node.op == "Gemm" && node.attribute("transB").is_some_and(|flag| flag.int() != 0);
+    for node in &graph.node {
+        let flips_second =
+            node.op_type == "Gemm" && node.attribute("transB").is_some_and(|flag| flag.i() != 0);
         for (position, name) in node.reads().into_iter().enumerate() {
-            let is_flipped = node.op == "Transpose" || (flips_second && position == 1);
+            let is_flipped = node.op_type == "Transpose" || (flips_second && position == 1);
             (if is_flipped { &mut transposed } else { &mut plain }).insert(name);
         }
     }
@@ -61,24 +38,24 @@ pub fn find(graph: &mut Graph, origins: &mut Origins, freeze: &[String]) -> Resu
     separate_statistics(graph);
     torch::restore_sharing(graph, origins);
     let (graph, origins) = (&*graph, &*origins);
-    let norms = graph.nodes.iter().filter(|node| node.op == "BatchNormalization");
+    let norms = graph.node.iter().filter(|node| node.op_type == "BatchNormalization");
     let statistics: HashSet<_> =
-        norms.flat_map(|node| node.inputs.iter().skip(3)).map(String::as_str).collect();
+        norms.flat_map(|node| node.input.iter().skip(3)).map(String::as_str).collect();
     let is_named_by = |tensor: &Tensor, pattern: &String| is_named(origins, &tensor.name, pattern);
-    let floats = || graph.initializers.iter().filter(|tensor| tensor.is_float());
+    let floats = || graph.initializer.iter().filter(|tensor| tensor.is_float());
     for pattern in freeze {
         ensure_usage!(
-            graph.initializers.iter().any(|tensor| is_named_by(tensor, pattern)),
+            graph.initializer.iter().any(|tensor| is_named_by(tensor, pattern)),
             "--freeze: the model has no initializer {}; it has {}",
             shown(pattern),
             listed(floats().map(|tensor| &tensor.name))
         );
     }
 
-    let output = [graph.outputs[0].name.as_str()];
+    let output = [graph.first_output()];
     let (needed, learning) =
         (graph.needed_for(output), graph.reached_from(output, Node::differentiable_reads));
-    let casts = graph.nodes.iter().filter(|node| node.casts_to_whole_numbers());
+    let casts = graph.node.iter().filter(|node| node.casts_to_whole_numbers());
     let in_ids = graph.needed_for(casts.flat_map(Node::reads));
     let frozen_statistics = torch::frozen_statistics(graph, origins);
     let (mut weights, flipped) = (Vec::new(), only_transposed(graph));
@@ -107,7 +84,9 @@ pub fn find(graph: &mut Graph, origins: &mut Origins, freeze: &[String]) -> Resu
                 if frozen_statistics.contains(name) { Role::Buffer } else { Role::Statistic }
             } else if is_parameter {
                 Role::Trained
-            } else if origins.is_persistent_buffer(name) || tensor.raw.len() / 4 > limits::CONSTANT_ELEMENTS {
+            } else if origins.is_persistent_buffer(name)
+                || tensor.raw_data.len() / 4 > limits::CONSTANT_ELEMENTS
+            {
                 Role::Buffer
             } else {
                 continue;
@@ -140,7 +119,7 @@ pub fn is_named(origins: &Origins, initializer: &str, pattern: &str) -> bool {
 fn rename_clashes(graph: &mut Graph) {
     let mut taken = graph.names();
     let mut renamed = HashMap::new();
-    for tensor in &mut graph.initializers {
+    for tensor in &mut graph.initializer {
         if tensor.name.contains('@')
             || tensor.name == "__metadata__"
             || RESERVED_NAMES.contains(&&*tensor.name)
@@ -150,26 +129,26 @@ fn rename_clashes(graph: &mut Graph) {
         }
     }
     let rename = |name: &mut String| renamed.get(name).into_iter().for_each(|new| name.clone_from(new));
-    graph.inputs.iter_mut().chain(&mut graph.outputs).for_each(|value| rename(&mut value.name));
-    graph.visit_nodes(&mut |node| node.inputs.iter_mut().for_each(rename));
+    graph.input.iter_mut().chain(&mut graph.output).for_each(|value| rename(&mut value.name));
+    graph.visit_nodes(&mut |node| node.input.iter_mut().for_each(rename));
 }
 
 /// Gives each `BatchNormalization` running statistics that nothing else reads.
 fn separate_statistics(graph: &mut Graph) {
     let mut readers = graph.reader_counts();
     let mut tensors: HashMap<_, _> =
-        graph.initializers.iter().map(|tensor| (tensor.name.clone(), tensor.clone())).collect();
+        graph.initializer.iter().map(|tensor| (tensor.name.clone(), tensor.clone())).collect();
     let mut taken = graph.names();
-    for node in &mut graph.nodes {
-        if let ("Identity", [input], [output]) = (node.op.as_str(), &node.inputs[..], &node.outputs[..]) {
+    for node in &mut graph.node {
+        if let ("Identity", [input], [output]) = (node.op_type.as_str(), &node.input[..], &node.output[..]) {
             tensors.extend(tensors.get(input).map(|tensor| (output.clone(), tensor.clone())));
         }
-        for input in node.inputs.iter_mut().skip(3).filter(|_| node.op == "BatchNormalization") {
+        for input in node.input.iter_mut().skip(3).filter(|_| node.op_type == "BatchNormalization") {
             let (Some(tensor), Some(count)) = (tensors.get(input), readers.get_mut(input)) else { continue };
             if *count > 1 || tensor.name != *input {
                 *count -= 1;
                 *input = fresh(&mut taken, input);
-                graph.initializers.push(Tensor { name: input.clone(), ..tensor.clone() });
+                graph.initializer.push(Tensor { name: input.clone(), ..tensor.clone() });
             }
         }
     }
