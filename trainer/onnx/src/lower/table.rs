@@ -1,7 +1,7 @@
 //! The supported ops, each with the inputs and attributes that it may have, and its rule.
 
 use anyhow::Result;
-use oarlock_engine::{Ops, Program, Var};
+use oarlock_engine::{Activation, Ops, Program, Var};
 
 use super::call::Call;
 use super::lowering::Lowering;
@@ -76,6 +76,7 @@ pub const OPS: &[Op] = &[
     op("Concat", ANY, "axis", |to, call| to.concat(&call.all_inputs()?, call.int("axis").unwrap_or(0))),
     op("Constant", 0, "value value_float value_floats value_int value_ints", constants::constant),
     op("ConstantOfShape", 1, "value", constants::of_shape),
+    function("Cos", f64::cos, |program, x| Activation::Cos.apply(program, x)),
     op("Div", 2, "", |to, call| to.combine(Binary::Div, call)),
     many("Dropout", 3, "seed", normalization::dropout),
     op("Einsum", ANY, "equation", products::einsum),
@@ -106,6 +107,7 @@ pub const OPS: &[Op] = &[
     op("MatMul", 2, "", |to, call| to.matmul(call.input(0)?, call.input(1)?)),
     op("Max", ANY, "", |to, call| to.combine(Binary::Max, call)),
     op("Min", ANY, "", |to, call| to.combine(Binary::Min, call)),
+    map("Mish", |program, x| Activation::Mish.apply(program, x)),
     op("Mod", 2, "fmod", elementwise::modulo),
     op("Mul", 2, "", |to, call| to.combine(Binary::Mul, call)),
     op("Neg", 1, "", |to, call| to.unary(call.input(0)?, |x| Binary::Mul.apply(x, Number::Int(-1)), Program::neg)),
@@ -129,6 +131,7 @@ pub const OPS: &[Op] = &[
     op("Shape", 1, "start end", constants::shape),
     map("Sigmoid", Program::sigmoid),
     op("Sign", 1, "", elementwise::sign),
+    function("Sin", f64::sin, |program, x| Activation::Sin.apply(program, x)),
     op("Size", 1, "", constants::size),
     op("Slice", 5, "", indexing::slice),
     op("Softmax", 1, "axis", |to, call| to.along(call.input(0)?, call.int("axis"), Program::softmax)),

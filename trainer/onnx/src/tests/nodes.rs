@@ -179,10 +179,10 @@ fn the_node_tests_pass() {
     }
     // `docs/onnx.md` gives these.
     let expected = [
-        ("passes", 437),
-        ("passes as a row", 423),
+        ("passes", 442),
+        ("passes as a row", 428),
         ("only on constants", 14),
-        ("passes as a batch", 314),
+        ("passes as a batch", 319),
         ("dtype", 239),
         ("Attention's options", 48),
         ("NumPy's random mask", 4),
