@@ -8,13 +8,11 @@ mod devices;
 mod growable;
 pub mod host;
 mod kernel;
-
 mod memory;
 mod parallel;
 mod part;
 mod servers;
 mod sparse;
-
 mod ticket;
 mod value;
 
@@ -22,7 +20,6 @@ pub use args::Args;
 pub use communicator::{Collective, Communicator};
 pub use context::{DeviceContext, Event, Launch, Stream};
 pub use devices::Devices;
-
 pub use growable::Growable;
 pub use half::{bf16, f16};
 pub use kernel::{Kernel, KernelRequest, Kernels};
@@ -35,11 +32,7 @@ pub use oarlock_ops::tensor as walk;
 pub use parallel::{Lane, ParallelContext};
 pub use part::{Operand, Part, Span};
 pub use servers::{BlockGradient, ParameterClient, SyncMode, UpdateRule, UpdateStep};
-#[doc(hidden)]
-pub use sparse::operands as sparse_operands;
-
 pub use sparse::{PassKeys, SparseTable};
-
 pub use value::{SelectedRows, Value};
 
 /// What joins the engine to the backends of this project. It is not API, and changes with them. Even so,

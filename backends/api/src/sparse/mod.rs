@@ -1,8 +1,6 @@
 //! What the engine knows of a pass-based sparse table.
 
 mod keys;
-#[doc(hidden)]
-pub mod operands;
 
 use anyhow::Result;
 pub use keys::PassKeys;
