@@ -59,12 +59,23 @@ pub fn meaning(name: &str) -> Meaning {
         [word] if is_among(word, ROW_NUMBERS) => Meaning::RowNumber,
         ["ROW" | "SERIAL" | "S" | "SL" | "SR", last] if is_among(last, NUMBERINGS) => Meaning::RowNumber,
         [.., thing, last] if is_among(thing, THINGS) && is_among(last, NUMBERINGS) => Meaning::Id,
+        [first, .., "ID"] if !is_among(first, COUNTS) => Meaning::Id,
         _ if has(COUNTS) => Meaning::Amount,
         [.., last] if ends_as_id(last) => Meaning::Id,
         _ if has(AMOUNTS) => Meaning::Amount,
         ["ID", ..] => Meaning::Id,
         _ => Meaning::Unknown,
     }
+}
+
+/// Whether an id's name could be an amount's too, as `account` could be a balance and `order_num` a count.
+pub fn may_be_measured(name: &str) -> bool {
+    words(name).last().is_some_and(|last| is_among(last, THINGS) || is_among(last, NUMBERINGS))
+}
+
+/// Whether a label of this name numbers classes, however many there are.
+pub fn names_classes(name: &str) -> bool {
+    meaning(name) == Meaning::Id || words(name).last().is_some_and(|last| is_among(last, "CLASS TYPE"))
 }
 
 /// Whether people give this name to labels, and hardly to anything else.
@@ -83,8 +94,7 @@ mod tests {
 
     #[test]
     fn ids_are_told_from_words_that_end_alike() {
-        let ids =
-            "id user_id userId UserID movieid zip Postal-Code sku id_shop store_nbr item date_id user_id_2";
+        let ids = "id user_id userId UserID movieid zip Postal-Code sku id_shop store_nbr item date_id user_id_2 point_of_sale_id";
         for name in ids.split(' ') {
             assert!(meaning(name) == Meaning::Id, "{name}");
         }

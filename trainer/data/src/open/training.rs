@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use oarlock_messages::ensure_usage;
 
 use super::matching::load;
+use crate::columns::names::names_classes;
 use crate::formats::digits;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Images, Split};
@@ -43,7 +44,11 @@ pub struct Splits {
 /// Opens the training and evaluation data of a fresh model, and fits a schema to the former.
 pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
     let (input, splits) = survey(options, loss, wanted)?;
-    let loss = loss.or(matches!(input, Input::Images { .. }).then_some(Loss::CrossEntropy));
+    let has_classes = match &input {
+        Input::Table { columns, .. } => names_classes(&columns.names[columns.label]),
+        other => matches!(other, Input::Images { .. }),
+    };
+    let loss = loss.or(has_classes.then_some(Loss::CrossEntropy));
     let target = Target::choose(&splits.train, loss, &options.positive)?;
     splits.finish(Schema::new(input, target), options)
 }

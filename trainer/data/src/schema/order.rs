@@ -10,15 +10,17 @@ use crate::rows::raw::RawRows;
 const MOST_PROBES: usize = 64;
 /// How many standard errors above 0 a likeness must be to count.
 const SIGNIFICANT: f64 = 4.0;
-/// The share of one label's likeness that neighbours keep: from the first for amounts, and up to the
-/// second for classes.
-const SMOOTH_SHARE: f64 = 0.5;
+/// The shares of one label's likeness that neighbours keep. Amounts keep nearly all of it, and classes
+/// hardly any. Classes that are numbered by family lie in between, as do prices from a list.
+const SMOOTH_SHARE: f64 = 0.9;
 const ROUGH_SHARE: f64 = 0.35;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Amounts,
     Classes,
+    /// Neighbours are alike, but rows with one label are clearly more so.
+    Families,
     Unclear,
 }
 
@@ -102,14 +104,19 @@ impl Evidence {
             }
         }
         // A label with one row has no pair to be alike.
-        let own = own.into_iter().zip(&self.rows).filter(|(_, rows)| **rows > 1.0).map(|(own, _)| own);
-        let (own, shared) = (Estimate::of(&own.collect::<Vec<_>>()), Estimate::of(&shared));
-        if shared.is_significant && (!own.is_significant || shared.mean > SMOOTH_SHARE * own.mean) {
-            Verdict::Amounts
-        } else if own.is_significant && shared.mean < ROUGH_SHARE * own.mean {
+        let paired: Vec<_> = (0..labels - 1).filter(|&label| self.rows[label] > 1.0).collect();
+        let estimate =
+            |of: &dyn Fn(usize) -> f64| Estimate::of(&Vec::from_iter(paired.iter().copied().map(of)));
+        let (alike, surplus) = (estimate(&|label| own[label]), estimate(&|label| own[label] - shared[label]));
+        let shared = Estimate::of(&shared);
+        if alike.is_significant && shared.mean < ROUGH_SHARE * alike.mean {
             Verdict::Classes
-        } else {
+        } else if !shared.is_significant {
             Verdict::Unclear
+        } else if surplus.is_significant && shared.mean < SMOOTH_SHARE * alike.mean {
+            Verdict::Families
+        } else {
+            Verdict::Amounts
         }
     }
 }

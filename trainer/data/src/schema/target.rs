@@ -16,6 +16,10 @@ use crate::rows::raw::RawRows;
 const NEAR_LABELS_SHOWN: usize = 4;
 /// Fewer different numbers than this are classes, even if hardly any comes twice.
 const FEWEST_AMOUNTS: usize = 8;
+/// Up to this many whole numbers, such as hours or letters, are classes whatever the features show.
+const FEWEST_COUNTS: usize = 26;
+/// Nobody numbers more classes than this by family.
+const MOST_IN_FAMILIES: usize = 1000;
 
 /// What the model predicts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -186,10 +190,15 @@ fn are_amounts(data: &impl Surveyed) -> Result<bool> {
     let (distinct, rows) = (numbers.len(), census.rows);
     let has_fractions = distinct > 2 && numbers.iter().any(|number| number.fract() != 0.0);
     let rarely_repeat = distinct * 2 > rows;
-    if distinct <= FEW_CLASSES {
-        let have_gaps = numbers.iter().any(|number| number.abs() > 2.0 * distinct as f64);
-        return Ok(has_fractions || (distinct >= FEWEST_AMOUNTS && rarely_repeat && have_gaps));
+    let are_few = distinct <= FEW_CLASSES;
+    let have_gaps = numbers.iter().any(|number| number.abs() > 2.0 * distinct as f64);
+    if are_few && (has_fractions || (distinct >= FEWEST_AMOUNTS && rarely_repeat && have_gaps)) {
+        return Ok(true);
     }
+    if distinct <= FEWEST_COUNTS {
+        return Ok(false);
+    }
+    let are_numbered = numbers.iter().all(|number| (0.0..=distinct as f64).contains(number));
     let can_be_classes = !rarely_repeat && census.overflow.is_none();
     if has_fractions && !can_be_classes {
         return Ok(true);
@@ -199,7 +208,10 @@ fn are_amounts(data: &impl Surveyed) -> Result<bool> {
     let place = &census.distinct[0].first_seen;
     match evidence.verdict() {
         Verdict::Amounts => Ok(true),
-        Verdict::Unclear if has_fractions => Ok(true),
+        _ if are_few => Ok(false),
+        Verdict::Unclear | Verdict::Families if has_fractions => Ok(true),
+        Verdict::Families if are_numbered && can_be_classes => Ok(false),
+        Verdict::Families if distinct > MOST_IN_FAMILIES || !can_be_classes => Ok(true),
         Verdict::Classes if can_be_classes => Ok(false),
         _ if can_be_classes => bail!(
             "{place}: the {distinct} different labels may be amounts or class numbers: \

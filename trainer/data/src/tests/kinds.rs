@@ -56,13 +56,14 @@ fn amounts_stay_amounts() {
     for curve in curves {
         assert!(!is_sparse(table("paid,x,label\n", plain, curve)));
     }
-    assert!(!is_sparse(table("price,x,label\n", plain, jagged)));
     assert!(!is_sparse(table("c,x,label\n", |value| format!("{value:05}"), smooth)));
-    assert!(!is_sparse(table("c,x,label\n", |value| format!("17900000000{value:08}"), jagged)));
+    assert!(!is_sparse(table("c,x,label\n", |value| format!("17900000000{value:08}"), smooth)));
     let fee = |value: usize| if value < 40 { "0".into() } else { plain(value) };
-    assert!(!is_sparse(table("c,x,label\n", fee, jagged)));
+    assert!(!is_sparse(table("c,x,label\n", fee, smooth)));
     // Each patient comes many times, with the same traits.
-    let visit = |row: usize| format!("{},{}.5,{}\n", plain(row % 90), row % 90, jagged(row % 90).round());
+    let visit = |row: usize| {
+        format!("{},{}.5,{}.5,{}\n", plain(row % 90), row % 90, row % 45, jagged(row % 90).round())
+    };
     assert!(!is_sparse((0..900).map(visit).collect()));
     let digits = read(include_bytes!("../../digits.csv.gz"), "").0;
     assert_eq!((digits.width(), digits.slots()), (64, 0));
@@ -114,4 +115,27 @@ fn a_label_in_doubt_must_be_named() {
 fn a_slot_of_whole_amounts_is_known_by_its_name() {
     let schema = read("click:0 age:18 user:5\nclick:1 age:70 user:900\n", "").0;
     assert_eq!((schema.dense_names(), schema.slot_names()), (vec!["age".into()], vec!["user"]));
+}
+
+#[test]
+fn the_label_overrules_a_misleading_name_or_range() {
+    assert!(is_sparse(table("area,x,label\n", plain, jagged)));
+    assert!(is_sparse(table("outlet,x,label\n", |value| (1950 + value).to_string(), jagged)));
+    let line =
+        |row: usize| format!("{},0.{row},{}\n", row * 7919 % 20_000, u8::from(row * 7919 % 20_000 > 9000));
+    assert_eq!(read(format!("account,x,label\n{}", (1..400).map(line).collect::<String>()), "").0.width(), 2);
+}
+
+#[test]
+fn codes_of_digits_and_letters_are_text() {
+    let seat = |value: usize| format!("{}{}", 1 + value / 2, ["G", "K", "L", "T"][value % 4]);
+    assert!(is_sparse(table("c,x,label\n", seat, jagged)));
+    let diagnosis = |value: usize| if value < 50 { format!("4{value}.1") } else { format!("V{value}") };
+    assert!(is_sparse(table("c,x,label\n", diagnosis, jagged)));
+}
+
+#[test]
+fn ids_that_come_twice_are_kept_though_a_sample_hardly_shows_it() {
+    let line = |row: usize| format!("u{},{}\n", row / 2, row % 2);
+    assert!(is_sparse(format!("user_id,label\n{}", (0..600_000).map(line).collect::<String>())));
 }

@@ -2,7 +2,8 @@
 //!
 //! Single rows prove nothing, since two visits may well be alike. So a fingerprint samples *passages*:
 //! consecutive rows, over which the label changes too often for chance to repeat them. Data that is
-//! short, or sorted by its label, has no such passages, so the whole of it is known as one too.
+//! short, or sorted by its label, has no such passages, so the whole of it is known as one too. Where rows
+//! hardly ever repeat within the data, a sample of single rows also finds a part that was drawn at random.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
@@ -35,6 +36,10 @@ pub struct Fingerprint {
     /// The lowest hashes of passages.
     #[serde(serialize_with = "write_hashes", deserialize_with = "read_hashes")]
     samples: Vec<u64>,
+    /// The lowest hashes of single rows, and how many of those rows the data has more than once.
+    #[serde(serialize_with = "write_hashes", deserialize_with = "read_hashes")]
+    rows: Vec<u64>,
+    repeated_rows: usize,
 }
 
 /// All the rows of some data, in order.
@@ -68,10 +73,11 @@ impl Scan {
     ) -> Result<Self> {
         let (mut samples, mut wholes) = (FxHashSet::<u64>::default(), WholeFinder::default());
         for fingerprint in sought {
-            samples.extend(&fingerprint.samples);
+            samples.extend(fingerprint.samples.iter().chain(&fingerprint.rows));
             wholes.seek(fingerprint.whole);
         }
         let (mut passages, mut sampler) = (Passages::default(), Sampler::default());
+        let mut row_sampler = Sampler::default();
         let (mut sum, mut found, mut rows) = (0u64, FxHashSet::default(), 0);
         for window in data.windows((WINDOW_BYTES / data.bytes_per_row()).max(1)) {
             let mut window = window?;
@@ -82,6 +88,8 @@ impl Scan {
             for (row, label) in window.targets.iter().enumerate() {
                 let hash = row_hash(&window, row);
                 sum = sum.wrapping_add(hash);
+                row_sampler.add(hash, rows + row);
+                found.extend(samples.get(&hash));
                 wholes.add(hash, &mut found);
                 if let Some(passage) = passages.add(hash, label.to_bits()) {
                     sampler.add(passage, rows + row);
@@ -90,8 +98,13 @@ impl Scan {
             }
             rows += window.rows;
         }
-        let fingerprint =
-            Fingerprint { sum, whole: wholes.own, samples: sampler.lowest.keys().copied().collect() };
+        let fingerprint = Fingerprint {
+            sum,
+            whole: wholes.own,
+            samples: sampler.lowest.keys().copied().collect(),
+            rows: row_sampler.lowest.keys().copied().collect(),
+            repeated_rows: row_sampler.lowest.values().flatten().count(),
+        };
         Ok(Self { fingerprint, repeated_row: sampler.lowest.into_values().flatten().min(), found })
     }
 
@@ -104,6 +117,15 @@ impl Scan {
     pub fn overlaps(&self, other: &Fingerprint) -> bool {
         self.equals(other)
             || other.samples.iter().chain([&other.whole.hash]).any(|it| self.found.contains(it))
+            || self.has_too_many_rows_of(other)
+    }
+
+    /// Fresh data of the same size would hold about as many of the sampled rows as `other` repeats itself.
+    fn has_too_many_rows_of(&self, other: &Fingerprint) -> bool {
+        let size = self.fingerprint.whole.rows as f64 / other.whole.rows as f64;
+        let by_chance = (other.repeated_rows + 2) as f64 * size;
+        let shared = other.rows.iter().filter(|row| self.found.contains(row)).count();
+        10 * other.repeated_rows < other.rows.len() && shared as f64 >= 4.0 + 3.0 * by_chance
     }
 }
 

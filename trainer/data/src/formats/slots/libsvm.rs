@@ -223,7 +223,9 @@ fn has_amounts(lines: &[&Example]) -> bool {
         values.iter().for_each(|&(row, value)| column[row] = value);
         column
     };
-    if whole.iter().filter(|values| outcomes.jump_with(&column(values))).count() * PEERS > whole.len() {
+    // Among as many features as an image has, a few may jump by chance.
+    let jumping = whole.iter().filter(|values| outcomes.jump_with(&column(values))).count();
+    if jumping * PEERS > whole.len() || (jumping > 0 && whole.len() <= 4 * PEERS) {
         return false;
     }
     let values = || whole.iter().flat_map(|values| values.iter().map(|entry| entry.1));
@@ -241,5 +243,13 @@ fn has_amounts(lines: &[&Example]) -> bool {
         || measured.iter().any(has_gaps)
         || measured.len() > whole.len()
         || lines.iter().any(|line| line.label.is_some_and(|label| label.starts_with(['+', '-'])))
-        || whole.iter().any(|values| outcomes.follow(&column(values)))
+        || features.values().any(|values| outcomes.follow(&column(values)))
+        || whole.iter().any(|values| outcomes.follow(&from_the_middle(column(values))))
+}
+
+/// Each value's distance from the mean, which the label follows if it peaks or dips there.
+fn from_the_middle(values: Vec<f64>) -> Vec<f64> {
+    let known = || values.iter().filter(|value| !value.is_nan());
+    let mean = known().sum::<f64>() / known().count() as f64;
+    values.iter().map(|value| (value - mean).abs()).collect()
 }

@@ -9,7 +9,7 @@ use super::dialect::Dialect;
 use super::file::Table;
 use super::sample::Sample;
 use crate::columns::effect::{Outcomes, PEERS};
-use crate::columns::names::{Meaning, meaning};
+use crate::columns::names::{Meaning, may_be_measured, meaning};
 use crate::columns::roles::{Role, Roles};
 use crate::options::Wanted;
 
@@ -55,7 +55,7 @@ pub fn choose(
     dialect: &mut Dialect,
     wanted: Wanted,
 ) -> Result<Vec<usize>> {
-    let (names, sample) = (&table.layout.names, Sample::draw(table, tables));
+    let (names, sample) = (&table.layout.names, Sample::draw(table, tables, roles.label()));
     refuse_totals(&sample.columns().next().unwrap_or_default())?;
     let labels = sample.columns().nth(roles.label()).unwrap_or_default();
     let counts_row = if names.len() > NARROW_TABLE { sample.originals() } else { vec![true; labels.len()] };
@@ -119,11 +119,11 @@ impl Judge<'_> {
         let layout = &self.table.layout;
         let (name, meaning) = (quoted(&layout.names[column]), meaning(&layout.names[column]));
         // What is not repeated in a part of the data may be in the rest.
-        let least_novelty = if self.sample.covers_all { ROW_ID_NOVELTY } else { 1.0 };
+        let least_novelty = if self.sample.has_all { ROW_ID_NOVELTY } else { 1.0 };
         let is_unique = found.values >= FEWEST_ROW_IDS && found.novelty() >= least_novelty;
         let is_named = meaning == Meaning::Id;
         if found.is_text() || is_named && !found.words.is_empty() && found.fractions == 0 {
-            if found.is_spoilt() && !is_named {
+            if found.is_spoilt() && !is_named && !are_codes(&found.words) {
                 bail!(
                     "column {name} holds both amounts and words such as {}: make those numbers or empty \
                      cells, or name the column in --sparse (as categories) or --ignore",
@@ -132,6 +132,10 @@ impl Judge<'_> {
             }
             let is_left_out = is_named && is_unique && matches!(self.wanted, Wanted::Mlp | Wanted::ByData);
             return Ok(if is_left_out { Kind::RowIds } else { Kind::Text });
+        }
+        // Such as the seats `12G` to `12T`: no amount comes in that many units of one letter.
+        if found.units.len() > 3 && found.units.iter().all(|unit| unit.len() == 1 && unit != "%") {
+            return Ok(Kind::Text);
         }
         if found.units.len() > 1 && found.distinct_numbers() > FEW_VALUES {
             bail!(
@@ -152,11 +156,16 @@ impl Judge<'_> {
         let counted = |(&value, &counts): (&f64, &bool)| if counts { value } else { f64::NAN };
         let values: Vec<_> = found.numbers.iter().zip(&self.counts_row).map(counted).collect();
         let jumps = !is_late && self.outcomes.jump_with(&values);
+        let follows = || !is_late && self.outcomes.follow(&values);
+        let behaves_as_ids = jumps && found.novelty() <= LIKELY_ID_NOVELTY;
         if !found.is_whole() || meaning == Meaning::Amount || !is_named && found.is_time() {
+            // A name such as `area`, or values such as 2001, can mislead. The label does not.
+            if found.is_whole() && behaves_as_ids {
+                return Ok(Kind::LikelyIds);
+            }
             let is_measured = found.fractions > 0 || meaning == Meaning::Amount;
             return Ok(if jumps && is_measured { Kind::GroupedAmounts } else { Kind::Amounts });
         }
-        let follows = || !is_late && self.outcomes.follow(&values);
         let is_spelled = found.is_too_long() || found.has_leading_zeros() && (jumps || !follows());
         let counts_rows = |first: f64| {
             found
@@ -172,17 +181,29 @@ impl Judge<'_> {
                 && (counts_rows(0.0) || counts_rows(1.0))
                 && !(layout.has_header && follows())
         };
+        let is_measured =
+            || may_be_measured(&layout.names[column]) && !jumps && follows() && !counts_rows(1.0);
         Ok(match is_named || is_spelled {
-            true if is_unique => Kind::RowIds,
+            true if !is_spelled && found.novelty() > LIKELY_ID_NOVELTY && is_measured() => Kind::Amounts,
+            // The ids of one day come again on the next, so a click model keeps them.
+            true if is_unique && self.wanted != Wanted::Ctr => Kind::RowIds,
             true if jumps => Kind::CertainIds,
             true => Kind::Ids,
             false if is_unique && (meaning == Meaning::RowNumber || is_counter()) => Kind::RowIds,
-            false if jumps && found.novelty() <= LIKELY_ID_NOVELTY && !found.is_mostly_zero() => {
-                Kind::LikelyIds
-            }
+            false if behaves_as_ids && !(found.is_mostly_zero() && follows()) => Kind::LikelyIds,
             false => Kind::Amounts,
         })
     }
+}
+
+/// Whether most of the words mix letters and digits, as `V62.1` and `10A` do.
+fn are_codes(words: &[&str]) -> bool {
+    let is_code = |word: &&&str| {
+        word.contains(|c: char| c.is_ascii_digit())
+            && word.contains(char::is_uppercase)
+            && word.chars().all(|c| c.is_alphanumeric() || c == '.')
+    };
+    2 * words.iter().filter(is_code).count() > words.len()
 }
 
 /// Weighs each column's kind against the others' and the model's needs, and says what came of it.
@@ -197,7 +218,8 @@ fn settle(
     };
     let shown = |columns: &[usize]| listed(columns.iter().map(|&column| &names[column]));
     // Where rows come in groups, as a patient's visits do, the label jumps with every trait of the group.
-    let likely = if having(&[Kind::GroupedAmounts]).is_empty() { Kind::LikelyIds } else { Kind::CertainIds };
+    // One trait beside an id, such as an item's price, does not yet show that.
+    let likely = if having(&[Kind::GroupedAmounts]).len() < 2 { Kind::LikelyIds } else { Kind::CertainIds };
     let (text, mut row_ids) = (having(&[Kind::Text]), having(&[Kind::RowIds]));
     let mut ids = having(&[Kind::Ids, Kind::CertainIds, likely]);
     if wanted == Wanted::Mlp {

@@ -20,21 +20,22 @@ const FEWEST_VALUES: usize = 50;
 pub struct Sample {
     /// Each row's number among all, and its cells, in file order. A NUL, which no text has, ends each cell.
     rows: Vec<(usize, String)>,
-    /// Whether every row had its chance.
-    pub covers_all: bool,
-    has_all: bool,
+    /// Whether these are all the rows that there are.
+    pub has_all: bool,
 }
 
 impl Sample {
-    /// Draws from `first`, and from others of `tables` that have its columns.
-    pub fn draw(first: &Table, tables: &[Table]) -> Self {
+    /// Draws from `first`, and from others of `tables` that have its columns. Data that is sorted by the
+    /// column `label` is read on until a second label has had as many rows as the first.
+    pub fn draw(first: &Table, tables: &[Table], label: usize) -> Self {
         let alike: Vec<_> = tables.iter().filter(|table| table.layout.names == first.layout.names).collect();
         let chosen: Vec<_> = alike.iter().step_by(alike.len().div_ceil(MOST_FILES)).collect();
         let size = (CELLS / first.layout.names.len()).clamp(FEWEST_ROWS, MOST_ROWS);
         let (mut rows, mut seen, mut covers_all) = (Vec::new(), 0, chosen.len() == tables.len());
         let mut random = ChaCha8Rng::seed_from_u64(0);
+        let (mut first_label, mut has_second_label) = (None::<String>, false);
         for table in &chosen {
-            let mut bytes = 0;
+            let (mut bytes, mut most_bytes) = (0, SEARCHED_BYTES / chosen.len());
             let stopped = table.search(|row| {
                 let length = row.cells().map(|cell| cell.len() + 1).sum();
                 let place = if seen < size { seen } else { random.random_range(0..=seen) };
@@ -45,12 +46,17 @@ impl Sample {
                     rows[place] = (seen, text);
                 }
                 (seen, bytes) = (seen + 1, bytes + length);
-                if bytes > SEARCHED_BYTES / chosen.len() { Break(()) } else { Continue(()) }
+                if !has_second_label {
+                    has_second_label =
+                        first_label.get_or_insert_with(|| row.cell(label).into()) != row.cell(label);
+                    most_bytes = most_bytes.max(2 * bytes);
+                }
+                if bytes > most_bytes { Break(()) } else { Continue(()) }
             });
             covers_all &= stopped.is_none();
         }
         rows.sort_unstable();
-        Self { has_all: covers_all && seen <= size, rows, covers_all }
+        Self { has_all: covers_all && seen <= size, rows }
     }
 
     /// Each row's number among all, from 0.
