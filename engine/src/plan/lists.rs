@@ -1,3 +1,5 @@
+//! Many short lists of numbers in one allocation, as a plan with a million edges needs them.
+
 /// A list of indices for each of `0..len`, all in one allocation.
 #[derive(Debug)]
 pub(crate) struct Lists {

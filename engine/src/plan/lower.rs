@@ -36,6 +36,13 @@ struct Operands {
     outputs: SmallVec<[Access; 4]>,
 }
 
+/// What one call reads and writes.
+#[derive(Clone, Copy, Default)]
+struct Touched<'a> {
+    inputs: &'a [Access],
+    outputs: &'a [Access],
+}
+
 struct Lowerer<'a> {
     planner: &'a Planner,
     typed: &'a TypedGraph<'a>,
@@ -81,7 +88,13 @@ pub(super) fn lower(
         if has_dummies && group.len() == 1 && lowerer.lowered.calls.len() as u32 == first {
             let operands = lowerer.operands(own);
             let reads: Vec<Access> = operands.inputs.into_iter().chain(operands.outputs).collect();
-            lowerer.push(own, Action::Join, &[], Stream::Compute, (&reads, &[]))?;
+            lowerer.push(
+                own,
+                Action::Join,
+                &[],
+                Stream::Compute,
+                Touched { inputs: &reads, outputs: &[] },
+            )?;
         }
         lowerer.calls_of[op.index()] = first..lowerer.lowered.calls.len() as u32;
     }
@@ -121,7 +134,7 @@ impl Lowerer<'_> {
             Role::Collective(kind) => return self.collective(step, kind, operands),
             _ => return self.compute(step, &operands),
         };
-        self.push(step, action, &[place], Stream::Compute, (&operands.inputs, &operands.outputs))
+        self.push(step, action, &[place], Stream::Compute, operands.all())
     }
 
     fn compute(&mut self, step: &Step, operands: &Operands) -> Result<()> {
@@ -147,7 +160,7 @@ impl Lowerer<'_> {
             .partition(|&output| typed.typing.overwritten_input(handle.outputs()[output]).is_some());
         let sequences = Box::new(Sequences { inputs: given.collect(), overwritten_outputs, new_outputs });
         let action = Action::RowWiseKernel(part.code, sequences);
-        self.push(step, action, &[], Stream::Compute, (&operands.inputs, &operands.outputs))?;
+        self.push(step, action, &[], Stream::Compute, operands.all())?;
         self.lowered.calls.last_mut().into_iter().for_each(|call| call.is_remote = part.is_remote);
         Ok(())
     }
@@ -182,12 +195,14 @@ impl Lowerer<'_> {
                 regions.iter().map(|region| operands.narrow(region)).collect::<Result<Vec<_>>>()
             };
             match part.regions {
-                None => {
-                    self.push(step, action, &part.places, stream, (&operands.inputs, &operands.outputs))?
-                }
-                Some(Regions { reads, writes }) => {
-                    self.push(step, action, &part.places, stream, (&narrow(&reads)?, &narrow(&writes)?))?
-                }
+                None => self.push(step, action, &part.places, stream, operands.all())?,
+                Some(Regions { reads, writes }) => self.push(
+                    step,
+                    action,
+                    &part.places,
+                    stream,
+                    Touched { inputs: &narrow(&reads)?, outputs: &narrow(&writes)? },
+                )?,
             }
             if let Some(call) = self.lowered.calls.last_mut() {
                 call.is_remote = part.is_remote;
@@ -203,7 +218,7 @@ impl Lowerer<'_> {
         action: Action,
         places: &[Place],
         stream: Stream,
-        (inputs, outputs): (&[Access], &[Access]),
+        Touched { inputs, outputs }: Touched<'_>,
     ) -> Result<()> {
         let own = [self.typed.graph.op(step.op).place()];
         let places = if places.is_empty() { &own } else { places };
@@ -244,7 +259,8 @@ impl Lowerer<'_> {
             outputs: SmallVec::new(),
             condition: None,
         };
-        self.push(&bare, Action::Join, &[], Stream::Compute, (&[], &[])).expect("a join asks for nothing");
+        self.push(&bare, Action::Join, &[], Stream::Compute, Touched::default())
+            .expect("a join asks for nothing");
     }
 
     fn operands(&self, step: &Step) -> Operands {
@@ -264,6 +280,10 @@ fn redeem(kernel: Kernel, ticket: Ticket) -> Result<Parts> {
 }
 
 impl Operands {
+    fn all(&self) -> Touched<'_> {
+        Touched { inputs: &self.inputs, outputs: &self.outputs }
+    }
+
     fn narrow(&self, Region { operand, span }: &Region) -> Result<Access> {
         let whole = match *operand {
             Operand::Input(index) => self.inputs.get(index),

@@ -111,7 +111,7 @@ impl Planner {
         let lower::Lowered { calls, actions, accesses, inputs, fetch_slots, .. } = lowered;
         let plan = Plan { graph, calls, actions, accesses, spaces: layout.spaces, tasks, events };
         Ok(Planned {
-            plan: CheckedPlan::new(plan)?,
+            plan: CheckedPlan::new(plan, &schemas)?,
             info,
             has_remote_calls,
             variables,

@@ -1,3 +1,5 @@
+//! One scope as a user sees it: reading, setting and sharing its variables by name.
+
 use std::fmt;
 use std::sync::Arc;
 

@@ -7,6 +7,7 @@ mod recorder;
 mod stopwatch;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
@@ -36,6 +37,12 @@ struct Span {
     lane: Lane,
     start: u64,
     end: u64,
+}
+
+struct TracedDevice {
+    device: Device,
+    /// Whether a call returns before its work is done, as on a GPU.
+    only_enqueues: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,8 +80,8 @@ struct Total {
 pub struct Trace {
     rank: usize,
     workers: usize,
-    /// Each place's device, and whether its calls only enqueue work.
-    devices: Vec<(Device, bool)>,
+    /// One for each place.
+    devices: Vec<TracedDevice>,
     began_at: SystemTime,
     began: u64,
     ended: u64,
@@ -99,8 +106,10 @@ impl Trace {
         contexts: &[Arc<dyn DeviceContext>],
         max_spans: usize,
     ) -> Self {
-        let device =
-            |context: &Arc<dyn DeviceContext>| (context.device().clone(), context.accelerator().is_some());
+        let device = |context: &Arc<dyn DeviceContext>| TracedDevice {
+            device: context.device().clone(),
+            only_enqueues: context.accelerator().is_some(),
+        };
         Self {
             rank,
             workers,
@@ -144,7 +153,7 @@ impl Trace {
         })
     }
 
-    fn add(&mut self, label: u32, lane: Lane, [start, end]: [u64; 2]) {
+    fn add(&mut self, label: u32, lane: Lane, Range { start, end }: Range<u64>) {
         let total = &mut self.labels[label as usize].1;
         total.count += 1;
         total.nanoseconds += end - start;

@@ -72,7 +72,7 @@ impl Display for Profile<'_> {
         heading(f, "Slowest ops, over all places")?;
         let ops = self.rows(|label| Some(format!("  {} -> {}", label.name, label.site.as_ref()?.outputs)));
         ops.iter().take(SLOWEST_OPS).try_for_each(|(name, total)| row(f, name, *total, whole))?;
-        if trace.devices.iter().any(|&(_, only_enqueues)| only_enqueues) {
+        if trace.devices.iter().any(|device| device.only_enqueues) {
             writeln!(
                 f,
                 "Ops show the host's time to enqueue them. The devices' time is in the wait for them."

@@ -23,7 +23,7 @@ impl Recorder {
     }
 
     pub fn add_planning(&self, start: u64) {
-        self.with(|trace| trace.add(Activity::Plan as u32, Lane::Runs, [start, now()]));
+        self.with(|trace| trace.add(Activity::Plan as u32, Lane::Runs, start..now()));
     }
 
     pub fn finish(self) -> Option<Trace> {
@@ -75,7 +75,7 @@ impl TracedPlan {
             let mut busy = 0;
             let mut add = |trace: &mut Trace, label, lane, [start, end]: [u64; 2]| {
                 busy += if matches!(lane, Lane::Worker(_)) { end - start } else { 0 };
-                trace.add(label, lane, [start, end]);
+                trace.add(label, lane, start..end);
             };
             for (call, worker, times) in stopwatch.take_calls() {
                 let (label, stream) = self.calls[call];
@@ -86,7 +86,7 @@ impl TracedPlan {
             if self.uses_workers {
                 trace.idle += ((ended - began) * trace.workers as u64).saturating_sub(busy);
             }
-            trace.add(self.kind as u32, Lane::Runs, [began, ended]);
+            trace.add(self.kind as u32, Lane::Runs, began..ended);
             trace.close_run();
         });
     }

@@ -3,9 +3,13 @@
 //! - each call is in exactly one task, and the executor's counts match the edges;
 //! - tasks and calls are numbered in an order that the edges keep;
 //! - no write of a call overlaps another of its operands;
-//! - of two calls that touch a byte, where one writes it, the earlier is ordered before the later.
+//! - of two calls that touch a byte, where one writes it, the earlier is ordered before the later;
+//! - nothing persistent is written before the gate, as [`gate`] explains.
+
+mod gate;
 
 use anyhow::{Result, bail, ensure};
+use oarlock_ir::OpSchema;
 
 use super::lists::Lists;
 use super::{Access, Call, Plan, Tasks};
@@ -14,10 +18,11 @@ use super::{Access, Call, Plan, Tasks};
 pub(crate) struct CheckedPlan(Plan);
 
 impl CheckedPlan {
-    pub(super) fn new(plan: Plan) -> Result<Self> {
+    /// `schemas` has each op's.
+    pub(super) fn new(plan: Plan, schemas: &[&OpSchema]) -> Result<Self> {
         let name = |call: u32| plan.graph.describe_op(plan.calls[call as usize].op);
         match first_conflict(&plan.calls, &plan.accesses, &plan.tasks, plan.spaces.len())? {
-            None => Ok(Self(plan)),
+            None => gate::check(&plan.graph, schemas, &plan.calls, &plan.tasks).map(|()| Self(plan)),
             Some((a, b)) if a == b => bail!("{} writes memory that it also uses as another operand", name(a)),
             Some((a, b)) => bail!("{} and {} use the same memory in no fixed order", name(a), name(b)),
         }
