@@ -228,3 +228,38 @@ fn an_amount_gets_more_epochs_over_categories_but_not_over_ids() {
     };
     assert_eq!([rows(20), rows(1000)], [16_000, 2000]);
 }
+
+#[test]
+fn a_code_among_measurements_does_not_cut_training_to_one_epoch() {
+    let scratch = Scratch::new();
+    let line = |row| format!("{},{},{}", 100 + row % 29, noise(row, 0), u8::from(noise(row, 0) > 0.0));
+    scratch.write("data.csv", table("store_id,a,label", 0..2000, line));
+    let rows =
+        |options| scratch.summary(&format!("train --data data.csv --places 1 {options}"))["rows"].clone();
+    assert_eq!([rows(""), rows("--sparse store_id")], [16_000, 2000]);
+}
+
+#[test]
+fn classes_that_are_numbered_by_family_are_not_an_amount() {
+    let scratch = Scratch::new();
+    let line = |row| format!("{},{},{}", noise(row % 100 / 10, 0), 0.7 * noise(row % 100, 2), row % 100);
+    scratch.write("data.csv", table("a,b,y", 0..3000, line));
+    assert_eq!(header(&scratch, "").split(',').count(), 101);
+    let line = |row| format!("{},{}", (row % 41) as f64 + 3.0 * noise(row, 0), 1000 * (row % 41));
+    scratch.write("data.csv", table("a,salary", 0..3000, line));
+    assert_eq!(header(&scratch, ""), "prediction");
+    scratch.write("data.csv", table("a,category_id", 0..3000, line));
+    assert_eq!(header(&scratch, "").split(',').count(), 42);
+}
+
+#[test]
+fn with_cvm_a_random_part_of_the_trained_rows_is_not_scored() {
+    let scratch = Scratch::new();
+    let line = |row| format!("u{row},{}", u8::from(noise(row, 0) > 0.0));
+    scratch.write("data.csv", table("user,label", 0..2000, line));
+    scratch.write("part.csv", table("user,label", 0..300, |row| line(row * 733 % 2000)));
+    scratch.write("new.csv", table("user,label", 2000..2300, line));
+    scratch.succeeds("train --data data.csv --sparse user --model ctr: --cvm --out run");
+    scratch.fails("eval run --data part.csv", 2, &["its own label"]);
+    scratch.succeeds("eval run --data new.csv");
+}

@@ -15,8 +15,9 @@ const CTR_BATCHES: std::ops::RangeInclusive<usize> = 16..=256;
 /// A click model sees each row once, as it soon learns ids by heart. On small data its batch shrinks,
 /// and then its epochs grow, until it makes about this many updates.
 const CTR_UPDATES: usize = 100;
-/// An amount must be fitted closely, which takes more updates than ranking clicks does.
-const AMOUNT_UPDATES: usize = 1000;
+/// An amount, or a table of measurements with a code among them, must be fitted closely. That takes
+/// more updates than ranking clicks does.
+const CLOSE_FIT_UPDATES: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recipe {
@@ -76,11 +77,12 @@ impl Recipe {
 pub fn planned_epochs(config: &Config, model: &Model, recipe: &Recipe, data: &Source) -> usize {
     let rows = data.rows();
     let is_tuned = config.batch.is_some() || config.model.init_from.is_some();
+    let needs_close_fit = model.schema.amount_spread().is_some() || model.schema.has_only_guessed_ids();
     config.epochs.unwrap_or(match model.ctr() {
         None => DENSE_EPOCHS,
         Some(ctr) if ctr.cvm || is_tuned => 1,
-        Some(_) if model.schema.amount_spread().is_some() && data.has_only_categories() => {
-            (AMOUNT_UPDATES * recipe.batch).div_ceil(rows).min(DENSE_EPOCHS)
+        Some(_) if needs_close_fit && data.has_only_categories() => {
+            (CLOSE_FIT_UPDATES * recipe.batch).div_ceil(rows).min(DENSE_EPOCHS)
         }
         Some(_) => (CTR_UPDATES * CTR_BATCHES.start()).div_ceil(rows).min(DENSE_EPOCHS),
     })

@@ -149,6 +149,11 @@ impl Schema {
         dialect.list_separator.as_deref()
     }
 
+    /// Whether the data is a table of numbers alone, of which some were judged to be ids.
+    pub fn has_only_guessed_ids(&self) -> bool {
+        matches!(&self.input, Input::Table { dialect, .. } if dialect.has_only_guessed_ids)
+    }
+
     /// Whether the data is a folder of IDX files.
     pub fn reads_images(&self) -> bool {
         matches!(self.input, Input::Images { .. })

@@ -21,6 +21,8 @@ pub struct Dialect {
     pub digits: Vec<(usize, u8)>,
     /// By column, the unit that its amounts were written with. Format 1 has none.
     pub units: Vec<(usize, String)>,
+    /// Whether all the sparse columns hold numbers that were judged to be ids. Never so in format 1.
+    pub has_only_guessed_ids: bool,
 }
 
 impl Dialect {

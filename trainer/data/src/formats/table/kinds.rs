@@ -96,7 +96,11 @@ pub fn choose(
             *kind = Kind::Amounts;
         }
     }
-    settle(&kinds, names, roles, wanted)
+    let has_other_keys = kinds.iter().any(|entry| entry.1 == Kind::Text)
+        || (0..names.len()).any(|column| roles.get(column) == Some(Role::Sparse));
+    let sparse = settle(&kinds, names, roles, wanted)?;
+    dialect.has_only_guessed_ids = wanted == Wanted::ByData && !sparse.is_empty() && !has_other_keys;
+    Ok(sparse)
 }
 
 /// A spreadsheet's row of sums would be trained on as one huge example.
