@@ -22,6 +22,8 @@ mod statistics;
 mod step;
 mod strategy;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod update;
 
 pub use compression::Compression;

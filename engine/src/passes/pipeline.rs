@@ -25,14 +25,14 @@ pub(super) const PASSES: [(&str, Pass); 10] = [
 ];
 
 /// Runs every pass. Each op is typed as it is added, and the finished graph is verified when it is
-/// loaded. A debug build also verifies it after each pass, to name the one that is at fault.
+/// loaded. A debug build also verifies it after each pass that adds ops, to name the one that is at fault.
 pub(crate) fn complete(step: &mut StepGraph<'_>, strategy: &mut dyn UpdateStrategy) -> Result<()> {
     for (name, pass) in PASSES {
-        pass(step, strategy)
-            .and_then(
-                |()| if cfg!(debug_assertions) { step.graph.verify(step.target.schemas) } else { Ok(()) },
-            )
-            .with_context(|| format!("in the {name} pass"))?;
+        let (ops, context) = (step.graph.ops().len(), || format!("in the {name} pass"));
+        pass(step, strategy).with_context(context)?;
+        if cfg!(debug_assertions) && step.graph.ops().len() != ops {
+            step.graph.verify(step.target.schemas).with_context(context)?;
+        }
     }
     Ok(())
 }
