@@ -27,8 +27,6 @@ pub use memory::{ALIGNMENT, Buffer, Memory};
 pub use oarlock_ir::{Element, Lod, Tensor};
 pub use oarlock_ops::comm::{Block, Reduction};
 pub use oarlock_ops::sparse::SparseRule;
-#[doc(hidden)]
-pub use oarlock_ops::tensor as walk;
 pub use parallel::{Lane, ParallelContext};
 pub use part::{Operand, Part, Span};
 pub use servers::{BlockGradient, ParameterClient, SyncMode, UpdateRule, UpdateStep};

@@ -1,13 +1,12 @@
 // What every kernel shares. A kernel takes one struct whose fields are all 8 bytes wide, and runs
 // in blocks of THREADS along one axis. The tests compile the same source for the host.
+// Before this file come the constants and the structs Report and Verdict that src/layouts.rs prints.
 
 typedef long long i64;
 typedef unsigned long long u64;
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
-
-#define THREADS 256
 
 #ifndef KERNEL
 #define KERNEL(name, Params) \
@@ -55,9 +54,6 @@ DEVICE RowShare share_of(const Rows& rows) {
 }
 
 // Many tensors for one launch. Each block takes CHUNK elements of one of them.
-#define TABLE_ENTRIES 48
-#define CHUNK 1024
-
 struct Entry { void* tensors[4]; i64 count, end_block; };
 struct Table { Entry entries[TABLE_ENTRIES]; };
 struct Chunk { int entry; i64 first, end; };
@@ -99,10 +95,6 @@ DEVICE void report_fault(const Fault& fault, FaultKind kind, i64 value, i64 limi
     *fault.raised = 1;
     __threadfence_system();
 }
-
-// The layouts of a place's report and of the gate's verdict.
-struct Report { double loss, weight, largest, variable; };
-struct Verdict { double apply, factor, updates, loss, weight, norm, bad_variable, bad_place; };
 
 struct Copy { const u8* from; u8* to; i64 bytes; };
 struct alignas(16) Sixteen { u64 halves[2]; };

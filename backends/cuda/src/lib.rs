@@ -21,6 +21,7 @@ mod faults;
 mod formulas;
 mod gpus;
 mod guard;
+mod layouts;
 mod memory;
 mod nvidia;
 mod open;

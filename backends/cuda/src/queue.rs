@@ -15,9 +15,10 @@ const MAX_BLOCKS: usize = 4096;
 /// Up to this size a kernel copies, since in a graph it follows other kernels without a change of
 /// engine.
 const MAX_KERNEL_COPY_BYTES: usize = 1 << 20;
-/// As in `kernels/common.cu`.
-const TABLE_ENTRIES: usize = 48;
-const CHUNK: usize = 1024;
+/// The entries of a kernel's `Table`, which keep its parameters within CUDA's 4 KiB.
+pub(crate) const TABLE_ENTRIES: usize = 48;
+/// The elements of an entry that one block takes.
+pub(crate) const CHUNK: usize = 1024;
 
 /// An operand on a GPU.
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::formulas;
+use crate::{formulas, layouts};
 
 const COMMON: &str = include_str!("../kernels/common.cu");
 
@@ -28,7 +28,8 @@ const KERNELS: &str = concat!(
 
 /// The source of every kernel, with the formulas that they call.
 pub fn kernel_source() -> &'static str {
-    static SOURCE: LazyLock<String> = LazyLock::new(|| [COMMON, &formulas::source(), KERNELS].join("\n"));
+    static SOURCE: LazyLock<String> =
+        LazyLock::new(|| [&layouts::source(), COMMON, &formulas::source(), KERNELS].join("\n"));
     &SOURCE
 }
 

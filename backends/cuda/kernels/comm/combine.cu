@@ -1,7 +1,5 @@
 // Element-wise reductions over places, in place order and with the CPU's rules for each dtype.
 
-#define MAX_PLACES 64
-
 enum Reduction { SUM, MEAN, MIN, MAX };
 
 // A target may be one of the sources. The mean divides by `divisor`.

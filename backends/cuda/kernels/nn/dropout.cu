@@ -14,15 +14,13 @@ DEVICE u32 draw(u64 row_key, u32 column) {
     return (x ^ x >> 16) * 0x85ebca6bu >> 8;
 }
 
-struct Dropout { float* values; i64 count; const u64* position; i64 field, width; u64 seed, stream; double rate; };
+// The last four fields are those of `Masks` in the ops.
+struct Dropout { float* values; i64 count; const u64* position; i64 width, field; u64 key, threshold; double scale; };
 
 KERNEL(drop_elements, Dropout) {
-    const u64 key = mix(mix(0, p.seed), p.stream);
-    const u32 threshold = (u32)round(p.rate * 16777216.0);
-    const float scale = p.rate < 1.0 ? (float)(1.0 / (1.0 - p.rate)) : 0.0f;
     FOR_EACH(i, p.count) {
-        const u64 row_key = mix(key, p.position[p.field] + i / p.width);
-        p.values[i] *= draw(row_key, (u32)(i % p.width)) < threshold ? 0.0f : scale;
+        const u64 row_key = mix(p.key, p.position[p.field] + i / p.width);
+        p.values[i] *= draw(row_key, (u32)(i % p.width)) < p.threshold ? 0.0f : (float)p.scale;
     }
 }
 
@@ -35,6 +33,6 @@ struct Advance { u64* position; i64 count; const u64* counts; i64 places; const 
 
 KERNEL(advance_position, Advance) {
     if (threadIdx.x != 0 || (p.raised && *p.raised)) return;
-    if (!p.counts) p.position[1] += 1;
-    for (i64 place = 0; place < p.places; ++place) p.position[0] += p.counts[place];
+    if (!p.counts) p.position[POSITION_UPDATES] += 1;
+    for (i64 place = 0; place < p.places; ++place) p.position[POSITION_ROWS] += p.counts[place];
 }

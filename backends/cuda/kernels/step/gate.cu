@@ -22,7 +22,10 @@ KERNEL(loss_totals, Totals) {
     }
     loss = sum_lanes(loss, THREADS);
     weight = sum_lanes(weight, THREADS);
-    if (threadIdx.x == 0) *p.report = {loss, weight, 0.0, 0.0};
+    if (threadIdx.x != 0) return;
+    *p.report = {};
+    p.report->loss = loss;
+    p.report->weight = weight;
 }
 
 // Zero between launches. `worst` orders by magnitude, and then by the lowest variable number.
@@ -105,15 +108,13 @@ KERNEL(gate, Gate) {
         factor *= fmin(p.clip_norm / (norm + 1e-6), 1.0);
     }
     const bool is_finite = largest <= LARGEST_FLOAT, has_weight = weight > 0.0;
-    const double apply = is_finite && has_weight && !has_fault ? 1.0 : 0.0;
-    *p.verdict = {
-        apply,
-        has_weight ? factor : 0.0,
-        p.verdict->updates + apply,
-        has_weight ? loss / weight : 0.0,
-        weight,
-        has_weight ? norm : 0.0,
-        is_finite ? -1.0 : p.reports[worst].variable,
-        is_finite ? -1.0 : (double)worst,
-    };
+    Verdict& verdict = *p.verdict;
+    verdict.apply = is_finite && has_weight && !has_fault ? 1.0 : 0.0;
+    verdict.factor = has_weight ? factor : 0.0;
+    verdict.updates += verdict.apply;
+    verdict.loss = has_weight ? loss / weight : 0.0;
+    verdict.weight = weight;
+    verdict.norm = has_weight ? norm : 0.0;
+    verdict.bad_variable = is_finite ? -1.0 : p.reports[worst].variable;
+    verdict.bad_place = is_finite ? -1.0 : (double)worst;
 }

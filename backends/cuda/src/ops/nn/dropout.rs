@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, KernelRequest, Kernels};
-use oarlock_ir::{Attributes, DType, Layout};
-use oarlock_ops::nn::{Advance, Dropout};
+use oarlock_ir::{Attributes, DType};
+use oarlock_ops::nn::{Advance, Dropout, Masks};
 
 use crate::driver::Address;
 use crate::ops::define::{F32, define, per_element};
@@ -14,9 +14,8 @@ const I64: &[DType] = &[DType::I64];
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "dropout", F32, |request, queue| {
         let [ty, _] = request.inputs() else { return Ok(Kernel::from_parts([])) };
-        let Dropout { rate, stream, seed } = Dropout::of(request.op())?;
-        let (field, seed) = (u64::from(ty.layout() == Layout::Fixed), seed.unwrap_or(0));
-        let rest = vec![field, ty.width() as u64, seed as u64, stream as u64, rate.to_bits()];
+        let Masks { key, threshold, scale, field } = Dropout::of(request.op())?.masks(ty);
+        let rest = vec![ty.width() as u64, field as u64, key, threshold.into(), f64::from(scale).to_bits()];
         Ok(per_element(queue, "drop_elements", &[1], rest))
     })?;
     define(kernels, "count_rows", I64, |request, queue| {

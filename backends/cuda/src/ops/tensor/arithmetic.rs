@@ -1,9 +1,9 @@
 //! Arithmetic with broadcasting, comparisons and casts.
 
 use anyhow::{Context, Result};
-use oarlock_backend::walk::Walk;
 use oarlock_backend::{Kernel, Kernels};
 use oarlock_ir::DType;
+use oarlock_ops::tensor::Walk;
 
 use super::movement::walk_words;
 use crate::formulas::FORMULAS;
