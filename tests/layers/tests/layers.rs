@@ -4,7 +4,6 @@ use oarlock_layers::crates::{self, Crate};
 use oarlock_layers::modules;
 
 #[test]
-#[ignore = "the restructuring is under way"]
 fn crates_depend_one_way_and_only_the_binary_has_clap() {
     let published = crates::published();
     assert!(published.iter().any(|it| it.name == "oarlock" && it.dependencies.contains(&"clap".into())));
@@ -12,7 +11,6 @@ fn crates_depend_one_way_and_only_the_binary_has_clap() {
 }
 
 #[test]
-#[ignore = "the restructuring is under way"]
 fn no_modules_form_a_cycle() {
     let mut found = Vec::new();
     for Crate { name, roots, .. } in crates::published() {
