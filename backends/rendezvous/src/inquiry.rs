@@ -16,7 +16,6 @@ use crate::waiting::poll;
 const VERDICT: &str = "verdict";
 
 /// What a rank saw go wrong while it was talking to others.
-#[doc(hidden)]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Symptom {

@@ -40,7 +40,6 @@ impl Job {
 
     /// How long to wait for another rank: the timeout, less the time that
     /// [`investigate`](Self::investigate) then needs.
-    #[doc(hidden)]
     pub fn patience(&self) -> Duration {
         self.member.patience()
     }
@@ -51,13 +50,11 @@ impl Job {
     }
 
     /// A prefix for keys that has not been used yet. Ranks that ask in the same order get the same.
-    #[doc(hidden)]
     pub fn fresh_name(&self, topic: &str) -> String {
         format!("{topic}-{}", self.names_given.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Sets a key, made of letters, digits, `-` and `_`, that has no value yet.
-    #[doc(hidden)]
     pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
         ensure!(is_valid_key(key), "{key:?} is not a key: use up to 200 letters, digits, - and _");
         ensure!(
@@ -69,14 +66,12 @@ impl Job {
     }
 
     /// Waits for a key's value; nothing if it does not come in time.
-    #[doc(hidden)]
     pub fn wait_for(&self, key: &str) -> Result<Option<Vec<u8>>> {
         ensure!(is_valid_key(key), "{key:?} is not a key: use up to 200 letters, digits, - and _");
         self.wait_until(key, Instant::now() + self.patience())
     }
 
     /// Gives every rank's value, in rank order.
-    #[doc(hidden)]
     pub fn all_gather(&self, topic: &str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
         let name = self.fresh_name(topic);
         self.publish(&format!("{name}-{}", self.member.rank), value)?;
@@ -95,7 +90,6 @@ impl Job {
 
     /// Works out with the other ranks what lies behind a symptom. `disconnect` is called as soon as
     /// closing this rank's connections cannot be taken for its death.
-    #[doc(hidden)]
     pub fn investigate(&self, symptom: &Symptom, disconnect: impl FnOnce()) -> String {
         inquiry::investigate(&self.member, symptom, disconnect)
     }

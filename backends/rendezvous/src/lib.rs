@@ -25,15 +25,12 @@ mod joining;
 mod member;
 mod options;
 mod store;
-#[doc(hidden)]
 pub mod token;
 mod waiting;
 
-#[doc(hidden)]
 pub use endpoint::Endpoint;
 pub use environment::Environment;
 pub use inquiry::Symptom;
 pub use job::Job;
-#[doc(hidden)]
 pub use job::agree_by;
 pub use options::{JobOptions, Rendezvous};

@@ -26,13 +26,14 @@ impl HttpStore {
         Ok(Self { address, authorization, runtime })
     }
 
-    /// Gives the body if the answer is `yes`, and nothing if it is `no`.
-    fn ask(
-        &self,
-        (method, key, value): (Method, &str, &[u8]),
-        [yes, no]: [StatusCode; 2],
-        limit: Duration,
-    ) -> Result<Option<Bytes>> {
+    /// Sets a key if there is a `value`, and otherwise reads it. Gives the body of the answer, or nothing if
+    /// the key was already set, or is not set yet.
+    fn ask(&self, key: &str, value: Option<&[u8]>, limit: Duration) -> Result<Option<Bytes>> {
+        let (method, yes, no) = match value {
+            Some(_) => (Method::PUT, StatusCode::CREATED, StatusCode::CONFLICT),
+            None => (Method::GET, StatusCode::OK, StatusCode::NOT_FOUND),
+        };
+        let value = value.unwrap_or_default();
         let answer = self.runtime.block_on(async {
             let (status, body) =
                 tokio::time::timeout(limit, self.send(method, key, value)).await.context("no answer")??;
@@ -63,11 +64,11 @@ impl HttpStore {
 
 impl Store for HttpStore {
     fn create(&self, key: &str, value: &[u8], limit: Duration) -> Result<bool> {
-        Ok(self.ask((Method::PUT, key, value), [StatusCode::CREATED, StatusCode::CONFLICT], limit)?.is_some())
+        Ok(self.ask(key, Some(value), limit)?.is_some())
     }
 
     fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.ask((Method::GET, key, &[]), [StatusCode::OK, StatusCode::NOT_FOUND], limit)?.map(Vec::from))
+        Ok(self.ask(key, None, limit)?.map(Vec::from))
     }
 }
 

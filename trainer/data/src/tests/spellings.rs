@@ -73,7 +73,7 @@ fn amounts_may_have_a_unit() {
     ] {
         assert_eq!(read(column(&cells), "").1, expected, "{cells:?}");
     }
-    for (trained, new) in [("5 kg", "5 g"), ("5%", "0.05")] {
+    for (trained, new) in [("5 kg", "5 g"), ("5%", "0.05"), ("5%", "1")] {
         let schema = read(column(&[trained]), "").0;
         assert_says(Sample::new(column(&[new])).load(&schema, "", true), &["line 2", "an amount in"]);
     }

@@ -100,8 +100,9 @@ impl TableParser {
         if let Some(column) = self.positions.label {
             self.append_label(output, row, column)?;
         }
+        let has_no_units = self.positions.units.is_empty();
         for &column in &self.positions.features {
-            output.numbers.push(match row.tail(column).whole_number() {
+            output.numbers.push(match row.tail(column).whole_number().filter(|_| has_no_units) {
                 Some(value) => value,
                 None => self.other_feature(row, column)?,
             });
@@ -132,10 +133,9 @@ impl TableParser {
     /// A feature that is not a short run of digits. The commoner spellings are tried first.
     fn other_feature(&self, row: &Row, column: usize) -> Result<f64> {
         let cell = row.cell(column);
-        let is_plain =
-            self.decimal.get() == Some(&Some(DecimalMark::Point)) && self.positions.units.is_empty();
-        let fraction = || is_plain.then(|| cell.parse().ok().filter(|&value| is_in_range(value)))?;
-        match number::small_integer(cell).or_else(fraction) {
+        let has_point = self.decimal.get() == Some(&Some(DecimalMark::Point));
+        let fraction = || has_point.then(|| cell.parse().ok().filter(|&value| is_in_range(value)))?;
+        match number::small_integer(cell).or_else(fraction).filter(|_| self.positions.units.is_empty()) {
             Some(value) => Ok(value),
             None => self.feature(row, column)?.ok_or_else(|| self.bad_feature(row, column)),
         }
