@@ -3,6 +3,7 @@
 //!
 //! Each case holds a `run` that stopped in mid-epoch after 7 updates, its `data.csv`, the `options`
 //! that it must be resumed with, its `predictions.csv`, and `later.jsonl`: the metrics of 12 unbroken updates.
+//! A click model's case may also hold the run's `export`.
 
 mod common;
 
@@ -39,6 +40,11 @@ fn stored_runs_predict_continue_and_resume() {
         assert_all_close(&numbers(&scratch.text("found.csv")), &numbers(&scratch.text("predictions.csv")));
         if scratch.path("run/table.bin").exists() {
             scratch.succeeds("export run --out exported");
+        }
+        if scratch.path("export").exists() {
+            assert!(scratch.bytes("export/table.bin") == scratch.bytes("exported/table.bin"));
+            scratch.fails("export run --out export", 2, &["already holds an export"]);
+            scratch.succeeds("export run --out export --overwrite");
         }
         scratch.succeeds("train --data data.csv --init-from run --steps 1");
 
