@@ -148,6 +148,17 @@ fn rows_are_known_among_others_though_sorted_by_label_and_alike_rows_are_no_repe
 }
 
 #[test]
+fn a_part_that_was_drawn_at_random_is_known() {
+    let (scratch, mut random) = (Scratch::new(), ChaCha8Rng::seed_from_u64(0));
+    let rows: Vec<_> = (0..3000).map(|row| format!("u{row},{}\n", random.random_range(0..2))).collect();
+    let part: String = rows.iter().filter(|_| random.random_bool(0.1)).cloned().collect();
+    scratch.write("all.csv", format!("user,label\n{}", rows.concat()));
+    scratch.write("part.csv", format!("user,label\n{part}"));
+    scratch.succeeds(&format!("{TRAIN} --cvm --sparse user --data all.csv --out run"));
+    scratch.fails(&format!("{TRAIN} --data part.csv --init-from run"), 2, &["already trained"]);
+}
+
+#[test]
 fn rows_are_known_again_once_a_constant_column_varies() {
     let scratch = Scratch::new();
     for day in 1..3 {

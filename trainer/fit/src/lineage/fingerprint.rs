@@ -3,7 +3,8 @@
 //! Single rows prove nothing, since two visits may well be alike. So a fingerprint samples *passages*:
 //! consecutive rows, over which the label changes too often for chance to repeat them. Data that is
 //! short, or sorted by its label, has no such passages, so the whole of it is known as one too. Where rows
-//! hardly ever repeat within the data, a sample of single rows also finds a part that was drawn at random.
+//! hardly ever repeat within the data, a sample of single rows also finds a part that was drawn at random,
+//! unless some of them come with the other label: then the same inputs have been observed again.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
@@ -61,6 +62,8 @@ pub struct Scan {
     pub repeated_row: Option<usize>,
     /// Those of the sought fingerprints' samples, and hashes of the whole, that occur in the data.
     found: FxHashSet<u64>,
+    /// Those of their single rows whose inputs occur with the other one of two labels.
+    relabelled: FxHashSet<u64>,
 }
 
 impl Scan {
@@ -77,7 +80,7 @@ impl Scan {
             wholes.seek(fingerprint.whole);
         }
         let (mut passages, mut sampler) = (Passages::default(), Sampler::default());
-        let mut row_sampler = Sampler::default();
+        let (mut row_sampler, mut relabelled) = (Sampler::default(), FxHashSet::default());
         let (mut sum, mut found, mut rows) = (0u64, FxHashSet::default(), 0);
         for window in data.windows((WINDOW_BYTES / data.bytes_per_row()).max(1)) {
             let mut window = window?;
@@ -86,10 +89,13 @@ impl Scan {
                 window.features.iter_mut().skip(feature).step_by(width).for_each(|value| *value = 0.0);
             }
             for (row, label) in window.targets.iter().enumerate() {
-                let hash = row_hash(&window, row);
+                let hash = row_hash(&window, row, *label);
                 sum = sum.wrapping_add(hash);
                 row_sampler.add(hash, rows + row);
-                found.extend(samples.get(&hash));
+                if !samples.is_empty() {
+                    found.extend(samples.get(&hash));
+                    relabelled.extend(samples.get(&row_hash(&window, row, 1.0 - label)));
+                }
                 wholes.add(hash, &mut found);
                 if let Some(passage) = passages.add(hash, label.to_bits()) {
                     sampler.add(passage, rows + row);
@@ -105,7 +111,8 @@ impl Scan {
             rows: row_sampler.lowest.keys().copied().collect(),
             repeated_rows: row_sampler.lowest.values().flatten().count(),
         };
-        Ok(Self { fingerprint, repeated_row: sampler.lowest.into_values().flatten().min(), found })
+        let repeated_row = sampler.lowest.into_values().flatten().min();
+        Ok(Self { fingerprint, repeated_row, found, relabelled })
     }
 
     /// Whether the data has exactly the rows of `other`, in any order.
@@ -117,24 +124,36 @@ impl Scan {
     pub fn overlaps(&self, other: &Fingerprint) -> bool {
         self.equals(other)
             || other.samples.iter().chain([&other.whole.hash]).any(|it| self.found.contains(it))
-            || self.has_too_many_rows_of(other)
+            || (self.has_too_many_rows_of(other) && !self.observes_again(other))
     }
 
     /// Fresh data of the same size would hold about as many of the sampled rows as `other` repeats itself.
     fn has_too_many_rows_of(&self, other: &Fingerprint) -> bool {
-        let size = self.fingerprint.whole.rows as f64 / other.whole.rows as f64;
-        let by_chance = (other.repeated_rows + 2) as f64 * size;
+        let by_chance = (other.repeated_rows + 2) as f64 * self.size_beside(other);
         let shared = other.rows.iter().filter(|row| self.found.contains(row)).count();
         10 * other.repeated_rows < other.rows.len() && shared as f64 >= 4.0 + 3.0 * by_chance
+    }
+
+    /// Whether the inputs of `other` come again with fresh labels, as those of a daily panel of users do. Most
+    /// such rows are alike, but are no copies. Among copies, a row changes its label only if `other` has its
+    /// inputs twice, which is no commoner than a row that `other` repeats.
+    fn observes_again(&self, other: &Fingerprint) -> bool {
+        let has_changed = |row: &&u64| self.relabelled.contains(row) && !self.found.contains(row);
+        let by_chance = other.repeated_rows as f64 * self.size_beside(other);
+        other.rows.iter().filter(has_changed).count() as f64 > 1.0 + 3.0 * by_chance
+    }
+
+    fn size_beside(&self, other: &Fingerprint) -> f64 {
+        self.fingerprint.whole.rows as f64 / other.whole.rows as f64
     }
 }
 
 /// A row's weight is left out: weighted anew, it is still the same row.
-fn row_hash(data: &Dataset, row: usize) -> u64 {
+fn row_hash(data: &Dataset, row: usize, label: f32) -> u64 {
     let (width, slots) =
         (data.features.len() / data.rows, data.key_offsets.len().saturating_sub(1) / data.rows);
     let features = bytemuck::cast_slice(&data.features[row * width..][..width]);
-    let hash = xxh3_64_with_seed(features, data.targets[row].to_bits().into());
+    let hash = xxh3_64_with_seed(features, label.to_bits().into());
     if slots == 0 {
         return hash;
     }
