@@ -33,7 +33,7 @@ impl Cuda {
     #[doc(hidden)]
     pub fn open_on(self, driver: Arc<dyn Driver>) -> Result<Devices> {
         let gpus = Arc::new(Gpus::open(driver, self)?);
-        devices(&gpus, Arc::new(CudaCommunicator::new(&gpus)))
+        devices(&gpus, Arc::new(CudaCommunicator { gpus: Arc::clone(&gpus) }))
     }
 
     pub(crate) fn open_in_job_on(self, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result<Devices> {

@@ -57,12 +57,12 @@ impl GlooBuilder {
 /// The host has no streams: a call is complete when it returns, on either, so the waits have nothing
 /// to wait for. To overlap a collective with other work, make it on another thread.
 #[derive(Clone)]
-pub struct GlooContext(Arc<Shared>);
+pub struct GlooContext(pub(crate) Arc<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     /// `None` once a ring is closed.
-    rings: Vec<Mutex<Option<Ring>>>,
-    world: World,
+    pub rings: Vec<Mutex<Option<Ring>>>,
+    pub world: World,
     failure: OnceLock<String>,
     job: Arc<Job>,
 }
@@ -73,16 +73,8 @@ impl GlooContext {
         GlooBuilder { job: job.into(), rings: 1, interface: None }
     }
 
-    pub(crate) fn own_world(&self) -> World {
-        self.0.world
-    }
-
-    pub(crate) fn ring_count(&self) -> usize {
-        self.0.rings.len()
-    }
-
     pub(crate) fn ring(&self, id: usize) -> Result<&Mutex<Option<Ring>>> {
-        let count = self.ring_count();
+        let count = self.0.rings.len();
         self.0.rings.get(id).with_context(|| format!("there is no ring {id}: the context has {count}"))
     }
 
@@ -105,16 +97,14 @@ impl GlooContext {
         ring.begin(description);
         let Err(fault) = work(ring) else { return Ok(()) };
 
-        let call = ring.description().to_owned();
+        let call = std::mem::take(&mut ring.call);
         let mut disconnect = || {
             *slot = None;
             self.close_idle_rings();
         };
         let cause = match fault {
             Fault::Transport(symptom) => job.investigate(&symptom, disconnect),
-            Fault::Disagreement(other, theirs) => {
-                let cause =
-                    format!("the ranks disagree: rank {rank} is in {call}, but rank {other} is in {theirs}");
+            Fault::Disagreement(cause) => {
                 job.give_up(&cause);
                 disconnect();
                 cause
@@ -141,6 +131,6 @@ impl GlooContext {
 
 impl fmt::Debug for GlooContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GlooContext({:?}, {} rings)", self.0.job, self.ring_count())
+        write!(f, "GlooContext({:?}, {} rings)", self.0.job, self.0.rings.len())
     }
 }

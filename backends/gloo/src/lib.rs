@@ -28,7 +28,6 @@
 
 mod communicator;
 mod context;
-mod header;
 mod mesh;
 mod ring;
 mod values;

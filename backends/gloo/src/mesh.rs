@@ -103,8 +103,8 @@ impl Mesh {
     }
 
     /// Lends `work` the means to send and receive. What it has not finished is cancelled.
-    pub fn exchange<'memory, T>(&mut self, work: impl FnOnce(&mut Exchange<'_, 'memory>) -> T) -> T {
-        work(&mut Exchange { mesh: self, memory: PhantomData })
+    pub fn exchange<'memory, T>(&mut self, work: impl FnOnce(&mut Transfers<'_, 'memory>) -> T) -> T {
+        work(&mut Transfers { mesh: self, memory: PhantomData })
     }
 
     /// Gloo's ring. Every rank must give as many bytes, or Gloo ends the process.
@@ -135,12 +135,12 @@ impl Drop for Mesh {
 
 /// Transfers in progress, on memory that is borrowed for `'memory`. A send moves no data until its
 /// peer has started a receive on the same slot, which may be longer but not shorter.
-pub(crate) struct Exchange<'mesh, 'memory> {
+pub(crate) struct Transfers<'mesh, 'memory> {
     mesh: &'mesh mut Mesh,
     memory: PhantomData<&'memory mut &'memory [u8]>,
 }
 
-impl<'memory> Exchange<'_, 'memory> {
+impl<'memory> Transfers<'_, 'memory> {
     pub fn send(&mut self, peer: usize, slot: u64, data: &'memory [u8]) -> Result<(), Symptom> {
         let (address, bytes) = (data.as_ptr().cast_mut(), data.len());
         self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send: true })
@@ -203,7 +203,7 @@ impl<'memory> Exchange<'_, 'memory> {
     }
 }
 
-impl Drop for Exchange<'_, '_> {
+impl Drop for Transfers<'_, '_> {
     fn drop(&mut self) {
         // SAFETY: the mesh is live.
         unsafe { oarlock_gloo_cancel(self.mesh.0.as_ptr()) }

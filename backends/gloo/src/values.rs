@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use anyhow::{Error, Result, ensure};
 use oarlock_backend::{Lane, ParallelContext, Reduction, Value};
-use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch, retype};
+use oarlock_cpu::wire::{Arithmetic, Joined, Packed, retype};
 use oarlock_ir::{Layout, VarType, World};
 use oarlock_ops::tensor::row_dims;
 
@@ -14,11 +14,11 @@ impl ParallelContext for GlooContext {
     type Value = Value;
 
     fn world(&self) -> World {
-        self.own_world()
+        self.0.world
     }
 
     fn rings(&self) -> usize {
-        self.ring_count()
+        self.0.rings.len()
     }
 
     fn all_reduce(&self, value: &mut Value, reduction: Reduction, lane: Lane) -> Result<()> {
@@ -103,7 +103,7 @@ impl GlooContext {
         let lod =
             if ty.is_growable() { format!(" with LoD {:?}", tensor.lod().levels()) } else { String::new() };
         self.call(lane.ring, &format_args!("{call}{lod}"), |ring| {
-            ring.reduce_elements(tensor.as_bytes_mut(), &arithmetic, &mut Scratch::default())
+            ring.reduce_elements(tensor.as_bytes_mut(), &arithmetic)
         })
     }
 

@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["oarlock-ops"],
     &["oarlock-backend"],
     &["oarlock-cpu", "oarlock-rendezvous"],
-    &["oarlock-table"],
+    &["oarlock-exchange", "oarlock-table"],
     &["oarlock-cuda", "oarlock-gloo", "oarlock-pserver"],
     &["oarlock-engine"],
     &["oarlock-data", "oarlock-onnx"],

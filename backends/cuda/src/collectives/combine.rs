@@ -3,6 +3,7 @@
 
 use anyhow::{Result, bail};
 use oarlock_backend::Reduction;
+use oarlock_exchange::Exchange;
 use oarlock_ir::DType;
 
 use crate::driver::Address;
@@ -26,6 +27,10 @@ pub(super) struct Operands<'a> {
 }
 
 impl Arithmetic {
+    pub fn of(exchange: &Exchange, variable: usize) -> Self {
+        Self { dtype: exchange.variables[variable].dtype(), reduction: exchange.reduction }
+    }
+
     /// NCCL is not used for halves, which it rounds after each addition, for extremes of floats, where
     /// it drops NaN, or for means of integers.
     pub fn suits_nccl(self) -> bool {
@@ -43,11 +48,8 @@ impl Arithmetic {
     }
 
     /// Launches our kernel.
-    pub fn combine(
-        self,
-        queue: &Queue,
-        Operands { sources, targets, count, divisor }: Operands<'_>,
-    ) -> Result<()> {
+    pub fn combine(self, queue: &Queue, operands: Operands<'_>) -> Result<()> {
+        let Operands { sources, targets, count, divisor } = operands;
         let name = match self.dtype {
             DType::F16 => "combine_f16",
             DType::BF16 => "combine_bf16",

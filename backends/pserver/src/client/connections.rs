@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{oneshot, watch};
 
 use super::ClientOptions;
 use super::call::{Call, Link, Patience};
-use crate::wire::{Caller, JoinRequest, LeaveRequest, Mode, shortened};
+use crate::wire::*;
 
 /// The most calls that are queued for one server. Whoever brings another waits.
 pub(super) const QUEUE_LENGTH: usize = 4;
@@ -163,6 +163,23 @@ impl Connections {
     pub fn call_all<C: Call>(&self, request: &C) -> Result<Vec<C::Reply>> {
         let pending: Vec<_> = (0..self.servers()).map(|server| self.queue(server, request.clone())).collect();
         pending.into_iter().map(Pending::wait).collect()
+    }
+
+    /// Gives every rank's bytes, by way of the first server, in as many calls as the longest needs.
+    pub fn all_gather(&self, ranks: usize, purpose: &str, mut bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut all = vec![Vec::new(); ranks];
+        loop {
+            let (now, later) = bytes.split_at(bytes.len().min(MAX_DATA_BYTES / ranks));
+            let (purpose, data) = (shortened(purpose).to_owned(), now.to_vec().into());
+            let request = AllGatherRequest { caller: None, purpose, data, more: !later.is_empty() };
+            let AllGatherReply { data, more } = self.queue(0, request).wait()?;
+            ensure!(data.len() == ranks, "the server answered for {} ranks, not {ranks}", data.len());
+            all.iter_mut().zip(data).for_each(|(all, piece)| all.extend_from_slice(&piece));
+            if !more {
+                return Ok(all);
+            }
+            bytes = later;
+        }
     }
 
     /// Waits for every queued call.

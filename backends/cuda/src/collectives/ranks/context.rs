@@ -8,11 +8,12 @@ use oarlock_backend::{Lane, Memory, ParallelContext, Reduction, Stream, Value};
 use oarlock_ir::World;
 use oarlock_rendezvous::Job;
 
-use super::control::{Control, joined};
+use super::control::Control;
 use super::membership::{abandon, join};
 use super::team::{Ends, Member, Share, Team};
 use super::value::DeviceValue;
 use crate::collectives::combine::Arithmetic;
+use crate::collectives::exchange::Shape;
 use crate::driver::{Address, Driver};
 use crate::gpus::{Gpus, lock};
 use crate::memory::CudaMemory;
@@ -141,7 +142,7 @@ impl NcclContext {
     fn concatenate(&self, name: &str, source: &DeviceValue, lane: Lane) -> Result<DeviceValue> {
         let (mut ring, row) = (self.enter(lane, &[source])?, &source.row);
         let shapes = ring.control.greet(&format!("{name} of {row}"), std::slice::from_ref(&source.shape))?;
-        let all = DeviceValue::zeros(&self.memory, row.clone(), joined(&shapes))?;
+        let all = DeviceValue::zeros(&self.memory, row.clone(), Shape::joined(&shapes))?;
         for (unit, from, to) in
             [(row.id_bytes(), &source.ids, &all.ids), (row.value_bytes(), &source.values, &all.values)]
         {

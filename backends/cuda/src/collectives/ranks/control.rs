@@ -1,5 +1,5 @@
 //! What the ranks' hosts tell each other before a collective: which call it is, and their values'
-//! sizes. NCCL hangs or mixes data up when calls differ.
+//! sizes.
 //!
 //! It has a communicator of its own and uses the transfer stream, so the host waits for the other
 //! hosts, but not for its GPU's computing.
@@ -8,24 +8,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use oarlock_backend::Lod;
+use oarlock_exchange::Header;
 use oarlock_ir::DType;
 use oarlock_rendezvous::{Job, Symptom};
-use xxhash_rust::xxh3::xxh3_64;
 
+use crate::collectives::exchange::Shape;
 use crate::driver::{Handle, NcclCall, NcclOp};
 use crate::memory::Pinned;
 use crate::queue::{Queue, Scratch};
 
-/// A header is the call's digest, the number of words that follow it, and the call's description.
-const HEADER_WORDS: usize = 64;
 const WORD: usize = size_of::<u64>();
-
-/// The size of one place's value.
-#[derive(Clone, Default)]
-pub(super) struct Shape {
-    pub rows: usize,
-    pub lod: Lod,
-}
 
 pub(super) struct Control {
     job: Arc<Job>,
@@ -45,29 +37,23 @@ impl Control {
         let (rank, mut words) = (self.job.rank(), encode(shapes));
         let failed = || format!("rank {rank} failed in {call}");
         self.queue.gpus.check_usable().with_context(failed)?;
-        let mut header = [0; HEADER_WORDS];
-        [header[0], header[1]] = [xxh3_64(call.as_bytes()), words.len() as u64];
-        let text = &call.as_bytes()[..call.floor_char_boundary((HEADER_WORDS - 2) * WORD)];
-        bytemuck::cast_slice_mut(&mut header[2..])[..text.len()].copy_from_slice(text);
-
-        let headers = self.all_gather(&header).with_context(failed)?;
-        let headers = headers.as_chunks::<HEADER_WORDS>().0;
-        if let Some(other) = headers.iter().position(|theirs| theirs[0] != header[0]) {
-            let theirs = String::from_utf8_lossy(bytemuck::cast_slice(&headers[other][2..]));
-            let theirs = theirs.trim_end_matches('\0');
-            let cause =
-                format!("the ranks disagree: rank {rank} is in {call}, but rank {other} is in {theirs}");
+        let mut own = [0; Header::BYTES / WORD];
+        Header::write(bytemuck::cast_slice_mut(&mut own), call, words.len() * WORD);
+        let headers = self.all_gather(&own).with_context(failed)?;
+        let headers: Vec<Header> = bytemuck::cast_slice(&headers).chunks(Header::BYTES).map(Header).collect();
+        if let Some(cause) = Header::disagreement(&headers, rank, call) {
             self.job.give_up(&cause);
             return Err(self.queue.gpus.abort(anyhow!(cause)));
         }
-        let longest = headers.iter().map(|theirs| theirs[1] as usize).max().unwrap_or(0);
+        let longest = headers.iter().map(|theirs| theirs.value_bytes() / WORD).max().unwrap_or(0);
         if longest == 0 {
             return Ok(Vec::new());
         }
         words.resize(longest, 0);
         let (all, mut shapes) = (self.all_gather(&words).with_context(failed)?, Vec::new());
         for (words, header) in all.chunks(longest).zip(headers) {
-            decode(&words[..header[1] as usize], &mut shapes).context("a rank sent a damaged shape")?;
+            decode(&words[..header.value_bytes() / WORD], &mut shapes)
+                .context("a rank sent a damaged shape")?;
         }
         Ok(shapes)
     }
@@ -89,16 +75,8 @@ impl Control {
         let receive = self.scratch.reserve(queue, bytes)?;
         let send = receive + (self.job.rank() * count) as u64;
         pinned.upload(queue, send, count, &mut |bytes| bytes.copy_from_slice(bytemuck::cast_slice(own)))?;
-        let (communicator, stream) = (self.communicator, queue.lane.stream);
-        let call = NcclCall {
-            communicator,
-            stream,
-            op: NcclOp::AllGather,
-            send,
-            receive,
-            count,
-            dtype: DType::Bool,
-        };
+        let (communicator, stream, op) = (self.communicator, queue.lane.stream, NcclOp::AllGather);
+        let call = NcclCall { communicator, stream, op, send, receive, count, dtype: DType::Bool };
         // SAFETY: the call stays within this control's scratch, which only this stream uses.
         unsafe { queue.gpus.nccl_group(&[call]) }?;
         pinned.download(queue, receive, bytemuck::cast_slice_mut(&mut all))?;
@@ -124,12 +102,4 @@ fn decode(words: &[u64], shapes: &mut Vec<Shape>) -> Option<()> {
         shapes.push(Shape { rows, lod: Lod::new(levels.collect::<Option<_>>()?).ok()? });
     }
     Some(())
-}
-
-/// The shape of values joined along axis 0.
-pub(super) fn joined(shapes: &[Shape]) -> Shape {
-    let mut lod = Lod::default();
-    lod.reset(shapes.first().map_or(0, |shape| shape.lod.levels().len()));
-    shapes.iter().for_each(|shape| lod.append(&shape.lod, 0..shape.lod.sequences()));
-    Shape { rows: shapes.iter().map(|shape| shape.rows).sum(), lod }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use oarlock_backend::{Buffer, Memory, SelectedRows, Tensor, Value};
 use oarlock_ir::{DType, Layout};
 
-use super::control::Shape;
+use crate::collectives::exchange::Shape;
 use crate::ops::ID_BYTES;
 
 /// What two values must share to be joined.
