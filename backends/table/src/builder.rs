@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use oarlock_backend::SparseRule;
 
-use crate::settings::Settings;
-use crate::table::Table;
+use crate::table::{Settings, Table};
 
 /// The settings of a [`Table`].
 #[derive(Clone, Debug)]

@@ -3,12 +3,11 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::header::read_exact;
 use crate::memory::{DIRTY, PINS, STORED};
 use crate::record::{self, STAMP};
 use crate::staging::records_per_turn;
+use crate::stream::Input;
 use crate::{SaveHeader, SaveKind, Table, shard_of};
 
 impl Table {
@@ -23,21 +22,15 @@ impl Table {
     }
 
     /// As [`load`](Self::load), for the keys that [`shard_of`] gives to `shard` of `shards`.
-    pub fn load_shard(self, mut reader: impl Read, shard: usize, shards: usize) -> Result<Self> {
+    pub fn load_shard(self, reader: impl Read, shard: usize, shards: usize) -> Result<Self> {
         ensure!(shard < shards, "there is no shard {shard} of {shards}: they count from 0");
-        let header = SaveHeader::read(&mut reader)?;
+        let mut input = Input::open(reader)?;
+        let (header, mut previous) = (input.header, None);
         self.accept(&header)?;
-        let mut checksum = Xxh3Default::new();
-        checksum.update(&header.to_bytes());
         let words = record::words(&header.rule);
-        let mut buffer = vec![0; words * records_per_turn(words)];
-        let (mut left, mut previous) = (header.keys, None);
-        while left > 0 {
-            let count = left.min(records_per_turn(words) as u64);
-            let records = &mut buffer[..count as usize * words];
-            read_exact(&mut reader, bytemuck::cast_slice_mut(records))?;
-            checksum.update(bytemuck::cast_slice(records));
-            for record in records.chunks(words) {
+        while input.advance(records_per_turn(words))?.is_some() {
+            let records = input.records.chunks(words);
+            for record in records.clone() {
                 let key = Some(record::key(record));
                 ensure!(key > previous, "the saved table is damaged: its keys are out of order");
                 ensure!(
@@ -46,17 +39,11 @@ impl Table {
                 );
                 previous = key;
             }
-            let ours = records.chunks(words).filter(|record| shard_of(record::key(record), shards) == shard);
+            let ours = records.filter(|record| shard_of(record::key(record), shards) == shard);
             self.add(&ours.collect::<Vec<_>>(), header.date.is_some())?;
-            left -= count;
         }
-        let mut saved = [0; 8];
-        read_exact(&mut reader, &mut saved)?;
-        ensure!(
-            saved == checksum.digest().to_le_bytes(),
-            "the saved table is damaged: its checksum is wrong"
-        );
-        let extra = reader.take(1).read_to_end(&mut Vec::new()).context("cannot read the saved table")?;
+        let extra =
+            input.reader.take(1).read_to_end(&mut Vec::new()).context("cannot read the saved table")?;
         ensure!(extra == 0, "the saved table is damaged: more bytes follow its end");
         self.keep_to_limit()?;
         Ok(self)

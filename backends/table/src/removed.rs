@@ -3,32 +3,20 @@
 use std::io::{BufReader, Read};
 
 use anyhow::{Result, ensure};
-use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::header::read_exact;
+use crate::stream::Input;
 use crate::{SaveHeader, SaveKind, Selection, Table, record};
 
 impl SaveHeader {
     /// Visits the keys of a full save in ascending order, without loading it. Damage may show only after
     /// the last of them, as an error. The reader needs no buffer.
     pub fn read_keys(reader: impl Read, mut visit: impl FnMut(u64) -> Result<()>) -> Result<Self> {
-        let mut reader = BufReader::with_capacity(1 << 20, reader);
-        let (header, mut checksum) = (Self::read(&mut reader)?, Xxh3Default::new());
-        ensure!(header.kind == SaveKind::Full, "expected a full save, but found a base or a delta");
-        checksum.update(&header.to_bytes());
-        let mut record = vec![0u32; record::words(&header.rule)];
-        for _ in 0..header.keys {
-            read_exact(&mut reader, bytemuck::cast_slice_mut(&mut record))?;
-            checksum.update(bytemuck::cast_slice(&record));
-            visit(record::key(&record))?;
+        let mut input = Input::open(BufReader::with_capacity(1 << 20, reader))?;
+        ensure!(input.header.kind == SaveKind::Full, "expected a full save, but found a base or a delta");
+        while let Some(key) = input.advance(1)? {
+            visit(key)?;
         }
-        let mut saved = [0; 8];
-        read_exact(&mut reader, &mut saved)?;
-        ensure!(
-            saved == checksum.digest().to_le_bytes(),
-            "the saved table is damaged: its checksum is wrong"
-        );
-        Ok(header)
+        Ok(input.header)
     }
 }
 

@@ -1,14 +1,14 @@
-//! Writes a table: a header, records of one size in key order, and a checksum of both.
+//! Saving a table: whole, for training on, or as a base or a delta, for serving.
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
-use xxhash_rust::xxh3::Xxh3Default;
+use anyhow::Result;
 
 use crate::disk::Disk;
 use crate::record::{self, STAMP};
 use crate::scan::Change;
 use crate::state::State;
+use crate::stream::Output;
 use crate::{SaveHeader, SaveKind, Selection, Table};
 
 impl Table {
@@ -19,7 +19,7 @@ impl Table {
     pub fn save(&self, writer: impl Write) -> Result<u64> {
         let (disk, state) = (self.disk(), self.state());
         state.ensure_closed("save the table")?;
-        let mut output = Output::new(writer, &state, SaveKind::Full, state.len);
+        let mut output = Output::new(writer, state.header(SaveKind::Full, state.len));
         let write = |record: &[u32]| {
             output.record(&[&record[..STAMP], &[state.clock.day(record[STAMP])], &record[STAMP + 1..]])
         };
@@ -51,13 +51,17 @@ impl Table {
 }
 
 impl State {
+    fn header(&self, kind: SaveKind, keys: u64) -> SaveHeader {
+        SaveHeader { kind, keys, rule: self.rule, date: self.clock.date, decay: self.clock.decay }
+    }
+
     fn export(&self, disk: Option<&Disk>, selection: Selection, writer: impl Write) -> Result<u64> {
         self.ensure_closed("export the table")?;
         selection.validate()?;
         let wanted = |record: &[u32]| selection.holds(record, &self.clock);
         let mut keys = 0;
         self.scan(disk, |_, record| keys += u64::from(wanted(record)))?;
-        let mut output = Output::new(writer, self, selection.kind, keys);
+        let mut output = Output::new(writer, self.header(selection.kind, keys));
         let (mut row, mut pulled) = (vec![0.0; self.rule.row_len()], vec![0.0; self.rule.pulled_len()]);
         self.scan_sorted(disk, wanted, |record| {
             record::to_row(record, &self.clock, &mut row);
@@ -74,54 +78,5 @@ impl State {
         let chosen =
             |_, record: &[u32]| record::delta_score(record) != 0.0 && selection.holds(record, &clock);
         self.change(disk, Change::ResetDeltaScore, chosen).map(drop)
-    }
-}
-
-const BUFFER_BYTES: usize = 256 << 10;
-const WRITE_FAILED: &str = "cannot write the saved table";
-
-pub(crate) struct Output<W> {
-    writer: W,
-    buffer: Vec<u8>,
-    checksum: Xxh3Default,
-    promised: u64,
-    written: u64,
-}
-
-impl<W: Write> Output<W> {
-    fn new(writer: W, state: &State, kind: SaveKind, keys: u64) -> Self {
-        let header =
-            SaveHeader { kind, keys, rule: state.rule, date: state.clock.date, decay: state.clock.decay };
-        Self::with_header(writer, header)
-    }
-
-    pub fn with_header(writer: W, header: SaveHeader) -> Self {
-        Self {
-            writer,
-            buffer: header.to_bytes(),
-            checksum: Xxh3Default::new(),
-            promised: header.keys,
-            written: 0,
-        }
-    }
-
-    pub fn record(&mut self, parts: &[&[u32]]) -> Result<()> {
-        parts.iter().for_each(|part| self.buffer.extend_from_slice(bytemuck::cast_slice(part)));
-        self.written += 1;
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.checksum.update(&self.buffer);
-            self.writer.write_all(&self.buffer).context(WRITE_FAILED)?;
-            self.buffer.clear();
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<u64> {
-        let Self { promised, written, .. } = self;
-        ensure!(written == promised, "the table's disk store is damaged: found {written} rows of {promised}");
-        self.checksum.update(&self.buffer);
-        self.buffer.extend(self.checksum.digest().to_le_bytes());
-        self.writer.write_all(&self.buffer).and_then(|()| self.writer.flush()).context(WRITE_FAILED)?;
-        Ok(written)
     }
 }
