@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::member::Member;
-use crate::waiting::poll;
+use crate::store::poll;
 
 const VERDICT: &str = "verdict";
 

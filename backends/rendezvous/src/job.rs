@@ -12,8 +12,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::inquiry::{self, Symptom, name_ranks};
 use crate::member::Member;
-use crate::store::{MAX_VALUE_BYTES, Server, is_valid_key};
-use crate::waiting::poll;
+use crate::store::{MAX_VALUE_BYTES, Server, is_valid_key, poll};
 
 /// A rank that has met all the others. Rank 0 keeps the store until it drops this.
 pub struct Job {

@@ -10,15 +10,14 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::endpoint::{Endpoint, address_towards, from_within};
 use crate::job::Job;
 use crate::member::Member;
 use crate::options::{JobOptions, Rendezvous};
-use crate::store::{Admission, FolderStore, HttpStore, Refused, Server, Store, find_store};
+use crate::store::{Admission, FolderStore, HttpStore, Refused, Server, Store, find_store, poll};
 use crate::token;
-use crate::waiting::poll;
 
 /// How many ports [`Rendezvous::HttpAfter`] tries.
 const SPARE_PORTS: u16 = 16;
@@ -141,21 +140,14 @@ impl Joining<'_> {
                 })?
             }
         };
+        let cannot_serve = |address| format!("rank 0 cannot serve the job's store on {address}");
         for port in plan.ports.clone() {
             address.set_port(port);
-            match Server::start(address, plan.admission.clone()) {
-                Ok(server) => {
-                    return Ok(Entrance {
-                        server: Some(server),
-                        ..self.enter_at(from_within(address), plan)?
-                    });
-                }
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                Err(error) => {
-                    return Err(Error::new(error)
-                        .context(format!("rank 0 cannot serve the job's store on {address}")));
-                }
-            }
+            let server = match Server::start(address, plan.admission.clone()) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => continue,
+                started => started.with_context(|| cannot_serve(address))?,
+            };
+            return Ok(Entrance { server: Some(server), ..self.enter_at(from_within(address), plan)? });
         }
         address.set_port(*plan.ports.start());
         let others = if plan.ports.len() > 1 {
@@ -163,7 +155,7 @@ impl Joining<'_> {
         } else {
             String::new()
         };
-        bail!("rank 0 cannot serve the job's store on {address}: the port is in use{others}")
+        bail!("{}: the port is in use{others}", cannot_serve(address))
     }
 
     /// One attempt to reach rank 0. Its name is looked up each time, as it may be new or may have moved.

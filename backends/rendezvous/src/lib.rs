@@ -26,11 +26,9 @@ mod member;
 mod options;
 mod store;
 pub mod token;
-mod waiting;
 
 pub use endpoint::Endpoint;
 pub use environment::Environment;
 pub use inquiry::Symptom;
-pub use job::Job;
-pub use job::agree_by;
+pub use job::{Job, agree_by};
 pub use options::{JobOptions, Rendezvous};

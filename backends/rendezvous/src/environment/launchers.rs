@@ -4,8 +4,7 @@
 
 use anyhow::Result;
 
-use super::slurm;
-use super::variables::Variables;
+use super::{Variables, slurm};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {

@@ -6,7 +6,6 @@
 mod launchers;
 mod process;
 mod slurm;
-mod variables;
 
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +14,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use launchers::{Kind, Launcher};
 use process::Process;
-use variables::Variables;
 
 use crate::options::{JobOptions, Rendezvous};
 
@@ -116,6 +114,29 @@ impl Environment {
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Environment(rank {} of {} at {:?})", self.rank, self.size, self.rendezvous)
+    }
+}
+
+/// A source of environment variables, in which an empty one counts as unset.
+#[derive(Clone, Copy)]
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    fn text(self, name: &str) -> Option<String> {
+        self.0(name).filter(|value| !value.is_empty())
+    }
+
+    fn has(self, name: &str) -> bool {
+        self.text(name).is_some()
+    }
+
+    /// The value of the first of these that is set.
+    fn number(self, names: &[&str]) -> Result<Option<usize>> {
+        let found = names.iter().find_map(|name| Some((name, self.text(name)?)));
+        let parse = |(name, value): (_, String)| {
+            value.trim().parse().ok().with_context(|| format!("{name} is {value:?}: expected a number"))
+        };
+        found.map(parse).transpose()
     }
 }
 

@@ -5,8 +5,8 @@
 
 use anyhow::Result;
 
+use super::Variables;
 use super::process::Process;
-use super::variables::Variables;
 
 pub(super) const RANK: &str = "SLURM_PROCID";
 pub(super) const SIZE: &[&str] = &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"];

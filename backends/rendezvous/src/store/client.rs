@@ -3,16 +3,18 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
 
-use super::contract::{MAX_VALUE_BYTES, Refused, Store};
+use super::server::LABEL_HEADER;
+use super::{MAX_VALUE_BYTES, Refused, Store};
 
 pub(crate) struct HttpStore {
     address: SocketAddr,
@@ -72,10 +74,40 @@ impl Store for HttpStore {
     }
 }
 
-pub(super) async fn exchange(
-    address: SocketAddr,
-    request: Request<Full<Bytes>>,
-) -> Result<Response<Incoming>> {
+/// Gives the address of a store with this label, or else what is wrong with the first candidate.
+///
+/// Some candidates may be another program's, or may swallow what is sent to them. So all are asked at once,
+/// and none is shown the token.
+pub(crate) fn find_store(candidates: &[SocketAddr], label: u16, limit: Duration) -> Result<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let mut questions: JoinSet<_> = candidates
+            .iter()
+            .map(|&address| async move { (address, check_label(address, label, limit).await) })
+            .collect();
+        let mut failure = None;
+        while let Some(answer) = questions.join_next().await {
+            match answer? {
+                (address, Ok(())) => return Ok(address),
+                (address, Err(error)) if address == candidates[0] => {
+                    failure = Some(error.context(format!("rank 0's store at {address}")));
+                }
+                _ => {}
+            }
+        }
+        Err(failure.context("there is no address to try")?)
+    })
+}
+
+async fn check_label(address: SocketAddr, label: u16, limit: Duration) -> Result<()> {
+    let request = Request::get("/").header(HOST, address.to_string()).body(Full::default())?;
+    let answer = tokio::time::timeout(limit, exchange(address, request)).await.context("no answer")??;
+    let found = answer.headers().get(LABEL_HEADER);
+    ensure!(found == Some(&HeaderValue::from(label)), "another program or job answers there");
+    Ok(())
+}
+
+async fn exchange(address: SocketAddr, request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
     let stream = TokioIo::new(TcpStream::connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     tokio::spawn(connection);

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use subtle::ConstantTimeEq;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::contract::{Refused, Store, is_valid_key};
+use super::{Refused, Store, is_valid_key};
 
 /// Names the newest attempt.
 const POINTER: &str = "oarlock-current";

@@ -21,7 +21,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::contract::{MAX_VALUE_BYTES, is_valid_key};
+use super::{MAX_VALUE_BYTES, is_valid_key};
 
 pub(super) const LABEL_HEADER: &str = "oarlock-store";
 const MAX_HEAD_BYTES: usize = 16 << 10;
