@@ -21,7 +21,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "values travel as they lie
 pub(crate) const MAX_DATA_BYTES: usize = 3 << 20;
 pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 /// The most ranks, and the most servers.
-pub(crate) const MAX_PROCESSES: usize = 4096;
+const MAX_PROCESSES: usize = 4096;
 pub(crate) const TIMEOUTS: RangeInclusive<f64> = 0.1..=360_000.0;
 /// How long a process that has lost its connection gets to come back.
 pub(crate) const RECONNECT_TIME: Duration = Duration::from_secs(2);
@@ -29,6 +29,12 @@ pub(crate) const RECONNECT_TIME: Duration = Duration::from_secs(2);
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const FRAME_BYTES: u32 = 128 << 10;
 pub(crate) const VALUE_BYTES: usize = size_of::<f32>();
+
+/// Checks a job's number of `processes`, which are its ranks or its servers.
+pub(crate) fn check_count(count: usize, processes: &str) -> Result<()> {
+    ensure!((1..=MAX_PROCESSES).contains(&count), "a job has 1 to {MAX_PROCESSES} {processes}, not {count}");
+    Ok(())
+}
 
 /// The value of the `authorization` header.
 pub(crate) fn authorization(token: &str) -> Result<String> {
@@ -51,18 +57,8 @@ pub(crate) fn to_bytes(values: &[f32]) -> Bytes {
 }
 
 /// The bytes of a message need not be aligned.
-pub(crate) fn floats(bytes: &[u8]) -> impl ExactSizeIterator<Item = f32> {
-    bytes.as_chunks().0.iter().map(|value| f32::from_le_bytes(*value))
-}
-
 pub(crate) fn copy_floats(bytes: &[u8], values: &mut [f32]) {
     bytemuck::cast_slice_mut(values).copy_from_slice(bytes);
-}
-
-pub(crate) fn append_floats(bytes: &[u8], values: &mut Vec<f32>) {
-    let start = values.len();
-    values.resize(start + bytes.len() / VALUE_BYTES, 0.0);
-    copy_floats(bytes, &mut values[start..]);
 }
 
 impl TryFrom<SyncMode> for Mode {

@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::call::Call;
-use super::connections::{Connections, Pending, QUEUE_LENGTH};
-use crate::wire::MAX_DATA_BYTES;
+use super::connections::{Connections, QUEUE_LENGTH};
+use crate::wire::{MAX_DATA_BYTES, PullReply};
 
 /// Large enough to hide a call's cost, and small enough to be copied within the caches.
 const MESSAGE_BYTES: usize = 512 << 10;
@@ -59,40 +59,26 @@ impl Connections {
         Ok(())
     }
 
-    /// Asks for the items, and hands each reply to `deliver`.
-    pub fn gather<C: Call>(
+    /// Asks for the items, and hands the bytes of each piece to `deliver`. `reply_bytes` gives the size that
+    /// one of an item's units has in a reply.
+    pub fn gather<C: Call<Reply = PullReply>>(
         &self,
         items: impl Iterator<Item = Item>,
         request: impl Fn(&Pieces) -> C,
-        mut deliver: impl FnMut(&Pieces, C::Reply) -> Result<()>,
+        reply_bytes: impl Fn(usize) -> usize,
+        mut deliver: impl FnMut(usize, Range<usize>, &[u8]),
     ) -> Result<()> {
         let batches = self.batches(items)?;
-        let (mut unasked, mut asked) = (batches.iter(), VecDeque::<Pending<C::Reply>>::new());
-        for (_, pieces) in &batches {
-            let room = (QUEUE_LENGTH - 1) * self.servers() - asked.len();
-            asked.extend(
-                unasked.by_ref().take(room).map(|(server, pieces)| self.queue(*server, request(pieces))),
-            );
-            asked.pop_front().into_iter().try_for_each(|reply| deliver(pieces, reply.wait()?))?;
+        let (mut unasked, mut asked) = (batches.iter(), VecDeque::new());
+        let size = |(item, units): &(usize, Range<usize>)| units.len() * reply_bytes(*item);
+        loop {
+            for (server, pieces) in unasked.by_ref().take((QUEUE_LENGTH - 1) * self.servers() - asked.len()) {
+                asked.push_back((pieces, self.queue(*server, request(pieces))));
+            }
+            let Some((pieces, reply)) = asked.pop_front() else { return Ok(()) };
+            let (mut bytes, expected) = (reply.wait()?.values, pieces.iter().map(size).sum::<usize>());
+            ensure!(bytes.len() == expected, "a server sent {} bytes, not {expected}", bytes.len());
+            pieces.iter().for_each(|piece| deliver(piece.0, piece.1.clone(), &bytes.split_to(size(piece))));
         }
-        Ok(())
     }
-}
-
-/// Splits a reply into the bytes of its pieces.
-pub(super) fn for_each_piece(
-    pieces: &Pieces,
-    mut bytes: &[u8],
-    unit_bytes: impl Fn(usize) -> usize,
-    mut visit: impl FnMut(usize, Range<usize>, &[u8]),
-) -> Result<()> {
-    let size = |(item, units): &(usize, Range<usize>)| units.len() * unit_bytes(*item);
-    let expected: usize = pieces.iter().map(size).sum();
-    ensure!(bytes.len() == expected, "a server sent {} bytes, not {expected}", bytes.len());
-    for piece in pieces {
-        let (own, rest) = bytes.split_at(size(piece));
-        visit(piece.0, piece.1.clone(), own);
-        bytes = rest;
-    }
-    Ok(())
 }

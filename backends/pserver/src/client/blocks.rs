@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use oarlock_backend::{Block, BlockGradient, ParameterClient, SyncMode, UpdateStep};
 use oarlock_ir::Op;
 
-use super::Client;
-use super::batches::{Item, Pieces, for_each_piece};
+use super::batches::{Item, Pieces};
+use super::keys::NO_PASS;
+use super::{Client, lock};
 use crate::wire::{self, *};
 
 const ID_BYTES: usize = size_of::<u64>();
@@ -147,11 +148,8 @@ impl ParameterClient for Client {
         self.connections.gather(
             blocks.iter().map(|block| elements_of(block)),
             |pieces| PullRequest { caller: None, slices: pieces.iter().map(slice).collect(), slot },
-            |pieces, reply| {
-                let visit =
-                    |item, units: Range<usize>, bytes: &[u8]| deliver(item, units.start * VALUE_BYTES, bytes);
-                for_each_piece(pieces, &reply.values, |_| VALUE_BYTES, visit)
-            },
+            |_| VALUE_BYTES,
+            |item, units, bytes| deliver(item, units.start * VALUE_BYTES, bytes),
         )?;
         self.wait()
     }
@@ -170,29 +168,27 @@ impl ParameterClient for Client {
         self.connections.gather(
             wanted.iter().map(|(block, ids)| rows_of(block, ids)),
             |pieces| PullRequest { caller: None, slices: pieces.iter().map(slice).collect(), slot: 0 },
-            |pieces, reply| {
-                for_each_piece(
-                    pieces,
-                    &reply.values,
-                    |item| width(item) * VALUE_BYTES,
-                    |item, units, bytes| {
-                        copy_floats(
-                            bytes,
-                            &mut rows[starts[item]..][units.start * width(item)..units.end * width(item)],
-                        );
-                    },
-                )
+            |item| width(item) * VALUE_BYTES,
+            |item, units, bytes| {
+                let start = starts[item] + units.start * width(item);
+                copy_floats(bytes, &mut rows[start..][..units.len() * width(item)]);
             },
         )?;
         self.wait()
     }
 
     fn send_sparse(&self, positions: &[i64], pushes: &[f32]) -> Result<()> {
-        self.push_positions(positions, pushes)
+        let pass = lock(&self.pass);
+        let pass = pass.as_ref().context(NO_PASS)?;
+        let keys = pass.keys_at(positions.iter().map(|&position| position as usize))?;
+        self.connections.push_keys(&keys, pass.rule.pulled_len(), pushes)
     }
 
     fn prefetch_sparse(&self, positions: &[u32], rows: &mut [f32]) -> Result<()> {
-        self.pull_positions(positions, rows)
+        let pass = lock(&self.pass);
+        let pass = pass.as_ref().context(NO_PASS)?;
+        let keys = pass.keys_at(positions.iter().map(|&position| position as usize))?;
+        self.connections.pull_keys(&keys, false, pass.rule.row_len(), rows)
     }
 
     fn exchange_rows(&self, working_set: &mut [f32]) -> Result<()> {

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{oneshot, watch};
 
-use super::ClientOptions;
 use super::call::{Call, Link, Patience};
+use super::{ClientOptions, lock};
 use crate::wire::*;
 
 /// The most calls that are queued for one server. Whoever brings another waits.
@@ -136,7 +136,7 @@ impl Connections {
 
     /// Queues a call. If it fails, so does every later call to any server.
     pub fn queue<C: Call>(&self, server: usize, request: C) -> Pending<C::Reply> {
-        let mut queue = self.queues[server].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = lock(&self.queues[server]);
         queue.shorten_to(QUEUE_LENGTH - 1);
         queue.calls_made += 1;
         let ((ends_turn, turn), (ends_call, call)) = (oneshot::channel(), mpsc::sync_channel(0));
@@ -184,9 +184,7 @@ impl Connections {
 
     /// Waits for every queued call.
     pub fn wait(&self) -> Result<()> {
-        self.queues
-            .iter()
-            .for_each(|queue| queue.lock().unwrap_or_else(PoisonError::into_inner).shorten_to(0));
+        self.queues.iter().for_each(|queue| lock(queue).shorten_to(0));
         self.failure.check()
     }
 
@@ -196,7 +194,7 @@ impl Connections {
 
     /// A server that cannot be told finds out by itself.
     fn leave(&self, failure: &str) {
-        let mut has_left = self.has_left.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut has_left = lock(&self.has_left);
         if std::mem::replace(&mut *has_left, true) {
             return;
         }

@@ -1,15 +1,12 @@
 //! Pulling and pushing the sparse table's rows, each at the server that holds its key.
 
-use std::ops::Range;
-use std::sync::{MutexGuard, PoisonError};
-
 use anyhow::{Context, Result, ensure};
 use oarlock_backend::{ParameterClient, PassKeys, SparseRule, UpdateStep};
 use oarlock_table::shard_of;
 
-use super::Client;
-use super::batches::{Item, Pieces, for_each_piece};
+use super::batches::{Item, Pieces};
 use super::connections::Connections;
+use super::{Client, lock};
 use crate::geo;
 use crate::wire::{PullKeysRequest, PushKeysRequest, VALUE_BYTES, copy_floats};
 
@@ -24,7 +21,7 @@ pub(super) struct OpenPass {
 }
 
 impl OpenPass {
-    fn keys_at(&self, positions: impl Iterator<Item = usize> + Clone) -> Result<Vec<u64>> {
+    pub fn keys_at(&self, positions: impl Iterator<Item = usize> + Clone) -> Result<Vec<u64>> {
         let keys = self.keys.keys();
         ensure!(positions.clone().all(|position| position < keys.len()), "a key was not fed");
         // In so plain a loop, the cache misses overlap.
@@ -70,38 +67,31 @@ impl<'a> Routed<'a> {
     }
 }
 
+fn check_len(keys: &[u64], len: usize, values: &[f32]) -> Result<()> {
+    let (keys, given) = (keys.len(), values.len());
+    ensure!(given == keys * len, "{keys} keys take {} values, not {given}", keys * len);
+    Ok(())
+}
+
 impl Connections {
     pub(super) fn pull_keys(&self, keys: &[u64], stored: bool, len: usize, rows: &mut [f32]) -> Result<()> {
-        ensure!(
-            rows.len() == keys.len() * len,
-            "{} keys take {} values, not {}",
-            keys.len(),
-            keys.len() * len,
-            rows.len()
-        );
+        check_len(keys, len, rows)?;
         let routed = Routed::new(keys, self.servers());
-        let mut deliver = |server: usize, units: Range<usize>, bytes: &[u8]| {
-            for (&index, row) in
-                routed.indices[server][units].iter().zip(bytes.chunks_exact(len * VALUE_BYTES))
-            {
-                copy_floats(row, &mut rows[index as usize * len..][..len]);
-            }
-        };
         self.gather(
             routed.items(len),
             |pieces| PullKeysRequest { caller: None, keys: routed.keys_in(pieces), stored },
-            |pieces, reply| for_each_piece(pieces, &reply.values, |_| len * VALUE_BYTES, &mut deliver),
+            |_| len * VALUE_BYTES,
+            |server, units, bytes| {
+                let received = bytes.chunks_exact(len * VALUE_BYTES);
+                for (&index, row) in routed.indices[server][units].iter().zip(received) {
+                    copy_floats(row, &mut rows[index as usize * len..][..len]);
+                }
+            },
         )
     }
 
-    fn push_keys(&self, keys: &[u64], len: usize, values: &[f32]) -> Result<()> {
-        ensure!(
-            values.len() == keys.len() * len,
-            "{} keys take {} values, not {}",
-            keys.len(),
-            keys.len() * len,
-            values.len()
-        );
+    pub(super) fn push_keys(&self, keys: &[u64], len: usize, values: &[f32]) -> Result<()> {
+        check_len(keys, len, values)?;
         let routed = Routed::new(keys, self.servers());
         self.scatter(routed.items(len), |pieces| {
             let keys = routed.keys_in(pieces);
@@ -114,30 +104,12 @@ impl Connections {
     }
 }
 
-const NO_PASS: &str = "the servers' table has no open pass: begin one of a `RemoteTable`";
+pub(super) const NO_PASS: &str = "the servers' table has no open pass: begin one of a `RemoteTable`";
 
 impl Client {
-    pub(super) fn pass(&self) -> MutexGuard<'_, Option<OpenPass>> {
-        self.pass.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn push_positions(&self, positions: &[i64], pushes: &[f32]) -> Result<()> {
-        let pass = self.pass();
-        let pass = pass.as_ref().context(NO_PASS)?;
-        let keys = pass.keys_at(positions.iter().map(|&position| position as usize))?;
-        self.connections.push_keys(&keys, pass.rule.pulled_len(), pushes)
-    }
-
-    pub(super) fn pull_positions(&self, positions: &[u32], rows: &mut [f32]) -> Result<()> {
-        let pass = self.pass();
-        let pass = pass.as_ref().context(NO_PASS)?;
-        let keys = pass.keys_at(positions.iter().map(|&position| position as usize))?;
-        self.connections.pull_keys(&keys, false, pass.rule.row_len(), rows)
-    }
-
     /// In geo mode, sends the moves of the rows that were pushed to, and with `refresh` brings them up to date.
     pub(super) fn send_moves(&self, working_set: &mut [f32], refresh: bool) -> Result<()> {
-        let mut pass = self.pass();
+        let mut pass = lock(&self.pass);
         let pass = pass.as_mut().context(NO_PASS)?;
         ensure!(
             working_set.len() == pass.snapshot.len(),

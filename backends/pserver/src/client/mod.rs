@@ -10,7 +10,7 @@ mod table;
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -20,7 +20,7 @@ use oarlock_ir::World;
 use self::connections::Connections;
 use self::keys::OpenPass;
 pub use self::table::RemoteTable;
-use crate::wire::{MAX_PROCESSES, TIMEOUTS};
+use crate::wire::{TIMEOUTS, check_count};
 
 /// The settings with which a rank joins a job's servers.
 #[derive(Clone)]
@@ -77,11 +77,7 @@ impl ClientOptions {
     /// Joins each server, and waits until every rank has. Processes may start in any order.
     pub fn connect(self) -> Result<Arc<Client>> {
         let Self { world, mode, timeout, .. } = self;
-        let servers = self.servers.len();
-        ensure!(
-            (1..=MAX_PROCESSES).contains(&servers),
-            "a job has 1 to {MAX_PROCESSES} servers, not {servers}"
-        );
+        check_count(self.servers.len(), "servers")?;
         ensure!(
             TIMEOUTS.contains(&timeout.as_secs_f64()),
             "the timeout must be from 0.1 s to 100 hours, not {timeout:?}"
@@ -119,4 +115,8 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Client({:?} of {} servers, {})", self.world, self.servers(), self.mode)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

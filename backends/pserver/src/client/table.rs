@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 use oarlock_backend::{PassKeys, SparseRule, SparseTable, SyncMode};
 use oarlock_table::{TableBuilder, merge_saves};
 
-use super::Client;
 use super::connections::Connections;
 use super::keys::{OpenPass, Routed};
+use super::{Client, lock};
 use crate::geo;
 use crate::wire::*;
 
@@ -41,10 +41,6 @@ impl RemoteTable {
         Ok(Self { client: Arc::clone(client), rule, fed: Mutex::default() })
     }
 
-    fn fed(&self) -> MutexGuard<'_, Option<PassKeys>> {
-        self.fed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn describe(&self) -> Result<Vec<DescribeTableReply>> {
         self.client.connections.call_all(&DescribeTableRequest::default())
     }
@@ -71,18 +67,13 @@ impl RemoteTable {
 
     /// Evicts keys as [`Table::shrink`](oarlock_table::Table::shrink) does, and says how many.
     pub fn shrink(&self) -> Result<u64> {
-        Ok(self
-            .client
-            .connections
-            .call_all(&ShrinkTableRequest::default())?
-            .iter()
-            .map(|it| it.evicted)
-            .sum())
+        let shards = self.client.connections.call_all(&ShrinkTableRequest::default())?;
+        Ok(shards.iter().map(|shard| shard.evicted).sum())
     }
 
     /// Forgets the pass that was fed, if any. Every rank calls this, once its own feed has returned.
     pub fn drop_fed_pass(&self) -> Result<()> {
-        *self.fed() = None;
+        *lock(&self.fed) = None;
         self.client.connections.call_all(&DropFedPassRequest::default()).map(drop)
     }
 
@@ -121,7 +112,7 @@ impl SparseTable for RemoteTable {
     }
 
     fn feed_pass(&self, keys: &PassKeys, date: Option<u32>) -> Result<()> {
-        let (connections, mut fed) = (&self.client.connections, self.fed());
+        let (connections, mut fed) = (&self.client.connections, lock(&self.fed));
         ensure!(fed.is_none(), "cannot feed a pass: the one fed before it has not begun");
         let routed = Routed::new(keys.keys(), connections.servers());
         let request = |keys, more| FeedPassRequest { caller: None, keys, date, more };
@@ -132,8 +123,8 @@ impl SparseTable for RemoteTable {
     }
 
     fn begin_pass(&self, working_set: &mut [f32]) -> Result<()> {
-        let (Self { client, rule, .. }, mut fed) = (self, self.fed());
-        ensure!(client.pass().is_none(), "cannot begin a pass: one is open");
+        let (Self { client, rule, .. }, mut fed) = (self, lock(&self.fed));
+        ensure!(lock(&client.pass).is_none(), "cannot begin a pass: one is open");
         let keys = fed.take().context("cannot begin a pass: none was fed")?;
         client.connections.call_all(&BeginPassRequest::default())?;
         client.connections.pull_keys(keys.keys(), false, rule.row_len(), working_set)?;
@@ -143,7 +134,7 @@ impl SparseTable for RemoteTable {
             // A quicker rank may have pushed to some rows already.
             working_set.chunks_exact_mut(rule.row_len()).for_each(|row| geo::forget_push(rule, row));
         }
-        *client.pass() = Some(OpenPass { rule: *rule, keys, snapshot });
+        *lock(&client.pass) = Some(OpenPass { rule: *rule, keys, snapshot });
         Ok(())
     }
 
@@ -151,7 +142,7 @@ impl SparseTable for RemoteTable {
         if self.client.mode == SyncMode::Geo {
             self.client.send_moves(&mut working_set.to_vec(), false)?;
         }
-        self.client.pass().take().context("cannot end a pass: none is open")?;
+        lock(&self.client.pass).take().context("cannot end a pass: none is open")?;
         self.client.connections.call_all(&EndPassRequest::default()).map(drop)
     }
 

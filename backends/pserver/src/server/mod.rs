@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use oarlock_backend::UpdateRule;
 use oarlock_ir::Op;
+use subtle::ConstantTimeEq;
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, ServerTlsConfig};
@@ -24,7 +25,7 @@ use tonic::{Request, Status};
 
 use self::service::Service;
 use crate::wire::parameter_server_server::ParameterServerServer;
-use crate::wire::{self, FRAME_BYTES, MAX_PROCESSES, WINDOW_BYTES};
+use crate::wire::{self, FRAME_BYTES, WINDOW_BYTES};
 
 /// A rank needs two: its call, and `Attend`.
 const MAX_CALLS_PER_CONNECTION: u32 = 16;
@@ -98,10 +99,7 @@ impl ServerOptions {
     /// Starts to serve, on threads of its own.
     pub fn start(self) -> Result<Server> {
         let Self { shard, shards, address, .. } = self;
-        ensure!(
-            (1..=MAX_PROCESSES).contains(&shards),
-            "a job has 1 to {MAX_PROCESSES} servers, not {shards}"
-        );
+        wire::check_count(shards, "servers")?;
         ensure!(shard < shards, "there is no shard {shard} among {shards}: shards count from 0");
         let expected = wire::authorization(&self.token)?;
         let mut builder = tonic::transport::Server::builder()
@@ -128,7 +126,7 @@ impl ServerOptions {
         let listener = listener.with_nodelay(Some(true)).with_keepalive(Some(Duration::from_mins(1)));
         // This sees only the headers, so a stranger's message is never decoded.
         let admit = move |request: Request<()>| match request.metadata().get("authorization") {
-            Some(given) if is_same_secret(given.as_bytes(), expected.as_bytes()) => Ok(request),
+            Some(given) if given.as_bytes().ct_eq(expected.as_bytes()).into() => Ok(request),
             _ => Err(Status::unauthenticated("refused: the token is not this job's")),
         };
         let service = ParameterServerServer::with_interceptor(Service::new(self), admit);
@@ -141,12 +139,6 @@ impl fmt::Debug for ServerOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ServerOptions(shard {} of {} at {})", self.shard, self.shards, self.address)
     }
-}
-
-/// The time taken does not tell where they differ.
-fn is_same_secret(given: &[u8], expected: &[u8]) -> bool {
-    let difference = given.iter().zip(expected).fold(0, |bits, (a, b)| std::hint::black_box(bits | (a ^ b)));
-    given.len() == expected.len() && difference == 0
 }
 
 /// A running parameter server. It serves one job after another, until it is dropped.

@@ -183,10 +183,7 @@ fn check_join(request: &JoinRequest) -> anyhow::Result<(Caller, Mode)> {
     let JoinRequest { caller: Some(caller), ranks, timeout_seconds, .. } = *request else {
         anyhow::bail!("the request names no caller")
     };
-    ensure!(
-        (1..=MAX_PROCESSES).contains(&(ranks as usize)),
-        "a job has 1 to {MAX_PROCESSES} ranks, not {ranks}"
-    );
+    check_count(ranks as usize, "ranks")?;
     ensure!(caller.rank < ranks, "there is no rank {} among {ranks}: ranks count from 0", caller.rank);
     ensure!(TIMEOUTS.contains(&timeout_seconds), "the timeout must be from 0.1 to 360000 seconds");
     ensure!(request.job.len() <= MAX_TEXT_BYTES, "a job's name has at most {MAX_TEXT_BYTES} bytes");

@@ -1,6 +1,6 @@
 //! Gradients that wait for their update.
 
-use crate::wire::{VALUE_BYTES, append_floats, copy_floats, floats};
+use crate::wire::{VALUE_BYTES, copy_floats};
 
 /// Rows with their ids. The allocations are kept from update to update.
 #[derive(Clone, Default)]
@@ -12,7 +12,9 @@ pub(super) struct Rows {
 impl Rows {
     pub fn extend(&mut self, ids: impl Iterator<Item = i64>, values: &[u8]) {
         self.ids.extend(ids);
-        append_floats(values, &mut self.values);
+        let start = self.values.len();
+        self.values.resize(start + values.len() / VALUE_BYTES, 0.0);
+        copy_floats(values, &mut self.values[start..]);
     }
 
     pub fn clear(&mut self) {
@@ -75,7 +77,8 @@ impl Staged {
         if self.received < block_len {
             copy_floats(bytes, stretch);
         } else {
-            stretch.iter_mut().zip(floats(bytes)).for_each(|(total, term)| *total += term);
+            let terms = bytes.as_chunks().0.iter().map(|term| f32::from_le_bytes(*term));
+            stretch.iter_mut().zip(terms).for_each(|(total, term)| *total += term);
         }
         self.received += count;
     }
