@@ -1,6 +1,6 @@
 // What every kernel shares. A kernel takes one struct whose fields are all 8 bytes wide, and runs
 // in blocks of THREADS along one axis. The tests compile the same source for the host.
-// Before this file come the constants and the structs Report and Verdict that src/layouts.rs prints.
+// Before this file come the constants and the structs Report and Verdict that src/source.rs prints.
 
 typedef long long i64;
 typedef unsigned long long u64;
@@ -52,6 +52,8 @@ DEVICE RowShare share_of(const Rows& rows) {
     const bool exists = row < rows.count;
     return {row, row * rows.width, lane, exists ? rows.width : 0, exists && lane == 0};
 }
+
+#define FOR_COLUMNS(i, share, rows) for (i64 i = share.start + share.lane; i < share.start + share.width; i += rows.lanes)
 
 // Many tensors for one launch. Each block takes CHUNK elements of one of them.
 struct Entry { void* tensors[4]; i64 count, end_block; };

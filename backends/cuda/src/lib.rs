@@ -21,7 +21,6 @@ mod faults;
 mod formulas;
 mod gpus;
 mod guard;
-mod layouts;
 mod memory;
 mod nvidia;
 mod open;

@@ -26,7 +26,7 @@ impl Cuda {
     /// Like [`open`](Self::open), for a runtime whose collectives span the ranks of a job. Every rank
     /// must have as many places, and no two places on a host may share a GPU.
     pub fn open_in_job(self, job: impl Into<Arc<Job>>) -> Result<Devices> {
-        self.open_in_job_on(job.into(), nvidia::driver()?)
+        open_in_job(self, job.into(), nvidia::driver()?)
     }
 
     /// [`open`](Self::open) on any driver, for tests on simulated GPUs.
@@ -35,15 +35,16 @@ impl Cuda {
         let gpus = Arc::new(Gpus::open(driver, self)?);
         devices(&gpus, Arc::new(CudaCommunicator { gpus: Arc::clone(&gpus) }))
     }
+}
 
-    pub(crate) fn open_in_job_on(self, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result<Devices> {
-        let (places, timeout) = (self.ordinals.len(), self.timeout.min(job.patience()));
-        let mut gpus = Gpus::open(driver, self.nccl(places > 1).timeout(timeout))?;
-        job.agree(&[("the number of CUDA places", places.to_string())])?;
-        let (control, data) = (join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, places)?);
-        let gpus = Arc::new(gpus);
-        devices(&gpus, Arc::new(RankCommunicator::new(&gpus, job, control, data)?))
-    }
+/// [`Cuda::open_in_job`], on any driver.
+pub fn open_in_job(cuda: Cuda, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result<Devices> {
+    let (places, timeout) = (cuda.ordinals.len(), cuda.timeout.min(job.patience()));
+    let mut gpus = Gpus::open(driver, cuda.nccl(places > 1).timeout(timeout))?;
+    job.agree(&[("the number of CUDA places", places.to_string())])?;
+    let (control, data) = (join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, places)?);
+    let gpus = Arc::new(gpus);
+    devices(&gpus, Arc::new(RankCommunicator::new(&gpus, job, control, data)?))
 }
 
 fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {

@@ -19,6 +19,10 @@ const MAX_KERNEL_COPY_BYTES: usize = 1 << 20;
 pub(crate) const TABLE_ENTRIES: usize = 48;
 /// The elements of an entry that one block takes.
 pub(crate) const CHUNK: usize = 1024;
+/// The most nested loops of a kernel's `Walk`.
+pub(crate) const MAX_LOOPS: usize = 16;
+/// The columns that one block of `sum_rows` takes.
+pub(crate) const STRIP: usize = 32;
 
 /// An operand on a GPU.
 #[derive(Clone, Copy, Default)]
@@ -115,17 +119,10 @@ impl Queue {
     }
 
     /// Launches a kernel whose parameters begin with `Rows`.
-    pub fn for_rows(
-        &self,
-        name: &'static str,
-        rows: usize,
-        width: usize,
-        rest: &[u64],
-        fault: &[u64],
-    ) -> Result<()> {
+    pub fn for_rows(&self, name: &'static str, rows: usize, width: usize, rest: &[u64]) -> Result<()> {
         let lanes = width.div_ceil(2).min(THREADS).next_power_of_two();
         let shape = [rows, width, lanes].map(|size| size as u64);
-        self.launch(name, rows.div_ceil(THREADS / lanes), &[&shape, rest, fault])
+        self.launch(name, rows.div_ceil(THREADS / lanes), &[&shape, rest])
     }
 
     /// Launches a kernel whose parameters begin with a `Table`, as often as the entries need.

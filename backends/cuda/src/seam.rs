@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use oarlock_backend::Devices;
-use oarlock_rendezvous::Job;
 
-use crate::collectives::{NcclBuilder, NcclContext};
+pub use crate::collectives::connect;
 pub use crate::driver::*;
-use crate::nvidia::{self, nvrtc};
-use crate::settings::Cuda;
+use crate::nvidia;
+pub use crate::nvidia::nvrtc::compile as compile_kernels;
+pub use crate::open::open_in_job;
 pub use crate::source::{kernel_names, kernel_source};
 
 /// NVIDIA's driver, or why it cannot be used.
@@ -20,19 +19,4 @@ pub use crate::source::{kernel_names, kernel_source};
 /// of the size that they ask for.
 pub unsafe fn nvidia() -> Result<Arc<dyn Driver>> {
     nvidia::driver()
-}
-
-/// Compiles the kernels with NVRTC for a compute capability such as 90. It needs no GPU.
-pub fn compile_kernels(capability: u32) -> Result<Vec<u8>> {
-    nvrtc::compile(capability)
-}
-
-/// [`Cuda::open_in_job`], on any driver.
-pub fn open_in_job(cuda: Cuda, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result<Devices> {
-    cuda.open_in_job_on(job, driver)
-}
-
-/// [`NcclBuilder::connect`], on any driver.
-pub fn connect(builder: NcclBuilder, driver: Arc<dyn Driver>) -> Result<NcclContext> {
-    builder.connect_on(driver)
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::driver::Driver;
 use crate::nvidia::nccl::Nccl;
-use crate::nvidia::{Nvidia, blas, nvrtc};
+use crate::nvidia::{Nvidia, Properties, blas, nvrtc};
 
 /// One thing that CUDA places need.
 #[derive(Debug)]
@@ -32,12 +32,9 @@ impl Survey {
     /// Loads each library that is there, and asks the driver for its GPUs.
     pub fn take() -> Self {
         let finding = |name: &str, outcome| Finding { name: name.to_owned(), outcome };
-        let (driver, mut gpus) = (Nvidia::get(), Vec::new());
-        if let Ok(driver) = &driver {
-            gpus.extend(
-                (0..driver.gpu_count()).map(|gpu| finding(&format!("cuda:{gpu}"), describe(driver, gpu))),
-            );
-        }
+        let driver = Nvidia::get();
+        let ordinals = 0..driver.as_ref().map_or(0, |driver| driver.gpu_count());
+        let gpus = ordinals.map(|gpu| finding(&format!("cuda:{gpu}"), describe(gpu))).collect();
         let libraries = vec![
             finding("driver", driver.map(|driver| format!("for CUDA {}", driver.version))),
             finding("NVRTC", nvrtc::version()),
@@ -47,7 +44,8 @@ impl Survey {
     }
 }
 
-fn describe(driver: &Nvidia, gpu: usize) -> Result<String> {
-    let gpu = driver.properties(gpu)?;
+/// The driver must have started.
+fn describe(gpu: usize) -> Result<String> {
+    let gpu = Properties::of(gpu)?;
     Ok(format!("{}, sm_{}, {} MiB", gpu.name, gpu.capability, gpu.memory_bytes >> 20))
 }

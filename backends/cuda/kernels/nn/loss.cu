@@ -26,7 +26,7 @@ struct Term { float loss, slope; };
 template <class TermOf> DEVICE void mean_over_columns(const Loss& p, TermOf term_of) {
     const RowShare share = share_of(p.rows);
     float loss = 0.0f;
-    for (i64 i = share.start + share.lane; i < share.start + share.width; i += p.rows.lanes) {
+    FOR_COLUMNS(i, share, p.rows) {
         const Term term = term_of(p.predictions[i], ((const float*)p.targets)[i]);
         loss += term.loss / (float)share.width;
         p.slopes[i] = term.slope / (float)share.width;

@@ -1,7 +1,5 @@
 // Softmax, layer normalisation and batch normalisation.
 
-#define FOR_COLUMNS(i, share, rows) for (i64 i = share.start + share.lane; i < share.start + share.width; i += rows.lanes)
-
 struct Softmax { Rows rows; float* values; const float* outputs; i64 is_log; };
 
 KERNEL(softmax_forward, Softmax) {

@@ -1,7 +1,5 @@
 // Ops that move elements of any `size` in bytes without looking at them.
 
-#define MAX_LOOPS 16
-
 // As `Walk` in the backend's API: innermost loop first, and the last has no end.
 struct Loop { i64 len, stride; };
 struct Walk { i64 offset, count; Loop loops[MAX_LOOPS]; };

@@ -1,7 +1,5 @@
 // Sums along an axis. None uses atomics, so the same input always gives the same bits.
 
-#define STRIP 32
-
 // Each block sums a strip of columns over a slab of rows. `sums` has a row for each slab.
 struct SumRows { const float* values; float* sums; i64 rows, width, slab_rows; };
 

@@ -21,7 +21,7 @@ pub(crate) struct Properties {
 
 impl Properties {
     /// The driver must be initialised.
-    pub(super) fn of(ordinal: usize) -> Result<Self> {
+    pub fn of(ordinal: usize) -> Result<Self> {
         let (mut device, mut major, mut minor, mut memory_bytes, mut name) = (0, 0, 0, 0, [0u8; 256]);
         // SAFETY: every pointer is valid, and the name's last byte is left as NUL.
         unsafe {

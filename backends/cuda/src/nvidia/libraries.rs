@@ -64,7 +64,7 @@ macro_rules! functions {
         impl $name {
             pub fn get() -> anyhow::Result<&'static Self> {
                 use anyhow::Context;
-                static LOADED: std::sync::LazyLock<super::Found<$name>> = std::sync::LazyLock::new(|| {
+                static LOADED: std::sync::LazyLock<anyhow::Result<$name>> = std::sync::LazyLock::new(|| {
                     let library = $wanted.load()?;
                     let too_old = || format!("{} is too old: {} or later is needed", $wanted.title, $oldest);
                     // SAFETY: the types are those of the library's header, and it is never unloaded.

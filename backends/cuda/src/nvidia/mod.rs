@@ -14,16 +14,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
 
-use self::gpu::{Gpu, Properties};
+use self::gpu::Gpu;
+pub(crate) use self::gpu::Properties;
 use self::nccl::Nccl;
 use crate::driver::{Address, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
 
 const OLDEST_DRIVER: i32 = 12_000;
 
-/// The outcome of something that a process tries once.
-type Found<T> = Result<T>;
-
-fn found<T>(outcome: &Found<T>) -> Result<&T> {
+/// Gives the outcome of something that a process tries once.
+fn found<T>(outcome: &Result<T>) -> Result<&T> {
     outcome.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
@@ -54,7 +53,7 @@ pub(crate) struct Nvidia {
 
 impl Nvidia {
     pub fn get() -> Result<Arc<Self>> {
-        static DRIVER: LazyLock<Found<Arc<Nvidia>>> = LazyLock::new(|| Nvidia::start().map(Arc::new));
+        static DRIVER: LazyLock<Result<Arc<Nvidia>>> = LazyLock::new(|| Nvidia::start().map(Arc::new));
         found(&DRIVER).cloned()
     }
 
@@ -78,10 +77,6 @@ impl Nvidia {
             version
         };
         Ok(Self { version, gpus: (0..count).map(|_| OnceLock::new()).collect() })
-    }
-
-    pub fn properties(&self, gpu: usize) -> Result<Properties> {
-        Properties::of(gpu)
     }
 
     fn enter(&self, gpu: usize) -> Result<&Gpu> {

@@ -101,16 +101,10 @@ impl Nccl {
                 NcclOp::AllReduce(reduction) => {
                     (self.all_reduce)(send, receive, count, dtype, operator(reduction)?, comm, stream)
                 }
-                NcclOp::Reduce { reduction, root } => (self.reduce)(
-                    send,
-                    receive,
-                    count,
-                    dtype,
-                    operator(reduction)?,
-                    root as c_int,
-                    comm,
-                    stream,
-                ),
+                NcclOp::Reduce { reduction, root } => {
+                    let operator = operator(reduction)?;
+                    (self.reduce)(send, receive, count, dtype, operator, root as c_int, comm, stream)
+                }
                 NcclOp::Broadcast { root } => {
                     (self.broadcast)(send, receive, count, dtype, root as c_int, comm, stream)
                 }

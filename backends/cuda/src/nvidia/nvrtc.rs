@@ -52,8 +52,8 @@ impl Drop for Program {
     }
 }
 
-/// The kernels as a cubin.
-pub(crate) fn compile(capability: u32) -> Result<Vec<u8>> {
+/// The kernels as a cubin, for a compute capability such as 90. It needs no GPU.
+pub fn compile(capability: u32) -> Result<Vec<u8>> {
     let (api, version) = (Nvrtc::get()?, version()?);
     let source = CString::new(kernel_source())?;
     let architecture = CString::new(format!("--gpu-architecture=sm_{capability}"))?;

@@ -65,6 +65,15 @@ pub(super) fn per_element(
     })
 }
 
+/// As [`per_element`], for a kernel that reads one input and may find bad data in it. Its parameters end
+/// with a `Fault`.
+pub(super) fn checking_elements(queue: Queue, name: &'static str, index: usize, rest: Vec<u64>) -> Kernel {
+    Kernel::new(move |args| {
+        let (values, read) = (output(args, 0), [input(args, index).address]);
+        queue.for_each(name, values.count, &[&values.words(), &read, &rest, &queue.fault()])
+    })
+}
+
 /// The address of an optional last input, or null.
 pub(super) fn optional_input(args: &Args<'_>, index: usize) -> Address {
     if index < args.input_count() { input(args, index).address } else { 0 }

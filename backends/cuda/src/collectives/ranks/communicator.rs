@@ -8,8 +8,8 @@ use oarlock_exchange::Exchange;
 use oarlock_ir::{CollectiveKind, World};
 use oarlock_rendezvous::Job;
 
+use super::abandon;
 use super::control::Control;
-use super::membership::abandon;
 use super::team::{Ends, Member, Share, Team};
 use crate::collectives::combine::Arithmetic;
 use crate::collectives::exchange::{self, Shape, source, target};

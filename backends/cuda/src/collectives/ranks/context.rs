@@ -9,9 +9,9 @@ use oarlock_ir::World;
 use oarlock_rendezvous::Job;
 
 use super::control::Control;
-use super::membership::{abandon, join};
 use super::team::{Ends, Member, Share, Team};
 use super::value::DeviceValue;
+use super::{abandon, join};
 use crate::collectives::combine::Arithmetic;
 use crate::collectives::exchange::Shape;
 use crate::driver::{Address, Driver};
@@ -39,26 +39,27 @@ impl NcclBuilder {
     /// Connects to every other rank, each of which must do the same. `NCCL_SOCKET_IFNAME` chooses the
     /// network interface.
     pub fn connect(self) -> Result<NcclContext> {
-        self.connect_on(nvidia::driver()?)
+        connect(self, nvidia::driver()?)
     }
+}
 
-    pub(crate) fn connect_on(self, driver: Arc<dyn Driver>) -> Result<NcclContext> {
-        let Self { job, gpu, rings } = self;
-        ensure!((1..=MAX_PLACES).contains(&rings), "a context has 1 to {MAX_PLACES} rings, not {rings}");
-        // A place for each ring provides its streams. Only the first one's compute stream is used.
-        let mut gpus = Gpus::open(driver, Cuda::places(vec![gpu; rings]).timeout(job.patience()))?;
-        job.agree(&[("the number of NCCL rings", rings.to_string())])?;
-        let pairs = (0..rings).map(|_| Ok([join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, 1)?[0]]));
-        let pairs = pairs.collect::<Result<Vec<_>>>()?;
-        let (gpus, world) = (Arc::new(gpus), World::new(job.rank(), job.size())?);
-        let ring = |(id, [control, data]): (usize, [_; 2])| {
-            let control = Control::new(Arc::clone(&job), Queue::transfer(&gpus, id), control);
-            let team = Team { world, members: vec![Member::new(Queue::compute(&gpus, 0), data)] };
-            Mutex::new(Ring { control, team, last_stream: Stream::Compute })
-        };
-        let rings = pairs.into_iter().enumerate().map(ring).collect();
-        Ok(NcclContext { rings, world, memory: Arc::new(CudaMemory::new(&gpus, 0)), gpus, job })
-    }
+/// [`NcclBuilder::connect`], on any driver.
+pub fn connect(builder: NcclBuilder, driver: Arc<dyn Driver>) -> Result<NcclContext> {
+    let NcclBuilder { job, gpu, rings } = builder;
+    ensure!((1..=MAX_PLACES).contains(&rings), "a context has 1 to {MAX_PLACES} rings, not {rings}");
+    // A place for each ring provides its streams. Only the first one's compute stream is used.
+    let mut gpus = Gpus::open(driver, Cuda::places(vec![gpu; rings]).timeout(job.patience()))?;
+    job.agree(&[("the number of NCCL rings", rings.to_string())])?;
+    let pairs = (0..rings).map(|_| Ok([join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, 1)?[0]]));
+    let pairs = pairs.collect::<Result<Vec<_>>>()?;
+    let (gpus, world) = (Arc::new(gpus), World::new(job.rank(), job.size())?);
+    let ring = |(id, [control, data]): (usize, [_; 2])| {
+        let control = Control::new(Arc::clone(&job), Queue::transfer(&gpus, id), control);
+        let team = Team { world, members: vec![Member::new(Queue::compute(&gpus, 0), data)] };
+        Mutex::new(Ring { control, team, last_stream: Stream::Compute })
+    };
+    let rings = pairs.into_iter().enumerate().map(ring).collect();
+    Ok(NcclContext { rings, world, memory: Arc::new(CudaMemory::new(&gpus, 0)), gpus, job })
 }
 
 /// A [`ParallelContext`] on NCCL. A call returns once its work is on the chosen stream.

@@ -11,14 +11,9 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         define(kernels, name, F32, move |request, queue| {
             let width = row_width(&request.inputs()[0]);
             Ok(Kernel::new(move |args| {
-                let operands = [input(args, 0), input(args, 1), output(args, 0), output(args, 1)];
-                queue.for_rows(
-                    name,
-                    operands[2].count,
-                    width,
-                    &operands.map(|slice| slice.address),
-                    &queue.fault(),
-                )
+                let (losses, slopes) = (output(args, 0), output(args, 1));
+                let operands = [input(args, 0), input(args, 1), losses, slopes].map(|slice| slice.address);
+                queue.for_rows(name, losses.count, width, [operands, queue.fault()].as_flattened())
             }))
         })?;
     }

@@ -22,7 +22,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
             Ok(Kernel::new(move |args| {
                 let values = output(args, 0);
                 let rest = [values.address, optional_input(args, 1), is_log];
-                queue.for_rows(name, values.count / width.max(1), width, &rest, &[])
+                queue.for_rows(name, values.count / width.max(1), width, &rest)
             }))
         })?;
     }
@@ -32,7 +32,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         Ok(Kernel::new(move |args| {
             let factors = output(args, 1);
             let rest = [output(args, 0).address, 0, factors.address, epsilon.to_bits()];
-            queue.for_rows("layer_norm_forward", factors.count, width, &rest, &[])
+            queue.for_rows("layer_norm_forward", factors.count, width, &rest)
         }))
     })?;
     define(kernels, "layer_norm_grad", F32, |request, queue| {
@@ -40,7 +40,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         Ok(Kernel::new(move |args| {
             let factors = input(args, 2);
             let rest = [output(args, 0).address, input(args, 1).address, factors.address, 0];
-            queue.for_rows("layer_norm_backward", factors.count, width, &rest, &[])
+            queue.for_rows("layer_norm_backward", factors.count, width, &rest)
         }))
     })?;
     register_batch_norm(kernels)
@@ -56,12 +56,8 @@ fn register_batch_norm(kernels: &mut Kernels) -> Result<()> {
         }))
     })?;
     define(kernels, "channel_statistics", F32, |request, queue| {
-        Ok(per_element(
-            queue,
-            "channel_statistics",
-            &[0, 1, 2],
-            vec![ChannelStatistics::of(request.op())?.epsilon.to_bits()],
-        ))
+        let epsilon = ChannelStatistics::of(request.op())?.epsilon;
+        Ok(per_element(queue, "channel_statistics", &[0, 1, 2], vec![epsilon.to_bits()]))
     })?;
     define(kernels, "update_running", F32, |request, queue| {
         let momentum = UpdateRunning::of(request.op())?.momentum.to_bits();
@@ -76,12 +72,8 @@ fn register_batch_norm(kernels: &mut Kernels) -> Result<()> {
         ("batch_norm_grad", "batch_norm_backward", &[1, 3, 4, 2]),
     ] {
         define(kernels, op, F32, move |request, queue| {
-            Ok(per_element(
-                queue,
-                name,
-                inputs,
-                channels(&request.inputs()[0]).map(|size| size as u64).into(),
-            ))
+            let channels = channels(&request.inputs()[0]).map(|size| size as u64);
+            Ok(per_element(queue, name, inputs, channels.into()))
         })?;
     }
     Ok(())
@@ -98,6 +90,6 @@ fn channel_sums(
     Kernel::new(move |args| {
         let [values, grads, statistics] = addresses(args);
         let rest = [values, output(args, 0).address, grads, statistics, count as u64, inner as u64];
-        queue.for_rows(name, count, input(args, 0).count / count.max(1), &rest, &[])
+        queue.for_rows(name, count, input(args, 0).count / count.max(1), &rest)
     })
 }

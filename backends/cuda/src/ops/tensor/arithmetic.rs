@@ -1,13 +1,13 @@
 //! Arithmetic with broadcasting, comparisons and casts.
 
 use anyhow::{Context, Result};
-use oarlock_backend::{Kernel, Kernels};
+use oarlock_backend::Kernels;
 use oarlock_ir::DType;
 use oarlock_ops::tensor::Walk;
 
 use super::movement::walk_words;
 use crate::formulas::FORMULAS;
-use crate::ops::define::{F32, INTEGERS, define, input, output, per_element};
+use crate::ops::define::{F32, INTEGERS, checking_elements, define, per_element};
 
 const ORDERED: &[DType] = &[DType::I32, DType::I64, DType::Bool];
 
@@ -28,11 +28,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         define(kernels, op, dtypes, move |request, queue| {
             let walk = walk_words(&Walk::broadcast(&request.inputs()[0], &request.inputs()[1]))?;
             let name = if request.dtype() == DType::F32 { "float_arithmetic" } else { "integer_arithmetic" };
-            let dtype = code(request.dtype())?;
-            Ok(Kernel::new(move |args| {
-                let (values, rest) = (output(args, 0), [input(args, 1).address, operation, dtype]);
-                queue.for_each(name, values.count, &[&values.words(), &rest, &walk, &queue.fault()])
-            }))
+            Ok(checking_elements(queue, name, 1, [vec![operation, code(request.dtype())?], walk].concat()))
         })?;
     }
     for (op, comparison) in COMPARISONS.iter().zip(0..) {

@@ -5,11 +5,8 @@ use oarlock_backend::{Kernel, KernelRequest, Kernels};
 use oarlock_ir::{Attributes, DType};
 use oarlock_ops::tensor::{Along, Height, Loop, TakeGrad, Walk, around};
 
-use crate::ops::define::{F32, INTEGERS, define, input, output, per_element};
-use crate::queue::Queue;
-
-/// As in `kernels/tensor/movement.cu`.
-const MAX_LOOPS: usize = 16;
+use crate::ops::define::{F32, INTEGERS, checking_elements, define, input, output, per_element};
+use crate::queue::{MAX_LOOPS, Queue};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "expand", DType::ALL, |request, queue| {
@@ -39,14 +36,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 
     define(kernels, "wrap_ids", INTEGERS, |request, queue| {
         let (size, height) = (request.dtype().size() as u64, Height::of(request.op())?.height as u64);
-        Ok(Kernel::new(move |args| {
-            let (given, ids) = (input(args, 0), output(args, 0));
-            queue.for_each(
-                "wrap_ids",
-                ids.count,
-                &[&ids.words(), &[given.address, size, height], &queue.fault()],
-            )
-        }))
+        Ok(checking_elements(queue, "wrap_ids", 0, vec![size, height]))
     })?;
     define(kernels, "take", DType::ALL, |request, queue| take(request, queue, false))?;
     define(kernels, "take_grad", F32, |request, queue| take(request, queue, true))

@@ -7,10 +7,8 @@ use oarlock_ops::tensor::{Along, around, row_width};
 
 use crate::driver::Address;
 use crate::ops::define::{F32, define, input, output, per_element};
-use crate::queue::{Queue, Scratch};
+use crate::queue::{Queue, STRIP, Scratch};
 
-/// As in `kernels/tensor/sums.cu`.
-const STRIP: usize = 32;
 /// More rows than this are summed in slabs, side by side, and then the slabs are.
 const SLAB_ROWS: usize = 512;
 
@@ -38,7 +36,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         let width = row_width(&request.inputs()[0]);
         Ok(Kernel::new(move |args| {
             let (values, sums) = (input(args, 0), output(args, 0));
-            queue.for_rows("sum_columns", sums.count, width, &[values.address, sums.address], &[])
+            queue.for_rows("sum_columns", sums.count, width, &[values.address, sums.address])
         }))
     })
 }
