@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Args, Collective, Growable, Operand, Part, Reduction, Span};
 use oarlock_ir::CollectiveKind::{self, AllGather, AllReduce, Broadcast, Gather, Reduce, ReduceScatter};
-use oarlock_ir::VarType;
+use oarlock_ir::{Place, VarType, World};
 
 /// Some variables of a collective, and where a part that exchanges them finds each place's values.
 /// Methods count variables from the first of these.
@@ -82,6 +82,16 @@ impl Exchange {
     /// The part's output on one of the [`targets`](Self::targets).
     pub fn target(&self, variable: usize, place: usize) -> usize {
         variable * self.targets().len() + place - self.targets().start
+    }
+
+    /// The element of a reduction's whole result at which a place's own begins. That is 0, except in a
+    /// reduce-scatter, which deals the rows out over the places of all ranks.
+    pub fn result_start(&self, world: World, variable: usize, place: usize) -> usize {
+        let (ReduceScatter, [rows, rest @ ..]) = (self.kind, self.variables[variable].dims()) else {
+            return 0;
+        };
+        let own = Place(world.rank() * self.places + place).dealt_rows(*rows, world.size() * self.places);
+        own.start * rest.iter().product::<usize>()
     }
 
     /// Gives a part the operands that [`source`](Self::source) and [`target`](Self::target) count on.

@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use oarlock_backend::{Args, Collective, Communicator, Kernel, Operand, Part};
 use oarlock_cpu::InProcessCommunicator;
 use oarlock_cpu::wire::{Arithmetic, Joined, Packed, Scratch};
-use oarlock_ir::{CollectiveKind, Place, World};
+use oarlock_ir::{CollectiveKind, World};
 
 use crate::exchange::Exchange;
 
@@ -86,24 +86,13 @@ impl Exchange {
         mut total: impl FnMut(&Self, &mut Args<'_>, &str, &mut [u8]) -> Result<()> + Send + 'static,
     ) -> Part {
         let (exchange, count, mut scratch) = (self.clone(), self.places * world.size(), Scratch::default());
-        // A reduce-scatter gives each place the next run of rows. The others give it the whole result.
-        let is_dealt = self.kind == CollectiveKind::ReduceScatter;
-        let first_element = match self.variables[0].dims() {
-            [rows, rest @ ..] if is_dealt => {
-                Place(self.places * world.rank()).dealt_rows(*rows, count).start
-                    * rest.iter().product::<usize>()
-            }
-            _ => 0,
-        };
         let part = Part::new(move |args| {
             let lod = exchange.check_same_lod(args, 0)?;
             let totals = scratch.take(arithmetic.wide_bytes(exchange.source_bytes(args, 0).len()));
             total(&exchange, args, &lod, totals)?;
-            let mut start = first_element * arithmetic.wide.element_bytes;
-            for output in 0..args.output_count() {
-                let elements = args.output_bytes(output);
-                (arithmetic.narrow)(elements, &totals[start..], count);
-                start += if is_dealt { arithmetic.wide_bytes(elements.len()) } else { 0 };
+            for (output, place) in exchange.targets().enumerate() {
+                let start = exchange.result_start(world, 0, place) * arithmetic.wide.element_bytes;
+                (arithmetic.narrow)(args.output_bytes(output), &totals[start..], count);
             }
             Ok(())
         });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use oarlock_backend::Args;
 use oarlock_exchange::Exchange;
-use oarlock_ir::CollectiveKind;
+use oarlock_ir::{CollectiveKind, World};
 use smallvec::SmallVec;
 
 use super::combine::{Arithmetic, Operands};
@@ -33,15 +33,12 @@ impl Direct {
     pub fn run(&mut self, exchange: &Exchange, args: &mut Args<'_>) -> Result<()> {
         (0..exchange.variables.len()).try_for_each(|variable| match exchange.kind {
             _ if !exchange.reduces() => self.join(exchange, args, variable),
-            CollectiveKind::ReduceScatter => {
-                let share = target(exchange, args, variable, 0).count;
-                (0..exchange.places).try_for_each(|place| {
-                    self.reduce(exchange, args, variable, place * share, place..place + 1)
-                })
-            }
+            CollectiveKind::ReduceScatter => exchange
+                .targets()
+                .try_for_each(|place| self.reduce(exchange, args, variable, place..place + 1)),
             _ => {
                 exchange.check_same_lod(args, variable)?;
-                self.reduce(exchange, args, variable, 0, exchange.targets())
+                self.reduce(exchange, args, variable, exchange.targets())
             }
         })
     }
@@ -50,16 +47,16 @@ impl Direct {
         self.queue.gpus.places[place].gpu == self.queue.gpu()
     }
 
-    /// Fills the `targets` from the sources' elements that begin at `first`.
+    /// Fills `targets`, which all want the same elements of the result.
     fn reduce(
         &mut self,
         exchange: &Exchange,
         args: &Args<'_>,
         variable: usize,
-        first: usize,
         targets: Range<usize>,
     ) -> Result<()> {
         let dtype = exchange.variables[variable].dtype();
+        let first = exchange.result_start(World::ALONE, variable, targets.start);
         let count = target(exchange, args, variable, targets.start).count;
         let (bytes, far) =
             (count * dtype.size(), exchange.sources().filter(|&place| !self.is_near(place)).count());

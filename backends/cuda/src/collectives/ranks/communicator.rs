@@ -94,16 +94,10 @@ impl Across {
         let call = self.describe(exchange, variable) + &exchange.check_same_lod(args, variable)?;
         self.control.greet(&call, &[])?;
         let count = source(exchange, args, variable, 0).count;
-        let stride = match (exchange.kind, exchange.variables[variable].dims()) {
-            (CollectiveKind::ReduceScatter, [rows, rest @ ..]) => {
-                rows.div_ceil(self.team.size()) * rest.iter().product::<usize>()
-            }
-            _ => 0,
-        };
         let share = |place| {
             let has_target = exchange.targets().contains(&place);
             let target = if has_target { target(exchange, args, variable, place) } else { Slice::default() };
-            let start = (stride * (self.team.world.rank() * exchange.places + place)).min(count);
+            let start = exchange.result_start(self.team.world, variable, place);
             let source = source(exchange, args, variable, place).address;
             Share { source, target: target.address, wanted: start..start + target.count }
         };
@@ -124,18 +118,15 @@ impl Across {
         let mut shapes = self.control.greet(&self.describe(exchange, variable), &own)?;
         if ty.is_growable() {
             let all = Shape::joined(&shapes);
-            for place in
-                exchange.targets().filter(|&place| !(is_broadcast && sends && place == exchange.root))
-            {
+            let is_done = |place| is_broadcast && sends && place == exchange.root;
+            for place in exchange.targets().filter(|&place| !is_done(place)) {
                 all.impose_on(args.growable_output(exchange.target(variable, place)))?;
             }
         } else {
-            shapes.resize(
-                if is_broadcast { 1 } else { self.team.size() },
-                Shape { rows: 1, ..Shape::default() },
-            );
+            let senders = if is_broadcast { 1 } else { self.team.size() };
+            shapes.resize(senders, Shape { rows: 1, ..Shape::default() });
             let planned = target(exchange, args, variable, exchange.root).count;
-            ensure!(planned == ty.width() * shapes.len(), self.wrong_world());
+            ensure!(planned == ty.width() * senders, self.wrong_world());
         }
         // The rows that each place of each rank sends.
         let mut rows = vec![0; self.team.size()];
