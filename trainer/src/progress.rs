@@ -17,32 +17,14 @@ const MOST_RECENT: usize = 100;
 /// Dropping this clears the bar.
 pub struct Meter {
     bar: ProgressBar,
-
     total_steps: usize,
     last_report: Instant,
     interval: Duration,
-    losses: RecentLosses,
+    /// The number of updates that have been applied, and the losses of the latest.
+    applied: usize,
+    losses: VecDeque<f64>,
     /// Whether an update has been applied since the last report.
     has_learnt: bool,
-}
-
-struct RecentLosses {
-    seen: usize,
-    latest: VecDeque<f64>,
-}
-
-impl RecentLosses {
-    fn add(&mut self, loss: f64) {
-        self.seen += 1;
-        if self.latest.len() == self.seen.div_ceil(RECENT_SHARE).min(MOST_RECENT) {
-            self.latest.pop_front();
-        }
-        self.latest.push_back(loss);
-    }
-
-    fn mean(&self) -> f64 {
-        self.latest.iter().sum::<f64>() / self.latest.len() as f64
-    }
 }
 
 impl Meter {
@@ -51,22 +33,27 @@ impl Meter {
         let bar =
             ProgressBar::new(total_steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         let interval = if bar.is_hidden() { LINE_INTERVAL } else { BAR_INTERVAL };
-        let losses = RecentLosses { seen: 0, latest: VecDeque::with_capacity(MOST_RECENT) };
-        Ok(Self { bar, total_steps, last_report: Instant::now(), interval, losses, has_learnt: false })
+        let (last_report, losses) = (Instant::now(), VecDeque::with_capacity(MOST_RECENT));
+        Ok(Self { bar, total_steps, last_report, interval, applied: 0, losses, has_learnt: false })
     }
 
     /// Takes note of an update, and reports if it is time to.
     pub fn advance(&mut self, &Progress { step, epoch, loss, .. }: &Progress) {
         if let Some(loss) = loss {
-            self.losses.add(loss);
+            self.applied += 1;
+            if self.losses.len() == self.applied.div_ceil(RECENT_SHARE).min(MOST_RECENT) {
+                self.losses.pop_front();
+            }
+            self.losses.push_back(loss);
             self.has_learnt = true;
         }
         if self.last_report.elapsed() < self.interval && step < self.total_steps {
             return;
         }
+        let mean = self.losses.iter().sum::<f64>() / self.losses.len() as f64;
         let message = match std::mem::take(&mut self.has_learnt) {
             false => format!("epoch {epoch}, skipping"),
-            true => format!("epoch {epoch}, recent mean loss {:.4}", self.losses.mean()),
+            true => format!("epoch {epoch}, recent mean loss {mean:.4}"),
         };
         if self.bar.is_hidden() {
             note(format_args!("{step}/{} steps, {message}", self.total_steps));

@@ -1,7 +1,6 @@
 //! Ctrl-C, SIGTERM and SIGHUP. They cancel a run, which saves it, and the process then exits with 128 plus
 //! the signal's number.
 
-use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -17,16 +16,9 @@ pub const STOPPING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 pub const ECHO: Duration = Duration::from_secs(1);
 
 /// The error of a command that a signal has stopped.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("stopped by signal {0}")]
 pub struct Interrupted(pub i32);
-
-impl Display for Interrupted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stopped by signal {}", self.0)
-    }
-}
-
-impl std::error::Error for Interrupted {}
 
 /// The number of the latest signal, once they are caught.
 #[derive(Default)]

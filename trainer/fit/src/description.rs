@@ -44,14 +44,14 @@ impl Description {
         }
         let (date, data) = (date_of(&self.settings), data_of(&self.settings).to_owned());
         let mut history = History::new(&self.model);
-        history.push(Counted { date, data, fingerprint: None, is_partial: false });
+        history.counted.push(Counted { date, data, fingerprint: None, is_partial: false });
         history
     }
 
     /// Refuses evaluation data whose labels this run's model could read from its inputs.
     pub fn check_evaluation(&self, data: &Source) -> Result<()> {
         let history = self.history();
-        if !reads_clicks(&self.model) || history.iter().all(|counted| counted.fingerprint.is_none()) {
+        if !reads_clicks(&self.model) || history.counted.iter().all(|counted| counted.fingerprint.is_none()) {
             return Ok(());
         }
         history.check_unseen(data, &history.scan(data)?)

@@ -1,7 +1,5 @@
 //! The ways in which a run ends early without anything having gone wrong.
 
-use std::error::Error;
-use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -38,7 +36,8 @@ impl From<Arc<AtomicUsize>> for Cancel {
 }
 
 /// The error of a run that was stopped by a [`Cancel`].
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the training was cancelled{}", saved_after(*saved_step))]
 pub struct Cancelled {
     /// The code that it was cancelled with, or the highest of them among the ranks.
     pub code: usize,
@@ -48,28 +47,16 @@ pub struct Cancelled {
     pub(crate) is_agreed: bool,
 }
 
-impl Display for Cancelled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the training was cancelled")?;
-        self.saved_step.map_or(Ok(()), |step| write!(f, ", and saved after step {step}"))
-    }
+fn saved_after(step: Option<usize>) -> String {
+    step.map(|step| format!(", and saved after step {step}")).unwrap_or_default()
 }
-
-impl Error for Cancelled {}
 
 /// The error of a click model's run that continues its own folder, when that has already counted exactly these
 /// rows for this date. The folder holds what was asked for, so a job that is being retried may go ahead.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct AlreadyTrained {
     /// On the first rank, the summary that the finished run gave, as JSON.
     pub summary: Option<String>,
     pub(crate) message: String,
 }
-
-impl Display for AlreadyTrained {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl Error for AlreadyTrained {}

@@ -55,7 +55,7 @@ impl TrainedModel {
         let model = &run.description.model;
         weights::load(&run.folder.join(run_folder::WEIGHTS), model, &mut runtime)?;
         let table = TableOptions { storage: storage.clone(), ..TableOptions::default() };
-        let store = Store::open(model, &table, &run.table_files(), None)?;
+        let store = Store::open(model, &table, run.table_file().as_deref(), None)?;
         let files = run_folder::files(folder);
         Ok(Self { description: run.description, runtime, store, ranks: Ranks::Alone, files })
     }

@@ -3,7 +3,8 @@
 //! The libraries never print. What a user should know, such as what was guessed about a file, goes to the
 //! [`log`] crate under [`TARGET`], and the program decides where to show it.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
+use std::path::Path;
 
 /// The `log` target of all notes.
 pub const TARGET: &str = "oarlock";
@@ -14,16 +15,9 @@ pub fn note(message: impl Display) {
 }
 
 /// Options that cannot work as given. The command line exits with 2 for it.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct UsageError(pub String);
-
-impl Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 /// Like `anyhow::ensure!`, for a [`UsageError`].
 #[macro_export]
@@ -34,6 +28,11 @@ macro_rules! ensure_usage {
             return Err($crate::UsageError(format!($($message)+)).into());
         }
     };
+}
+
+/// The context of an error with a file, as in `.with_context(cannot("read", path))`.
+pub fn cannot(verb: &str, path: &Path) -> impl Fn() -> String + Copy {
+    move || format!("cannot {verb} {}", path.display())
 }
 
 /// Text from a file as a message shows it: quoted, escaped and cut short.

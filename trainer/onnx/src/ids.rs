@@ -4,7 +4,6 @@
 //! slicing, casting and adding of offsets on the way counts.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use anyhow::Result;
 use oarlock_engine::{DType, Executable, Feed, Ops, Runtime, Tensor};
@@ -133,19 +132,13 @@ impl IdCheck<'_> {
     }
 }
 
-/// An id that an embedding does not have. It prints as a message that names both.
-#[derive(Debug)]
+/// An id that an embedding does not have.
+#[derive(Debug, thiserror::Error)]
+#[error("the id {id} is out of range: the embedding {embedding} has {height} rows")]
 pub struct BadId {
     /// Its row among those that were fed, counted from 0.
     pub row: usize,
     id: i64,
     embedding: String,
     height: usize,
-}
-
-impl fmt::Display for BadId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, embedding, height, .. } = self;
-        write!(f, "the id {id} is out of range: the embedding {embedding} has {height} rows")
-    }
 }

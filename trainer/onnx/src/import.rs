@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_engine::{Runtime, Tensor};
+use oarlock_engine::Runtime;
 use prost::Message;
 
 use crate::inputs::{self, RowShape};
@@ -28,12 +28,7 @@ impl Opened {
     /// Gives the weights the file's values.
     pub fn set_weights(self, runtime: &mut Runtime) -> Result<()> {
         for (weight, values) in self.network.weights().iter().zip(self.values) {
-            let mut values: Vec<_> = values.float_values().collect();
-            if weight.transposed {
-                let columns = weight.shape[0];
-                values = (0..columns).flat_map(|at| values[at..].iter().step_by(columns).copied()).collect();
-            }
-            runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)?;
+            weight.set(runtime, values.float_values().collect())?;
         }
         Ok(())
     }

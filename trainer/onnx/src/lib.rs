@@ -35,5 +35,4 @@ pub use ids::{BadId, IdCheck};
 pub use import::{Opened, open, open_to_compare};
 pub use inputs::{Input, RowShape};
 pub use network::{Footprint, Network};
-pub use roles::RESERVED_NAMES;
 pub use weight::{Role, Weight};

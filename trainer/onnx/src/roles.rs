@@ -15,7 +15,7 @@ use crate::weight::{Role, Weight};
 use oarlock_messages::{ensure_usage, listed};
 
 /// The names that a trainer may give to variables of its own. An initializer with such a name gets another.
-pub const RESERVED_NAMES: [&str; 3] = ["label", "logits", "row_weight"];
+const RESERVED_NAMES: [&str; 3] = ["label", "logits", "row_weight"];
 
 /// The values that are read only to be transposed.
 fn only_transposed(graph: &Graph) -> HashSet<&str> {
@@ -71,7 +71,7 @@ pub fn find(graph: &mut Graph, origins: &mut Origins, freeze: &[String]) -> Resu
         let is_parameter = match origins.lists_parameters() {
             true => origins.parameters_in(name).next().is_some(),
             // Other tools keep their constants in scalar initializers, and `dynamo=False` in nodes.
-            false => !is_scalar || (origins.is_script() && learning.contains(name)),
+            false => !is_scalar || (origins.is_script && learning.contains(name)),
         };
         // Ids must follow from the data alone, so that they can be checked before training.
         let only_makes_ids = in_ids.contains(name) && !learning.contains(name);
@@ -84,7 +84,7 @@ pub fn find(graph: &mut Graph, origins: &mut Origins, freeze: &[String]) -> Resu
                 if frozen_statistics.contains(name) { Role::Buffer } else { Role::Statistic }
             } else if is_parameter {
                 Role::Trained
-            } else if origins.is_persistent_buffer(name)
+            } else if origins.persistent.contains(name)
                 || tensor.raw_data.len() / 4 > limits::CONSTANT_ELEMENTS
             {
                 Role::Buffer

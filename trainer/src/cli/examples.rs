@@ -40,13 +40,6 @@ const BY_COMMAND: &[(&str, &str)] = &[
     (
         "export",
         "
-  oarlock export monday --out serving/base
-  # Only the keys that changed since the run that it continued
-  oarlock export tuesday --delta --out serving/tuesday",
-    ),
-    (
-        "export",
-        "
   oarlock export run1 --out base
   # Only the keys that the next day's run changed
   oarlock export run2 --out delta --delta",
@@ -119,7 +112,7 @@ mod tests {
         match Cli::try_parse_from(["oarlock".into()].iter().chain(&arguments)).map(|cli| cli.command) {
             Ok(Command::Launch(launch)) => assert_parses(launch.command, source, launch.servers > 0),
             Ok(Command::Train(train)) => {
-                train.config().check_for_launch(&train.data.plain(), starts_servers).expect(source)
+                train.config().check_for_launch(&train.data(), starts_servers).expect(source)
             }
             Ok(_) => {}
             Err(error) => assert_eq!(error.exit_code(), 0, "{source}: {arguments:?}: {error}"),

@@ -13,8 +13,8 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
-use data::{DataOptions, ReadOptions};
-use oarlock_fit::Config;
+use data::{DataArguments, ReadArguments};
+use oarlock_fit::{Config, DataOptions};
 use places::{PlaceArguments, ServeArguments};
 use table::{SelectionArguments, StorageArguments};
 use training::TrainingArguments;
@@ -117,7 +117,7 @@ pub struct TrainArguments {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub data: DataOptions,
+    data: DataArguments,
     #[command(flatten)]
     training: TrainingArguments,
 }
@@ -125,6 +125,10 @@ pub struct TrainArguments {
 impl TrainArguments {
     pub fn config(&self) -> Config {
         self.training.clone().into()
+    }
+
+    pub fn data(&self) -> DataOptions {
+        self.data.clone().into()
     }
 }
 
@@ -180,7 +184,7 @@ pub struct InferenceArguments {
     #[arg(long, value_name = "PATH")]
     pub data: PathBuf,
     #[command(flatten)]
-    pub read: ReadOptions,
+    pub read: ReadArguments,
     #[command(flatten)]
     pub places: PlaceArguments,
     #[command(flatten)]

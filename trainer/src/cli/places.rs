@@ -4,11 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::ArgAction;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oarlock_fit::config::*;
-use strum::{EnumMessage, VariantArray};
 
-use super::convert::arguments;
+use super::convert::{arguments, described_choice};
 
 arguments! {
     #[command(next_help_heading = "Places")]
@@ -66,7 +65,7 @@ arguments! {
         #[arg(value_parser = trimmed)]
         servers: Vec<String>,
         /// When the servers apply what ranks send [default: sync]
-        #[arg(long, value_parser = mode(), value_name = "MODE")]
+        #[arg(long, value_parser = described_choice::<ModeChoice>(), value_name = "MODE")]
         sync_mode: Option<ModeChoice>,
         /// In geo mode, the updates between two exchanges [default: 100]
         #[arg(long, value_name = "N")]
@@ -101,14 +100,6 @@ arguments! {
 
 fn switch() -> impl TypedValueParser<Value = bool> {
     PossibleValuesParser::new(["on", "off"]).map(|text| text == "on")
-}
-
-/// Each mode's comment is its help.
-fn mode() -> impl TypedValueParser<Value = ModeChoice> {
-    let described = |mode: &ModeChoice| {
-        PossibleValue::new(<&str>::from(mode)).help(mode.get_documentation().unwrap_or_default())
-    };
-    PossibleValuesParser::new(ModeChoice::VARIANTS.iter().map(described)).try_map(|name| name.parse())
 }
 
 fn trimmed(text: &str) -> Result<String, String> {

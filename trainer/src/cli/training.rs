@@ -116,27 +116,26 @@ arguments! {
         ctr: CtrArguments,
     }
 
+    #[command(next_help_heading = "Rate schedule")]
     ScheduleArguments => ScheduleOptions {
         /// How the learning rate falls from --lr, after any warm-up
         #[arg(long, value_parser = choice::<ScheduleChoice>(), value_name = "KIND")]
-        #[arg(help_heading = "Rate schedule")]
         #[arg(default_value_t = ScheduleOptions::default().lr_schedule)]
         lr_schedule: ScheduleChoice,
         /// Rise evenly to --lr over the first N updates
         #[arg(long, value_name = "N", default_value_t = ScheduleOptions::default().warmup_steps)]
-        #[arg(help_heading = "Rate schedule")]
         warmup_steps: usize,
         /// For step: multiply the rate by --lr-gamma every N updates
-        #[arg(long, value_name = "N", help_heading = "Rate schedule")]
+        #[arg(long, value_name = "N")]
         lr_step_every: Option<usize>,
         /// For step: the factor, at most 1 [default: 0.1]
-        #[arg(long, value_name = "X", help_heading = "Rate schedule")]
+        #[arg(long, value_name = "X")]
         lr_gamma: Option<f64>,
         /// For cosine: the rate to fall to [default: 0]
-        #[arg(long, value_name = "X", help_heading = "Rate schedule")]
+        #[arg(long, value_name = "X")]
         lr_min: Option<f64>,
         /// For cosine: updates from the warm-up's end to --lr-min [default: the rest of --epochs]
-        #[arg(long, value_name = "N", help_heading = "Rate schedule")]
+        #[arg(long, value_name = "N")]
         decay_steps: Option<usize>,
     }
 
@@ -161,12 +160,13 @@ arguments! {
         keep_checkpoints: usize,
     }
 
+    #[command(next_help_heading = "Timing")]
     TraceArguments => TraceOptions {
         /// Write a timeline for Perfetto; rank N > 0 writes FILE.rankN.json
-        #[arg(long, value_name = "FILE.json", help_heading = "Timing")]
+        #[arg(long, value_name = "FILE.json")]
         trace: Option<PathBuf>,
         /// Print the time per op, in communication and in waiting
-        #[arg(long, help_heading = "Timing")]
+        #[arg(long)]
         profile: bool,
     }
 }

@@ -7,11 +7,11 @@ use crate::cli::{EvalArguments, InferenceArguments, PredictArguments};
 use crate::console::print_summary;
 
 pub fn eval(EvalArguments { json, inference }: &EvalArguments) -> Result<()> {
-    print_summary(&open(inference)?.evaluate(&inference.data, &inference.read.plain())?, *json)
+    print_summary(&open(inference)?.evaluate(&inference.data, &inference.read.clone().into())?, *json)
 }
 
 pub fn predict(PredictArguments { out, inference }: &PredictArguments) -> Result<()> {
-    open(inference)?.write_predictions(&inference.data, &inference.read.plain(), out)
+    open(inference)?.write_predictions(&inference.data, &inference.read.clone().into(), out)
 }
 
 fn open(arguments: &InferenceArguments) -> Result<TrainedModel> {

@@ -18,7 +18,7 @@ pub fn train(arguments: &TrainArguments) -> Result<()> {
     config.run.command = command_line();
     let mut terminal = Terminal { as_json: arguments.json, ..Terminal::default() };
     let cancel = terminal.signals.as_cancel();
-    let Err(error) = fit(&config, &arguments.data.plain(), &mut terminal, &cancel) else { return Ok(()) };
+    let Err(error) = fit(&config, &arguments.data(), &mut terminal, &cancel) else { return Ok(()) };
 
     if let Some(Cancelled { code, saved_step, .. }) = error.downcast_ref() {
         saved_step
@@ -34,7 +34,7 @@ pub fn train(arguments: &TrainArguments) -> Result<()> {
 
 pub fn graph(arguments: &TrainArguments) -> Result<()> {
     let config = arguments.config();
-    draw(&config, &arguments.data.plain(), config.run.out.as_ref().context("--out is needed")?)
+    draw(&config, &arguments.data(), config.run.out.as_ref().context("--out is needed")?)
 }
 
 /// Shows a run to the user, and lets them stop it. Only the first rank prints.

@@ -44,7 +44,7 @@ impl Role {
 pub struct Roles<'a> {
     header: &'a Header<'a>,
     wanted: Wanted,
-    label: usize,
+    pub label: usize,
     roles: Vec<Option<Role>>,
 }
 
@@ -92,10 +92,6 @@ impl<'a> Roles<'a> {
 
     fn having(&self, role: Option<Role>) -> Vec<usize> {
         (0..self.roles.len()).filter(|&column| self.roles[column] == role).collect()
-    }
-
-    pub fn label(&self) -> usize {
-        self.label
     }
 
     pub fn get(&self, column: usize) -> Option<Role> {

@@ -76,7 +76,7 @@ fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
             if schema.format().has_slots() { Header::of_slots(names) } else { Header::of_table(names) };
         columns.check_unchanged(&header, &options.roles)?;
     }
-    if let (Some(given), Some(stored)) = (options.scale, schema.scaling().map(|scaling| scaling.scale())) {
+    if let (Some(given), Some(stored)) = (options.scale, schema.scaling().map(|scaling| scaling.scale)) {
         ensure_usage!(given == stored, "--scale conflicts with the earlier run, which has --scale {stored}");
     }
     schema.target.check_positive(&options.positive)?;

@@ -49,7 +49,14 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
         other => matches!(other, Input::Images { .. }),
     };
     let loss = loss.or(has_classes.then_some(Loss::CrossEntropy));
-    let target = Target::choose(&splits.train, loss, &options.positive)?;
+    let train = &splits.train;
+    let target = Target::choose(
+        &train.labels,
+        &train.amounts,
+        &|visit| train.revisit(visit),
+        loss,
+        &options.positive,
+    )?;
     splits.finish(Schema::new(input, target), options)
 }
 
@@ -79,22 +86,20 @@ pub fn survey(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Resu
     };
     let wants_ids = wanted == Wanted::Ctr || !roles.sparse.is_empty() || !roles.dense.is_empty();
     let data = locate(path, &options.read, Prior { wants_ids, ..Prior::default() })?;
+    let refuse_ctr = |files: &str| {
+        ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs sparse columns, which {files} do not have");
+        anyhow::Ok(())
+    };
     Ok(match data.format {
         Format::Idx => {
             check_options_for_images(options)?;
-            ensure_usage!(
-                wanted != Wanted::Ctr,
-                "a ctr model needs sparse columns, which IDX files do not have"
-            );
+            refuse_ctr("IDX files")?;
             let Images { shape, held } = idx::read(&data, Split::Train, labels)?;
             let splits = Splits::of_images(held, &data, &shape, options)?;
             (Input::Images { shape }, splits)
         }
         Format::Safetensors => {
-            ensure_usage!(
-                wanted != Wanted::Ctr,
-                "a ctr model needs sparse columns, which safetensors do not have"
-            );
+            refuse_ctr("safetensors")?;
             let tensors = Tensors::choose(&data, options, None)?;
             let splits = Splits::of_held(tensors.read(&data, labels, true)?)?;
             (Input::Tensors(tensors), splits)

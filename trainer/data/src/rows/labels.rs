@@ -32,12 +32,6 @@ impl Labels {
     }
 }
 
-/// Turns labels into the model's targets, in whichever way they were read.
-pub trait Encode {
-    fn label(&self, label: &Label) -> Result<f32>;
-    fn number(&self, number: f64) -> f32;
-}
-
 /// The labels of a run of rows. Each distinct class is held once.
 #[derive(Default)]
 pub struct LabelColumn {
@@ -135,12 +129,15 @@ impl LabelColumn {
         Ok(())
     }
 
-    /// Makes the targets.
-    pub fn encode(&mut self, encoder: &impl Encode) -> Result<()> {
-        let values =
-            self.census.distinct.iter().map(|label| encoder.label(label)).collect::<Result<Vec<_>>>()?;
+    /// Makes the targets, in whichever way the labels were read.
+    pub fn encode(
+        &mut self,
+        of_label: impl Fn(&Label) -> Result<f32>,
+        of_number: impl Fn(f64) -> f32,
+    ) -> Result<()> {
+        let values = self.census.distinct.iter().map(of_label).collect::<Result<Vec<_>>>()?;
         self.targets.extend(std::mem::take(&mut self.rows).iter().map(|&index| values[index as usize]));
-        self.targets.extend(std::mem::take(&mut self.numbers).iter().map(|&number| encoder.number(number)));
+        self.targets.extend(std::mem::take(&mut self.numbers).iter().map(|&number| of_number(number)));
         self.census = LabelCensus::default();
         Ok(())
     }

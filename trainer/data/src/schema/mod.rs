@@ -220,7 +220,7 @@ impl Schema {
         let (scaling, target_of) = (self.scaling().cloned(), self.target.encoder());
         move |rows| {
             scaling.iter().for_each(|scaling| scaling.encode(rows));
-            rows.labels.encode(&target_of)
+            rows.labels.encode(|label| target_of.label(label), |number| target_of.number(number))
         }
     }
 }

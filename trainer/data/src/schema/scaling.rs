@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::options::Scale;
-use crate::rows::moments::{Moments, Spread};
+use crate::rows::moments::{Moments, Spread, Sums};
 use crate::rows::raw::RawRows;
 
 /// A scale, with each feature's statistics over the training rows.
@@ -12,22 +12,25 @@ use crate::rows::raw::RawRows;
 /// because the digest that a resumed run must match covers this text.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scaling {
-    scale: Scale,
-    means: Vec<f64>,
-    deviations: Vec<f64>,
+    /// The rule that is applied to each feature.
+    pub scale: Scale,
+    /// Each feature's mean, which also stands in for a missing value.
+    pub means: Vec<f64>,
+    /// Each feature's standard deviation, or 1 if it never varied.
+    pub deviations: Vec<f64>,
     /// Whether values are scaled before they are narrowed to `f32`. Format 1 narrowed them first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    exact: bool,
+    pub(crate) exact: bool,
     /// Whether the exported model must take `f64`, as `f32` would blur one of the features.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    needs_f64: bool,
+    pub needs_f64: bool,
     /// The features that never varied in training. Nothing was learnt about them, so whatever new data
     /// holds, the model is given the training value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    constant: Vec<usize>,
+    pub constant: Vec<usize>,
     /// The features that reach the model as they are, even when they are missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    raw: Vec<usize>,
+    pub raw: Vec<usize>,
 }
 
 impl Scaling {
@@ -35,16 +38,13 @@ impl Scaling {
         let width = moments.sums().len();
         let mut scaling = Self {
             scale,
-            means: vec![0.0; width],
+            means: moments.sums().iter().map(Sums::mean).collect(),
             deviations: vec![1.0; width],
             exact: true,
             needs_f64: false,
             constant: (0..width).collect(),
             raw: Vec::new(),
         };
-        for (mean, sums) in scaling.means.iter_mut().zip(moments.sums()) {
-            *mean = sums.mean();
-        }
         scaling.adopt_varying(moments);
         scaling
     }
@@ -72,41 +72,6 @@ impl Scaling {
     pub(crate) fn keep_raw(&mut self, features: &[usize]) {
         self.raw = (0..self.means.len()).filter(|feature| features.contains(feature)).collect();
         self.constant.retain(|feature| !features.contains(feature));
-    }
-
-    /// The rule that is applied to each feature.
-    pub fn scale(&self) -> Scale {
-        self.scale
-    }
-
-    /// Each feature's mean, which also stands in for a missing value.
-    pub fn means(&self) -> &[f64] {
-        &self.means
-    }
-
-    /// Each feature's standard deviation, or 1 if it never varied.
-    pub fn deviations(&self) -> &[f64] {
-        &self.deviations
-    }
-
-    /// Whether values are scaled before they are narrowed to `f32`. Format 1 narrowed them first.
-    pub(crate) fn is_exact(&self) -> bool {
-        self.exact
-    }
-
-    /// Whether an exported model must take `f64`, as `f32` would blur one of the features.
-    pub fn needs_f64(&self) -> bool {
-        self.needs_f64
-    }
-
-    /// The features that never varied in training, and so always get their training value.
-    pub fn constant_features(&self) -> &[usize] {
-        &self.constant
-    }
-
-    /// The features that reach the model as they are, even when they are missing.
-    pub fn raw_features(&self) -> &[usize] {
-        &self.raw
     }
 
     pub(crate) fn fits(&self, width: usize) -> bool {
@@ -197,7 +162,7 @@ mod tests {
         let rows = [1_790_000_000_001.0, 0.0, 1_790_000_000_003.0, 2.0];
         let scaling = fitted(Scale::Standard, &rows);
         assert_eq!(scaling.apply(&rows), [-1.0, -1.0, 1.0, 1.0]);
-        assert!(scaling.needs_f64());
+        assert!(scaling.needs_f64);
         assert!(!fitted(Scale::Standard, &[1e6, 0.1, 1e6 + 2.0, 0.3]).needs_f64());
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::classes::{self, FEW_CLASSES};
 use super::order::{Evidence, Verdict};
 use crate::options::Loss;
-use crate::rows::labels::{Encode, Label, LabelCensus, Labels, NOT_CLASSES, canonical, folded, stem};
+use crate::rows::labels::{Label, LabelCensus, Labels, NOT_CLASSES, canonical, folded, stem};
 use crate::rows::moments::{Spread, Sums};
 use crate::rows::raw::RawRows;
 
@@ -37,14 +37,8 @@ pub enum Target {
     Amount(Spread),
 }
 
-/// What a survey has found of the training labels.
-pub trait Surveyed {
-    fn census(&self) -> &LabelCensus;
-    /// Of the labels that are numbers, by their rows' weights.
-    fn sums(&self) -> &Sums;
-    /// Shows `visit` all the rows again, as they were parsed.
-    fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()>;
-}
+/// Shows its argument all the training rows again, as they were parsed.
+type Revisit<'a> = &'a dyn Fn(&mut dyn FnMut(&RawRows)) -> Result<()>;
 
 impl Target {
     /// The target of a model that brings its own weights, whose outputs have their meaning already:
@@ -58,21 +52,28 @@ impl Target {
     }
 
     /// The target of a model that is made for the data. Without a `loss`, the labels show which it is.
-    pub(crate) fn choose(data: &impl Surveyed, loss: Option<Loss>, positive: &[String]) -> Result<Self> {
+    /// `sums` are of the labels that are numbers.
+    pub(crate) fn choose(
+        census: &LabelCensus,
+        sums: &Sums,
+        revisit: Revisit,
+        loss: Option<Loss>,
+        positive: &[String],
+    ) -> Result<Self> {
         if !positive.is_empty() {
-            return Self::fit_positive(data.census(), positive);
+            return Self::fit_positive(census, positive);
         }
-        if loss.is_none() && are_amounts(data)? {
+        if loss.is_none() && are_amounts(census, revisit)? {
             note(
                 "The labels are amounts, so the loss is mse; --loss cross-entropy would make classes of them",
             );
         } else if loss != Some(Loss::Mse) {
-            return classes::as_they_occur(data.census(), loss).map(Target::Classes);
+            return classes::as_they_occur(census, loss).map(Target::Classes);
         }
         // Any scale serves for a constant, if the network's first errors are small beside it.
-        let mean = data.sums().mean();
+        let mean = sums.mean();
         let constant = Spread { mean, deviation: if mean == 0.0 { 1.0 } else { mean.abs().min(1.0) } };
-        Ok(Target::Amount(data.sums().spread().unwrap_or(constant)))
+        Ok(Target::Amount(sums.spread().unwrap_or(constant)))
     }
 
     fn fit_positive(labels: &LabelCensus, positive: &[String]) -> Result<Self> {
@@ -181,8 +182,7 @@ impl Target {
 }
 
 /// Whether the labels are numbers to be fitted. It is an error if they could as well be many classes.
-fn are_amounts(data: &impl Surveyed) -> Result<bool> {
-    let census = data.census();
+fn are_amounts(census: &LabelCensus, revisit: Revisit) -> Result<bool> {
     census.refuse_stray_words()?;
     let Some(numbers) = census.distinct.iter().map(Label::number).collect::<Option<Vec<_>>>() else {
         return Ok(false);
@@ -204,7 +204,7 @@ fn are_amounts(data: &impl Surveyed) -> Result<bool> {
         return Ok(true);
     }
     let mut evidence = Evidence::new(numbers);
-    data.revisit(&mut |rows| evidence.add(rows))?;
+    revisit(&mut |rows| evidence.add(rows))?;
     let place = &census.distinct[0].first_seen;
     match evidence.verdict() {
         Verdict::Amounts => Ok(true),
@@ -237,10 +237,8 @@ impl Encoder {
         let exact = self.exact.get(&label.text).or_else(|| self.exact.get(stem(&label.text)));
         exact.copied().or_else(|| *self.by_folded.get(&folded(&label.text))?)
     }
-}
 
-impl Encode for Encoder {
-    fn label(&self, label: &Label) -> Result<f32> {
+    pub fn label(&self, label: &Label) -> Result<f32> {
         if self.target.labels() == Labels::Numbers {
             return label.amount().map(|amount| self.number(amount));
         }
@@ -256,7 +254,7 @@ impl Encode for Encoder {
         }
     }
 
-    fn number(&self, number: f64) -> f32 {
+    pub fn number(&self, number: f64) -> f32 {
         self.target.spread().map_or(number, |spread| (number - spread.mean) / spread.deviation) as f32
     }
 }

@@ -11,8 +11,6 @@ use crate::rows::raw::RawRows;
 /// Consecutive rows, ready for the model.
 #[derive(Clone, Default)]
 pub struct Dataset {
-    /// Where the rows come from, for messages.
-    pub source: String,
     /// The number of rows.
     pub rows: usize,
     /// The dense columns, row by row.

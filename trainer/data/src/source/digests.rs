@@ -35,7 +35,7 @@ impl Digests {
     }
 
     pub fn finish(&self, schema: &Schema) -> Result<u64> {
-        let is_exact = schema.scaling().is_some_and(|scaling| scaling.is_exact());
+        let is_exact = schema.scaling().is_some_and(|scaling| scaling.exact);
         let features = if is_exact { &self.numbers } else { &self.narrowed };
         let labels = if schema.target.spread().is_some() { &self.amounts } else { &self.labels };
         let mut digest = Xxh3::new();

@@ -12,7 +12,6 @@ use crate::rows::moments::{Moments, Sums};
 use crate::rows::raw::{Held, RawRows, Tally};
 use crate::rows::reader::{Reader, Stamp};
 use crate::schema::Schema;
-use crate::schema::target::Surveyed;
 use crate::settings;
 
 /// More different keys than this are ids, however many rows there are.
@@ -34,7 +33,7 @@ pub struct Survey {
     distinct_keys: FxHashSet<u64>,
     pub labels: LabelCensus,
     /// Of the labels that are numbers, by weight.
-    amounts: Sums,
+    pub amounts: Sums,
     pub moments: Moments,
     /// For each slot, the rows in which it has no key.
     empty_slots: Vec<usize>,
@@ -168,18 +167,9 @@ impl Survey {
         }
         Ok(())
     }
-}
 
-impl Surveyed for Survey {
-    fn census(&self) -> &LabelCensus {
-        &self.labels
-    }
-
-    fn sums(&self) -> &Sums {
-        &self.amounts
-    }
-
-    fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
+    /// Shows `visit` all the rows again, as they were parsed.
+    pub fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
         self.kept.iter().for_each(&mut *visit);
         let Some((reader, _)) = &self.files else { return Ok(()) };
         reader.read(|_| Ok(()))?.try_for_each(|block| block.map(|(_, rows)| visit(&rows)))

@@ -105,7 +105,7 @@ impl Source {
 
     /// An empty run of its kind of rows.
     pub(super) fn no_rows(&self) -> Dataset {
-        Dataset { source: self.name.clone(), weights: self.has_weights.then(Vec::new), ..Dataset::default() }
+        Dataset { weights: self.has_weights.then(Vec::new), ..Dataset::default() }
     }
 
     fn changed(&self) -> String {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::GzDecoder;
-use oarlock_messages::note;
+use oarlock_messages::{cannot, note};
 
 use super::foreign;
 use crate::settings;
@@ -20,7 +20,7 @@ const GZIP_BUFFER_BYTES: usize = 32 << 10;
 ///
 /// Names that start with `.` or `_` are other programs' bookkeeping, such as `.DS_Store` and `_SUCCESS`.
 pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
-    let cannot_read = || format!("cannot read {}", path.display());
+    let cannot_read = cannot("read", path);
     if !fs::metadata(path).with_context(cannot_read)?.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -61,7 +61,7 @@ pub struct DataFile {
 
 impl DataFile {
     pub fn new(path: &Path) -> Result<Self> {
-        let cannot_read = || format!("cannot read {}", path.display());
+        let cannot_read = cannot("read", path);
         let file = File::open(path).with_context(cannot_read)?;
         let metadata = file.metadata().with_context(cannot_read)?;
         let block_bytes = settings::get(settings::BLOCK_BYTES)?;

@@ -5,6 +5,7 @@ use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use oarlock_messages::cannot;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::access::{Access, create_file};
@@ -56,10 +57,21 @@ pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// Up to `count` bytes from the start of a regular file.
+/// Up to `count` bytes from the start of a file.
+pub fn read_start(path: &Path, count: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(count).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// The same, if it is a regular file. Opening a pipe could wait for ever.
 pub fn head(path: &Path, count: usize) -> Option<Vec<u8>> {
-    let (file, mut bytes) = (path.is_file().then(|| File::open(path).ok())??, Vec::new());
-    file.take(count as u64).read_to_end(&mut bytes).ok().map(|_| bytes)
+    path.is_file().then(|| read_start(path, count as u64).ok())?
+}
+
+/// Has `read` parse a stored file. An error names the file.
+pub fn load<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) -> Result<T> {
+    let file = File::open(path).map(BufReader::new).map_err(Into::into);
+    file.and_then(read).with_context(cannot("load", path))
 }
 
 /// A file's checksum, as [`write_through`] gives it.
@@ -67,7 +79,7 @@ pub fn digest_of(path: &Path) -> Result<String> {
     let mut digest = Digest::of(io::sink());
     let copied = File::open(path)
         .and_then(|file| io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, file), &mut digest));
-    copied.with_context(|| format!("cannot read {}", path.display())).map(|_| digest.text())
+    copied.with_context(cannot("read", path)).map(|_| digest.text())
 }
 
 /// Hashes what passes through it.

@@ -5,26 +5,17 @@ use std::io::Write;
 use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
-pub struct KeyWriter<'a> {
-    file: &'a mut dyn Write,
-    checksum: Xxh3,
-    count: usize,
-}
-
-impl<'a> KeyWriter<'a> {
-    pub fn new(file: &'a mut dyn Write) -> Self {
-        Self { file, checksum: Xxh3::new(), count: 0 }
-    }
-
-    pub fn add(&mut self, key: u64) -> Result<()> {
-        self.count += 1;
-        self.checksum.update(&key.to_le_bytes());
-        Ok(self.file.write_all(&key.to_le_bytes())?)
-    }
-
-    /// Says how many keys there were.
-    pub fn finish(self) -> Result<usize> {
-        self.file.write_all(&self.checksum.digest().to_le_bytes())?;
-        Ok(self.count)
-    }
+/// Writes each key that `list` passes to its argument, and says how many there were.
+pub fn write_keys(
+    file: &mut dyn Write,
+    list: impl FnOnce(&mut dyn FnMut(u64) -> Result<()>) -> Result<()>,
+) -> Result<usize> {
+    let (mut checksum, mut count) = (Xxh3::new(), 0);
+    list(&mut |key| {
+        count += 1;
+        checksum.update(&key.to_le_bytes());
+        Ok(file.write_all(&key.to_le_bytes())?)
+    })?;
+    file.write_all(&checksum.digest().to_le_bytes())?;
+    Ok(count)
 }

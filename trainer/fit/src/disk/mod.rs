@@ -11,8 +11,8 @@ mod stream;
 
 pub use access::{Access, create_file, create_folder};
 pub use durable::{
-    copy_file, digest_of, head, is_locked_by_another, link_or_copy, sync_folder, unless_missing,
-    write_through,
+    copy_file, digest_of, head, is_locked_by_another, link_or_copy, load, read_start, sync_folder,
+    unless_missing, write_through,
 };
-pub use keys::KeyWriter;
+pub use keys::write_keys;
 pub use output::Written;

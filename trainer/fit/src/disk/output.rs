@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oarlock_messages::ensure_usage;
+use oarlock_messages::{cannot, ensure_usage};
 
 use super::replace;
 use super::stream::{Stream, Target};
@@ -65,7 +65,7 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
         let result = write_to(&mut stream);
         if stream.is_abandoned { Ok(Written::AsMuchAsWasRead) } else { result.map(|()| Written::All) }
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(cannot("write", path))
 }
 
 /// `path` without links or dots, even if the file at their end does not exist yet.

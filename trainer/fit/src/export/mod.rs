@@ -7,19 +7,19 @@ mod swap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use existing::Existing;
-use layout::{FORMAT, FORMAT_VERSION, MANIFEST, REMOVED, ROWS};
-use oarlock_messages::{UsageError, counted, ensure_usage, note};
+use oarlock_messages::{UsageError, cannot, counted, ensure_usage, note};
 use oarlock_table::Selection;
 use serde_json::json;
-use swap::Swap;
 
 use crate::config::{ExportOptions, PlaceOptions, Places};
-use crate::disk::{KeyWriter, output};
+use crate::disk::{output, write_keys};
 use crate::run_folder::{self, Origin, parent_keys};
 use crate::sparse::{Store, unfiltered};
 use crate::trained::TrainedModel;
 use crate::weights;
+use existing::Existing;
+use layout::{FORMAT, FORMAT_VERSION, MANIFEST, REMOVED, ROWS};
+use swap::Swap;
 
 /// Writes the finished click model in `folder` to the folder `out`, for serving elsewhere.
 pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> {
@@ -54,8 +54,7 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
     let mut names = vec![ROWS];
     names.extend(changes.as_ref().map(|_| REMOVED));
     names.extend(files.iter().map(|(name, _)| *name));
-    let cannot_write = || format!("cannot write to {}", out.display());
-    let mut swap = Swap::open(out).with_context(cannot_write)?;
+    let mut swap = Swap::open(out).with_context(cannot("write to", out))?;
     let old = claim(out, options, &run, &id, &names)?;
     // A file that the old export lacks is as private as its table.
     let like = |name| if old.contains(&name) { name } else { ROWS };
@@ -64,9 +63,9 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
     swap.add(ROWS, ROWS, |file| table.export(selection, file).map(|written| keys = written))?;
     if let Some((parent, earlier)) = changes {
         swap.add(REMOVED, like(REMOVED), |file| {
-            let mut list = KeyWriter::new(file);
-            table.removed_since(earlier, parent.date, selection, |key| list.add(key))?;
-            list.finish().map(|written| removed = written)
+            removed =
+                write_keys(file, |add| table.removed_since(earlier, parent.date, selection, add).map(drop))?;
+            Ok(())
         })?;
     }
     for (name, bytes) in &files {
@@ -100,7 +99,7 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
         manifest["removed"] = json!(removed);
     }
     swap.add(MANIFEST, MANIFEST, |file| Ok(writeln!(file, "{manifest:#}")?))?;
-    swap.commit(&old).with_context(cannot_write)?;
+    swap.commit(&old).with_context(cannot("write to", out))?;
     let removals =
         if removed > 0 { format!(", and {} to remove,", counted(removed, "key")) } else { String::new() };
     note(format_args!(

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use oarlock_messages::{counted, note};
+use oarlock_messages::{cannot, counted, note};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Line {
 
 /// A damaged line costs a point of a curve and a warning, and not the run.
 pub fn read(path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", path.display());
+    let cannot_read = cannot("read", path);
     let mut file = BufReader::new(File::open(path).with_context(cannot_read)?);
     let (mut text, mut damaged) = (Vec::new(), None);
     for number in 1u64.. {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use oarlock_messages::cannot;
 use prost::Message;
 
 use super::lines::{self, Line};
@@ -65,11 +66,11 @@ impl EventWriter {
     pub fn create(run: &Path, metrics: &Path) -> Result<Self> {
         let folder = run.join(FOLDER);
         let path = folder.join(format!("{}{}{}", NAME[0], unix_time().as_micros(), NAME[1]));
-        let earlier = own_files(&folder).with_context(|| cannot_write(&path))?;
+        let earlier = own_files(&folder).with_context(cannot("write", &path))?;
         // It shows what the metrics do, so it is no more open than they are.
         let access = Access::strictest(earlier.iter().map(PathBuf::as_path).chain([metrics]));
         let file = create_file(&path, access.as_ref());
-        let file = BufWriter::new(file.with_context(|| cannot_write(&path))?);
+        let file = BufWriter::new(file.with_context(cannot("write", &path))?);
         let mut writer = Self { path, file, record: Vec::new(), earlier };
         writer.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
         // Tells a TensorBoard that is already running to forget what it read from the earlier files.
@@ -91,7 +92,7 @@ impl EventWriter {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.file.flush().with_context(|| cannot_write(&self.path))
+        self.file.flush().with_context(cannot("write", &self.path))
     }
 
     fn add(&mut self, line: &Line) -> Result<()> {
@@ -115,7 +116,7 @@ impl EventWriter {
         let start = self.record.len();
         event.encode(&mut self.record)?;
         self.record.extend(masked_checksum(&self.record[start..]));
-        self.file.write_all(&self.record).with_context(|| cannot_write(&self.path))
+        self.file.write_all(&self.record).with_context(cannot("write", &self.path))
     }
 }
 
@@ -136,8 +137,4 @@ fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
 
 fn unix_time() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

@@ -15,7 +15,7 @@ use crate::sparse::calendar;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     /// Oldest first. Rows that had no date are listed only with `--cvm`.
-    counted: Vec<Counted>,
+    pub counted: Vec<Counted>,
     /// The features that were constant when the history began. A later run may scale them anew, and the same
     /// rows must keep their fingerprint, so it leaves them out.
     unread: Vec<usize>,
@@ -66,17 +66,13 @@ impl Counted {
 
 impl History {
     pub fn new(model: &Model) -> Self {
-        let unread = model.schema.scaling().map(|scaling| scaling.constant_features().to_vec());
+        let unread = model.schema.scaling().map(|scaling| scaling.constant.clone());
         Self { counted: Vec::new(), unread: unread.unwrap_or_default() }
-    }
-
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Counted> {
-        self.counted.iter()
     }
 
     /// Reads `data`, and looks in it for the counted rows.
     pub fn scan(&self, data: &Source) -> Result<Scan> {
-        Scan::of(data, &self.unread, self.fingerprints())
+        Scan::of(data, &self.unread, self.counted.iter().filter_map(|it| it.fingerprint.as_ref()))
     }
 
     /// Whether `data` has rows of what was scanned as `part`.
@@ -84,24 +80,11 @@ impl History {
         Ok(Scan::of(data, &self.unread, [&part.fingerprint])?.overlaps(&part.fingerprint))
     }
 
-    fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
-        self.counted.iter().filter_map(|counted| counted.fingerprint.as_ref())
-    }
-
-    pub fn push(&mut self, counted: Counted) {
-        self.counted.push(counted);
-    }
-
-    pub fn pop(&mut self) -> Option<Counted> {
-        self.counted.pop()
-    }
-
     /// Without `--cvm`, only the table's own date can come again, so the others need no fingerprint.
     pub fn forget_rows_before(&mut self, date: Option<u32>) {
-        self.counted
-            .iter_mut()
-            .filter(|counted| counted.date < date)
-            .for_each(|counted| counted.fingerprint = None);
+        for counted in self.counted.iter_mut().filter(|counted| counted.date < date) {
+            counted.fingerprint = None;
+        }
     }
 
     /// Refuses to score a `--cvm` model on rows that its counts hold.

@@ -78,5 +78,5 @@ pub fn gather(model: &Model, data: &Dataset, rows: &[usize]) -> Dataset {
         keys.extend_from_slice(&data.keys[offsets[0]..offsets[slots]]);
     }
     let (targets, weights) = (pick(&data.targets), data.weights.as_deref().map(pick));
-    Dataset { source: data.source.clone(), rows: rows.len(), features, targets, weights, keys, key_offsets }
+    Dataset { rows: rows.len(), features, targets, weights, keys, key_offsets }
 }

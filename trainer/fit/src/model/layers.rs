@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use oarlock_engine::{Init, Ops, Program, Var};
+use oarlock_onnx::{Role, Weight};
 
-use super::Weight;
 use crate::config::HiddenLayers;
 
 /// The layers from `inputs` values, through the `hidden` ones, to `outputs` values.
@@ -29,9 +29,15 @@ pub struct Layer {
 
 impl Layer {
     pub fn weights(self) -> [Weight; 2] {
-        let bias = Weight { name: self.bias, shape: vec![self.outputs], is_transposed: false };
-        [Weight::matrix(self.weight, self.inputs, self.outputs), bias]
+        let bias =
+            Weight { name: self.bias, shape: vec![self.outputs], role: Role::Trained, transposed: false };
+        [matrix(self.weight, self.inputs, self.outputs), bias]
     }
+}
+
+/// Files hold it as [out, in], as PyTorch does.
+pub fn matrix(name: String, inputs: usize, outputs: usize) -> Weight {
+    Weight { name, shape: vec![inputs, outputs], role: Role::Trained, transposed: true }
 }
 
 pub fn add_stack(program: &mut Program, mut value: Var, layers: &[Layer]) -> Result<Var> {

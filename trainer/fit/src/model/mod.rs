@@ -17,7 +17,7 @@ pub use layers::Layer;
 use layers::add_stack;
 use oarlock_data::{Loss, Schema, Source};
 use oarlock_engine::{DType, Ops, Program, Var, VarType};
-use oarlock_onnx::{Footprint, Network};
+use oarlock_onnx::{Footprint, Network, Weight};
 use serde::{Deserialize, Serialize};
 
 use crate::config::HiddenLayers;
@@ -74,21 +74,6 @@ impl ModelAndData {
     }
 }
 
-/// A tensor of the weights file.
-pub struct Weight {
-    pub name: String,
-    /// As the engine holds it.
-    pub shape: Vec<usize>,
-    /// Whether files hold this [in, out] matrix as [out, in], as PyTorch does.
-    pub is_transposed: bool,
-}
-
-impl Weight {
-    fn matrix(name: String, inputs: usize, outputs: usize) -> Self {
-        Self { name, shape: vec![inputs, outputs], is_transposed: true }
-    }
-}
-
 impl Model {
     pub fn ctr(&self) -> Option<&Ctr> {
         match &self.architecture {
@@ -137,15 +122,10 @@ impl Model {
 
     pub fn weights(&self) -> Vec<Weight> {
         if let Some(network) = self.network() {
-            let stored = |weight: &oarlock_onnx::Weight| Weight {
-                name: weight.name.clone(),
-                shape: weight.shape.clone(),
-                is_transposed: weight.transposed,
-            };
-            return network.weights().iter().map(stored).collect();
+            return network.weights().to_vec();
         }
         let linear = (self.ctr().is_some() && self.schema.width() > 0)
-            .then(|| Weight::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
+            .then(|| layers::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
         self.linear_layers().into_iter().flat_map(Layer::weights).chain(linear).collect()
     }
 

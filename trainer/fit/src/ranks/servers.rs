@@ -1,19 +1,19 @@
 //! Connecting a rank to its parameter servers.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::World;
 use oarlock_engine::extend::update_rule;
+use oarlock_messages::cannot;
 use oarlock_pserver::{self as pserver, Client, ClientOptions, Server};
 use oarlock_rendezvous::Environment;
 
 use super::token;
 use super::waiting::telling_if_slow;
 use crate::config::{RankOptions, ServerOptions};
+use crate::disk::read_start;
 
 /// More than any bundle of certificates.
 const PEM_BYTES: u64 = 4 << 20;
@@ -49,9 +49,7 @@ impl ServerOptions {
 
 /// A file that must hold a PEM section whose label ends in `kind`.
 pub fn read_pem(path: &Path, kind: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(PEM_BYTES).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = read_start(path, PEM_BYTES).with_context(cannot("read", path))?;
     let text = String::from_utf8_lossy(&bytes);
     ensure!(
         text.contains(&format!("{kind}-----")),

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::Snapshot;
+use oarlock_messages::cannot;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -129,7 +130,7 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
     let Manifest { totals, metrics_bytes, files, description, .. } =
         serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
     let origin = Origin::new(folder, description, &path)?;
-    for file in [origin.state_file()].into_iter().chain(origin.table_files()) {
+    for file in [origin.state_file()].into_iter().chain(origin.table_file()) {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         ensure!(files.get(&*name) == Some(&digest_of(&file)?), damaged(&file));
     }
@@ -179,5 +180,5 @@ pub(super) fn write_file(
     access: Option<&Access>,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<String> {
-    write_through(path, access, fill).with_context(|| format!("cannot write {}", path.display()))
+    write_through(path, access, fill).with_context(cannot("write", path))
 }

@@ -12,9 +12,8 @@ pub struct Destination<'a> {
     pub folder: &'a Path,
     pub overwrite: bool,
     pub resume: bool,
-    pub keep_checkpoints: usize,
-    /// For the report.
-    pub command: &'a str,
+    /// The options as they were given, for the checkpoints and the report.
+    pub options: &'a RunOptions,
     /// A digest of what was asked for, by which a retry of the same request is known.
     pub request: u64,
 }
@@ -22,21 +21,13 @@ pub struct Destination<'a> {
 impl<'a> Destination<'a> {
     /// `None` if the run is not to be saved.
     pub fn of(config: &'a Config, data: &DataOptions) -> Option<Self> {
-        let RunOptions { out, overwrite, resume, keep_checkpoints, command, .. } = &config.run;
-        let folder = out.as_deref()?;
+        let (options, folder) = (&config.run, config.run.out.as_deref()?);
         // These parts differ from rank to rank, or from one attempt to the next.
         let mut lasting = config.clone();
         (lasting.run, lasting.ranks, lasting.places, lasting.trace, lasting.servers.servers) =
             Default::default();
         let request = xxh3_64(format!("{lasting:?} {data:?}").as_bytes());
-        Some(Self {
-            folder,
-            overwrite: *overwrite,
-            resume: *resume,
-            keep_checkpoints: *keep_checkpoints,
-            command,
-            request,
-        })
+        Some(Self { folder, overwrite: options.overwrite, resume: options.resume, options, request })
     }
 
     pub fn replacing(self) -> Self {

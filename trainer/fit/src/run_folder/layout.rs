@@ -1,11 +1,12 @@
 //! The names of a run's files, and the formats of those that describe it.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use oarlock_messages::cannot;
 use serde::{Deserialize, Serialize};
+
+use crate::disk::read_start;
 
 pub const DESCRIPTION: &str = "run.json";
 pub const WEIGHTS: &str = "weights.safetensors";
@@ -55,9 +56,7 @@ impl Stamp {
 }
 
 pub fn read_json(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_JSON).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = read_start(path, LARGEST_JSON).with_context(cannot("read", path))?;
     ensure!((bytes.len() as u64) < LARGEST_JSON, "{} is too large: the limit is 256 MiB", path.display());
     Ok(bytes)
 }

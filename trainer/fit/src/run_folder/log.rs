@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oarlock_messages::note;
+use oarlock_messages::{cannot, note};
 
 use super::layout::{DESCRIPTION, METRICS, METRICS_BESIDE, WORK};
 use crate::disk::{Access, copy_file, create_file, unless_missing};
@@ -56,22 +56,18 @@ impl Log {
     }
 
     pub fn add(&mut self, line: &[u8]) -> Result<()> {
-        self.file.write_all(line).with_context(|| self.cannot_write())
+        self.file.write_all(line).with_context(cannot("write", &self.path))
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.file.flush().with_context(|| self.cannot_write())
+        self.file.flush().with_context(cannot("write", &self.path))
     }
 
     /// Writes the lines so far through to the disk, and gives their length.
     pub fn sync(&mut self) -> Result<u64> {
         self.flush()?;
         let file = self.file.get_ref();
-        Ok(file.sync_all().and_then(|()| file.metadata()).with_context(|| self.cannot_write())?.len())
-    }
-
-    fn cannot_write(&self) -> String {
-        format!("cannot write {}", self.path.display())
+        Ok(file.sync_all().and_then(|()| file.metadata()).with_context(cannot("write", &self.path))?.len())
     }
 }
 

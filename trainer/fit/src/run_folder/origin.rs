@@ -1,18 +1,18 @@
 //! A stored run or checkpoint, and what a later run takes over from it.
 
 use std::fs::File;
-use std::io::BufReader;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::Snapshot;
+use oarlock_messages::cannot;
 use oarlock_table::SaveHeader;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{STATE, TABLE, WEIGHTS};
 use crate::description::Description;
-use crate::disk::digest_of;
+use crate::disk::{digest_of, load};
 use crate::lineage::Parent;
 
 /// A finished run or a checkpoint, to go on from.
@@ -32,15 +32,13 @@ impl Origin {
         self.folder.join(STATE)
     }
 
-    pub fn table_files(&self) -> Vec<PathBuf> {
-        self.description.model.ctr().map(|_| self.folder.join(TABLE)).into_iter().collect()
+    /// Only a click model has one.
+    pub fn table_file(&self) -> Option<PathBuf> {
+        self.description.model.ctr().map(|_| self.folder.join(TABLE))
     }
 
     pub fn read_state(&self) -> Result<Snapshot> {
-        let read = File::open(self.state_file())
-            .map_err(Into::into)
-            .and_then(|file| Snapshot::read(BufReader::new(file)));
-        read.with_context(|| format!("cannot load {}", self.state_file().display()))
+        load(&self.state_file(), Snapshot::read)
     }
 
     /// Names the weights and the table of a finished click model, wherever and whenever it is exported.
@@ -54,15 +52,13 @@ impl Origin {
             .and_then(|file| {
                 file.read_exact_at(&mut table_checksum, file.metadata()?.len().saturating_sub(8))
             })
-            .with_context(|| format!("cannot read {}", path.display()))?;
+            .with_context(cannot("read", &path))?;
         let weights = digest_of(&self.folder.join(WEIGHTS))?;
         Ok(format!("{:016x}", xxh3_64(&[weights.as_bytes(), &table_checksum].concat())))
     }
 
     pub fn table_header(&self) -> Result<SaveHeader> {
-        let path = self.folder.join(TABLE);
-        let header = File::open(&path).map_err(Into::into).and_then(SaveHeader::read);
-        header.with_context(|| format!("cannot load {}", path.display()))
+        load(&self.folder.join(TABLE), SaveHeader::read)
     }
 
     /// What a run that continues this one records of it.

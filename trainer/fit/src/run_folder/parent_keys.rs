@@ -8,12 +8,13 @@ use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use oarlock_messages::cannot;
 use oarlock_table::SaveHeader;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::layout::TABLE;
 use super::reading;
-use crate::disk::{Access, KeyWriter, create_file, output};
+use crate::disk::{Access, create_file, head, output, write_keys};
 use crate::lineage::Parent;
 
 const KEYS_PREFIX: &str = "parent-";
@@ -33,13 +34,11 @@ pub fn write(parent: &Parent, folder: &Path, child: &Path) -> Result<()> {
         let access = Access::strictest(reading::files(child).iter().chain([&table]));
         create_file(&path, access.map(Access::writable).as_ref())
             .and_then(|mut file| file.write_all(&KEYS_MAGIC))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+            .with_context(cannot("write", &path))?;
     }
     output::write(&path, |file| {
         file.write_all(&KEYS_MAGIC)?;
-        let mut keys = KeyWriter::new(file);
-        SaveHeader::read_keys(File::open(&table)?, |key| keys.add(key))?;
-        keys.finish().map(drop)
+        write_keys(file, |add| SaveHeader::read_keys(File::open(&table)?, add).map(drop)).map(drop)
     })?;
     Ok(())
 }
@@ -53,7 +52,7 @@ pub fn read(parent: &Parent, child: &Path) -> Option<impl Iterator<Item = Result
     let (mut reader, mut checksum, mut word) = (BufReader::new(file), Xxh3::new(), [0; 8]);
     reader.read_exact(&mut word).ok().filter(|()| word == KEYS_MAGIC)?;
     let mut read = move |is_checksum: bool| {
-        reader.read_exact(&mut word).with_context(|| format!("cannot read {}", path.display()))?;
+        reader.read_exact(&mut word).with_context(cannot("read", &path))?;
         if is_checksum {
             let is_whole = word == checksum.digest().to_le_bytes();
             ensure!(is_whole, "{} is damaged: remove it, and the delta will hold every key", path.display());
@@ -69,11 +68,10 @@ pub fn read(parent: &Parent, child: &Path) -> Option<impl Iterator<Item = Result
 pub fn remove_others(folder: &Path, kept: Option<&Parent>) {
     let kept = kept.map(|parent| keys_file(parent, folder));
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let (name, path, mut magic) = (entry.file_name(), entry.path(), [0; 8]);
+        let (name, path) = (entry.file_name(), entry.path());
         let is_ours =
             name.to_str().is_some_and(|it| it.starts_with(KEYS_PREFIX) && it.ends_with(KEYS_SUFFIX))
-                && File::open(&path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-                && magic == KEYS_MAGIC;
+                && head(&path, KEYS_MAGIC.len()).is_some_and(|head| head == KEYS_MAGIC);
         if is_ours && Some(&path) != kept.as_ref() {
             // The run is whole either way, and the next one tries again.
             let _ = fs::remove_file(path);

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oarlock_messages::note;
+use oarlock_messages::{cannot, note};
 
 use super::checkpoint::{self, Checkpoint, Contents, FILES, MANIFEST};
 use super::layout::{DESCRIPTION, STATE, TABLE, WEIGHTS};
@@ -53,7 +53,7 @@ pub fn entries(run: &Path) -> Result<Vec<PathBuf>> {
     let read = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut all: Vec<PathBuf> = match read {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
-        result => result.with_context(|| format!("cannot read {}", folder.display()))?,
+        result => result.with_context(cannot("read", &folder))?,
     };
     all.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX)));
     Ok(all)

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use oarlock_engine::Snapshot;
+use oarlock_messages::cannot;
 use serde::Serialize;
 
 use super::checkpoint::{self, Checkpoint, Contents, write_file};
@@ -53,7 +54,7 @@ impl<'a> RunWriter<'a> {
         description: &'a Description,
         resumed: Option<&Checkpoint>,
     ) -> Result<Self> {
-        let Destination { folder, command, keep_checkpoints, .. } = *out;
+        let (folder, command) = (out.folder, &out.options.command);
         // Another run may have finished here while the data loaded.
         check_writable(out)?;
         let own_kind = if description.model.ctr().is_some() { TABLE } else { oarlock_onnx::FILE };
@@ -66,14 +67,14 @@ impl<'a> RunWriter<'a> {
             Swap::of(folder).undo().and_then(|()| Swap::of(folder).clear())?;
             let all = series::list(folder)?;
             let metrics = open_metrics(out, &all, description, resumed)?;
-            let checkpoints = Series::start(folder, &all, resumed.is_some(), keep_checkpoints)?;
+            let checkpoints = Series::start(folder, &all, resumed.is_some(), out.options.keep_checkpoints)?;
             let mut events = EventWriter::create(folder, &metrics.path)?;
             if resumed.is_some() || (all.is_empty() && !folder.join(DESCRIPTION).exists()) {
                 events.remove_earlier();
             }
             anyhow::Ok(Self { folder, command, description, claim, metrics, events, checkpoints })
         };
-        create().with_context(|| format!("cannot write to {}", folder.display()))
+        create().with_context(cannot("write to", folder))
     }
 
     /// Adds a line to the metrics.
@@ -125,7 +126,7 @@ impl<'a> RunWriter<'a> {
         });
         // The first error is the one to report.
         let saved = saved.inspect_err(|_| _ = swap.undo().and_then(|()| swap.clear()));
-        saved.with_context(|| format!("cannot save to {}", folder.display()))?;
+        saved.with_context(cannot("save to", folder))?;
 
         // The run is whole. The claim goes last, so that the next run knows what stays for ours.
         let _ = unless_missing(fs::remove_file(folder.join(METRICS_BESIDE)))

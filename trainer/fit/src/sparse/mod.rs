@@ -2,9 +2,8 @@
 
 mod date;
 
-use std::fs::File;
-use std::io::{BufReader, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -16,6 +15,7 @@ use oarlock_pserver::{Client, ParameterClient, RemoteTable};
 use oarlock_table::{Selection, Table};
 
 use crate::config::TableOptions;
+use crate::disk::load;
 use crate::model::Model;
 use crate::summary::TableSummary;
 
@@ -30,11 +30,11 @@ pub enum Store {
 }
 
 impl Store {
-    /// The model's table, with the rows of `files`. None for a model that has no table.
+    /// The model's table, with the rows of any `saved` one. None for a model that has no table.
     pub fn open(
         model: &Model,
         options: &TableOptions,
-        files: &[PathBuf],
+        saved: Option<&Path>,
         servers: Option<&Arc<Client>>,
     ) -> Result<Option<Self>> {
         let Some(ctr) = model.ctr() else {
@@ -57,21 +57,17 @@ impl Store {
         if let Some(days) = options.shrink_days {
             builder = builder.shrink_unseen_days(days);
         }
-        let open = |path: &PathBuf| anyhow::Ok(BufReader::new(File::open(path)?));
-        let cannot_load = |path: &PathBuf| format!("cannot load {}", path.display());
         let Some(client) = servers else {
             let mut table = builder.build()?;
-            for path in files {
-                table = open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))?;
+            if let Some(path) = saved {
+                table = load(path, |file| table.load(file))?;
             }
             options.date.iter().try_for_each(|date| table.set_date(date.day)).context("--date")?;
             return Ok(Some(Self::Local(Box::new(table))));
         };
         let table = RemoteTable::open(client, &builder)?;
-        for path in files {
-            on_first_rank(client, || {
-                open(path).and_then(|file| table.load(file)).with_context(|| cannot_load(path))
-            })?;
+        if let Some(path) = saved {
+            on_first_rank(client, || load(path, |file| table.load(file)))?;
         }
         if let Some(date) = &options.date {
             let fed = table.feed_pass(&PassKeys::new(), Some(date.day));

@@ -39,7 +39,7 @@ fn begin(plan: &Plan<'_>, config: &Config, role: Role) -> Result<Verdict> {
     let table_date = earlier.map(|run| run.table_header()).transpose()?.and_then(|header| header.date);
     let given = config.table.day();
     let (date, trains) = (given.or(table_date), plan.course.total_steps > 0);
-    let has_date_come = given.is_some() && history.iter().any(|counted| counted.date == given);
+    let has_date_come = given.is_some() && history.counted.iter().any(|counted| counted.date == given);
     check_one_epoch(plan)?;
     let scan = (trains && (reads_clicks(&plan.model) || has_date_come || (role.writes && date.is_some())))
         .then(|| scan_training_data(plan, &history))
@@ -53,7 +53,7 @@ fn begin(plan: &Plan<'_>, config: &Config, role: Role) -> Result<Verdict> {
     if !reads_clicks(&plan.model) {
         history.forget_rows_before(date);
     }
-    scan.into_iter().for_each(|scan| history.push(as_counted(plan, scan, date, plan.course.total_steps)));
+    history.counted.extend(scan.map(|scan| as_counted(plan, scan, date, plan.course.total_steps)));
     let is_own_data_listed = trains && (reads_clicks(&plan.model) || date.is_some());
     check_evaluation(plan, &history)?;
     let parent = earlier.filter(|_| role.writes).map(Origin::as_parent).transpose()?;
@@ -71,9 +71,9 @@ fn resume(plan: &Plan<'_>, checkpoint: &Checkpoint, role: Role) -> Result<Verdic
     check_one_epoch(plan)?;
     let steps = plan.course.total_steps.max(checkpoint.totals.steps);
     if lineage.is_own_data_listed {
-        let is_partial = steps < plan.course.steps_per_epoch();
-        let own = lineage.history.pop();
-        own.into_iter().for_each(|own| lineage.history.push(Counted { is_partial, ..own }));
+        if let Some(own) = lineage.history.counted.last_mut() {
+            own.is_partial = steps < plan.course.steps_per_epoch();
+        }
     } else if steps > 0 {
         // A run of no steps is now extended, so its rows are counted after all.
         let date = checkpoint.origin.table_header()?.date;
@@ -81,7 +81,7 @@ fn resume(plan: &Plan<'_>, checkpoint: &Checkpoint, role: Role) -> Result<Verdic
             let scan = scan_training_data(plan, &lineage.history)?;
             let retry = check_new(plan, &scan, &lineage.history, date_of(&plan.settings))?;
             retry.map_or(Ok(()), |retry| Err(UsageError(retry)))?;
-            lineage.history.push(as_counted(plan, scan, date, steps));
+            lineage.history.counted.push(as_counted(plan, scan, date, steps));
             lineage.is_own_data_listed = true;
         }
     }
@@ -123,7 +123,8 @@ fn as_counted(plan: &Plan<'_>, scan: Scan, date: Option<u32>, steps: usize) -> C
 /// this is a retry, and it gives the words for that.
 fn check_new(plan: &Plan<'_>, scan: &Scan, history: &History, date: Option<u32>) -> Result<Option<String>> {
     let (name, data) = (plan.train.name(), data_of(&plan.settings));
-    let repeats: Vec<_> = history.iter().filter_map(|it| Some((it, it.repeat(data, scan)?))).collect();
+    let repeats: Vec<_> =
+        history.counted.iter().filter_map(|it| Some((it, it.repeat(data, scan)?))).collect();
     let is_same_day = |counted: &Counted| date.is_some() && counted.date == date;
     if let Some((counted, _)) = repeats.iter().find(|(it, how)| is_same_day(it) && *how == Repeat::Whole) {
         return Ok(Some(format!("the --init-from run has already trained on {name}{}", counted.when())));

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use oarlock_data::Source;
 use oarlock_engine::{Compression, DType, OnNonFinite, Runtime, Strategy, TrainStep, Training, Var, VarType};
-use oarlock_messages::note;
+use oarlock_messages::{cannot, note};
 
 use super::plan::Plan;
 use crate::config::{Config, NonFiniteChoice, StrategyChoice};
@@ -42,12 +42,8 @@ impl Trainer {
         }
         let step = runtime.compile_training(&program, &training)?;
         imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
-        let store = Store::open(
-            &model,
-            &config.table,
-            &origin.map(Origin::table_files).unwrap_or_default(),
-            ranks.servers(),
-        )?;
+        let table_file = origin.and_then(Origin::table_file);
+        let store = Store::open(&model, &config.table, table_file.as_deref(), ranks.servers())?;
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
         let mut trainer = Self { model, recipe, course, runtime, step, store, eval, resumed };
         match (origin, &config.model.init) {
@@ -80,7 +76,7 @@ impl Trainer {
             }
         }
         let restored = self.step.restore(&mut self.runtime, &state);
-        restored.with_context(|| format!("cannot load {}", origin.state_file().display()))
+        restored.with_context(cannot("load", &origin.state_file()))
     }
 }
 

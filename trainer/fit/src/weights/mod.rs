@@ -7,30 +7,26 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use head::Head;
 use oarlock_engine::{Runtime, Tensor};
-use oarlock_messages::{listed, note, quoted};
+use oarlock_messages::{cannot, listed, note, quoted};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::model::{Model, Weight};
+use crate::model::Model;
 use crate::run_folder::{self, WEIGHTS_CHECKSUM};
+use head::Head;
 
 /// Sets every parameter of `model` from the file of a finished run.
 pub fn load(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
-    let bytes = read(path)?;
+    let bytes = fs::read(path).with_context(cannot("read", path))?;
     set_parameters(&bytes, model, runtime, false).with_context(|| path.display().to_string())?;
     run_folder::check_unchanged(path, &bytes)
 }
 
 /// Sets them from any file. An imported model keeps its own values for those that the file lacks.
 pub fn initialize(path: &Path, model: &Model, runtime: &mut Runtime) -> Result<()> {
-    let may_lack = model.network().is_some();
-    set_parameters(&read(path)?, model, runtime, may_lack).with_context(|| path.display().to_string())
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    let (bytes, may_lack) = (fs::read(path).with_context(cannot("read", path))?, model.network().is_some());
+    set_parameters(&bytes, model, runtime, may_lack).with_context(|| path.display().to_string())
 }
 
 /// The metadata's one entry: a checksum, and after a space any [`Head`] as it was trained. The checksum
@@ -75,17 +71,9 @@ fn set_parameters(bytes: &[u8], model: &Model, runtime: &mut Runtime, may_lack: 
         note(format_args!("--init has no {}, which keep the model's own values", listed(lacking)));
     }
     for weight in weights.iter().filter(|weight| found.binary_search(&&*weight.name).is_ok()) {
-        set(runtime, weight, values(&file, &weight.name, &stored_shape(weight))?)?;
+        weight.set(runtime, values(&file, &weight.name, &weight.stored_shape())?)?;
     }
     Head::of(model).map_or(Ok(()), |layer| layer.set_as_trained(head, runtime))
-}
-
-/// Sets a parameter to values that are laid out as files have them.
-fn set(runtime: &mut Runtime, weight: &Weight, mut values: Vec<f32>) -> Result<()> {
-    if weight.is_transposed {
-        values = transposed(&values, weight.shape[0]);
-    }
-    runtime.set_parameter(&weight.name, &Tensor::new(&weight.shape, values)?)
 }
 
 fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
@@ -104,13 +92,10 @@ fn values(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
 fn as_trained(model: &Model, runtime: &Runtime) -> Result<Vec<(String, Tensor)>> {
     let mut tensors = Vec::new();
     for weight in model.weights() {
-        let (name, mut values) =
-            (weight.name.clone(), runtime.parameter(&weight.name)?.as_slice::<f32>()?.to_vec());
-        ensure!(values.iter().all(|value| value.is_finite()), "{name} has overflowed: try a lower --lr");
-        if weight.is_transposed {
-            values = transposed(&values, weight.shape[1]);
-        }
-        tensors.push((name, Tensor::new(stored_shape(&weight), values)?));
+        let tensor = weight.get(runtime)?;
+        let is_finite = tensor.as_slice::<f32>()?.iter().all(|value| value.is_finite());
+        ensure!(is_finite, "{} has overflowed: try a lower --lr", weight.name);
+        tensors.push((weight.name, tensor));
     }
     Ok(tensors)
 }
@@ -137,12 +122,4 @@ pub fn files(model: &Model, runtime: &Runtime, as_onnx: bool) -> Result<Vec<(&'s
     let mut files = vec![(run_folder::WEIGHTS, safetensors::serialize(views, Some(metadata))?)];
     files.extend(exported);
     Ok(files)
-}
-
-fn stored_shape(weight: &Weight) -> Vec<usize> {
-    if weight.is_transposed { weight.shape.iter().rev().copied().collect() } else { weight.shape.clone() }
-}
-
-fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
-    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
 }

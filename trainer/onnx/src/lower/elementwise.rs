@@ -205,7 +205,7 @@ impl Lowering<'_> {
         self.select(&differ, &shifted, &rest)
     }
 
-    fn sign(&mut self, x: &Value) -> Result<Value> {
+    pub fn sign(&mut self, x: &Value) -> Result<Value> {
         let [above, below] = [Binary::Greater, Binary::Less].map(|op| {
             let holds = self.with_number(op, x, 0)?;
             self.cast(&holds, x.dtype())
@@ -251,10 +251,6 @@ pub fn pow(to: &mut Lowering, call: &Call) -> Result<Value> {
 
 pub fn modulo(to: &mut Lowering, call: &Call) -> Result<Value> {
     to.combine(if call.flag("fmod", false) { Binary::Remainder } else { Binary::Modulo }, call)
-}
-
-pub fn sign(to: &mut Lowering, call: &Call) -> Result<Value> {
-    to.sign(call.input(0)?)
 }
 
 pub fn is_nan(to: &mut Lowering, call: &Call) -> Result<Value> {

@@ -130,7 +130,7 @@ pub const OPS: &[Op] = &[
     op("Selu", 1, "alpha gamma", activations::selu),
     op("Shape", 1, "start end", constants::shape),
     map("Sigmoid", Program::sigmoid),
-    op("Sign", 1, "", elementwise::sign),
+    op("Sign", 1, "", |to, call| to.sign(call.input(0)?)),
     function("Sin", f64::sin, |program, x| Activation::Sin.apply(program, x)),
     op("Size", 1, "", constants::size),
     op("Slice", 5, "", indexing::slice),

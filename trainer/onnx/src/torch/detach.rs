@@ -24,7 +24,7 @@ pub fn find(trace: &Trace, problems: &mut Problems) -> Detached {
     for call in merged.chain(lost_without_trace(trace)) {
         problems.add(call.nodes[0].describe(), UNCLEAR);
     }
-    if trace.origins.is_script() {
+    if trace.origins.is_script {
         slots.extend(trace.nodes.iter().filter_map(|node| straight_through(trace, node)));
     }
     let mut detached = Detached::new();

@@ -25,7 +25,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
     for &node in &trace.nodes {
         node.reads().into_iter().for_each(|name| readers.entry(name).or_default().push(node));
     }
-    if trace.origins.is_script() {
+    if trace.origins.is_script {
         let reason = "the exporter has folded parameters into a constant (export with \
             do_constant_folding=False, or with dynamo=True and optimize=False)";
         for tensor in script_folds(trace, &readers) {
@@ -132,7 +132,7 @@ fn lost<'a>(trace: &Trace<'a>) -> Vec<&'a str> {
             && inputs.any(|name| floats.contains(name) && is_unnamed(name))
     });
     let last_call = trace.maker(graph.first_output()).and_then(Record::of);
-    let ends_early = origins.output().zip(last_call).is_some_and(|(output, last)| {
+    let ends_early = origins.output.as_deref().zip(last_call).is_some_and(|(output, last)| {
         output != last.name && matches!(stem(output), "add" | "div" | "mul" | "sub")
     });
     let has_stray = |tensor: &&Tensor| {

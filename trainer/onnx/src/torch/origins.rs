@@ -16,19 +16,19 @@ const NORM_INPUTS: [&str; 5] = ["", "weight", "bias", "running_mean", "running_v
 /// What the `dynamo` exporter recorded about the module. All is empty for any other model.
 #[derive(Default)]
 pub struct Origins {
-    is_pytorch: bool,
+    pub is_pytorch: bool,
     /// Whether the exporter was the one of `dynamo=False`, which records nothing.
-    is_script: bool,
+    pub is_script: bool,
     parameters: Vec<String>,
     buffers: HashSet<String>,
     /// The buffers that the module's `state_dict` has.
-    persistent: HashSet<String>,
+    pub persistent: HashSet<String>,
     /// The parameters and buffers that the forward pass changes.
-    mutated: HashSet<String>,
+    pub mutated: HashSet<String>,
     /// The names that nodes use for the module's inputs and constant tensors.
     other_inputs: Vec<String>,
     /// The name that nodes use for the first output.
-    output: Option<String>,
+    pub output: Option<String>,
     /// From the names that nodes use for parameters and buffers to the module's.
     placeholders: HashMap<String, String>,
     /// For an initializer that was folded, the values that it was made of.
@@ -83,29 +83,9 @@ impl Origins {
         origins
     }
 
-    pub fn is_pytorch(&self) -> bool {
-        self.is_pytorch
-    }
-
-    pub fn is_script(&self) -> bool {
-        self.is_script
-    }
-
     /// Whether the file says which of its tensors are parameters.
     pub fn lists_parameters(&self) -> bool {
         self.output.is_some()
-    }
-
-    pub fn output(&self) -> Option<&str> {
-        self.output.as_deref()
-    }
-
-    pub fn is_persistent_buffer(&self, name: &str) -> bool {
-        self.persistent.contains(name)
-    }
-
-    pub fn is_mutated(&self, name: &str) -> bool {
-        self.mutated.contains(name)
     }
 
     /// Whether it is known where the initializer comes from.

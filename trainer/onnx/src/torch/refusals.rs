@@ -29,7 +29,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
     for tensor in &trace.initializers {
         if !matches!(trace.role(&tensor.name), Some(Role::Statistic | Role::Frozen)) {
             for name in trace.origins.sources(&tensor.name) {
-                if trace.origins.is_mutated(name) {
+                if trace.origins.mutated.contains(name) {
                     let reason = "the module's forward pass changes a tensor, which the file does not do";
                     problems.add(shown(name), reason);
                 }
@@ -49,8 +49,8 @@ fn against_batch_norm(trace: &Trace, node: &Node) -> Option<&'static str> {
     // With momentum=None, PyTorch passes 0 in evaluation mode and 1 for the first batch. ONNX counts the
     // other way round.
     let kept = node.attribute("momentum")?.f();
-    let is_cumulative = kept == 1.0 || (kept == 0.0 && trace.origins.is_script());
-    (trace.origins.is_pytorch() && is_cumulative).then_some(
+    let is_cumulative = kept == 1.0 || (kept == 0.0 && trace.origins.is_script);
+    (trace.origins.is_pytorch && is_cumulative).then_some(
         "batch norm with momentum=None is not supported, and the file cannot tell it from a momentum of 0 or \
          1 (set a momentum between those, or --freeze the running statistics)",
     )
@@ -61,7 +61,7 @@ fn against_embedding(trace: &Trace, node: &Node) -> Option<&'static str> {
     match Record::of(node) {
         Some(record) => (record.function() == "embedding" && record.positional().get(3) == Some(&"True"))
             .then_some("an embedding with scale_grad_by_freq=True is not supported"),
-        None if trace.origins.is_script() && node.attribute("axis").is_none() => {
+        None if trace.origins.is_script && node.attribute("axis").is_none() => {
             let table = trace.initializers.iter().find(|tensor| tensor.name == table)?;
             has_one_zero_row(table).then_some(
                 "one row of an embedding is zero, as with padding_idx, which dynamo=False does not record \
@@ -80,7 +80,7 @@ fn has_one_zero_row(table: &Tensor) -> bool {
 
 /// Names what may train otherwise than in PyTorch, because `dynamo=False` does not record enough.
 pub fn warnings(trace: &Trace) -> Vec<String> {
-    if !trace.origins.is_script() {
+    if !trace.origins.is_script {
         return Vec::new();
     }
     let is_doubtful = |name: &&str| {

@@ -8,7 +8,7 @@ use crate::proto::{Graph, Node, Tensor};
 /// Parts scalars that were merged for being equal, and lets all calls of one batch norm update the same
 /// running statistics. Doing it again changes nothing.
 pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
-    if origins.is_script() {
+    if origins.is_script {
         replace_aliases(graph, Tensor::is_float);
     }
     graph.node.iter_mut().for_each(reclaim_names);
@@ -18,7 +18,7 @@ pub fn restore_sharing(graph: &mut Graph, origins: &Origins) {
         let ("BatchNormalization", [_, scale, _, _, _]) = (node.op_type.as_str(), &node.input[..]) else {
             return None;
         };
-        let is_own = origins.is_parameter(scale) || (origins.is_script() && stored.contains(scale));
+        let is_own = origins.is_parameter(scale) || (origins.is_script && stored.contains(scale));
         is_own.then(|| scale.clone())
     };
     let mut statistics = HashMap::new();

@@ -50,7 +50,7 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
             let is_embedding = match record {
                 Some(_) => matches!(function, "embedding" | "index_select"),
                 // That exporter names the axis when it indexes, and not for an embedding.
-                None if trace.origins.is_script() => node.attribute("axis").is_none(),
+                None if trace.origins.is_script => node.attribute("axis").is_none(),
                 None => trace.role(node.input.first()?).is_some(),
             };
             let padding = record
@@ -80,7 +80,7 @@ pub fn frozen_statistics<'a>(graph: &'a Graph, origins: &Origins) -> HashSet<&'a
         }
         _ => false,
     };
-    if !origins.is_pytorch() || !graph.node.iter().any(is_training) {
+    if !origins.is_pytorch || !graph.node.iter().any(is_training) {
         return HashSet::new();
     }
     let frozen = graph.node.iter().filter(|node| node.op_type == "BatchNormalization" && !is_training(node));

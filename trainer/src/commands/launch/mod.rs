@@ -53,7 +53,7 @@ fn check_command(arguments: &LaunchArguments) -> Result<Config> {
     let Command::Train(train) = Cli::launched(&arguments.command) else {
         bail!(UsageError("launch runs `train`: oarlock launch --ranks 2 -- train ...".into()));
     };
-    let (config, data, starts_servers) = (train.config(), train.data.plain(), arguments.servers > 0);
+    let (config, data, starts_servers) = (train.config(), train.data(), arguments.servers > 0);
     let names_servers = !config.servers.servers.is_empty();
     config.check_for_launch(&data, starts_servers)?;
     ensure_usage!(

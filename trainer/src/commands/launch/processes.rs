@@ -1,7 +1,7 @@
 //! The processes of one attempt at a job.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -72,12 +72,7 @@ impl Processes {
             }
             let child =
                 if arguments.no_pin { command.spawn() } else { on_own_cores(rank, size, || command.spawn()) };
-            let name = format!("rank {rank}");
-            this.ranks.push(Process {
-                child: child.context(format!("cannot start {name}"))?,
-                name,
-                status: None,
-            });
+            this.ranks.push(Process::new(format!("rank {rank}"), child)?);
         }
         Ok(this)
     }
@@ -90,15 +85,11 @@ impl Processes {
         table_folder: Option<&Path>,
     ) -> Result<Vec<String>> {
         for shard in 0..count {
-            let (mut command, name) = (oarlock()?, format!("server {shard}"));
+            let mut command = oarlock()?;
             command.args(["serve", "--shard", &format!("{shard}/{count}"), "--table-folder"]);
             command.arg(table_folder.unwrap_or(self.folder.path()));
             let child = command.env(TOKEN_VARIABLE, token).stdout(Stdio::piped()).spawn();
-            self.servers.push(Process {
-                child: child.context(format!("cannot start {name}"))?,
-                name,
-                status: None,
-            });
+            self.servers.push(Process::new(format!("server {shard}"), child)?);
         }
         let address = |Process { name, child, .. }: &mut Process| {
             let line = child.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
@@ -159,6 +150,10 @@ impl Processes {
 }
 
 impl Process {
+    fn new(name: String, spawned: io::Result<Child>) -> Result<Self> {
+        Ok(Self { child: spawned.with_context(|| format!("cannot start {name}"))?, name, status: None })
+    }
+
     /// What its end means for the job.
     fn ending(&self) -> Ending {
         let Some(status) = self.status else { return Ending::Finished };

@@ -55,9 +55,9 @@ pub fn choose(
     dialect: &mut Dialect,
     wanted: Wanted,
 ) -> Result<Vec<usize>> {
-    let (names, sample) = (&table.layout.names, Sample::draw(table, tables, roles.label()));
+    let (names, sample) = (&table.layout.names, Sample::draw(table, tables, roles.label));
     refuse_totals(&sample.columns().next().unwrap_or_default())?;
-    let labels = sample.columns().nth(roles.label()).unwrap_or_default();
+    let labels = sample.columns().nth(roles.label).unwrap_or_default();
     let counts_row = if names.len() > NARROW_TABLE { sample.originals() } else { vec![true; labels.len()] };
     let judge = Judge { table, sample: &sample, outcomes: Outcomes::new(&labels), counts_row, wanted };
     let is_unlisted: Vec<_> = (0..names.len()).map(|column| roles.get(column).is_none()).collect();
@@ -154,7 +154,7 @@ impl Judge<'_> {
         if !found.units.is_empty() && are_categories {
             return Ok(Kind::Text);
         }
-        if self.wanted == Wanted::Dense || self.wanted == Wanted::AsWritten {
+        if matches!(self.wanted, Wanted::Dense | Wanted::AsWritten) {
             return Ok(Kind::Amounts);
         }
         let counted = |(&value, &counts): (&f64, &bool)| if counts { value } else { f64::NAN };

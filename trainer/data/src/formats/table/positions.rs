@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 use oarlock_messages::{listed, quoted};
 
-use super::criteo::{self};
+use super::criteo;
 use super::dialect::Dialect;
 use super::layout::Layout;
 use crate::cell::keys::column_seed;

@@ -18,7 +18,7 @@ pub fn add(builder: &mut Builder, raw: &str, dims: &[usize], schema: &Schema) ->
 
 /// Gives the input of the features the type that [`add`] expects.
 pub fn declare_input(export: &mut Export, input: &str, schema: &Schema) {
-    if schema.scaling().is_some_and(Scaling::needs_f64) {
+    if schema.scaling().is_some_and(|scaling| scaling.needs_f64) {
         export.declare(input, DType::F64);
     }
 }
@@ -66,11 +66,11 @@ fn mask(builder: &mut Builder, dims: &[usize], features: &[usize]) -> String {
 
 /// NaN marks a missing value.
 fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &Scaling) -> String {
-    let (means, deviations) = (scaling.means(), scaling.deviations());
-    let raw = &if scaling.needs_f64() { builder.cast(input, DType::F32) } else { input.to_owned() };
-    let scaled = match scaling.scale() {
+    let (means, deviations) = (&scaling.means, &scaling.deviations);
+    let raw = &if scaling.needs_f64 { builder.cast(input, DType::F32) } else { input.to_owned() };
+    let scaled = match scaling.scale {
         Scale::Standard => {
-            let centred = if scaling.needs_f64() {
+            let centred = if scaling.needs_f64 {
                 let means = wide_constant(builder, dims, means);
                 let centred = builder.op("Sub", &[input, &means]);
                 builder.cast(&centred, DType::F32)
@@ -94,16 +94,16 @@ fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &S
         Scale::None => raw.to_owned(),
     };
     let mut fillers = scaling.apply(&vec![f64::NAN; means.len()]);
-    scaling.raw_features().iter().for_each(|&feature| fillers[feature] = 0.0);
+    scaling.raw.iter().for_each(|&feature| fillers[feature] = 0.0);
     let (fillers, mut is_filled) = (builder.constant(dims, &fillers), builder.op("IsNaN", &[raw]));
-    if !scaling.constant_features().is_empty() {
-        let is_constant = mask(builder, dims, scaling.constant_features());
+    if !scaling.constant.is_empty() {
+        let is_constant = mask(builder, dims, &scaling.constant);
         is_filled = builder.op("Or", &[&is_filled, &is_constant]);
     }
     let filled = builder.op("Where", &[&is_filled, &fillers, &scaled]);
-    if scaling.raw_features().is_empty() {
+    if scaling.raw.is_empty() {
         return filled;
     }
-    let is_raw = mask(builder, dims, scaling.raw_features());
+    let is_raw = mask(builder, dims, &scaling.raw);
     builder.op("Where", &[&is_raw, raw, &filled])
 }
