@@ -46,7 +46,8 @@ mod tests;
 
 pub use cell::keys::KeyRule;
 pub use cell::number::DecimalMark;
-pub use formats::named::{InputType, NamedInput};
+pub use formats::tensors::InputType;
+pub use formats::tensors::NamedInput;
 pub use formats::tensors::floats;
 pub use open::continuing::load_for_continuing;
 pub use open::imported::{ModelEnds, load_for_network, row_shape};

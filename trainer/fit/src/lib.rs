@@ -36,24 +36,23 @@ mod schedule;
 mod serve;
 mod settings;
 mod sparse;
-mod stopping;
 mod summary;
 mod trained;
 mod training;
 mod unknown_keys;
 mod weights;
 
+pub use oarlock_data::{DataOptions, ReadOptions};
+pub use oarlock_messages::UsageError;
+
 pub use config::Config;
 pub use draw::draw;
 pub use export::export;
 pub use metrics::Scores;
-pub use oarlock_data::{DataOptions, ReadOptions};
-pub use oarlock_messages::UsageError;
-pub use observer::{Evaluation, Observer, Progress, Start};
+pub use observer::{AlreadyTrained, Cancel, Cancelled, Evaluation, Observer, Progress, Start};
 pub use ranks::{TOKEN_VARIABLE, check_spans_ranks};
 pub use run_folder::{Position, newest_checkpoint};
 pub use serve::serve;
-pub use stopping::{AlreadyTrained, Cancel, Cancelled};
 pub use summary::{Summary, TableSummary, Totals};
 pub use trained::{Prediction, TrainedModel};
 pub use training::{Fitted, fit};

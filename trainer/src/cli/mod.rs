@@ -4,7 +4,6 @@ mod convert;
 mod data;
 mod examples;
 mod places;
-mod table;
 mod training;
 
 use std::ffi::OsString;
@@ -13,11 +12,11 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
-use data::{DataArguments, ReadArguments};
 use oarlock_fit::{Config, DataOptions};
+
+use data::{DataArguments, ReadArguments};
 use places::{PlaceArguments, ServeArguments};
-use table::{SelectionArguments, StorageArguments};
-use training::TrainingArguments;
+use training::{SelectionArguments, StorageArguments, TrainingArguments};
 
 /// Data-parallel training from the command line.
 #[derive(Parser)]

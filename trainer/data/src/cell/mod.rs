@@ -4,4 +4,3 @@ pub mod keys;
 pub mod number;
 pub mod spelling;
 pub mod tail;
-pub mod unit;

@@ -7,12 +7,11 @@ use anyhow::{Context, Result};
 use encoding_rs::Encoding;
 use oarlock_messages::{ensure_usage, note};
 
-use super::located::Located;
-use super::{idx, slots, table};
+use super::{Located, idx, slots, table};
 use crate::cell::spelling::trim;
 use crate::options::{DialectOptions, Format, ReadOptions};
 use crate::text::blocks::TextFile;
-use crate::text::charset::Charset;
+use crate::text::decoding::Charset;
 use crate::text::files::{self, DataFile};
 use crate::text::foreign;
 

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::located::Located;
+use super::Located;
 use crate::limits;
 use crate::rows::labels::Labels;
 use crate::rows::raw::{Held, RawRows};

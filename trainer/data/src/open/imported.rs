@@ -4,10 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use oarlock_messages::{counted, listed, quoted};
 
 use super::training::{self, Splits, TrainingData};
+use crate::formats::Located;
 use crate::formats::guess::{Prior, is_safetensors, locate};
-use crate::formats::located::Located;
-use crate::formats::named::NamedInput;
-use crate::formats::tensors::{self, Tensors};
+use crate::formats::tensors::{self, NamedInput, Tensors};
 use crate::options::{DataOptions, Loss, Wanted};
 use crate::rows::labels::{LabelCensus, Labels};
 use crate::schema::target::Target;

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use oarlock_messages::{ensure_usage, note, quoted};
 
+use crate::formats::Located;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Split};
-use crate::formats::located::Located;
 use crate::formats::table::Tables;
 use crate::options::{Format, ReadOptions};
 use crate::rows::labels::Labels;

@@ -5,14 +5,13 @@ use oarlock_messages::ensure_usage;
 
 use super::matching::load;
 use crate::columns::names::names_classes;
-use crate::formats::digits;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Images, Split};
-use crate::formats::located::Located;
 use crate::formats::slots::Slots;
 use crate::formats::table::Tables;
 use crate::formats::table::dialect::Dialect;
 use crate::formats::tensors::Tensors;
+use crate::formats::{Located, digits};
 use crate::options::{ColumnOptions, DataOptions, Format, Loss, ReadOptions, Scale, Wanted};
 use crate::rows::labels::Labels;
 use crate::rows::raw::Held;

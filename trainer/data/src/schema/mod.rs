@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cell::keys::KeyRule;
 use crate::columns::roles::Columns;
-use crate::formats::named::NamedInput;
 use crate::formats::slots::Slots;
 use crate::formats::table::dialect::Dialect;
-use crate::formats::tensors::Tensors;
+use crate::formats::tensors::{NamedInput, Tensors};
 use crate::limits;
 use crate::options::Format;
 use crate::rows::moments::Spread;

@@ -163,7 +163,7 @@ mod tests {
         let scaling = fitted(Scale::Standard, &rows);
         assert_eq!(scaling.apply(&rows), [-1.0, -1.0, 1.0, 1.0]);
         assert!(scaling.needs_f64);
-        assert!(!fitted(Scale::Standard, &[1e6, 0.1, 1e6 + 2.0, 0.3]).needs_f64());
+        assert!(!fitted(Scale::Standard, &[1e6, 0.1, 1e6 + 2.0, 0.3]).needs_f64);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use oarlock_engine::Tensor;
 
-use crate::formats::named::{InputType, NamedInput};
+use crate::formats::tensors::{InputType, NamedInput};
 use crate::rows::raw::RawRows;
 
 /// Consecutive rows, ready for the model.

@@ -2,7 +2,6 @@
 //! rows that are ready for the model. Data that is too large to shuffle in memory is `mixed` through the disk.
 
 pub mod dataset;
-mod digests;
 pub mod mixed;
 mod permutation;
 pub mod survey;

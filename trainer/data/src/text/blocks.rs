@@ -7,11 +7,10 @@ use std::{iter, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memchr::{memchr, memrchr};
 
-use super::charset::Charset;
+use super::decoding::{Charset, TextStream, count_lines};
 use super::files::DataFile;
 use super::separator::Separator;
 use super::splitter::end_of_last_record;
-use super::stream::{TextStream, count_lines};
 use crate::{limits, settings};
 
 /// Small enough to be still in the core's cache when it is parsed.

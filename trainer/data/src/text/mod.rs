@@ -1,13 +1,12 @@
 //! From files to rows of cells.
 //!
-//! A stored file is unpacked (`files`) and given one kind of line ending (`stream`). It is then cut into
-//! blocks of whole records (`blocks`), and threads decode (`charset`) and split (`splitter`) one block each.
+//! A stored file is unpacked (`files`) and given one kind of line ending (`decoding`). It is then cut into
+//! blocks of whole records (`blocks`), and threads decode and split (`splitter`) one block each.
 
 pub mod blocks;
-pub mod charset;
+pub mod decoding;
 pub mod files;
 pub mod foreign;
 pub mod row;
 pub mod separator;
 pub mod splitter;
-pub mod stream;

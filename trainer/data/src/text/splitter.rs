@@ -10,9 +10,9 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 use memchr::{memchr, memchr2, memrchr};
 
+use super::decoding::count_lines;
 use super::row::Row;
 use super::separator::Separator;
-use super::stream::count_lines;
 use crate::cell::spelling::trim;
 use crate::limits;
 

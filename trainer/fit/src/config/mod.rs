@@ -5,25 +5,22 @@
 //! which makes it from the data or from the run that is continued. Every entry point checks its options first,
 //! and refuses senseless ones with a [`UsageError`](crate::UsageError).
 
-mod export;
 mod model;
 mod places;
 mod ranges;
 mod ranks;
 mod saving;
 mod schedule;
-mod serve;
 mod table;
 mod training;
 
-pub use export::ExportOptions;
-pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
 pub use oarlock_data::Loss;
 pub use oarlock_rendezvous::Rendezvous;
+
+pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
 pub use places::{GpuOptions, PlaceOptions, Places};
-pub use ranks::{ModeChoice, RankOptions, ServerOptions};
+pub use ranks::{ModeChoice, RankOptions, ServeOptions, ServerOptions, Shard, parse_listening_address};
 pub use saving::{Interval, RunOptions, TraceOptions};
 pub use schedule::{ScheduleChoice, ScheduleOptions};
-pub use serve::{ServeOptions, Shard, parse_listening_address};
-pub use table::{Date, StorageOptions, TableOptions, parse_size};
+pub use table::{Date, ExportOptions, StorageOptions, TableOptions, parse_size};
 pub use training::{Config, NonFiniteChoice, OptimizerChoice, StrategyChoice};

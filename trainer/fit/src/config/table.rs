@@ -1,4 +1,4 @@
-//! The options of a click model's table: its date, its shrinking and where its rows are kept.
+//! The options of a click model's table: its date, its shrinking, where its rows are kept, and its export.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -99,6 +99,29 @@ impl FromStr for Date {
         day.filter(|&day| day <= LAST_DAY)
             .map(|day| Self { day, typed: text.to_owned() })
             .ok_or_else(|| expected("a date from 1970, as 2026-03-01 or 20260301, or a day's number"))
+    }
+}
+
+/// Which keys of a click model's table an export holds, and what it may replace.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// Replaces an export that the folder holds.
+    pub overwrite: bool,
+    /// Writes only the keys that the run changed, to lay over the export of the run that it continued.
+    pub delta: bool,
+    /// Leaves out keys with a lower score.
+    pub min_score: f64,
+    /// Leaves out keys that are unseen for more days.
+    pub max_unseen_days: Option<u32>,
+    /// Where the table's rows are kept meanwhile.
+    pub storage: StorageOptions,
+}
+
+impl ExportOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        ranges::non_negative("--min-score", Some(self.min_score))?;
+        self.storage.check()
     }
 }
 

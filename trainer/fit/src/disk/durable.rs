@@ -1,4 +1,4 @@
-//! The small steps of changing a folder: each has reached the disk when it returns.
+//! Reading stored files, and the small steps of changing a folder. Each step has reached the disk when it returns.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
@@ -106,4 +106,20 @@ impl<W: Write> Write for Digest<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.output.flush()
     }
+}
+
+/// Writes each key that `list` passes to its argument as a little-endian `u64`, and then the XXH3-64 of those
+/// bytes. Says how many keys there were.
+pub fn write_keys(
+    file: &mut dyn Write,
+    list: impl FnOnce(&mut dyn FnMut(u64) -> Result<()>) -> Result<()>,
+) -> Result<usize> {
+    let (mut checksum, mut count) = (Xxh3::new(), 0);
+    list(&mut |key| {
+        count += 1;
+        checksum.update(&key.to_le_bytes());
+        Ok(file.write_all(&key.to_le_bytes())?)
+    })?;
+    file.write_all(&checksum.digest().to_le_bytes())?;
+    Ok(count)
 }

@@ -4,15 +4,11 @@
 
 mod access;
 mod durable;
-mod keys;
 pub mod output;
-mod replace;
-mod stream;
 
 pub use access::{Access, create_file, create_folder};
 pub use durable::{
     copy_file, digest_of, head, is_locked_by_another, link_or_copy, load, read_start, sync_folder,
-    unless_missing, write_through,
+    unless_missing, write_keys, write_through,
 };
-pub use keys::write_keys;
 pub use output::Written;

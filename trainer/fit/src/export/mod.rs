@@ -1,25 +1,29 @@
 //! Exports: a click model's dense part and table, in files that other programs serve.
 
-mod existing;
-mod layout;
 mod swap;
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_messages::{UsageError, cannot, counted, ensure_usage, note};
 use oarlock_table::Selection;
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::config::{ExportOptions, PlaceOptions, Places};
 use crate::disk::{output, write_keys};
-use crate::run_folder::{self, Origin, parent_keys};
+use crate::run_folder::{self, Origin, Stamp, WEIGHTS, parent_keys};
 use crate::sparse::{Store, unfiltered};
 use crate::trained::TrainedModel;
 use crate::weights;
-use existing::Existing;
-use layout::{FORMAT, FORMAT_VERSION, MANIFEST, REMOVED, ROWS};
 use swap::Swap;
+
+const MANIFEST: &str = "export.json";
+const ROWS: &str = "table.bin";
+const REMOVED: &str = "removed.bin";
+const FORMAT: &str = "oarlock-export";
+const FORMAT_VERSION: u64 = 2;
 
 /// Writes the finished click model in `folder` to the folder `out`, for serving elsewhere.
 pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> {
@@ -136,4 +140,55 @@ fn claim(
         );
     }
     Ok(old)
+}
+
+/// The export that a folder holds already, as far as `export.json` decides whether it may be replaced.
+#[derive(Deserialize)]
+struct Existing {
+    #[serde(flatten)]
+    stamp: Stamp,
+    kind: String,
+    /// Absent in format 1.
+    id: Option<String>,
+    /// Absent in format 1, which had the same three always.
+    files: Option<Vec<String>>,
+}
+
+impl Existing {
+    fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(MANIFEST);
+        let found = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        let found = found.filter(|found| found.stamp.format == FORMAT);
+        let is_known = found.as_ref().is_none_or(|found| found.stamp.format_version <= FORMAT_VERSION);
+        ensure!(
+            is_known,
+            "{} is from a newer Oarlock: install that, or choose another folder",
+            path.display()
+        );
+        Ok(found)
+    }
+
+    /// Its files' names. Whatever the manifest says, only names that an export can have are given.
+    fn files(&self) -> Vec<&'static str> {
+        let is_listed = |name: &&str| self.files.iter().flatten().any(|listed| listed == name);
+        let optional = [REMOVED, oarlock_onnx::DATA_FILE].into_iter().filter(is_listed);
+        [MANIFEST, ROWS, WEIGHTS, oarlock_onnx::FILE].into_iter().chain(optional).collect()
+    }
+
+    /// A delta is of no use alone, so it replaces no base but one of its own run, and no delta that it needs.
+    fn check_replaceable_by_delta(&self, folder: &Path, run: &Origin, id: &str) -> Result<()> {
+        let is_needed = match &self.id {
+            Some(found) => {
+                run.description.ancestors().contains(found) || (self.kind != "delta" && found != id)
+            }
+            None => fs::read(folder.join(WEIGHTS)).ok() != fs::read(run.folder.join(WEIGHTS)).ok(),
+        };
+        ensure_usage!(
+            !is_needed,
+            "{} holds an earlier {}, and a delta never replaces what it may be laid over: choose another --out",
+            folder.display(),
+            if self.kind == "delta" { "delta" } else { "base" }
+        );
+        Ok(())
+    }
 }

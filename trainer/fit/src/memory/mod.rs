@@ -1,19 +1,18 @@
 //! How much memory there is, and whether a step fits in it.
 
 mod cgroups;
-mod limits;
 
 use anyhow::Result;
-use limits::Limit;
-pub use limits::installed_memory;
 use oarlock_messages::ensure_usage;
 use oarlock_onnx::Footprint;
 use oarlock_pserver::SyncMode;
 use oarlock_rendezvous::Environment;
+use sysinfo::{MemoryRefreshKind, System};
 
 use crate::config::{Config, StrategyChoice};
 use crate::model::Model;
 use crate::recipe::Recipe;
+use cgroups::GroupLimit;
 
 /// Refuses a step that cannot fit, since running out of memory ends the process without a word.
 pub fn check_memory(model: &Model, recipe: &Recipe, config: &Config, rows: usize) -> Result<()> {
@@ -57,4 +56,43 @@ fn host_values(model: &Model, recipe: &Recipe, config: &Config, rows: usize) -> 
     let state = parameters * (2.0 * places + recipe.optimizer_state().len() as f64 * optimizer_copies);
     let Footprint { per_row, fixed } = model.footprint();
     state + fixed as f64 * places + per_row as f64 * rows as f64
+}
+
+/// An amount of memory, and the number of ranks that must fit in it.
+struct Limit {
+    bytes: f64,
+    ranks: usize,
+    /// Whether a control group sets it, and not the host's hardware.
+    is_of_group: bool,
+}
+
+impl Limit {
+    /// The limit that leaves least for each of the `local_ranks` on this host, where the system tells.
+    fn tightest(local_ranks: usize) -> Option<Self> {
+        let mut system = System::new();
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
+        let groups =
+            GroupLimit::all().into_iter().filter(|group| installed.is_none_or(|all| group.bytes < all));
+        let groups = groups.map(|group| Self {
+            bytes: group.bytes as f64,
+            ranks: if local_ranks > 1 { group.sharers().clamp(1, local_ranks) } else { 1 },
+            is_of_group: true,
+        });
+        let host = installed.map(|bytes| Self {
+            bytes: bytes as f64,
+            ranks: local_ranks.max(1),
+            is_of_group: false,
+        });
+        groups.chain(host).min_by(|first, second| first.share().total_cmp(&second.share()))
+    }
+
+    fn share(&self) -> f64 {
+        self.bytes / self.ranks as f64
+    }
+}
+
+/// Bytes of main memory, or the limit of this process's control groups if that is less.
+pub fn installed_memory() -> Option<f64> {
+    Limit::tightest(1).map(|limit| limit.bytes)
 }

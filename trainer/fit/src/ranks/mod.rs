@@ -1,9 +1,7 @@
 //! This process as one of a job's ranks.
 
-mod peers;
-mod servers;
+mod meeting;
 pub mod token;
-mod waiting;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,11 +12,11 @@ use oarlock_engine::{Runtime, World};
 use oarlock_messages::{UsageError, ensure_usage};
 use oarlock_pserver::{Client, ParameterClient, Server};
 use oarlock_rendezvous::{Environment, Job, agree_by};
-pub use servers::read_pem;
-pub use token::TOKEN_VARIABLE;
-use waiting::telling_if_slow;
 
 use crate::config::{Config, PlaceOptions, RankOptions, ServerOptions};
+pub use meeting::read_pem;
+use meeting::telling_if_slow;
+pub use token::TOKEN_VARIABLE;
 
 /// Names, with values of one line, that all ranks must agree on.
 pub type Facts = Vec<(&'static str, String)>;

@@ -5,7 +5,6 @@
 
 mod attempt;
 mod checkpoint;
-mod claim;
 mod destination;
 mod layout;
 mod log;

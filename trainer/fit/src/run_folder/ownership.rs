@@ -1,7 +1,8 @@
-//! Which files in a folder a run may replace. A name alone never makes a file ours.
+//! Who may write to a folder, and which files there a run may replace. A name alone never makes a file ours.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,8 +16,8 @@ use super::layout::{
     WORK, read_description,
 };
 use super::swap::Swap;
-use super::{attempt, claim, series};
-use crate::disk::{digest_of, head};
+use super::{attempt, series};
+use crate::disk::{Access, create_file, digest_of, head, is_locked_by_another};
 
 /// What a `run.json` says of the files beside it.
 #[derive(Deserialize)]
@@ -107,7 +108,7 @@ pub fn check_writable(out: &Destination<'_>) -> Result<()> {
     let (folder, shown) = (out.folder, out.folder.display());
     ensure!(folder.is_dir() || !folder.exists(), "--out {shown} is a file: expected a folder");
     if Swap::of(folder).is_under_way() {
-        let undone = claim::take(folder).and_then(|_claim| Ok(Swap::of(folder).undo()?));
+        let undone = claim(folder).and_then(|_claim| Ok(Swap::of(folder).undo()?));
         undone.with_context(|| format!("cannot write to {shown}"))?;
     }
     let mut own = own_results(folder).context("choose another --out")?;
@@ -137,4 +138,21 @@ pub fn check_writable(out: &Destination<'_>) -> Result<()> {
         "{shown} already holds a run: pass --resume to go on with it, or --overwrite to replace it"
     );
     Ok(())
+}
+
+/// Makes the folder if need be, and locks `run.json.partial`, which marks a run that has not finished. The folder
+/// is this process's until the file is closed.
+pub fn claim(folder: &Path) -> Result<File> {
+    fs::create_dir_all(folder)?;
+    let path = folder.join(CLAIM);
+    let access = Access::of(&folder.join(METRICS)).map(Access::writable);
+    let claim = match create_file(&path, access.as_ref()) {
+        Err(_) if path.exists() => File::options().append(true).open(&path)?,
+        created => created?,
+    };
+    let is_free = !is_locked_by_another(&claim);
+    // A run that was finishing may have removed the file before it let go of the lock.
+    let number = claim.metadata()?.ino();
+    ensure!(is_free && path.metadata().is_ok_and(|now| now.ino() == number), "another run is writing there");
+    Ok(claim)
 }

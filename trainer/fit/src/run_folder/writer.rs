@@ -9,6 +9,7 @@ use oarlock_engine::Snapshot;
 use oarlock_messages::cannot;
 use serde::Serialize;
 
+use super::attempt;
 use super::checkpoint::{self, Checkpoint, Contents, write_file};
 use super::destination::Destination;
 use super::layout::{
@@ -16,10 +17,9 @@ use super::layout::{
     WEIGHTS, WORK,
 };
 use super::log::Log;
-use super::ownership::{check_free, check_writable, own_results};
+use super::ownership::{check_free, check_writable, claim, own_results};
 use super::series::{self, Listed, Series};
 use super::swap::Swap;
-use super::{attempt, claim};
 use crate::description::Description;
 use crate::disk::{Access, copy_file, create_folder, unless_missing};
 use crate::insight::{EventWriter, report};
@@ -60,7 +60,7 @@ impl<'a> RunWriter<'a> {
         let own_kind = if description.model.ctr().is_some() { TABLE } else { oarlock_onnx::FILE };
         check_free(folder, &[own_kind], &own_results(folder)?)?;
         let create = || {
-            let claim = claim::take(folder)?;
+            let claim = claim(folder)?;
             if !folder.join(WORK).exists() {
                 create_folder(&folder.join(WORK), Access::of(folder).as_ref())?;
             }

@@ -1,17 +1,20 @@
 //! Counting updates, and telling the observer and the metrics about them.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bytemuck::{Pod, Zeroable};
+use oarlock_engine::extend::Communicator;
 use oarlock_engine::{Update, World};
 use oarlock_messages::{counted, note};
+use oarlock_pserver::{Client, ParameterClient, SyncMode};
 use serde::Serialize;
 
-use super::pool::{Part, Pool};
 use crate::course::Course;
 use crate::metrics::Scores;
 use crate::observer::{Evaluation, Observer, Progress};
-use crate::ranks::own_share;
+use crate::ranks::{Ranks, own_share};
 use crate::run_folder::RunWriter;
 use crate::summary::{Totals, is_default};
 
@@ -126,5 +129,65 @@ impl Ledger<'_, '_> {
             "every update was skipped, so nothing was learnt"
         );
         Ok(())
+    }
+}
+
+/// Ranks that have not met for this many updates meet for this alone.
+const MOST_WAITING: usize = 1024;
+
+/// What came of one update.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Part {
+    loss: f64,
+    weight: f64,
+    non_finite: u64,
+}
+
+impl Part {
+    fn of(update: &Update) -> Self {
+        Self { loss: update.loss, weight: update.weight, non_finite: update.non_finite.into() }
+    }
+
+    fn is_non_finite(&self) -> bool {
+        self.non_finite != 0
+    }
+}
+
+/// In async and geo mode each rank makes its own updates. The ranks pool what came of them whenever they meet
+/// anyway, so that the totals and the metrics are those of all rows.
+pub struct Pool {
+    client: Arc<Client>,
+    waiting: Vec<Part>,
+}
+
+impl Pool {
+    /// `None` where the ranks make each update together.
+    pub fn of(ranks: &Ranks) -> Option<Self> {
+        let client = ranks.servers().filter(|it| it.mode() != SyncMode::Sync && it.world().size() > 1)?;
+        Some(Self { client: Arc::clone(client), waiting: Vec::new() })
+    }
+
+    fn add(&mut self, part: Part) {
+        self.waiting.push(part);
+    }
+
+    fn is_full(&self) -> bool {
+        self.waiting.len() >= MOST_WAITING
+    }
+
+    /// For each update since the last exchange, every rank's part. All ranks call it at the same step.
+    fn exchange(&mut self) -> Result<Vec<Vec<Part>>> {
+        let waiting = std::mem::take(&mut self.waiting);
+        let own: &[u8] = bytemuck::cast_slice(&waiting);
+        let all = self.client.all_gather("the pooling of the losses", own)?;
+        ensure!(
+            all.iter().all(|theirs| theirs.len() == own.len()),
+            "the ranks have made different numbers of updates"
+        );
+        let part = |bytes: &[u8], index| {
+            bytemuck::pod_read_unaligned(&bytes[index * size_of::<Part>()..][..size_of::<Part>()])
+        };
+        Ok((0..waiting.len()).map(|index| all.iter().map(|bytes| part(bytes, index)).collect()).collect())
     }
 }

@@ -1,4 +1,5 @@
 //! Training: from a configuration to a plan, to a compiled step, through the loop of updates to a saved run.
+//! Every rank goes through it, and the first alone writes.
 
 mod agreement;
 mod announce;
@@ -7,14 +8,155 @@ mod ledger;
 mod passes;
 mod pause;
 mod plan;
-mod pool;
 mod repeats;
-mod run;
 mod shuffle;
 mod trace;
 mod trainer;
 mod updates;
 
+use std::path::Path;
+
+use anyhow::Result;
+use oarlock_data::DataOptions;
+use oarlock_messages::ensure_usage;
+
+use crate::config::Config;
+use crate::description::Description;
+use crate::inference::Predictor;
+use crate::observer::{AlreadyTrained, Cancel, Cancelled, Observer};
+use crate::ranks::Ranks;
+use crate::run_folder::{self, Destination, RunWriter, parent_keys, start_digest};
+use crate::sparse::Store;
+use crate::summary::Summary;
+use crate::trained::TrainedModel;
+use crate::weights;
+use announce::announce;
 pub use plan::{Found, Plan};
-pub use run::{Fitted, fit};
+use repeats::{Role, Verdict};
 pub use trainer::Trainer;
+use updates::{Caller, Trained};
+
+/// What [`fit`] gives.
+#[non_exhaustive]
+pub struct Fitted {
+    /// How much was trained, and how well the model scores.
+    pub summary: Summary,
+    /// The model, ready to evaluate and predict.
+    pub model: TrainedModel,
+}
+
+/// Trains a model on `data`, and saves the run if `config` names a folder.
+///
+/// If the environment makes this process one of a job's ranks, it first meets the others, which must make the
+/// same call.
+///
+/// # Errors
+///
+/// Three kinds can be told from the rest with [`anyhow::Error::downcast_ref`]: a
+/// [`UsageError`](crate::UsageError) for options that cannot work, [`Cancelled`], and [`AlreadyTrained`].
+pub fn fit(
+    config: &Config,
+    data: &DataOptions,
+    observer: &mut dyn Observer,
+    cancel: &Cancel,
+) -> Result<Fitted> {
+    config.check(data)?;
+    trace::check(config, data)?;
+    let ranks = Ranks::join(config)?;
+    let mut fitted = fit_as_rank(config, data, &ranks, Caller { observer, cancel }).inspect_err(|error| {
+        let is_agreed = error.downcast_ref().is_some_and(|cancelled: &Cancelled| cancelled.is_agreed);
+        if !is_agreed && !error.is::<AlreadyTrained>() {
+            ranks.give_up(error);
+        }
+    })?;
+    fitted.model.ranks = ranks;
+    Ok(fitted)
+}
+
+fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: Caller<'_>) -> Result<Fitted> {
+    let asked = Destination::of(config, data);
+    let is_in_place = is_same_folder(config.model.init_from.as_deref(), config.run.out.as_deref());
+    // In place, what `--resume` finds may be the earlier run, which the new one is to replace.
+    let if_new = asked.map(|asked| if is_in_place && asked.resume { asked.replacing() } else { asked });
+    if_new.iter().filter(|_| ranks.is_first()).try_for_each(run_folder::check_writable)?;
+    let found = asked.as_ref().map(run_folder::resume_point).transpose()?.flatten();
+    let plan = Plan::new(config, data, ranks, Found { checkpoint: found.as_ref(), is_in_place })?;
+    let checkpoint = plan.checkpoint;
+    let out = if checkpoint.is_some() { asked } else { if_new }.filter(|_| ranks.is_first());
+
+    let role = Role { speaks: ranks.is_first(), writes: out.is_some() };
+    let lineage = match repeats::examine(&plan, config, role)? {
+        Verdict::Train(lineage) => lineage.map(|lineage| *lineage),
+        Verdict::AlreadyTrained(said) => {
+            ensure_usage!(is_in_place, "{said}, and a day's rows count once: use that run as it is");
+            return Err(agree_on_retry(&said, out, ranks)?.into());
+        }
+    };
+    let (earlier_run, settings) =
+        (plan.earlier_run.as_ref().map(|run| run.folder.clone()), plan.settings.clone());
+    let (mut trainer, train) = Trainer::compile(plan, config, ranks)?;
+    ranks.agree(|| agreement::before_training(config, &trainer, &train))?;
+    let started_from = match checkpoint.filter(|_| is_in_place) {
+        // The start may have been replaced by this very run.
+        Some(checkpoint) => checkpoint.origin.description.started_from.clone(),
+        None => out.map(|_| start_digest(&config.model, checkpoint)).transpose()?.flatten(),
+    };
+    let (recipe, model) = (trainer.recipe.clone(), trainer.model.clone());
+    let description = Description { settings, started_from, recipe, model, lineage };
+    let mut run = out.map(|out| RunWriter::create(&out, &description, checkpoint)).transpose()?;
+    if let (Some(out), Some(parent), Some(earlier_run)) = (out, description.parent(), earlier_run) {
+        parent_keys::write(parent, &earlier_run, out.folder)?;
+    }
+    if ranks.is_first() {
+        announce(&trainer, &train, config, out.is_some_and(|out| out.resume));
+    }
+
+    trace::start(&config.trace, &mut trainer.runtime);
+    let trained = updates::train(&mut trainer, train, config, ranks, run.as_mut(), &mut caller);
+    // A trace that cannot be written fails the run, but only once that is saved.
+    let traced = trace::finish(&config.trace, &mut trainer.runtime);
+    let summary = conclude(&mut trainer, trained?, config, ranks, run)?;
+    out.iter().for_each(|out| parent_keys::remove_others(out.folder, description.parent()));
+    caller.observer.finished(&summary).and(traced)?;
+
+    let Trainer { runtime, store, .. } = trainer;
+    let files = config.run.out.as_deref().map(run_folder::files).unwrap_or_default();
+    Ok(Fitted { summary, model: TrainedModel { description, runtime, store, ranks: Ranks::Alone, files } })
+}
+
+/// Shrinks the table if that was asked for, scores the final model unless the loop has, and saves the run.
+fn conclude(
+    trainer: &mut Trainer,
+    Trained { totals, scores }: Trained,
+    config: &Config,
+    ranks: &Ranks,
+    run: Option<RunWriter<'_>>,
+) -> Result<Summary> {
+    ranks.agree(|| agreement::after_training(trainer))?;
+    let Trainer { model, runtime, store, eval, .. } = trainer;
+    let store = store.as_ref();
+    store.iter().try_for_each(|store| store.finish(&config.table, ranks.is_first()))?;
+    let shrunk = store.filter(|_| config.table.shrink);
+    let eval = match scores.filter(|_| shrunk.is_none()) {
+        None => eval.as_ref().map(|data| Predictor::new(model, runtime, store)?.score(data)).transpose()?,
+        scores => scores,
+    };
+    let summary = Summary { training: Some(totals), eval, table: store.map(Store::summary).transpose()? };
+    if let Some(run) = run {
+        run.finish(&weights::files(model, runtime, model.ctr().is_none())?, shrunk, &summary)?;
+    }
+    Ok(summary)
+}
+
+fn is_same_folder(one: Option<&Path>, other: Option<&Path>) -> bool {
+    let [one, other] = [one, other].map(|folder| folder?.canonicalize().ok());
+    one.is_some() && one == other
+}
+
+/// The folder already holds what was asked for, and every rank must have found the same.
+fn agree_on_retry(said: &str, out: Option<Destination<'_>>, ranks: &Ranks) -> Result<AlreadyTrained> {
+    ranks.agree(|| Ok(vec![("the day's data", "already trained".into())]))?;
+    let Some(out) = out else { return Ok(AlreadyTrained { summary: None, message: said.to_owned() }) };
+    let message = format!("{said}, so {} stays as it is", out.folder.display());
+    Ok(AlreadyTrained { summary: Some(run_folder::stored_summary(out.folder)?.to_string()), message })
+}

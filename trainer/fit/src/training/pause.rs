@@ -10,7 +10,7 @@ use oarlock_engine::handles::{AllReduceOpHandle, Reduction};
 use oarlock_engine::{Executable, Feed, Graph, Place, Runtime, Tensor};
 
 use crate::config::{Config, Interval};
-use crate::stopping::{Cancel, Cancelled};
+use crate::observer::{Cancel, Cancelled};
 
 /// Ranks vote about this often. Each vote is a round trip, and empties a GPU's queue.
 const VOTE_INTERVAL: Duration = Duration::from_millis(200);

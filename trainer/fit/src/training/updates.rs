@@ -7,21 +7,19 @@ use anyhow::Result;
 use oarlock_data::Source;
 use oarlock_engine::{Runtime, TrainStep};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Pool};
 use super::passes::{Feeder, Pass, Passes};
 use super::pause::Pauses;
-use super::pool::Pool;
 use super::trainer::Trainer;
 use crate::config::{Config, Interval};
 use crate::course::Course;
 use crate::inference::Predictor;
 use crate::metrics::Scores;
 use crate::model::{Model, TABLE};
-use crate::observer::{Observer, Start};
+use crate::observer::{Cancel, Cancelled, Observer, Start};
 use crate::ranks::{Ranks, own_share};
 use crate::run_folder::RunWriter;
 use crate::sparse::Store;
-use crate::stopping::{Cancel, Cancelled};
 use crate::summary::Totals;
 
 /// Whoever follows the run, and may stop it.

@@ -10,21 +10,18 @@ mod folding;
 mod origins;
 mod record;
 mod refusals;
-mod sharing;
 mod slopes;
 mod trace;
 
 use anyhow::Result;
 
-pub use origins::Origins;
-pub use record::drop_paths;
-pub use refusals::warnings;
-pub use sharing::restore_sharing;
-pub use slopes::frozen_statistics;
-pub use trace::Trace;
-
 use crate::problems::Problems;
 use crate::reading::Reading;
+pub use origins::{Origins, restore_sharing};
+pub use record::drop_paths;
+pub use refusals::warnings;
+pub use slopes::frozen_statistics;
+pub use trace::Trace;
 
 /// How the graph's gradients are to flow. It fails if they cannot flow as PyTorch's do.
 pub fn read(trace: &Trace) -> Result<Reading> {

@@ -12,7 +12,7 @@ use crate::cell::number::is_gap;
 use crate::columns::effect::{Outcomes, PEERS};
 use crate::columns::header::Header;
 use crate::columns::roles::{Columns, Roles};
-use crate::formats::located::Located;
+use crate::formats::Located;
 use crate::limits;
 use crate::options::{ColumnOptions, Format, Wanted};
 use crate::text::blocks::{self, Block};

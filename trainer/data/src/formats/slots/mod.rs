@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use oarlock_messages::{ensure_usage, listed, note, quoted};
 use serde::{Deserialize, Serialize};
 
-use super::located::Located;
+use super::Located;
 use crate::columns::header::{Header, numbered_range, split_number};
 use crate::columns::names::{Meaning, may_be_label, meaning};
 use crate::columns::roles::{Columns, Role, Roles};
@@ -27,11 +27,10 @@ use crate::rows::labels::Labels;
 use crate::rows::reader::Reader;
 use crate::text::blocks::TextFile;
 use census::{Census, Contents};
-use line::Slot;
-use parser::SlotParser;
-
 pub use guess::guess;
 pub use libsvm::recognises as is_libsvm;
+use line::Slot;
+use parser::SlotParser;
 
 /// The training data's slots.
 #[derive(Clone, Serialize, Deserialize)]

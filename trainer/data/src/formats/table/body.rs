@@ -10,18 +10,17 @@ use super::dialect::Dialect;
 use super::file::Table;
 use super::positions::{Positions, Slot};
 use crate::cell::keys::{KeyRule, ascii_key, key};
-use crate::cell::number::{self, DecimalMark, Evidence, is_in_range};
+use crate::cell::number::{self, Amount, DecimalMark, Evidence, is_in_range};
 use crate::cell::spelling::trim;
-use crate::cell::unit::Amount;
 use crate::limits::check_value_count;
 use crate::rows::labels::Labels;
 use crate::rows::raw::RawRows;
 use crate::rows::reader::Parser;
 use crate::text::blocks::TextFile;
+use crate::text::decoding::count_lines;
 use crate::text::row::Row;
 use crate::text::separator::Separator;
 use crate::text::splitter::{ESCAPES, Rows};
-use crate::text::stream::count_lines;
 
 pub struct TableParser {
     pub table: Table,

@@ -6,9 +6,8 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 
 use crate::cell::keys::WholeFloat;
-use crate::cell::number;
+use crate::cell::number::{self, Amount};
 use crate::cell::spelling::is_digits;
-use crate::cell::unit::Amount;
 use crate::columns::roles::is_more_than_stray;
 
 /// Whole numbers of more digits do not fit an `f64`, and nobody measures that finely.

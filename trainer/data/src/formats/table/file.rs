@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use oarlock_messages::quoted;
 
 use super::layout::Layout;
-use crate::cell::number::{self, DecimalMark, Evidence};
-use crate::cell::unit::Amount;
+use crate::cell::number::{self, Amount, DecimalMark, Evidence};
 use crate::text::blocks::{Block, TextFile};
 use crate::text::row::Row;
 use crate::text::splitter::Rows;

@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_messages::{counted, note, quoted};
 
-use super::located::Located;
+use super::Located;
 use crate::cell::number::DecimalMark;
 use crate::columns::header::Header;
 use crate::columns::names::{is_surely_label, may_be_label};
@@ -28,12 +28,11 @@ use crate::rows::labels::Labels;
 use crate::rows::reader::Reader;
 use crate::text::blocks::TextFile;
 use body::TableParser;
+pub use criteo::recognises as is_criteo;
 use dialect::Dialect;
 use file::Table;
 use layout::Hints;
 use positions::Positions;
-
-pub use criteo::recognises as is_criteo;
 
 /// A folder's files are mostly alike, and so are the notes on them.
 const NOTES_SHOWN: usize = 4;

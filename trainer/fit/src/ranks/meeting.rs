@@ -1,19 +1,49 @@
-//! Connecting a rank to its parameter servers.
+//! Meeting the other ranks of a job: directly, or at its parameter servers.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::World;
 use oarlock_engine::extend::update_rule;
-use oarlock_messages::cannot;
+use oarlock_messages::{cannot, ensure_usage, note};
 use oarlock_pserver::{self as pserver, Client, ClientOptions, Server};
-use oarlock_rendezvous::Environment;
+use oarlock_rendezvous::{Environment, JobOptions};
 
 use super::token;
-use super::waiting::telling_if_slow;
 use crate::config::{RankOptions, ServerOptions};
 use crate::disk::read_start;
+
+impl RankOptions {
+    /// Refuses options that make no sense in this environment.
+    pub(super) fn check_meeting(&self, environment: Option<&Environment>, has_servers: bool) -> Result<()> {
+        ensure_usage!(
+            !(has_servers && self.names_a_meeting()),
+            "ranks with --servers meet there: --rendezvous and --bind do not apply"
+        );
+        ensure_usage!(
+            has_servers || environment.is_some() || !(self.names_a_meeting() || self.token_file.is_some()),
+            "--rendezvous, --bind and --token-file are for the ranks of a job: set RANK and WORLD_SIZE, \
+             or start them with torchrun, mpirun or srun"
+        );
+        Ok(())
+    }
+
+    pub(super) fn job(&self, mut environment: Environment) -> Result<JobOptions> {
+        environment.rendezvous = self.rendezvous.clone().or(environment.rendezvous);
+        ensure_usage!(
+            environment.rendezvous.is_some(),
+            "the {} ranks have nowhere to meet: pass --rendezvous, or set MASTER_ADDR and MASTER_PORT",
+            environment.size
+        );
+        if let Some(path) = &self.token_file {
+            environment.token = Some(token::read(path)?);
+        }
+        Ok(self.bind.into_iter().fold(environment.options()?.timeout(self.deadline()), JobOptions::bind))
+    }
+}
 
 /// More than any bundle of certificates.
 const PEM_BYTES: u64 = 4 << 20;
@@ -58,4 +88,17 @@ pub fn read_pem(path: &Path, kind: &str) -> Result<Vec<u8>> {
         kind.to_lowercase()
     );
     Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+const SILENCE: Duration = Duration::from_secs(5);
+
+/// Notes `message` if `wait` takes long, so that it does not look like a hang.
+pub fn telling_if_slow<T>(message: String, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (_is_waiting, ended) = mpsc::channel::<()>();
+    std::thread::Builder::new().spawn(move || {
+        if ended.recv_timeout(SILENCE) == Err(RecvTimeoutError::Timeout) {
+            note(message);
+        }
+    })?;
+    wait()
 }

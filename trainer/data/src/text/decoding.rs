@@ -1,18 +1,69 @@
-//! The encoding of the lines that are not UTF-8.
-//!
-//! All files of a folder share one, and a run stores it, since a key is a hash of the decoded text. It is
-//! looked for only when such a line is met, so it costs other data nothing.
+//! A file's bytes as lines of text, whatever its byte-order mark, its line endings and its encoding.
 
 use std::collections::HashSet;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::iter;
 use std::sync::OnceLock;
 
+use anyhow::Result;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr, memchr_iter};
 
 use super::files::DataFile;
-use super::stream::transcoded;
+
+/// The file's bytes without a byte-order mark. UTF-16 becomes UTF-8, and all other bytes pass as they are.
+fn transcoded(file: &DataFile) -> Result<impl BufRead + Send + use<>> {
+    let mut builder = DecodeReaderBytesBuilder::new();
+    Ok(BufReader::new(builder.utf8_passthru(true).strip_bom(true).build(file.open()?)))
+}
+
+/// Gives a file's [`transcoded`] bytes, with every line ending as `\n`.
+pub struct TextStream {
+    reader: Box<dyn Read + Send>,
+    after_return: bool,
+    ended: bool,
+}
+
+impl TextStream {
+    pub fn open(file: &DataFile) -> Result<Self> {
+        Ok(Self { reader: Box::new(transcoded(file)?), after_return: false, ended: false })
+    }
+
+    /// Appends to `buffer` until it has `length` bytes or more. Returns false if the file is too short.
+    pub fn fill(&mut self, buffer: &mut Vec<u8>, length: usize) -> Result<bool> {
+        while buffer.len() < length && !self.ended {
+            let (start, wanted) = (buffer.len(), length - buffer.len());
+            buffer.reserve(wanted);
+            self.ended = self.reader.by_ref().take(wanted as u64).read_to_end(buffer)? < wanted;
+            self.unify_line_endings(buffer, start);
+        }
+        Ok(buffer.len() >= length)
+    }
+
+    fn unify_line_endings(&mut self, buffer: &mut Vec<u8>, start: usize) {
+        let (mut read, mut written) = (start, start);
+        while read < buffer.len() {
+            read += usize::from(std::mem::take(&mut self.after_return) && buffer[read] == b'\n');
+            let found = memchr(b'\r', &buffer[read..]);
+            let length = found.map_or(buffer.len() - read, |at| at + 1);
+            if read != written {
+                buffer.copy_within(read..read + length, written);
+            }
+            (read, written) = (read + length, written + length);
+            if found.is_some() {
+                buffer[written - 1] = b'\n';
+                self.after_return = true;
+            }
+        }
+        buffer.truncate(written);
+    }
+}
+
+pub fn count_lines(bytes: &[u8]) -> usize {
+    memchr_iter(b'\n', bytes).count()
+}
 
 /// The detector's words come from this many chunks, from the first that is not UTF-8.
 const CHUNKS: usize = 8;
@@ -23,6 +74,10 @@ const LONGEST_WORD: usize = 1000;
 /// clearly better. Without it, a fifth of short Western files are misread.
 const WESTERN_DOMAIN: &[u8] = b"de";
 
+/// The encoding of the lines that are not UTF-8.
+///
+/// All files of a folder share one, and a run stores it, since a key is a hash of the decoded text. It is
+/// looked for only when such a line is met, so it costs other data nothing.
 pub struct Charset {
     files: Vec<DataFile>,
     encoding: OnceLock<&'static Encoding>,
