@@ -30,6 +30,7 @@ pub struct RuntimeBuilder {
     threads: Option<usize>,
     seed: u64,
     keeps_temporaries_apart: bool,
+    keeps_ops_apart: bool,
     always_parallel: bool,
 }
 
@@ -96,6 +97,12 @@ impl RuntimeBuilder {
         Self { keeps_temporaries_apart: !reuse, ..self }
     }
 
+    /// Whether the ops of compiled programs are fused on CPU places. That changes no bit of any result.
+    /// Default: true.
+    pub fn fuse_ops(self, fuse: bool) -> Self {
+        Self { keeps_ops_apart: !fuse, ..self }
+    }
+
     /// Whether to use the workers even for a graph whose ops turn out cheaper than handing them
     /// over, as a test of ordering wants. Default: false.
     pub fn always_parallel(self, always_parallel: bool) -> Self {
@@ -139,6 +146,9 @@ impl RuntimeBuilder {
         }
         let planner = Planner {
             registry,
+            has_own_communicator: self.communicator.is_none(),
+            threads,
+            fuses_ops: !self.keeps_ops_apart,
             communicator: self.communicator.unwrap_or_else(|| Arc::new(InProcessCommunicator::default())),
             reuses_memory: !self.keeps_temporaries_apart,
         };

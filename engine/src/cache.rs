@@ -8,6 +8,7 @@ use oarlock_ir::World;
 
 use crate::executor::Executor;
 use crate::fetch::Fetches;
+use crate::optimize::{self, Assumed};
 use crate::plan::{self, PlanInfo, Planner, ScopeVariables};
 use crate::raw::BoundPlan;
 use crate::scope::Scopes;
@@ -29,6 +30,7 @@ pub(crate) struct Entry {
     fetch_names: Vec<String>,
     shares: Vec<usize>,
     variables: ScopeVariables,
+    assumed: Assumed,
     arenas: Vec<Arc<Buffer>>,
     inputs: Vec<Arc<str>>,
     bound: BoundPlan,
@@ -44,12 +46,15 @@ impl Entry {
     fn build(key: &Key<'_>, planner: &Planner, scopes: &mut Scopes) -> Result<Self> {
         let graph = passes::add_fetches(key.executable, key.fetches, planner.registry.schemas(), scopes)?;
         let world = if key.executable.is_within_rank() { World::ALONE } else { planner.communicator.world() };
+        let is_compiled = key.executable.naming().is_compiled;
+        let (graph, assumed) = optimize::for_plan(graph, is_compiled, planner, key.shares, scopes)?;
         let planned = planner.plan(graph, world, key.shares, scopes)?;
         Ok(Self {
             executable: key.executable.clone(),
             fetch_names: key.fetches.iter().map(|&name| name.to_owned()).collect(),
             shares: key.shares.to_vec(),
             variables: planned.variables,
+            assumed,
             arenas: planned.arenas,
             inputs: planned.inputs,
             bound: BoundPlan::new(planned.plan, &scopes.contexts)?,
@@ -162,7 +167,9 @@ impl PlanCache {
     fn drop_stale(&mut self, scopes: &Scopes, executor: &mut Executor) {
         if std::mem::replace(&mut self.generation, scopes.generation) != scopes.generation {
             executor.forget_job();
-            self.entries.retain(|entry| plan::is_current(&entry.variables, &entry.arenas, scopes));
+            self.entries.retain(|entry| {
+                entry.assumed.holds(scopes) && plan::is_current(&entry.variables, &entry.arenas, scopes)
+            });
             // A value that a plan overwrites may have been damaged since the plan last ran.
             self.entries.iter_mut().for_each(|entry| entry.has_succeeded = false);
         }

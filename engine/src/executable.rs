@@ -16,6 +16,8 @@ pub(crate) struct Naming {
     pub partial: FxHashSet<String>,
     /// Whether the graph runs as if this rank were the only one.
     pub is_within_rank: bool,
+    /// Whether the graph came from a program, and so may be optimised. One built by hand runs as it is.
+    pub is_compiled: bool,
 }
 
 #[derive(Debug)]

@@ -10,6 +10,8 @@ use crate::Executable;
 #[derive(Debug)]
 pub(crate) struct FetchSlot {
     var: VarHandle,
+    /// The place that asks for the value, which it may share with the one that holds it.
+    place: Place,
     ty: VarType,
     value: Value,
     /// False while the op's condition keeps it from running.
@@ -17,12 +19,12 @@ pub(crate) struct FetchSlot {
 }
 
 impl FetchSlot {
-    pub fn new(var: &VarHandle, ty: &VarType, rows: usize) -> Result<Self> {
+    pub fn new(var: &VarHandle, place: Place, ty: &VarType, rows: usize) -> Result<Self> {
         let mut value = Value::empty(ty)?;
         if ty.layout() == Layout::Rows {
             value.parts_mut().1.resize(Some(rows), ty.dims())?;
         }
-        Ok(Self { var: var.clone(), ty: ty.clone(), value, is_filled: false })
+        Ok(Self { var: var.clone(), place, ty: ty.clone(), value, is_filled: false })
     }
 
     pub fn fill(&mut self) -> &mut Value {
@@ -57,7 +59,7 @@ pub(crate) struct Fetches {
 
 impl Fetches {
     pub fn new(slots: Vec<FetchSlot>, executable: &Executable) -> Result<Self> {
-        let key = |&slot: &usize| (slots[slot].var.name(), slots[slot].var.place());
+        let key = |&slot: &usize| (slots[slot].var.name(), slots[slot].place);
         let mut order: Vec<usize> = (0..slots.len()).collect();
         order.sort_by_key(|slot| (key(slot), std::cmp::Reverse(slots[*slot].var.version())));
         order.dedup_by_key(|slot| key(slot));
@@ -154,7 +156,7 @@ impl<'a> Fetched<'a> {
 
     /// One place's own value of a variable.
     pub fn on_place(&self, name: &str, place: Place) -> Result<&'a Value> {
-        let slot = self.variable(name)?.slots.iter().find(|&&slot| self.0.slots[slot].var.place() == place);
+        let slot = self.variable(name)?.slots.iter().find(|&&slot| self.0.slots[slot].place == place);
         self.filled(*slot.with_context(|| format!("`{name}` has no value on {place}"))?)
     }
 

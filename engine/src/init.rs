@@ -40,7 +40,11 @@ pub(crate) fn parameters(program: &Program, seed: u64, scopes: &mut Scopes) -> R
                 }
             },
         };
-        missing.into_iter().try_for_each(|scope| scopes.view(scope).set_ref(&name, &value))?;
+        if holders.is_empty() {
+            scopes.create_everywhere(&[(&name, &value)])?;
+        } else {
+            missing.into_iter().try_for_each(|scope| scopes.view(scope).set_ref(&name, &value))?;
+        }
     }
     Ok(())
 }

@@ -27,7 +27,9 @@
 //! A [`Graph`] of op handles can also be built by hand; see [`handles`] and [`testkit`]. New ops
 //! and devices are written against [`extend`].
 
+mod arena;
 mod autodiff;
+mod blocks;
 mod builder;
 mod cache;
 mod error;
@@ -36,6 +38,7 @@ mod executor;
 mod feed;
 mod fetch;
 mod init;
+mod optimize;
 mod passes;
 mod plan;
 mod raw;
@@ -65,7 +68,9 @@ pub use runtime::Runtime;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
 pub use trace::Trace;
-pub use training::{Compression, LossScale, OnNonFinite, Outcome, Strategy, TrainStep, Training, Update};
+pub use training::{
+    Compression, LossScale, OnNonFinite, Outcome, Precision, Strategy, TrainStep, Training, Update,
+};
 
 /// The nodes of a [`Graph`], for building one by hand.
 pub mod handles {

@@ -15,7 +15,7 @@ use crate::executor::Executor;
 use crate::plan::{PlanInfo, Planner};
 use crate::scope::{ScopeId, Scopes};
 use crate::trace::{Recorder, Trace};
-use crate::{Executable, Feed, Fetched, Scope, init, passes};
+use crate::{Executable, Feed, Fetched, Scope, init, optimize, passes};
 
 /// Places with their scopes, and the executor that runs graphs over them.
 ///
@@ -24,7 +24,7 @@ pub struct Runtime {
     id: u64,
     seed: u64,
     // Dropped first, so that no worker outlives the contexts.
-    executor: Executor,
+    pub(crate) executor: Executor,
     plans: PlanCache,
     planner: Planner,
     pub(crate) scopes: Scopes,
@@ -214,6 +214,13 @@ impl Runtime {
         Ok(Fetched(&entry.fetches))
     }
 
+    /// A compiled graph with the ops fused that a batch of `rows` rows would have fused.
+    pub(crate) fn fused_graph(&self, executable: &Executable, rows: usize) -> Result<Graph> {
+        let shares: Vec<usize> =
+            Place::all(self.places()).map(|place| place.dealt_rows(rows, self.places()).len()).collect();
+        optimize::fused_on_each_place(executable.graph(), &self.planner, &shares, &self.scopes)
+    }
+
     pub(crate) fn seed(&self) -> u64 {
         self.seed
     }
@@ -250,8 +257,7 @@ impl Runtime {
     }
 
     pub(crate) fn set_everywhere(&mut self, name: &str, value: &Value) -> Result<()> {
-        Place::all(self.places())
-            .try_for_each(|place| self.scopes.view(ScopeId::Local(place)).set_ref(name, value))
+        self.scopes.set_everywhere(name, value)
     }
 
     pub(crate) fn check_owns(&self, executable: &Executable) -> Result<()> {

@@ -6,7 +6,7 @@
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::{ALIGNMENT, Buffer, Growable, Lod, Memory, Value};
@@ -33,6 +33,7 @@ pub(crate) struct Storage {
     body: Body,
     health: AtomicU8,
     stamp: AtomicU64,
+    is_replica: AtomicBool,
 }
 
 // SAFETY: by fact 1 the cell is used either by scopes, which write only through `&mut Runtime`, or
@@ -53,7 +54,13 @@ impl Storage {
             };
             end += padded(ty);
             let health = AtomicU8::new(Health::Sound as u8);
-            Ok(Arc::new(Self { ty: ty.clone(), body, health, stamp: AtomicU64::new(0) }))
+            Ok(Arc::new(Self {
+                ty: ty.clone(),
+                body,
+                health,
+                stamp: AtomicU64::new(0),
+                is_replica: AtomicBool::new(false),
+            }))
         };
         types.iter().map(place).collect()
     }
@@ -84,6 +91,15 @@ impl Storage {
 
     pub fn set_health(&self, health: Health) {
         self.health.store(health as u8, Ordering::Relaxed);
+    }
+
+    /// Whether this stands for a copy on each of several places.
+    pub fn is_replica(&self) -> bool {
+        self.is_replica.load(Ordering::Relaxed)
+    }
+
+    pub fn set_replica(&self, is_replica: bool) {
+        self.is_replica.store(is_replica, Ordering::Relaxed);
     }
 
     /// A number that each [`write`](Self::write), to any storage, makes a new one of. Runs leave it alone.

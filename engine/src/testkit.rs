@@ -20,7 +20,20 @@ use anyhow::Result;
 use oarlock_backend::Value;
 use oarlock_ir::{Graph, OpHandle, OpId, Place, VarId};
 
+pub use crate::executor::TimedTask;
 use crate::{Executable, Feed, Runtime, RuntimeBuilder};
+
+/// The tasks of the last run that `work` makes, each timed on the calling thread. The plan is still the one
+/// for the runtime's threads, so a benchmark can work out what that many workers would make of it.
+pub fn time_tasks(
+    runtime: &mut Runtime,
+    work: impl FnOnce(&mut Runtime) -> Result<()>,
+) -> Result<Vec<TimedTask>> {
+    runtime.executor.timed_tasks = Some(Vec::new());
+    let result = work(runtime);
+    let tasks = runtime.executor.timed_tasks.take().unwrap_or_default();
+    result.map(|()| tasks)
+}
 
 /// Places with their scopes, and a graph over them that may grow between runs.
 #[derive(Debug)]

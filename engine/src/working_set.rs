@@ -16,10 +16,6 @@ use crate::storage::{Health, Storage};
 const FIRST: ScopeId = ScopeId::Local(Place(0));
 
 impl Scopes {
-    pub(crate) fn shares_working_sets(&self) -> bool {
-        self.contexts.iter().all(|context| context.memory().is_host() && !context.is_asynchronous())
-    }
-
     /// Gives the places an empty working set, unless they have one.
     pub(crate) fn create_working_set(&mut self, name: &str, ty: &VarType) -> Result<()> {
         if let Some(found) = self.own(FIRST, name).map(|storage| storage.var_type()) {
@@ -28,7 +24,7 @@ impl Scopes {
         }
         let first = self.create(FIRST, &[(name, ty.clone())])?.remove(0);
         for scope in Place::all(self.contexts.len()).skip(1).map(ScopeId::Local) {
-            match self.shares_working_sets() {
+            match self.are_one_device() {
                 true => self.insert(scope, name, Arc::clone(&first)),
                 false => drop(self.create(scope, &[(name, ty.clone())])?),
             }
@@ -72,7 +68,7 @@ impl Runtime {
         fill: &mut dyn FnMut(&mut [f32]) -> Result<()>,
     ) -> Result<()> {
         self.check_idle()?;
-        let holders = if self.scopes.shares_working_sets() { 1 } else { self.places() };
+        let holders = if self.scopes.are_one_device() { 1 } else { self.places() };
         let storage = |place| self.scopes.own(ScopeId::Local(place), name).cloned();
         let storages: Option<Vec<Arc<Storage>>> = Place::all(holders).map(storage).collect();
         let storages = storages.with_context(|| format!("no compiled program has a table `{name}`"))?;

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::{
-    DType, DummyVarHandle, Layout, OpHandle, OpId, OpSchema, Place, Role, Schemas, ShapeContext, VarHandle,
-    VarId, VarType, World,
+    DType, DummyVarHandle, Layout, OpHandle, OpId, Place, Role, Schemas, ShapeContext, VarHandle, VarId,
+    VarType, World,
 };
 
 /// An error names at most this many of an op's inputs.
@@ -238,7 +238,13 @@ impl Graph {
     }
 
     /// Adds an op whose operands are of this graph, and whose condition is already a handle.
-    pub(crate) fn push_op(&mut self, mut handle: OpHandle, inputs: &[VarId], outputs: &[VarId]) -> OpId {
+    pub(crate) fn push_op(&mut self, handle: OpHandle, inputs: &[VarId], outputs: &[VarId]) -> OpId {
+        let id = self.push_untyped(handle, inputs, outputs);
+        self.give_types(id);
+        id
+    }
+
+    pub(crate) fn push_untyped(&mut self, mut handle: OpHandle, inputs: &[VarId], outputs: &[VarId]) -> OpId {
         let id = OpId(self.ops.len() as u32);
         let is_data = |var: &&VarId| self.var(**var).is_some();
         handle.operands = inputs.iter().filter(is_data).copied().collect();
@@ -256,6 +262,10 @@ impl Graph {
             self.topology.add_edge(node, entry.node, ());
         }
         self.ops.push(OpEntry { handle, node, is_typed: false });
+        id
+    }
+
+    pub(crate) fn give_types(&mut self, id: OpId) {
         if let Some(Ok(results)) = self.try_shape_rule(id) {
             for (position, (ty, _)) in results.iter().enumerate() {
                 let output = self.op(id).outputs()[position];
@@ -263,7 +273,29 @@ impl Graph {
             }
             self.ops[id.index()].is_typed = true;
         }
-        id
+    }
+
+    /// Gives an op's outputs the types of these handles of the graph that this one was started from. The
+    /// verifier still runs its shape rule.
+    pub(crate) fn inherit_types(&mut self, id: OpId, old: &Self, outputs: &[VarId]) {
+        for (position, output) in outputs.iter().enumerate() {
+            let new = self.op(id).outputs()[position];
+            self.vars[new.index()].ty = old.vars[output.index()].ty;
+        }
+    }
+
+    /// A handle for what a handle of the graph that this one was started from holds. It keeps its version,
+    /// unless that or a later one is taken.
+    pub(crate) fn add_like(&mut self, old: &Self, var: VarId) -> VarId {
+        let AnyVar::Data(VarHandle { version, place, .. }, name) = old.vars[var.index()].handle else {
+            return self.add_dummy();
+        };
+        let newest = self.names[name as usize].on(place).last().and_then(|&id| self.var(id));
+        self.add_version(
+            name,
+            newest.map_or(version, |newest| version.max(newest.version.saturating_add(1))),
+            place,
+        )
     }
 
     /// Makes an op write one more dummy, for a later op to wait for.
@@ -348,9 +380,14 @@ impl Graph {
         self.vars_beside(op, Outgoing)
     }
 
+    /// Whether an op waits for a dummy, or completes one.
+    pub fn has_dummies(&self, op: OpId) -> bool {
+        self.reads(op).chain(self.writes(op)).any(|var| self.var(var).is_none())
+    }
+
     /// How messages name an op: `op7 (matmul)`.
     pub fn describe_op(&self, id: OpId) -> String {
-        format!("{id} ({})", self.op(id).op.kind())
+        format!("{id} ({})", self.op(id).op.title())
     }
 
     /// How messages name a var handle.
@@ -371,21 +408,22 @@ impl Graph {
     pub(crate) fn try_shape_rule(&self, id: OpId) -> Option<Result<Results>> {
         let ShapeRules { schemas, world } = self.rules.as_ref().filter(|_| !self.ops[id.index()].is_typed)?;
         let handle = self.op(id);
-        let schema = schemas.get(handle.op.kind()).ok()?;
+        schemas.get(handle.op.kind()).ok()?;
         let inputs: SmallVec<[VarType; 4]> =
             handle.inputs().iter().map(|&var| self.type_of(var).cloned()).collect::<Option<_>>()?;
         let condition = handle.condition.and_then(|var| Some(self.check_condition(var, self.type_of(var)?)));
-        Some(condition.unwrap_or(Ok(())).and_then(|()| self.run_shape_rule(id, schema, *world, &inputs)))
+        Some(condition.unwrap_or(Ok(())).and_then(|()| self.run_shape_rule(id, schemas, *world, &inputs)))
     }
 
     pub(crate) fn run_shape_rule(
         &self,
         id: OpId,
-        schema: &OpSchema,
+        schemas: &Schemas,
         world: World,
         inputs: &[VarType],
     ) -> Result<Results> {
         let handle = self.op(id);
+        let schema = schemas.get(handle.op.kind())?;
         let places_of = |vars: &[VarId]| match schema.role() {
             Role::Collective(_) => vars.iter().filter_map(|&var| Some(self.var(var)?.place)).collect(),
             _ => Vec::new(),
@@ -393,6 +431,7 @@ impl Graph {
         let outputs = schema.infer(&ShapeContext {
             op: handle.op(),
             inputs,
+            schemas,
             places: self.places,
             world,
             input_places: &places_of(handle.inputs()),

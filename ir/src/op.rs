@@ -83,9 +83,27 @@ impl Op {
         &self.0.kind
     }
 
+    /// What people are shown of the op: its kind or, for a standard op that stands for several, its
+    /// attribute `title`, which names those.
+    pub fn title(&self) -> String {
+        match self.attr("title") {
+            Some(Attr::Text(title)) if self.kind().starts_with("oarlock.") => title.clone(),
+            _ => self.kind().to_owned(),
+        }
+    }
+
+    /// Whether this is a clone of `other`, which is cheaper to see than whether it is equal.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// An attribute, if it is set.
     pub fn attr(&self, name: &str) -> Option<&Attr> {
-        Some(&self.0.attrs[self.position(name).ok()?].1)
+        // Most names differ in length, so among a few of them a plain search hardly reads any.
+        match &self.0.attrs[..] {
+            few if few.len() <= 16 => few.iter().find(|attr| attr.0 == name).map(|attr| &attr.1),
+            many => Some(&many[self.position(name).ok()?].1),
+        }
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {
@@ -95,6 +113,12 @@ impl Op {
     /// Every attribute, in name order.
     pub fn attrs(&self) -> impl Iterator<Item = (&str, &Attr)> {
         self.0.attrs.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// The attributes from `name` on, in name order.
+    pub fn attrs_from(&self, name: &str) -> impl Iterator<Item = (&str, &Attr)> {
+        let (Ok(first) | Err(first)) = self.position(name);
+        self.0.attrs[first..].iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// A flag; false when absent.

@@ -18,4 +18,29 @@ pub enum Property {
     /// Evaluation takes the moments away. Training blends them into the running values, by the op's
     /// attribute `momentum`, if the gate allows the update.
     RunningStatistics,
+    /// The op's results follow from its inputs and attributes alone, so places that share those inputs
+    /// need to run it only once.
+    Pure,
+    /// The op is pure, and its CPU kernel can be given any run of the batch's rows, so the op can be
+    /// fused. The kernel comes in one part, and takes the number of rows from its operands. If it sums
+    /// over rows, it goes on from the sums so far whenever its first row is not row 0.
+    RowBlocks,
+    /// The op is a matrix product, single or stacked.
+    Product,
+    /// The op copies some of its input's elements, which it finds through strides.
+    View,
+    /// The op is the gradient of a view: it puts its input's elements where the strides say.
+    Unview,
+    /// The op adds its second input to its first.
+    Addition,
+    /// The op replaces negative values by 0.
+    Rectifier,
+    /// The op replaces its first input by 0 wherever its second is at most 0.
+    RectifierGradient,
+    /// The op adds to its first input, a report, the largest magnitude in each of the others.
+    Inspection,
+    /// The op is an optimizer's.
+    Update,
+    /// The op stands for a list of other ops, which the engine runs block by block of rows.
+    Fused,
 }

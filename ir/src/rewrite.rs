@@ -28,10 +28,13 @@ pub enum Edit {
         /// What later ops read in place of each output. Empty if none of those ops is kept.
         stand_ins: Vec<VarId>,
     },
+    /// The op goes, and the rule sees to those of its outputs that are still read, now or in a later
+    /// turn, with [`Rewriter::add_in_place_of`] or [`Rewriter::substitute`]. It must have no dummies.
+    Absorb,
 }
 
 /// Ops of the new graph that must be waited for, on account of one op of the old graph.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Waits {
     /// By the readers of its values, for which their new inputs may not see to it.
     through_values: SmallVec<[OpId; 1]>,
@@ -70,7 +73,7 @@ impl<'a> Rewriter<'a> {
             None => Some(new.add_dummy()),
         };
         let vars = old.vars().map(unwritten).collect();
-        Ok(Self { old, new, vars, waits: Vec::with_capacity(old.ops().len()) })
+        Ok(Self { old, new, vars, waits: vec![Waits::default(); old.ops().len()] })
     }
 
     /// The new graph so far, to add ops to. Its [`latest`](Graph::latest) versions are those that the
@@ -84,17 +87,53 @@ impl<'a> Rewriter<'a> {
         vars.iter().map(|&var| self.translate_one(var)).collect()
     }
 
+    /// Has later ops read a handle of the new graph in place of one of the old.
+    pub fn substitute(&mut self, old: VarId, new: VarId) {
+        self.vars[old.index()] = Some(new);
+    }
+
+    /// Adds an op that writes these handles of the old graph, whose own writers are absorbed. It must give them
+    /// the types that they had, and have no condition.
+    pub fn add_in_place_of(
+        &mut self,
+        op: impl Into<OpHandle>,
+        inputs: &[VarId],
+        old: &[VarId],
+    ) -> Result<()> {
+        let handle: OpHandle = op.into();
+        ensure!(handle.condition_name.is_none(), "an op that stands for others cannot have a condition");
+        ensure!(old.iter().all(|&var| self.old.var(var).is_some()), "a dummy cannot be taken over");
+        self.check_new(inputs)?;
+        let outputs: Vec<VarId> = old.iter().map(|&var| self.add_output(var)).collect();
+        let new = self.new.push_untyped(handle, inputs, &outputs);
+        self.new.inherit_types(new, self.old, old);
+        Ok(())
+    }
+
     /// Shows `rule` each op of the old graph, and returns the new graph.
-    pub fn run(mut self, mut rule: impl FnMut(&mut Self, &'a OpHandle) -> Result<Edit>) -> Result<Graph> {
+    pub fn run(self, mut rule: impl FnMut(&mut Self, &'a OpHandle) -> Result<Edit>) -> Result<Graph> {
         let old = self.old;
-        for id in old.ops() {
+        self.run_on(old.ops(), |rewriter, id| rule(rewriter, old.op(id)))
+    }
+
+    /// Like [`run`](Self::run), but on these ops alone, in this order. Writers must come before their
+    /// readers, and the versions of a variable must keep their order.
+    pub fn run_on(
+        mut self,
+        order: impl IntoIterator<Item = OpId>,
+        mut rule: impl FnMut(&mut Self, OpId) -> Result<Edit>,
+    ) -> Result<Graph> {
+        let old = self.old;
+        for id in order {
             let handle = old.op(id);
-            let waits = rule(&mut self, handle).and_then(|edit| match edit {
+            let waits = rule(&mut self, id).and_then(|edit| match edit {
                 Edit::Keep => self.write(id, handle.op().clone(), self.translate(handle.inputs())?),
                 Edit::Replace { op, inputs } => self.write(id, op, inputs),
                 Edit::Drop { stand_ins } => self.drop_op(id, &stand_ins),
+                Edit::Absorb if old.has_dummies(id) => bail!("it cannot be absorbed, as it has dummies"),
+                Edit::Absorb => Ok(Waits::default()),
             });
-            self.waits.push(waits.with_context(|| old.describe_op(id))?);
+            self.waits[id.index()] = waits.with_context(|| old.describe_op(id))?;
         }
         Ok(self.new)
     }
@@ -124,26 +163,21 @@ impl<'a> Rewriter<'a> {
         }
         let outputs = handle.outputs().iter().copied().chain(dummies(old, old.writes(id)));
         let outputs: SmallVec<[VarId; 4]> = outputs.map(|var| self.add_output(var)).collect();
-        let new = self.new.push_op(OpHandle { op, condition, ..handle.clone() }, &inputs, &outputs);
+        let new = self.new.push_untyped(OpHandle { op, condition, ..handle.clone() }, &inputs, &outputs);
+        // The same op on the same types gives the same types.
+        let (own, old_types) = (self.new.op(new), handle.inputs().iter().map(|&var| old.type_of(var)));
+        let is_same =
+            own.op().is(handle.op()) && own.inputs().iter().map(|&var| self.new.type_of(var)).eq(old_types);
+        if is_same && handle.outputs().iter().all(|&var| old.type_of(var).is_some()) {
+            self.new.inherit_types(new, old, handle.outputs());
+        } else {
+            self.new.give_types(new);
+        }
         Ok(Waits { through_dummies: [new].into(), ..Waits::default() })
     }
 
-    /// An output keeps its version, unless an added op has taken that or a later one.
     fn add_output(&mut self, old: VarId) -> VarId {
-        let new = match self.old.var(old) {
-            Some(var) => {
-                let newest = self.new.versions(var.name(), var.place()).last();
-                if newest
-                    .and_then(|&id| self.new.var(id))
-                    .is_some_and(|newest| newest.version() >= var.version())
-                {
-                    self.new.next_version(var.name(), var.place())
-                } else {
-                    self.new.add_var(var.name(), var.version(), var.place())
-                }
-            }
-            None => self.new.add_dummy(),
-        };
+        let new = self.new.add_like(self.old, old);
         *self.vars[old.index()].insert(new)
     }
 

@@ -53,7 +53,7 @@ impl Graph {
             }
             let inputs: SmallVec<[VarType; 4]> =
                 handle.inputs().iter().map(|&var| type_of(var)).collect::<Result<_>>()?;
-            let outputs = self.run_shape_rule(id, schemas.get(handle.op().kind())?, world, &inputs)?;
+            let outputs = self.run_shape_rule(id, schemas, world, &inputs)?;
             for (var, (ty, overwritten)) in handle.outputs().iter().zip(outputs) {
                 typing.types[var.index()] = Some(ty);
                 typing.overwritten_inputs[var.index()] = overwritten.map(|input| input as u32);

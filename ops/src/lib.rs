@@ -7,6 +7,7 @@
 
 mod builder;
 pub mod comm;
+pub mod fused;
 mod handles;
 pub mod math;
 pub mod nn;

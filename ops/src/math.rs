@@ -5,6 +5,16 @@
 /// denormal gradients, which are slow on many processors.
 pub const EXP_FLOOR: f32 = -50.0;
 
+/// The polynomial with these coefficients, from the constant up.
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[N - 1];
+    for index in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[index]);
+    }
+    sum
+}
+
 /// Splits `e^x` into `power * (1 + fraction)`, with `power` a power of two. Needs `|x| < 87`.
 #[inline(always)]
 fn exp_parts(x: f32) -> (f32, f32) {
@@ -14,11 +24,11 @@ fn exp_parts(x: f32) -> (f32, f32) {
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 
-    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
     let exponent = shifted - ROUNDER;
-    let rest = x - exponent * LN_2_HIGH - exponent * LN_2_LOW;
-    let tail = 1.0 / 24.0 + rest * (1.0 / 120.0 + rest * (1.0 / 720.0 + rest * (1.0 / 5040.0)));
-    let fraction = rest + rest * rest * (0.5 + rest * (1.0 / 6.0 + rest * tail));
+    let rest = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
+    let tail = polynomial(rest, [0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
+    let fraction = (rest * rest).mul_add(tail, rest);
     (f32::from_bits(shifted.to_bits().wrapping_add(127) << 23), fraction)
 }
 
@@ -26,8 +36,8 @@ fn exp_parts(x: f32) -> (f32, f32) {
 #[inline(always)]
 pub fn exp_of_negative(x: f32) -> f32 {
     let too_small = x < EXP_FLOOR;
-    let (power, fraction) = exp_parts(if too_small { 0.0 } else { x });
-    if too_small { 0.0 } else { power + power * fraction }
+    let (power, fraction) = exp_parts(if too_small { EXP_FLOOR } else { x });
+    if too_small { 0.0 } else { power.mul_add(fraction, power) }
 }
 
 /// `e^x`.
@@ -38,12 +48,12 @@ pub fn exp(x: f32) -> f32 {
     (1.0 + fraction * (2.0 + fraction)) * power * power
 }
 
-/// `1 - erf(x)` for `x >= 0`, within 2e-7: formula 7.1.26 of Abramowitz and Stegun.
+/// `1 - erf(x)` for `x >= 0`, within 2e-7: formula 7.1.26 of Abramowitz and Stegun. `exponent` is `-x * x`.
 #[inline(always)]
-fn erf_tail(x: f32) -> f32 {
-    let t = 1.0 / (1.0 + 0.327_591_1 * x);
-    let series = 0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4)));
-    t * series * exp_of_negative(-x * x)
+fn erf_tail(x: f32, exponent: f32) -> f32 {
+    let t = 1.0 / x.mul_add(0.327_591_1, 1.0);
+    let series = polynomial(t, [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
+    t * series * exp_of_negative(exponent)
 }
 
 /// The error function.
@@ -53,14 +63,16 @@ pub fn erf(x: f32) -> f32 {
     let s = x * x;
     let late = -1.0 / 1320.0 + s * (1.0 / 9360.0 + s * (-1.0 / 75_600.0 + s * (1.0 / 685_440.0)));
     let series = 1.0 + s * (-1.0 / 3.0 + s * (1.0 / 10.0 + s * (-1.0 / 42.0 + s * (1.0 / 216.0 + s * late))));
-    let (near, far) = (std::f32::consts::FRAC_2_SQRT_PI * x * series, (1.0 - erf_tail(x.abs())).copysign(x));
+    let (near, far) =
+        (std::f32::consts::FRAC_2_SQRT_PI * x * series, (1.0 - erf_tail(x.abs(), -s)).copysign(x));
     if s < 0.8 { near } else { far }
 }
 
 /// The probability that a standard normal variable is below `x`.
 #[inline(always)]
 pub fn normal_below(x: f32) -> f32 {
-    let tail = 0.5 * erf_tail(x.abs() * std::f32::consts::FRAC_1_SQRT_2);
+    // GELU's gradient has the same exponent, so the compiler works that power out once.
+    let tail = 0.5 * erf_tail(x.abs() * std::f32::consts::FRAC_1_SQRT_2, -0.5 * x * x);
     if x < 0.0 { tail } else { 1.0 - tail }
 }
 

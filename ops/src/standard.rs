@@ -3,7 +3,7 @@
 use anyhow::Result;
 use oarlock_ir::Schemas;
 
-use crate::{comm, nn, sparse, step, tensor};
+use crate::{comm, fused, nn, sparse, step, tensor};
 
 /// What the name of every new standard op starts with. No other op's name may.
 ///
@@ -14,8 +14,15 @@ pub const STANDARD_PREFIX: &str = "oarlock.";
 /// The schemas of all standard ops.
 pub fn schemas() -> Result<Schemas> {
     let mut schemas = Schemas::default();
-    let families =
-        [tensor::FAMILIES, step::FAMILIES, nn::FAMILIES, sparse::FAMILIES, comm::FAMILIES].concat();
+    let families = [
+        tensor::FAMILIES,
+        step::FAMILIES,
+        nn::FAMILIES,
+        sparse::FAMILIES,
+        comm::FAMILIES,
+        &[fused::register],
+    ]
+    .concat();
     families.iter().try_for_each(|register| register(&mut schemas)).map(|()| schemas)
 }
 

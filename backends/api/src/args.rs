@@ -6,7 +6,7 @@ use std::slice;
 
 use oarlock_ir::DType;
 
-use crate::{Element, Growable};
+use crate::{Element, Growable, Stripe};
 
 /// An operand with its name and offset resolved.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,15 @@ pub enum RawOperand {
     },
     /// Sequences or selected rows.
     Growable(*mut Growable),
+    /// Some of the rows of a growable output, which only [`Args::stripe`] gives access to.
+    Stripe {
+        /// The whole value.
+        growable: *mut Growable,
+        /// Which stripe this is.
+        number: u16,
+        /// How many there are.
+        count: u16,
+    },
     /// An input that the op changes in place, and so finds among its outputs.
     Overwritten,
 }
@@ -36,6 +45,7 @@ pub enum RawOperand {
 pub struct Args<'a> {
     inputs: &'a [RawOperand],
     outputs: &'a [RawOperand],
+    first_row: usize,
 }
 
 impl<'a> Args<'a> {
@@ -46,7 +56,36 @@ impl<'a> Args<'a> {
     #[doc(hidden)]
     #[inline]
     pub unsafe fn new(inputs: &'a [RawOperand], outputs: &'a [RawOperand]) -> Self {
-        Self { inputs, outputs }
+        Self { inputs, outputs, first_row: 0 }
+    }
+
+    /// Marks the operands as a block of the place's rows, which starts at this row.
+    #[inline]
+    #[must_use]
+    pub fn starting_at(self, first_row: usize) -> Self {
+        Self { first_row, ..self }
+    }
+
+    /// Which of the place's rows the operands start at. It is 0 unless the op has
+    /// [`Property::RowBlocks`](oarlock_ir::Property::RowBlocks).
+    #[inline]
+    pub fn first_row(&self) -> usize {
+        self.first_row
+    }
+
+    /// The inputs and the outputs as they are, for a kernel that hands parts of them to other kernels.
+    #[doc(hidden)]
+    pub fn raw(&mut self) -> [&[RawOperand]; 2] {
+        [self.inputs, self.outputs]
+    }
+
+    /// An output of which the part has listed a [stripe](crate::Span::Stripe).
+    pub fn stripe(&mut self, index: usize) -> Stripe<'_> {
+        let RawOperand::Stripe { growable, number, count } = self.outputs[index] else {
+            panic!("output {index} is no stripe")
+        };
+        // SAFETY: by `new`, the value is live, and other calls touch only the elements of other stripes.
+        unsafe { Stripe::new(&*growable, number, count) }
     }
 
     /// The number of inputs.
@@ -144,7 +183,7 @@ impl RawOperand {
         match self {
             Self::Fixed { is_host, .. } => is_host,
             // SAFETY: the caller's promise.
-            Self::Growable(growable) => unsafe { &*growable }.is_host(),
+            Self::Growable(growable) | Self::Stripe { growable, .. } => unsafe { &*growable }.is_host(),
             Self::Overwritten => false,
         }
     }
@@ -161,6 +200,7 @@ impl RawOperand {
                 (growable.values_address(), growable.rows() * ty.width() * ty.dtype().size(), ty.dtype())
             }
             Self::Overwritten => panic!("this input is changed in place: use the output"),
+            Self::Stripe { .. } => panic!("the part has only a stripe of this operand"),
         }
     }
 
@@ -170,7 +210,7 @@ impl RawOperand {
             Self::Fixed { is_host, .. } => is_host,
             // SAFETY: as in `extent`.
             Self::Growable(growable) => unsafe { &*growable }.is_host(),
-            Self::Overwritten => true,
+            Self::Overwritten | Self::Stripe { .. } => true,
         };
         assert!(is_host, "the operand is not in host memory");
         self.extent()

@@ -8,6 +8,7 @@ use oarlock_ir::{CollectiveKind, Place, VarType, World};
 use oarlock_ops::comm::Reduction;
 
 use crate::context::DeviceContext;
+use crate::crew::Crew;
 use crate::kernel::Kernel;
 use crate::ticket::Ticket;
 
@@ -22,6 +23,7 @@ pub struct CollectiveFields<'a> {
     pub root: Place,
     pub variables: &'a [VarType],
     pub contexts: &'a [Arc<dyn DeviceContext>],
+    pub crew: Crew,
 }
 
 /// A collective to carry out over `N` places, on one or more variables.
@@ -96,6 +98,11 @@ impl<'a> Collective<'a> {
     /// The type of each variable's inputs, which is the same on every place.
     pub fn variables(&self) -> &'a [VarType] {
         self.fields.variables
+    }
+
+    /// The workers that the collective can count on.
+    pub fn crew(&self) -> Crew {
+        self.fields.crew
     }
 
     /// The context of each place.

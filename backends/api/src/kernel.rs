@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::args::Args;
 use crate::context::DeviceContext;
+use crate::crew::Crew;
 use crate::part::{KernelFn, Part};
 use crate::ticket::Ticket;
 
@@ -50,6 +51,8 @@ pub struct RequestFields<'a> {
     pub shares: &'a [usize],
     /// The place's context.
     pub context: &'a Arc<dyn DeviceContext>,
+    /// The workers that the op can count on.
+    pub crew: Crew,
 }
 
 /// What a kernel is built for. The op's shape rule has accepted these types.
@@ -110,6 +113,11 @@ impl<'a> KernelRequest<'a> {
     /// The place's context.
     pub fn context(&self) -> &'a Arc<dyn DeviceContext> {
         self.fields.context
+    }
+
+    /// The workers that the op can count on. Its bits must not depend on them.
+    pub fn crew(&self) -> Crew {
+        self.fields.crew
     }
 
     /// The dtype by which kernels are chosen: the first operand's, or `f32` if there is none.

@@ -4,6 +4,7 @@ mod accelerator;
 mod args;
 mod communicator;
 mod context;
+mod crew;
 mod devices;
 mod growable;
 pub mod host;
@@ -13,12 +14,14 @@ mod parallel;
 mod part;
 mod servers;
 mod sparse;
+mod stripe;
 mod ticket;
 mod value;
 
 pub use args::Args;
 pub use communicator::{Collective, Communicator};
 pub use context::{DeviceContext, Event, Launch, Stream};
+pub use crew::Crew;
 pub use devices::Devices;
 pub use growable::Growable;
 pub use half::{bf16, f16};
@@ -31,6 +34,7 @@ pub use parallel::{Lane, ParallelContext};
 pub use part::{Operand, Part, Span};
 pub use servers::{BlockGradient, ParameterClient, SyncMode, UpdateRule, UpdateStep};
 pub use sparse::{PassKeys, SparseTable};
+pub use stripe::Stripe;
 pub use value::{SelectedRows, Value};
 
 /// What joins the engine to the backends of this project. It is not API, and changes with them. Even so,

@@ -25,10 +25,17 @@ pub enum Operand {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Span {
-    /// All of them. Growable operands cannot be divided.
+    /// All of them.
     Whole,
-    /// A run of them.
+    /// A run of them, if the operand has a fixed size.
     Elements(Range<usize>),
+    /// One [`Stripe`](crate::Stripe) of a growable output.
+    Stripe {
+        /// Which stripe, from 0.
+        number: u16,
+        /// How many there are.
+        count: u16,
+    },
 }
 
 impl From<Range<usize>> for Span {

@@ -22,7 +22,7 @@ mod sync {
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam::queue::ArrayQueue;
@@ -45,6 +45,22 @@ struct Graph {
     work: Box<dyn Work>,
     waiting_for: Box<[AtomicU32]>,
     unfinished_sinks: CachePadded<AtomicUsize>,
+}
+
+impl Graph {
+    #[cold]
+    fn time_tasks(&self) -> Vec<TimedTask> {
+        let time = |task: u32| {
+            let start = Instant::now();
+            self.work.run(self.tasks.calls(task));
+            let duration = start.elapsed();
+            TimedTask {
+                duration,
+                successors: self.tasks.successors(task).iter().map(|&next| next as usize).collect(),
+            }
+        };
+        self.tasks.ids().map(time).collect()
+    }
 }
 
 /// Tasks with their counters, ready to run any number of times.
@@ -105,7 +121,7 @@ impl Pool {
             let (shared, starting) = (Arc::clone(&pool.shared), starting.clone());
             let thread = thread::Builder::new().name(format!("oarlock-{index}"));
             let thread = thread.spawn(move || {
-                oarlock_cpu::prepare_thread();
+                crate::blocks::prepare_thread();
                 crate::trace::WORKER.set(index);
                 drop(starting);
                 Worker { shared: &shared, index }.serve();
@@ -113,7 +129,7 @@ impl Pool {
             pool.threads.push(thread.context("cannot start a worker thread")?);
         }
         // Threads allocate as they start, which must not spill into later runs.
-        oarlock_cpu::prepare_thread();
+        crate::blocks::prepare_thread();
         drop(starting);
         let _ = all_started.recv();
         Ok(pool)
@@ -140,11 +156,23 @@ pub(crate) struct Executor {
     always_parallel: bool,
     /// Started when first needed, and replaced when a job outgrows its queues.
     pool: Option<Pool>,
+    /// While this is set, the caller runs the tasks alone, and leaves here how long each took.
+    pub timed_tasks: Option<Vec<TimedTask>>,
+}
+
+/// One task of a plan, as it ran on a single thread.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TimedTask {
+    /// How long its calls took.
+    pub duration: Duration,
+    /// The positions of the tasks that wait for it, all of which come later.
+    pub successors: Vec<usize>,
 }
 
 impl Executor {
     pub fn new(threads: usize, always_parallel: bool) -> Self {
-        Self { threads, always_parallel, pool: None }
+        Self { threads, always_parallel, pool: None, timed_tasks: None }
     }
 
     pub fn threads(&self) -> usize {
@@ -153,6 +181,10 @@ impl Executor {
 
     /// Runs every task once. An error means that none has run.
     pub fn run(&mut self, job: &mut Job) -> Result<()> {
+        if let Some(timed) = &mut self.timed_tasks {
+            *timed = job.graph.time_tasks();
+            return Ok(());
+        }
         let (needed, has_remote) = (job.graph.tasks.len(), job.graph.tasks.has_remote());
         if needed <= 1 || (self.threads == 1 && !has_remote) {
             job.graph.work.run(&job.in_order);

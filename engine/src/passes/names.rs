@@ -19,7 +19,7 @@ impl Names {
         let mut names = Self {
             by_index: vec![String::new(); count],
             is_chosen: vec![false; count],
-            naming: Naming::default(),
+            naming: Naming { is_compiled: true, ..Naming::default() },
         };
         for statement in program.statements() {
             let kind = match statement {

@@ -4,11 +4,12 @@ use anyhow::{Context, Result};
 
 use super::step::StepGraph;
 use super::strategy::UpdateStrategy;
-use super::{bucket, gate, grad_merge, random, statistics};
+use super::{bucket, gate, grad_merge, precision, random, statistics};
 
 pub(super) type Pass = fn(&mut StepGraph<'_>, &mut dyn UpdateStrategy) -> Result<()>;
 
-pub(super) const PASSES: [(&str, Pass); 10] = [
+pub(super) const PASSES: [(&str, Pass); 11] = [
+    ("precision", |step, _| precision::round_factors(step)),
     ("random numbers", |step, _| random::supply(step)),
     ("preparation", |step, strategy| strategy.prepare(step)),
     ("bucketing", |step, strategy| {

@@ -4,7 +4,7 @@ use oarlock_ir::{Graph, OpHandle, Property, Schemas};
 
 /// An op that is not registered has no property, and is the verifier's to report.
 pub(super) fn has(handle: &OpHandle, property: Property, schemas: &Schemas) -> bool {
-    schemas.get(handle.op().kind()).is_ok_and(|schema| schema.has_property(property))
+    schemas.declares(handle.op(), property)
 }
 
 /// The first place's ops that have a property. Every other place has the same.

@@ -42,6 +42,17 @@ pub enum OnNonFinite {
     Skip,
 }
 
+/// What the factors of a step's matrix products are rounded to. Weights, state and sums are `f32` either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Nothing.
+    #[default]
+    F32,
+    /// The nearest bf16. That works on every device, and is faster on a processor with AMX or AVX-512 bf16.
+    Bf16,
+}
+
 /// The settings of a training step.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -54,6 +65,7 @@ pub struct Training {
     pub(crate) clip_norm: Option<f64>,
     pub(crate) strategy: Strategy,
     pub(crate) loss_scale: LossScale,
+    pub(crate) precision: Precision,
     pub(crate) merge_steps: usize,
     pub(crate) fuse: bool,
     pub(crate) bucket_bytes: usize,
@@ -74,6 +86,7 @@ impl Training {
             clip_norm: None,
             strategy: Strategy::default(),
             loss_scale: LossScale::default(),
+            precision: Precision::default(),
             merge_steps: 1,
             fuse: true,
             bucket_bytes: 4 << 20,
@@ -102,6 +115,11 @@ impl Training {
     /// Sets the loss's scale. Default: by rows.
     pub fn loss_scale(self, loss_scale: LossScale) -> Self {
         Self { loss_scale, ..self }
+    }
+
+    /// Sets the precision of matrix products, forward and backward. Default: `f32`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// Communicates and updates once in this many steps, with the result of one batch of all their

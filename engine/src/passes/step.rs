@@ -82,6 +82,8 @@ pub(crate) struct Target<'a> {
     pub seed: u64,
     /// Whether the places have one copy of a sparse table's working set between them.
     pub shares_working_sets: bool,
+    /// Whether every place runs the CPU's kernels.
+    pub has_cpu_kernels: bool,
 }
 
 /// A replicated forward and backward pass, to which the passes add the rest of a step.

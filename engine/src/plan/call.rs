@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
 use oarlock_backend::internal::KernelFn;
-use oarlock_backend::{Args, Buffer, Stream};
+use oarlock_backend::{Args, Buffer, Stream, Stripe};
 use oarlock_ir::{DType, Graph, OpId, Place};
 use smallvec::SmallVec;
 
@@ -23,6 +23,11 @@ pub(crate) enum Space {
 pub(crate) enum Extent {
     Bytes(Range<usize>, DType),
     Growable,
+    /// Some rows of a growable value.
+    Stripe {
+        number: u16,
+        count: u16,
+    },
     /// Stands for an input that the call finds among its outputs.
     Overwritten,
 }
@@ -37,11 +42,12 @@ pub(crate) struct Access {
 impl Access {
     pub const OVERWRITTEN: Self = Self { space: 0, extent: Extent::Overwritten };
 
-    /// What the access covers within its space, if anything. A growable value counts as one byte.
+    /// What the access covers within its space, if anything. A growable value is counted in its stripes' hashes.
     pub fn range(&self) -> Option<Range<usize>> {
         match &self.extent {
             Extent::Bytes(bytes, _) => Some(bytes.clone()).filter(|bytes| !bytes.is_empty()),
-            Extent::Growable => Some(0..1),
+            Extent::Growable => Some(0..Stripe::HASHES),
+            &Extent::Stripe { number, count } => Some(Stripe::hashes(number, count)),
             Extent::Overwritten => None,
         }
     }

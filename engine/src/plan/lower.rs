@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_backend::internal::{CollectiveFields, PartFields, Region, Regions, RequestFields, Ticket};
 use oarlock_backend::{
-    ALIGNMENT, Collective, DeviceContext, Kernel, KernelRequest, Operand, Reduction, Span, Stream,
+    ALIGNMENT, Collective, Crew, DeviceContext, Kernel, KernelRequest, Operand, Reduction, Span, Stream,
 };
-use oarlock_ir::{CollectiveKind, Layout, Place, Role, VarType};
+use oarlock_ir::{CollectiveKind, Layout, OpHandle, Place, Property, Role, VarType};
 use smallvec::SmallVec;
 
 use super::call::Sequences;
@@ -16,8 +16,10 @@ use super::cells::{Step, Steps, TypedGraph};
 use super::lists::Lists;
 use super::memory::MemoryLayout;
 use super::{Access, Action, Call, Extent, Planner, Space};
+use crate::blocks::{self, StepClock};
 use crate::feed::Share;
 use crate::fetch::FetchSlot;
+use crate::scope::are_one_device;
 
 #[derive(Default)]
 pub(super) struct Lowered {
@@ -28,6 +30,7 @@ pub(super) struct Lowered {
     pub ordering: Lists,
     pub inputs: Vec<Arc<str>>,
     pub fetch_slots: Vec<FetchSlot>,
+    pub step_clocks: Vec<Arc<StepClock>>,
 }
 
 /// A step's operands.
@@ -49,6 +52,8 @@ struct Lowerer<'a> {
     steps: &'a Steps,
     layout: &'a MemoryLayout,
     contexts: &'a [Arc<dyn DeviceContext>],
+    /// Whether the executor's workers make the calls themselves, so that any of them can serve any place.
+    has_workers: bool,
     lowered: Lowered,
     /// The calls of each op so far.
     calls_of: Vec<Range<u32>>,
@@ -65,8 +70,18 @@ pub(super) fn lower(
 ) -> Result<Lowered> {
     let graph = typed.graph;
     let (lowered, calls_of) = (Lowered::default(), vec![0..0; graph.ops().len()]);
-    let mut lowerer =
-        Lowerer { planner, typed, steps, layout, contexts, lowered, calls_of, waits_for: Vec::new() };
+    let has_workers = are_one_device(contexts);
+    let mut lowerer = Lowerer {
+        planner,
+        typed,
+        steps,
+        layout,
+        contexts,
+        has_workers,
+        lowered,
+        calls_of,
+        waits_for: Vec::new(),
+    };
     let mut last_was_fence = false;
     for group in steps.steps.chunk_by(|a, b| a.op == b.op) {
         let (op, own) = (group[0].op, &group[group.len() - 1]);
@@ -126,6 +141,7 @@ impl Lowerer<'_> {
                 let (var, ty) = (typed.graph.var(handle.inputs()[0]), typed.typing.of(handle.inputs()[0]));
                 self.lowered.fetch_slots.push(FetchSlot::new(
                     var.context("a fetch has an input")?,
+                    place,
                     ty,
                     rows,
                 )?);
@@ -142,7 +158,25 @@ impl Lowerer<'_> {
         let (inputs, outputs) = (typed.types_of(handle.inputs()), typed.types_of(handle.outputs()));
         let (place, context) = (handle.place(), &self.contexts[handle.place().0]);
         let (op, shares) = (handle.op(), typed.shares);
-        let request = RequestFields { op, inputs: &inputs, outputs: &outputs, place, shares, context };
+        let request = RequestFields {
+            op,
+            inputs: &inputs,
+            outputs: &outputs,
+            place,
+            shares,
+            context,
+            crew: self.crew(handle),
+        };
+        if typed.schemas[step.op.index()].has_property(Property::Fused) {
+            let (kernel, clock) = blocks::kernel(request, &self.planner.registry)?;
+            self.lowered.step_clocks.push(clock);
+            return self.push_parts(
+                step,
+                redeem(kernel, Ticket::from(&KernelRequest::from(request)))?,
+                Stream::Compute,
+                operands,
+            );
+        }
         let request = KernelRequest::from(request);
         let mut parts = redeem(self.planner.registry.kernels().build(&request)?, Ticket::from(&request))?;
 
@@ -165,6 +199,22 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    /// An op runs once for all places if the next place has no counterpart of its output.
+    fn crew(&self, handle: &OpHandle) -> Crew {
+        let (graph, threads, places) = (self.typed.graph, self.planner.threads, self.typed.shares.len());
+        if !self.has_workers {
+            return Crew::ALONE;
+        }
+        let is_repeated = places == 1
+            || handle.outputs().first().and_then(|&var| graph.var(var)).is_none_or(|own| {
+                let others = graph.versions(own.name(), Place((own.place().0 + 1) % places));
+                others.iter().any(|&other| {
+                    graph.writer(other).is_some_and(|op| graph.op(op).op().kind() == handle.op().kind())
+                })
+            });
+        if is_repeated { Crew::of_each_place(threads, places) } else { Crew::of_all_places(threads, places) }
+    }
+
     fn collective(&mut self, step: &Step, kind: CollectiveKind, operands: Operands) -> Result<()> {
         let (typed, handle) = (self.typed, self.typed.graph.op(step.op));
         let is_broadcast = kind == CollectiveKind::Broadcast;
@@ -181,8 +231,14 @@ impl Lowerer<'_> {
         };
         let (variables, operands) = join_neighbours(&variables, &operands);
         let contexts = &self.contexts[..typed.shares.len()];
+        let crew = if self.has_workers {
+            Crew::of_all_places(self.planner.threads, contexts.len())
+        } else {
+            Crew::ALONE
+        };
         let (label, variables, reduction) = (&label, &variables, Reduction::of(handle.op())?);
-        let collective = CollectiveFields { label, spans_ranks, kind, reduction, root, variables, contexts };
+        let collective =
+            CollectiveFields { label, spans_ranks, kind, reduction, root, variables, contexts, crew };
         let collective = Collective::from(collective);
         let parts = redeem(self.planner.communicator.lower(&collective)?, Ticket::from(&collective))?;
         self.push_parts(step, parts, Stream::Communication, &operands)
@@ -297,6 +353,11 @@ impl Operands {
                 let [start, end] =
                     [elements.start, elements.end].map(|element| bytes.start + element * dtype.size());
                 Ok(Access { space: *space, extent: Extent::Bytes(start..end, *dtype) })
+            }
+            (Some(&Access { space, extent: Extent::Growable }), &Span::Stripe { number, count })
+                if number < count && matches!(operand, Operand::Output(_)) =>
+            {
+                Ok(Access { space, extent: Extent::Stripe { number, count } })
             }
             _ => bail!("a kernel's part asks for {span:?} of {operand:?}, which the op does not have"),
         }

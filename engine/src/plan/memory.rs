@@ -1,6 +1,5 @@
 //! Gives every cell its bytes. Temporaries share an arena per place, and reuse each other's room.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,11 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::cells::{CellId, Steps, TypedGraph};
 use super::{Access, Extent, Space};
+use crate::arena::{Arena, MAX_UNSHARED_BYTES};
 use crate::scope::Scopes;
 use crate::storage::Storage;
-
-/// Reuse makes the new owner wait for the old one's readers, which so few bytes do not repay.
-const MAX_UNSHARED_BYTES: usize = 2 * ALIGNMENT;
 
 pub(super) struct MemoryLayout {
     /// The places' arenas come first.
@@ -122,61 +119,4 @@ fn form_blocks(typed: &TypedGraph<'_>, steps: &Steps) -> (Vec<Block>, Vec<Option
             .for_each(|(block, _)| blocks[block].last_step = index);
     }
     (blocks, positions)
-}
-
-/// A best-fit allocator of offsets.
-#[derive(Default)]
-struct Arena {
-    end: usize,
-    gaps_by_start: BTreeMap<usize, usize>,
-    gaps_by_size: BTreeSet<(usize, usize)>,
-}
-
-impl Arena {
-    fn allocate(&mut self, bytes: usize) -> usize {
-        if bytes > MAX_UNSHARED_BYTES {
-            if let Some(&(size, start)) = self.gaps_by_size.range((bytes, 0)..).next() {
-                self.remove_gap(start, size);
-                self.insert_gap(start + bytes, size - bytes);
-                return start;
-            }
-            // A gap at the very end is too small, but saves that much growth.
-            if let Some((&start, &size)) =
-                self.gaps_by_start.last_key_value().filter(|gap| gap.0 + gap.1 == self.end)
-            {
-                self.remove_gap(start, size);
-                self.end = start;
-            }
-        }
-        let start = self.end;
-        self.end = start.saturating_add(bytes);
-        start
-    }
-
-    fn free(&mut self, mut start: usize, bytes: usize) {
-        let mut end = start.saturating_add(bytes);
-        if let Some((&before, &size)) =
-            self.gaps_by_start.range(..start).next_back().filter(|gap| gap.0 + gap.1 == start)
-        {
-            self.remove_gap(before, size);
-            start = before;
-        }
-        if let Some(&size) = self.gaps_by_start.get(&end) {
-            self.remove_gap(end, size);
-            end += size;
-        }
-        self.insert_gap(start, end - start);
-    }
-
-    fn insert_gap(&mut self, start: usize, size: usize) {
-        if size > 0 {
-            self.gaps_by_start.insert(start, size);
-            self.gaps_by_size.insert((size, start));
-        }
-    }
-
-    fn remove_gap(&mut self, start: usize, size: usize) {
-        self.gaps_by_start.remove(&start);
-        self.gaps_by_size.remove(&(size, start));
-    }
 }

@@ -24,9 +24,11 @@ pub(crate) use check::CheckedPlan;
 pub(crate) use events::Events;
 use oarlock_backend::{Buffer, Communicator};
 use oarlock_ir::{Graph, OpSchema, Place, World};
+pub(crate) use order::live_ops;
 pub(crate) use tasks::Tasks;
 pub(crate) use variables::ScopeVariables;
 
+use crate::blocks::StepClock;
 use crate::fetch::FetchSlot;
 use crate::registry::Registry;
 use crate::scope::{ScopeId, Scopes};
@@ -47,7 +49,11 @@ pub struct PlanInfo {
 pub(crate) struct Planner {
     pub registry: Registry,
     pub communicator: Arc<dyn Communicator>,
+    /// Whether the communicator is the engine's own, for places in host memory.
+    pub has_own_communicator: bool,
+    pub threads: usize,
     pub reuses_memory: bool,
+    pub fuses_ops: bool,
 }
 
 pub(crate) struct Plan {
@@ -58,6 +64,7 @@ pub(crate) struct Plan {
     pub spaces: Vec<Space>,
     pub tasks: Tasks,
     pub events: Option<Events>,
+    pub step_clocks: Vec<Arc<StepClock>>,
 }
 
 /// A plan, and what the runtime needs to know about it.
@@ -108,8 +115,9 @@ impl Planner {
             temporary_bytes: layout.temporary_bytes,
         };
         let has_remote_calls = tasks.has_remote();
-        let lower::Lowered { calls, actions, accesses, inputs, fetch_slots, .. } = lowered;
-        let plan = Plan { graph, calls, actions, accesses, spaces: layout.spaces, tasks, events };
+        let lower::Lowered { calls, actions, accesses, inputs, fetch_slots, step_clocks, .. } = lowered;
+        let plan =
+            Plan { graph, calls, actions, accesses, spaces: layout.spaces, tasks, events, step_clocks };
         Ok(Planned {
             plan: CheckedPlan::new(plan, &schemas)?,
             info,

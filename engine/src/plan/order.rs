@@ -16,7 +16,7 @@ pub(super) struct StorageEdge {
 }
 
 /// An op is dead if all that it writes are temporaries which no live op reads.
-pub(super) fn live_ops(graph: &Graph, temporary: &[bool]) -> Vec<bool> {
+pub(crate) fn live_ops(graph: &Graph, temporary: &[bool]) -> Vec<bool> {
     let has_effect = |&op: &OpId| {
         let outputs = graph.op(op).outputs();
         outputs.is_empty() || outputs.iter().any(|var| !temporary[var.index()])

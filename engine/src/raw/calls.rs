@@ -73,6 +73,11 @@ fn resolve(access: &Access, spaces: &[Space]) -> Result<RawOperand> {
             let misuse = || format!("the plan takes {} for a growable value", storage.var_type());
             storage.growable().map(RawOperand::Growable).with_context(misuse)
         }
+        (&Extent::Stripe { number, count }, Some(Space::Growable(storage))) => Ok(RawOperand::Stripe {
+            growable: storage.growable().context("a stripe is of a growable value")?,
+            number,
+            count,
+        }),
         _ => Err(anyhow!("the plan has an access that does not match its storage")),
     }
 }
@@ -138,7 +143,7 @@ impl Calls {
             has_changed_scopes: AtomicBool::new(false),
             is_recording: AtomicBool::new(false),
             first_error: Mutex::default(),
-            stopwatch: Stopwatch::default(),
+            stopwatch: Stopwatch::new(plan.step_clocks),
         };
         (calls, plan.tasks)
     }

@@ -1,13 +1,15 @@
 //! The tree of scopes: one global scope, and under it a local and an execution scope per place.
 
+mod replicas;
 mod view;
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use oarlock_backend::{Buffer, DeviceContext, Memory};
+use anyhow::{Context, Result, bail};
+use oarlock_backend::{Buffer, DeviceContext, Memory, Value};
 use oarlock_cpu::HostMemory;
-use oarlock_ir::{DType, Place, VarType};
+use oarlock_ir::{DType, Device, Place, VarType};
+pub(crate) use replicas::are_one_device;
 use rustc_hash::FxHashMap;
 pub use view::Scope;
 
@@ -66,6 +68,11 @@ impl Scopes {
         }
     }
 
+    /// Whether every place runs the CPU's kernels.
+    pub fn have_cpu_kernels(&self) -> bool {
+        self.contexts.iter().all(|context| context.kernel_kind() == Device::CPU && context.memory().is_host())
+    }
+
     /// A variable of this scope itself.
     pub fn own(&self, scope: ScopeId, name: &str) -> Option<&Arc<Storage>> {
         self.variables[scope.index()].get(name)
@@ -116,6 +123,17 @@ impl Scopes {
             self.insert(scope, name, Arc::clone(storage));
         }
         Ok(storages)
+    }
+
+    /// Overwrites storage of this scope.
+    fn write(&mut self, scope: ScopeId, name: &str, storage: &Storage, value: &Value) -> Result<()> {
+        // The next run may read the value on any stream.
+        let context = scope.place().map(|place| &self.contexts[place.0]);
+        let written =
+            storage.write(value).and_then(|()| context.map_or(Ok(()), |context| context.synchronize()));
+        storage.set_health(if written.is_ok() { Health::Sound } else { Health::Damaged });
+        self.generation += u64::from(written.is_err());
+        written.with_context(|| format!("cannot set `{name}`"))
     }
 
     pub fn insert(&mut self, scope: ScopeId, name: &str, storage: Arc<Storage>) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use oarlock_backend::Value;
 
 use super::{ScopeId, Scopes};
-use crate::storage::{Health, Storage};
+use crate::storage::Health;
 
 /// Named values that outlive a run.
 ///
@@ -31,7 +31,10 @@ impl Scope<'_> {
     pub fn set_fused(&mut self, values: &[(&str, Value)]) -> Result<()> {
         let variables: Vec<_> = values.iter().map(|(name, value)| (*name, value.var_type())).collect();
         let storages = self.scopes.create(self.id, &variables)?;
-        values.iter().zip(storages).try_for_each(|((name, value), storage)| self.write(name, &storage, value))
+        values
+            .iter()
+            .zip(storages)
+            .try_for_each(|((name, value), storage)| self.scopes.write(self.id, name, &storage, value))
     }
 
     /// A copy of a value of this scope or its parents.
@@ -60,21 +63,14 @@ impl Scope<'_> {
 
     pub(crate) fn set_ref(&mut self, name: &str, value: &Value) -> Result<()> {
         let ty = value.var_type();
+        if let Some(shared) = self.scopes.own(self.id, name).filter(|storage| storage.is_replica()).cloned() {
+            self.scopes.separate(&[shared])?;
+        }
         let storage = match self.scopes.own(self.id, name).filter(|storage| *storage.var_type() == ty) {
             Some(storage) => Arc::clone(storage),
             None => self.scopes.create(self.id, &[(name, ty)])?.remove(0),
         };
-        self.write(name, &storage, value)
-    }
-
-    fn write(&mut self, name: &str, storage: &Storage, value: &Value) -> Result<()> {
-        // The next run may read the value on any stream.
-        let context = self.id.place().map(|place| &self.scopes.contexts[place.0]);
-        let written =
-            storage.write(value).and_then(|()| context.map_or(Ok(()), |context| context.synchronize()));
-        storage.set_health(if written.is_ok() { Health::Sound } else { Health::Damaged });
-        self.scopes.generation += u64::from(written.is_err());
-        written.with_context(|| format!("cannot set `{name}`"))
+        self.scopes.write(self.id, name, &storage, value)
     }
 }
 

@@ -3,6 +3,7 @@
 use oarlock_backend::Stream;
 use oarlock_ir::{Graph, VarId};
 
+use crate::blocks::TimedStep;
 use crate::plan::Call;
 
 /// How many of an op's inputs, and of its outputs, a label names.
@@ -25,6 +26,8 @@ pub(super) enum Category {
     Waiting,
     /// Whole runs, and planning.
     Runtime,
+    /// A step of a fused op, whose time is also part of that op's.
+    Step,
 }
 
 impl Category {
@@ -34,6 +37,7 @@ impl Category {
             Self::Communication => "communication",
             Self::Waiting => "waiting",
             Self::Runtime => "runtime",
+            Self::Step => "step",
         }
     }
 }
@@ -68,11 +72,17 @@ impl Label {
         .map(|(name, category)| Self { name: name.into(), category, site: None })
     }
 
+    pub fn of_step(step: &TimedStep) -> Self {
+        let site =
+            Site { op: 0, place: 0, inputs: String::new(), outputs: step.output.clone(), is_remote: false };
+        Self { name: step.title.clone(), category: Category::Step, site: Some(site) }
+    }
+
     pub fn of_call(call: &Call, graph: &Graph) -> Self {
         let handle = graph.op(call.op);
         let communicates = call.is_remote || call.stream == Stream::Communication;
         Self {
-            name: handle.op().kind().into(),
+            name: handle.op().title(),
             category: if communicates { Category::Communication } else { Category::Compute },
             site: Some(Site {
                 op: call.op.index(),

@@ -153,10 +153,15 @@ impl Trace {
         })
     }
 
-    fn add(&mut self, label: u32, lane: Lane, Range { start, end }: Range<u64>) {
+    /// Adds to the profile, but not to the timeline.
+    fn count(&mut self, label: u32, nanoseconds: u64) {
         let total = &mut self.labels[label as usize].1;
         total.count += 1;
-        total.nanoseconds += end - start;
+        total.nanoseconds += nanoseconds;
+    }
+
+    fn add(&mut self, label: u32, lane: Lane, Range { start, end }: Range<u64>) {
+        self.count(label, end - start);
         self.late.push_back(Span { label, lane, start, end });
         self.open += 1;
     }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use oarlock_ops::fused::Fused;
+
 use super::label::{Activity, Category, Label};
 use super::{Total, Trace};
 
@@ -69,8 +71,18 @@ impl Display for Profile<'_> {
             rows.iter().try_for_each(|(name, total)| row(f, &format!("    {name}"), *total, whole))?;
         }
 
+        let steps = self.kinds(Category::Step);
+        if !steps.is_empty() {
+            heading(f, "Within the fused ops")?;
+            steps.iter().try_for_each(|(name, total)| row(f, &format!("  {name}"), *total, whole))?;
+        }
+
         heading(f, "Slowest ops, over all places")?;
-        let ops = self.rows(|label| Some(format!("  {} -> {}", label.name, label.site.as_ref()?.outputs)));
+        let ops = self.rows(|label| {
+            // A fused op is listed by its steps.
+            let site = label.site.as_ref().filter(|_| !label.name.starts_with(Fused::TITLE))?;
+            Some(format!("  {} -> {}", label.name, site.outputs))
+        });
         ops.iter().take(SLOWEST_OPS).try_for_each(|(name, total)| row(f, name, *total, whole))?;
         if trace.devices.iter().any(|device| device.only_enqueues) {
             writeln!(

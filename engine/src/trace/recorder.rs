@@ -48,8 +48,10 @@ impl Recorder {
         let calls = self.with(|trace| {
             calls.map(|call| (trace.label_id(Label::of_call(call, graph)), stream(call))).collect()
         })?;
+        let steps = stopwatch.step_clocks.iter().flat_map(|clock| &clock.steps);
+        let steps = self.with(|trace| steps.map(|step| trace.label_id(Label::of_step(step))).collect())?;
         let uses_workers = contexts[0].accelerator().is_none();
-        Some(TracedPlan { recorder: self.clone(), kind, calls, uses_workers, began: None })
+        Some(TracedPlan { recorder: self.clone(), kind, calls, steps, uses_workers, began: None })
     }
 }
 
@@ -58,6 +60,8 @@ pub(crate) struct TracedPlan {
     kind: Activity,
     /// Each call's label, and its stream if the place is asynchronous.
     calls: Vec<(u32, Option<Lane>)>,
+    /// The label of each step of the fused ops.
+    steps: Vec<u32>,
     uses_workers: bool,
     began: Option<u64>,
 }
@@ -83,6 +87,8 @@ impl TracedPlan {
                 add(trace, label, stream.unwrap_or(thread), times);
             }
             stopwatch.take_activities(|activity, times| add(trace, activity as u32, Lane::Worker(0), times));
+            let times = stopwatch.step_clocks.iter().flat_map(|clock| clock.take());
+            self.steps.iter().zip(times).for_each(|(&label, nanoseconds)| trace.count(label, nanoseconds));
             if self.uses_workers {
                 trace.idle += ((ended - began) * trace.workers as u64).saturating_sub(busy);
             }

@@ -3,10 +3,11 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use super::label::Activity;
+use crate::blocks::StepClock;
 
 thread_local! {
     /// This thread's index in its pool. A caller is worker 0.
@@ -32,9 +33,15 @@ pub(crate) struct Stopwatch {
     is_on: AtomicBool,
     laps: OnceLock<Box<[Lap]>>,
     activities: Mutex<Vec<(Activity, [u64; 2])>>,
+    /// One for each fused op.
+    pub(super) step_clocks: Vec<Arc<StepClock>>,
 }
 
 impl Stopwatch {
+    pub fn new(step_clocks: Vec<Arc<StepClock>>) -> Self {
+        Self { step_clocks, ..Self::default() }
+    }
+
     #[inline]
     pub fn is_on(&self) -> bool {
         self.is_on.load(Ordering::Relaxed)
@@ -42,12 +49,14 @@ impl Stopwatch {
 
     pub(super) fn switch_on(&self, calls: usize) {
         self.laps.get_or_init(|| (0..calls).map(|_| Lap::default()).collect());
+        self.step_clocks.iter().for_each(|clock| clock.switch(true));
         self.is_on.store(true, Ordering::Relaxed);
     }
 
     /// Also forgets the times that nobody has taken.
     pub fn switch_off(&self) {
         self.is_on.store(false, Ordering::Relaxed);
+        self.step_clocks.iter().for_each(|clock| clock.switch(false));
         self.take_calls().for_each(drop);
         self.take_activities(|_, _| {});
     }

@@ -55,8 +55,14 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
             "the loss depends on a sum over the batch's rows, so merged steps would not equal one larger batch"
         );
     }
-    let shares_working_sets = runtime.scopes.shares_working_sets();
-    let target = Target { schemas, world, seed: runtime.seed(), shares_working_sets };
+    let shares_working_sets = runtime.scopes.are_one_device();
+    let target = Target {
+        schemas,
+        world,
+        seed: runtime.seed(),
+        shares_working_sets,
+        has_cpu_kernels: runtime.scopes.have_cpu_kernels(),
+    };
     let mut step = StepGraph::new(graph, names.of(report), training, target);
     let parameters = list_gradients(&backward, &names, &mut step)?;
     let tables: Vec<String> = step.tables.iter().map(|table| table.gradient.parameter.clone()).collect();

@@ -7,4 +7,4 @@ mod step;
 
 pub use step::{Outcome, TrainStep, Update};
 
-pub use crate::passes::{Compression, LossScale, OnNonFinite, Strategy, Training};
+pub use crate::passes::{Compression, LossScale, OnNonFinite, Precision, Strategy, Training};

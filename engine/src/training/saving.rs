@@ -16,10 +16,9 @@ const GATHERED: &str = "snapshot@GATHERED";
 /// With `keep`, state that some place already has is carried over.
 pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> Result<()> {
     let places = Place::all(scopes.contexts.len());
-    for State { variables, owner, .. } in state {
+    for State { variables, owner, kept } in state {
         let holds = |place: Place| owner.is_none_or(|owner| owner == place);
-        let mut values: Vec<Vec<(&str, Value)>> = Vec::new();
-        for place in places.clone().filter(|&place| holds(place)) {
+        let values_of = |place: Place| {
             let value = |(name, ty): &(String, _)| {
                 let has_it =
                     |&scope: &ScopeId| scopes.own(scope, name).is_some_and(|found| found.var_type() == ty);
@@ -28,13 +27,19 @@ pub(super) fn create_state(state: &[State], keep: bool, scopes: &mut Scopes) -> 
                     _ => Value::empty(ty),
                 }
             };
-            values.push(
-                variables
-                    .iter()
-                    .map(|variable| Ok((&*variable.0, value(variable)?)))
-                    .collect::<Result<_>>()?,
-            );
+            variables.iter().map(|variable| Ok((&*variable.0, value(variable)?))).collect::<Result<Vec<_>>>()
+        };
+        let has_one_value = |(name, _): &(String, _)| {
+            let holders = scopes.local_scopes().filter(|&scope| scopes.own(scope, name).is_some());
+            !keep || scopes.shared(name).is_some() || holders.count() <= 1
+        };
+        if owner.is_none() && *kept == Kept::Alike && variables.iter().all(has_one_value) {
+            let values = values_of(Place(0))?;
+            scopes.create_everywhere(&Vec::from_iter(values.iter().map(|(name, value)| (*name, value))))?;
+            continue;
         }
+        let values =
+            places.clone().filter(|&place| holds(place)).map(values_of).collect::<Result<Vec<_>>>()?;
         let mut values = values.into_iter();
         for place in places.clone() {
             let mut scope = scopes.view(ScopeId::Local(place));

@@ -255,6 +255,13 @@ impl TrainStep {
         self.executable.graph()
     }
 
+    /// The step's graph with each place's ops fused, as they are for a batch of `rows` rows. What places
+    /// on one device then share is decided for each plan, and does not show here.
+    pub fn fused_graph(&self, runtime: &Runtime, rows: usize) -> Result<Graph> {
+        runtime.check_owns(&self.executable)?;
+        runtime.fused_graph(&self.executable, rows)
+    }
+
     fn step<'r>(
         &mut self,
         runtime: &'r mut Runtime,

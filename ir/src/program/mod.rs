@@ -289,6 +289,7 @@ impl Program {
         );
         let types = inputs.iter().map(|&input| self.var_type(input).cloned()).collect::<Result<Vec<_>>>()?;
         let context = ShapeContext {
+            schemas: &self.schemas,
             op,
             inputs: &types,
             places: 1,

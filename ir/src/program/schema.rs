@@ -62,6 +62,7 @@ pub enum Output {
 pub struct ShapeContext<'a> {
     pub(crate) op: &'a Op,
     pub(crate) inputs: &'a [VarType],
+    pub(crate) schemas: &'a Schemas,
     pub(crate) places: usize,
     pub(crate) world: World,
     pub(crate) input_places: &'a [Place],
@@ -104,6 +105,11 @@ impl<'a> ShapeContext<'a> {
     /// The processes that run the graph.
     pub fn world(&self) -> World {
         self.world
+    }
+
+    /// Every op's schema, for an op that stands for others.
+    pub fn schemas(&self) -> &'a Schemas {
+        self.schemas
     }
 
     /// For a collective: the place of each input.
@@ -310,6 +316,26 @@ impl Schemas {
     /// The schema called `kind`.
     pub fn get(&self, kind: &str) -> Result<&OpSchema> {
         self.0.get(kind).with_context(|| format!("no op called `{kind}` is registered"))
+    }
+
+    /// What a compute op's shape rule says of each output: its type, and the input that it overwrites.
+    pub fn infer(&self, op: &Op, inputs: &[VarType]) -> Result<Vec<(VarType, Option<usize>)>> {
+        let (input_places, output_places) = (&[][..], &[][..]);
+        let context = ShapeContext {
+            op,
+            inputs,
+            schemas: self,
+            places: 1,
+            world: World::ALONE,
+            input_places,
+            output_places,
+        };
+        self.get(op.kind())?.infer(&context)
+    }
+
+    /// Whether an op is registered and has declared a property.
+    pub fn declares(&self, op: &Op, property: Property) -> bool {
+        self.0.get(op.kind()).is_some_and(|schema| schema.has_property(property))
     }
 
     /// Every schema, in no particular order.

@@ -1,7 +1,7 @@
 //! Ops that move a value unchanged. The engine carries out feeds and fetches itself.
 
 use anyhow::Result;
-use oarlock_ir::{OpSchema, Output, Role, Schemas, VarType, attributes};
+use oarlock_ir::{OpSchema, Output, Property, Role, Schemas, VarType, attributes};
 
 use crate::plain::plain;
 
@@ -21,7 +21,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
 
     // Changing nothing in place is a copy, or no work at all where the input is not needed again.
     let identity = plain("identity", |cx| cx.exactly::<1>().map(|_| vec![Output::InPlace(0)]));
-    schemas.add(identity.with_role(Role::Copy).gradient(|cx| {
+    schemas.add(identity.with_role(Role::Copy).with_property(Property::RowBlocks).gradient(|cx| {
         let grad = cx.grad()?;
         cx.set(0, |_| Ok(grad))
     }))

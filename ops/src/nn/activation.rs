@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{Attributes, Op, OpSchema, Output, Schemas, ShapeContext};
+use oarlock_ir::{Attributes, Op, OpSchema, Output, Property, Schemas, ShapeContext};
 
 use crate::scalar::{self, Formula, SETTINGS, Saved, Visitor};
 
@@ -42,11 +42,18 @@ struct Definer<'a>(&'a mut Schemas);
 
 impl Visitor for Definer<'_> {
     fn activation<Value: Formula, Gradient: Formula>(&mut self, saved: Saved) -> Result<()> {
-        self.0.add(OpSchema::typed(Gradient::KIND, |cx, _: Settings<Value>| grad_shape(cx)).row_wise())?;
+        let gradient = OpSchema::typed(Gradient::KIND, |cx, _: Settings<Value>| grad_shape(cx));
         let schema = OpSchema::typed(Value::KIND, |cx, _: Settings<Value>| {
             cx.dense_f32::<1>().map(|_| vec![Output::InPlace(0)])
         });
-        self.0.add(schema.row_wise().gradient(move |cx| {
+        let [mut schema, mut gradient] =
+            [schema, gradient].map(|it| it.row_wise().with_property(Property::RowBlocks));
+        if Value::KIND == "relu" {
+            schema = schema.with_property(Property::Rectifier);
+            gradient = gradient.with_property(Property::RectifierGradient);
+        }
+        self.0.add(gradient)?;
+        self.0.add(schema.gradient(move |cx| {
             let op = Settings::<Value>::of(cx.op())?.op(Gradient::KIND);
             let operands = [cx.grad()?, if saved == Saved::Input { cx.inputs()[0] } else { cx.outputs()[0] }];
             cx.set(0, |program| program.apply(op, &operands))

@@ -128,7 +128,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         ensure!(*verdict == verdict_type(), "expected the gate's verdict, found {verdict}");
         check_running(cx, running, momentum).map(|_| vec![Output::InPlace(0), Output::InPlace(1)])
     });
-    schemas.add(update)?;
+    schemas.add(update.with_property(Property::Pure))?;
 
     let norm = plain("batch_norm", |cx| {
         let [x, ..] = cx.exactly::<4>()?;

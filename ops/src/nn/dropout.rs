@@ -81,7 +81,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         let (op, grad) = (cx.op(), cx.grad()?);
         cx.set(0, |program| program.apply(op.clone(), &[grad]))
     });
-    schemas.add(dropout.with_property(Property::Random))?;
+    schemas.add(dropout.with_property(Property::Random).with_property(Property::RowBlocks))?;
 
     let count = plain("count_rows", |cx| {
         cx.exactly::<0>().map(|_| vec![Output::New(VarType::fixed(DType::I64, [1]))])

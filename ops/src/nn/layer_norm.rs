@@ -2,7 +2,7 @@
 //! group's standard deviation, for the backward pass.
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{Attributes, OpSchema, Output, Program, Schemas, Var, VarType, attributes};
+use oarlock_ir::{Attributes, OpSchema, Output, Program, Property, Schemas, Var, VarType, attributes};
 
 use crate::tensor::axes;
 
@@ -29,7 +29,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         let [x] = check_epsilon(epsilon).and(cx.dense_f32())?;
         Ok(vec![Output::InPlace(0), Output::New(one_per_group(dimensions, x)?)])
     });
-    let schema = schema.row_wise().gradient(|cx| {
+    let schema = schema.row_wise().with_property(Property::RowBlocks).gradient(|cx| {
         let op = LayerNormGrad { dimensions: LayerNorm::of(cx.op())?.dimensions }.op("layer_norm_grad");
         let operands = [cx.grad()?, cx.outputs()[0], cx.outputs()[1]];
         cx.set(0, |program| program.apply(op, &operands))
@@ -42,7 +42,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         ensure!(matches, "{grad} is not the gradient of {y} with factors {factors}");
         Ok(vec![Output::InPlace(0)])
     });
-    schemas.add(schema.row_wise())
+    schemas.add(schema.row_wise().with_property(Property::RowBlocks))
 }
 
 pub(crate) fn layer_norm(program: &mut Program, x: Var, axis: isize, epsilon: f32) -> Result<Var> {

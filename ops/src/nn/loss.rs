@@ -2,7 +2,7 @@
 //! to the predictions, so that the backward pass only has to scale rows.
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{DType, GradContext, Output, Schemas, ShapeContext, Var};
+use oarlock_ir::{DType, GradContext, Output, Property, Schemas, ShapeContext, Var};
 
 use crate::plain::plain;
 use crate::tensor::arithmetic::scale;
@@ -11,20 +11,29 @@ use crate::tensor::scale::scale_rows;
 use crate::tensor::view::reshape;
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    let schema = plain("cross_entropy", cross_entropy_shape).row_wise().gradient(scale_slopes);
+    let schema = plain("cross_entropy", cross_entropy_shape)
+        .row_wise()
+        .with_property(Property::RowBlocks)
+        .gradient(scale_slopes);
     schemas.add(schema)?;
 
-    let schema = plain("binary_cross_entropy", elementwise_shape).row_wise().gradient(|cx| {
-        let logits = cx.inputs()[0];
-        set_target_gradient(cx, logits, -1.0 / row_width(&cx.var_type(logits)?) as f32)?;
-        scale_slopes(cx)
-    });
+    let schema = plain("binary_cross_entropy", elementwise_shape)
+        .row_wise()
+        .with_property(Property::RowBlocks)
+        .gradient(|cx| {
+            let logits = cx.inputs()[0];
+            set_target_gradient(cx, logits, -1.0 / row_width(&cx.var_type(logits)?) as f32)?;
+            scale_slopes(cx)
+        });
     schemas.add(schema)?;
 
-    let schema = plain("squared_error", elementwise_shape).row_wise().gradient(|cx| {
-        set_target_gradient(cx, cx.outputs()[1], -1.0)?;
-        scale_slopes(cx)
-    });
+    let schema = plain("squared_error", elementwise_shape)
+        .row_wise()
+        .with_property(Property::RowBlocks)
+        .gradient(|cx| {
+            set_target_gradient(cx, cx.outputs()[1], -1.0)?;
+            scale_slopes(cx)
+        });
     schemas.add(schema)
 }
 

@@ -1,18 +1,20 @@
 //! Softmax and its logarithm, in place along the last axis.
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{Op, Output, Program, Schemas, ShapeContext, Var};
+use oarlock_ir::{Op, Output, Program, Property, Schemas, ShapeContext, Var};
 
 use crate::plain::plain;
 use crate::tensor::{axes, view};
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     for (kind, grad_kind) in [("softmax", "softmax_grad"), ("log_softmax", "log_softmax_grad")] {
-        schemas.add(plain(kind, shape).row_wise().gradient(move |cx| {
-            let operands = [cx.grad()?, cx.outputs()[0]];
-            cx.set(0, |program| program.apply(Op::new(grad_kind), &operands))
-        }))?;
-        schemas.add(plain(grad_kind, grad_shape).row_wise())?;
+        schemas.add(plain(kind, shape).row_wise().with_property(Property::RowBlocks).gradient(
+            move |cx| {
+                let operands = [cx.grad()?, cx.outputs()[0]];
+                cx.set(0, |program| program.apply(Op::new(grad_kind), &operands))
+            },
+        ))?;
+        schemas.add(plain(grad_kind, grad_shape).row_wise().with_property(Property::RowBlocks))?;
     }
     Ok(())
 }

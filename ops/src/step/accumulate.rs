@@ -1,7 +1,7 @@
 //! Adding gradients up, dense or sparse, and clearing the totals.
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{DType, Output, Schemas, ShapeContext};
+use oarlock_ir::{DType, Output, Property, Schemas, ShapeContext};
 
 use crate::plain::plain;
 use crate::tensor::embedding::is_selection_of;
@@ -9,7 +9,7 @@ use crate::tensor::embedding::is_selection_of;
 const FLOATS: &[DType] = &[DType::F32, DType::F64];
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(plain("accumulate", shape).row_wise())?;
+    schemas.add(plain("accumulate", shape).row_wise().with_property(Property::RowBlocks))?;
     // The totals of gradient merge outlive the step, so they change only once nothing can fail.
     schemas.add(plain("grad_merge_accumulate", shape).fence())?;
 

@@ -5,7 +5,9 @@
 //! the same verdict everywhere. Optimizers read the verdict, and do nothing unless it allows them.
 
 use anyhow::{Result, bail, ensure};
-use oarlock_ir::{AttrValue, DType, Op, OpSchema, Output, Schemas, ShapeContext, VarType, attributes};
+use oarlock_ir::{
+    AttrValue, DType, Op, OpSchema, Output, Property, Schemas, ShapeContext, VarType, attributes,
+};
 
 use super::seed::weighted_loss;
 use crate::plain::plain;
@@ -118,14 +120,14 @@ impl AttrValue for Gradients {
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     let totals = plain("loss_totals", |cx| weighted_loss(cx).map(|_| vec![Output::New(report_type())]));
     schemas.add(totals.sums_rows())?;
-    schemas.add(OpSchema::typed("inspect", inspect_shape))?;
+    schemas.add(OpSchema::typed("inspect", inspect_shape).with_property(Property::Inspection))?;
 
     let square_sum = plain("square_sum", |cx| {
         check_gradients(cx.inputs()).map(|()| vec![Output::New(VarType::fixed(DType::F64, [1]))])
     });
 
-    schemas.add(square_sum)?;
-    schemas.add(OpSchema::typed("gate", gate_shape).fence().gate())
+    schemas.add(square_sum.with_property(Property::Pure))?;
+    schemas.add(OpSchema::typed("gate", gate_shape).fence().gate().with_property(Property::Pure))
 }
 
 fn check_gradients(gradients: &[VarType]) -> Result<()> {

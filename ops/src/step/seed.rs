@@ -1,7 +1,7 @@
 //! Where the backward pass starts: the gradient of each row's loss is its weight times a scale.
 
 use anyhow::{Result, bail, ensure};
-use oarlock_ir::{DType, Layout, OpSchema, Output, Schemas, ShapeContext, VarType, attributes};
+use oarlock_ir::{DType, Layout, OpSchema, Output, Property, Schemas, ShapeContext, VarType, attributes};
 
 attributes! {
     /// The attributes of `scale_loss_grad`.
@@ -13,9 +13,10 @@ attributes! {
 }
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(OpSchema::typed("scale_loss_grad", |cx, _: LossSeed| {
+    let seed = OpSchema::typed("scale_loss_grad", |cx, _: LossSeed| {
         Ok(vec![Output::New(weighted_loss(cx)?.clone())])
-    }))
+    });
+    schemas.add(seed.with_property(Property::RowBlocks))
 }
 
 /// Checks a per-row loss and its optional weights, and returns the loss's type.

@@ -5,7 +5,7 @@
 
 use anyhow::{Result, bail, ensure};
 use oarlock_ir::{
-    Attributes, DType, Layout, Op, OpSchema, Output, Schemas, ShapeContext, VarType, attributes,
+    Attributes, DType, Layout, Op, OpSchema, Output, Property, Schemas, ShapeContext, VarType, attributes,
 };
 
 use super::gate::verdict_type;
@@ -96,9 +96,13 @@ impl Update {
 }
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(OpSchema::typed("sgd", |cx, _: Sgd| shape(cx)))?;
-    schemas.add(OpSchema::typed("adagrad", |cx, _: Adagrad| shape(cx)))?;
-    schemas.add(OpSchema::typed("adam", |cx, _: Adam| shape(cx)))
+    let optimizers = [
+        OpSchema::typed("sgd", |cx, _: Sgd| shape(cx)),
+        OpSchema::typed("adagrad", |cx, _: Adagrad| shape(cx)),
+        OpSchema::typed("adam", |cx, _: Adam| shape(cx)),
+    ];
+    let declare = |schema: OpSchema| schema.with_property(Property::Update).with_property(Property::Pure);
+    optimizers.into_iter().try_for_each(|schema| schemas.add(declare(schema)))
 }
 
 fn shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

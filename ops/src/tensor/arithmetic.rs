@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_ir::{
-    Attributes, DType, GradContext, Op, OpSchema, Output, Program, Schemas, Tensor, Var, attributes,
+    Attributes, DType, GradContext, Op, OpSchema, Output, Program, Property, Schemas, Tensor, Var, attributes,
 };
 
 use super::broadcast::{stretch, stretches_to, sum_like};
@@ -22,12 +22,12 @@ attributes! {
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     let scale =
         OpSchema::typed("scale", |cx, _: Scale| cx.dense_f32::<1>().map(|_| vec![Output::InPlace(0)]));
-    schemas.add(scale.row_wise().gradient(|cx| {
+    schemas.add(scale.row_wise().with_property(Property::RowBlocks).gradient(|cx| {
         let (op, grad) = (cx.op(), cx.grad()?);
         cx.set(0, |program| program.apply(op.clone(), &[grad]))
     }))?;
 
-    schemas.add(schema("add", NUMBERS).gradient(add_gradient))?;
+    schemas.add(schema("add", NUMBERS).with_property(Property::Addition).gradient(add_gradient))?;
     schemas.add(schema("sub", NUMBERS).gradient(sub_gradient))?;
     schemas.add(schema("mul", NUMBERS).gradient(mul_gradient))?;
     schemas.add(schema("div", NUMBERS).gradient(div_gradient))?;
@@ -105,7 +105,7 @@ fn schema(kind: &str, dtypes: &'static [DType]) -> OpSchema {
         ensure!(stretches_to(b, a), "shapes differ: {b} does not broadcast to {a}");
         Ok(vec![Output::InPlace(0)])
     });
-    schema.row_wise()
+    schema.row_wise().with_property(Property::RowBlocks)
 }
 
 fn operands(cx: &GradContext<'_>) -> Result<[Var; 3]> {

@@ -1,7 +1,7 @@
 //! Products of stacks of matrices, and how NumPy's `matmul` comes down to them or to one product.
 
 use anyhow::{Context, Result, ensure};
-use oarlock_ir::{Layout, OpSchema, Output, Program, Schemas, ShapeContext, Var, VarType};
+use oarlock_ir::{Layout, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var, VarType};
 
 use super::axes::rank;
 use super::matmul::Transposes;
@@ -9,7 +9,11 @@ use super::view::reshape;
 use super::{broadcast, matmul, view};
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    let schema = OpSchema::typed("batched_matmul", shape).row_wise().gradient(matmul::gradient);
+    let schema = OpSchema::typed("batched_matmul", shape)
+        .row_wise()
+        .with_property(Property::RowBlocks)
+        .with_property(Property::Product)
+        .gradient(matmul::gradient);
     schemas.add(schema)
 }
 
@@ -68,10 +72,14 @@ fn split(ty: &VarType) -> Result<(VarType, [usize; 2])> {
 }
 
 fn shape(cx: &ShapeContext<'_>, transposes: Transposes) -> Result<Vec<Output>> {
-    let ([a, b], transposed) = (cx.dense_f32()?, transposes.by_input());
+    let [a, b] = cx.dense_f32()?;
+    Ok(vec![Output::New(result(a, b, transposes.by_input())?)])
+}
+
+pub(super) fn result(a: &VarType, b: &VarType, transposed: [bool; 2]) -> Result<VarType> {
     let ((stack, a_size), (b_stack, b_size)) = (split(a)?, split(b)?);
     ensure!(stack == b_stack, "the stacks differ: {a} times {b}");
     let [a_flip, b_flip] = transposed.map(usize::from);
     matmul::check_inner(a_size[1 - a_flip] == b_size[b_flip], a, b, transposed)?;
-    Ok(vec![Output::New(stack.with_dims([stack.dims(), &[a_size[a_flip], b_size[1 - b_flip]]].concat()))])
+    Ok(stack.with_dims([stack.dims(), &[a_size[a_flip], b_size[1 - b_flip]]].concat()))
 }

@@ -1,17 +1,22 @@
 //! NumPy's broadcasting: the common shape, the op that repeats a value to it, and the sum that undoes that.
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_ir::{Attributes, Layout, OpSchema, Output, Program, Schemas, ShapeContext, Var, VarType};
+use oarlock_ir::{
+    Attributes, Layout, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var, VarType,
+};
 
 use super::axes::{Along, Dims, rank};
 use super::view::reshape;
 use super::{axes, sums};
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    let repeat = OpSchema::typed("expand", expand_shape).row_wise().gradient(|cx| {
-        let (grad, x) = (cx.grad()?, cx.inputs()[0]);
-        cx.set(0, |program| sum_like(program, grad, x))
-    });
+    let repeat = OpSchema::typed("expand", expand_shape)
+        .row_wise()
+        .with_property(Property::RowBlocks)
+        .gradient(|cx| {
+            let (grad, x) = (cx.grad()?, cx.inputs()[0]);
+            cx.set(0, |program| sum_like(program, grad, x))
+        });
     schemas.add(repeat)?;
 
     let sum_along = OpSchema::typed("sum_along", |cx, Along { dimension }| {
@@ -19,7 +24,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         axes::check_dimension(x, dimension)?;
         Ok(vec![Output::New(axes::splice(x, dimension, &[1]))])
     });
-    schemas.add(sum_along.row_wise().gradient(|cx| {
+    schemas.add(sum_along.row_wise().with_property(Property::RowBlocks).gradient(|cx| {
         let (grad, ty) = (cx.grad()?, cx.var_type(cx.inputs()[0])?);
         cx.set(0, |program| expand(program, grad, grad, ty.dims()))
     }))

@@ -19,7 +19,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         Ok(vec![Output::New(x.with_dtype(to))])
     });
     // Only `f32` values have gradients, so none passes through another dtype.
-    schemas.add(schema.row_wise().with_property(Property::StopsGradient))
+    schemas.add(schema.row_wise().with_property(Property::RowBlocks).with_property(Property::StopsGradient))
 }
 
 pub(crate) fn cast(program: &mut Program, x: Var, to: DType) -> Result<Var> {

@@ -1,14 +1,16 @@
 //! Joining values along an axis.
 
 use anyhow::{Context, Result, ensure};
-use oarlock_ir::{Attributes, GradContext, OpSchema, Output, Program, Schemas, ShapeContext, Var};
+use oarlock_ir::{Attributes, GradContext, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var};
 
 use super::axes;
 use super::axes::{Along, varying};
 use super::view::slice;
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(OpSchema::typed("concat", shape).row_wise().gradient(gradient))
+    schemas.add(
+        OpSchema::typed("concat", shape).row_wise().with_property(Property::RowBlocks).gradient(gradient),
+    )
 }
 
 pub(crate) fn concat(program: &mut Program, parts: &[Var], axis: isize) -> Result<Var> {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use oarlock_ir::{
-    Attributes, DType, GradContext, Layout, OpSchema, Output, Schemas, ShapeContext, VarType, attributes,
+    Attributes, DType, GradContext, Layout, OpSchema, Output, Property, Schemas, ShapeContext, VarType,
+    attributes,
 };
 
 use crate::plain::plain;
@@ -17,12 +18,13 @@ attributes! {
 }
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(plain("embedding", shape).row_wise().gradient(gradient))?;
+    schemas
+        .add(plain("embedding", shape).row_wise().with_property(Property::RowBlocks).gradient(gradient))?;
 
     schemas.add(OpSchema::typed("embedding_grad", grad_shape).row_wise().sums_rows())?;
 
     let merge = plain("merge_rows", |cx| selected(cx).map(|(ty, _)| vec![Output::New(ty.clone())]));
-    schemas.add(merge)?;
+    schemas.add(merge.with_property(Property::Pure))?;
 
     let to_dense = plain("to_dense", |cx| {
         let (ty, height) = selected(cx)?;

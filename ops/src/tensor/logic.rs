@@ -1,7 +1,7 @@
 //! Comparisons, and choosing by their results.
 
 use anyhow::{Context, Result, ensure};
-use oarlock_ir::{DType, GradContext, Op, Output, Program, Schemas, Tensor, Var};
+use oarlock_ir::{DType, GradContext, Op, Output, Program, Property, Schemas, Tensor, Var};
 
 use super::arithmetic;
 use super::broadcast::stretch;
@@ -15,7 +15,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
             ensure!(a == b && !a.is_sparse(), "cannot compare {a} with {b}");
             Ok(vec![Output::New(a.with_dtype(DType::Bool))])
         });
-        schemas.add(comparison.row_wise())?;
+        schemas.add(comparison.row_wise().with_property(Property::RowBlocks))?;
     }
 
     // The inputs are the value where the condition holds, the other value, and the condition.
@@ -26,7 +26,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         ensure!(*condition == expected, "the condition must be {expected}, but is {condition}");
         Ok(vec![Output::InPlace(0)])
     });
-    schemas.add(select.row_wise().gradient(select_gradient))
+    schemas.add(select.row_wise().with_property(Property::RowBlocks).gradient(select_gradient))
 }
 
 pub(crate) fn select(program: &mut Program, condition: Var, a: Var, b: Var) -> Result<Var> {

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use oarlock_ir::{
-    Attributes, GradContext, Layout, Op, OpSchema, Output, Schemas, ShapeContext, VarType, attributes,
+    Attributes, GradContext, Layout, Op, OpSchema, Output, Property, Schemas, ShapeContext, VarType,
+    attributes,
 };
 
 use super::axes::rank;
@@ -26,7 +27,14 @@ impl Transposes {
 }
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(OpSchema::typed("matmul", shape).row_wise().sums_rows().gradient(gradient))
+    schemas.add(
+        OpSchema::typed("matmul", shape)
+            .row_wise()
+            .sums_rows()
+            .with_property(Property::RowBlocks)
+            .with_property(Property::Product)
+            .gradient(gradient),
+    )
 }
 
 pub(crate) fn op(kind: &str, [transpose_a, transpose_b]: [bool; 2]) -> Op {
@@ -48,7 +56,11 @@ pub(crate) fn check_inner(agree: bool, a: &VarType, b: &VarType, transposed: [bo
 }
 
 fn shape(cx: &ShapeContext<'_>, transposes: Transposes) -> Result<Vec<Output>> {
-    let ([a, b], transposed) = (cx.dense_f32()?, transposes.by_input());
+    let [a, b] = cx.dense_f32()?;
+    Ok(vec![Output::New(result(a, b, transposes.by_input())?)])
+}
+
+pub(super) fn result(a: &VarType, b: &VarType, transposed: [bool; 2]) -> Result<VarType> {
     let ([rows, inner], [other_inner, columns]) = (axes(a, transposed[0])?, axes(b, transposed[1])?);
     check_inner(inner == other_inner, a, b, transposed)?;
     ensure!(
@@ -56,7 +68,7 @@ fn shape(cx: &ShapeContext<'_>, transposes: Transposes) -> Result<Vec<Output>> {
         "the product mixes rows of the batch: they would become its columns"
     );
     ensure!(rank(&columns) == 1, "{b} is not a matrix");
-    Ok(vec![Output::New(rows.with_dims([rows.dims(), columns.dims()].concat()))])
+    Ok(rows.with_dims([rows.dims(), columns.dims()].concat()))
 }
 
 pub(crate) fn gradient(cx: &mut GradContext<'_>) -> Result<()> {

@@ -10,6 +10,7 @@ pub(crate) mod constant;
 pub(crate) mod embedding;
 pub(crate) mod logic;
 pub(crate) mod matmul;
+pub(crate) mod product;
 pub(crate) mod reduce;
 pub(crate) mod scale;
 pub(crate) mod sums;
@@ -21,6 +22,7 @@ pub use axes::{Along, Dims, around, channels, row_dims, row_width, trailing};
 pub use cast::Cast;
 pub use embedding::Height;
 pub use matmul::Transposes;
+pub use product::{Factor, JointProduct, Pack, Product};
 pub use take::TakeGrad;
 pub use view::View;
 pub use walk::{Loop, Walk};
@@ -34,6 +36,7 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_ir::Schemas) -> anyhow::Result<()>]
     embedding::register,
     logic::register,
     matmul::register,
+    product::register,
     scale::register,
     sums::register,
     take::register,

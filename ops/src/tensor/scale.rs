@@ -1,7 +1,7 @@
 //! Multiplying each row by its own factor, in place.
 
 use anyhow::{Result, ensure};
-use oarlock_ir::{GradContext, Layout, Op, Output, Program, Schemas, ShapeContext, Var};
+use oarlock_ir::{GradContext, Layout, Op, Output, Program, Property, Schemas, ShapeContext, Var};
 
 use super::arithmetic::mul;
 use super::axes::one_per_row;
@@ -9,7 +9,12 @@ use super::sums::sum_columns;
 use crate::plain::plain;
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    schemas.add(plain("scale_rows", scale_rows_shape).row_wise().gradient(scale_rows_gradient))
+    schemas.add(
+        plain("scale_rows", scale_rows_shape)
+            .row_wise()
+            .with_property(Property::RowBlocks)
+            .gradient(scale_rows_gradient),
+    )
 }
 
 pub(crate) fn scale_rows(program: &mut Program, x: Var, factors: Var) -> Result<Var> {

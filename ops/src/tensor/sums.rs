@@ -2,14 +2,18 @@
 
 use anyhow::{Result, ensure};
 use oarlock_ir::{
-    Attributes, GradContext, Layout, Op, OpSchema, Output, Program, Schemas, ShapeContext, Var, VarType,
+    Attributes, GradContext, Layout, Op, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var,
+    VarType,
 };
 
 use super::axes::{Dims, one_per_row, row_dims};
 use crate::plain::plain;
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
-    let sum_to = OpSchema::typed("sum_to", sum_to_shape).sums_rows().gradient(|cx| repeat(cx, "repeat_to"));
+    let sum_to = OpSchema::typed("sum_to", sum_to_shape)
+        .sums_rows()
+        .with_property(Property::RowBlocks)
+        .gradient(|cx| repeat(cx, "repeat_to"));
     schemas.add(sum_to)?;
 
     let repeat_to = plain("repeat_to", |cx| {
@@ -17,18 +21,20 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         ensure!(repeats_in(x, like), "{x} does not repeat to {like}");
         Ok(vec![Output::New(like.clone())])
     });
-    schemas.add(repeat_to.row_wise())?;
+    schemas.add(repeat_to.row_wise().with_property(Property::RowBlocks))?;
 
     let sum_columns =
         plain("sum_columns", |cx| Ok(vec![Output::New(one_per_row(&cx.dense_f32::<1>()?[0])?)]));
-    schemas.add(sum_columns.row_wise().gradient(|cx| repeat(cx, "repeat_columns")))?;
+    schemas.add(
+        sum_columns.row_wise().with_property(Property::RowBlocks).gradient(|cx| repeat(cx, "repeat_columns")),
+    )?;
 
     let repeat_columns = plain("repeat_columns", |cx| {
         let [x, like] = cx.dense_f32()?;
         ensure!(*x == one_per_row(like)?, "{x} is not one value for each row of {like}");
         Ok(vec![Output::New(like.clone())])
     });
-    schemas.add(repeat_columns.row_wise())
+    schemas.add(repeat_columns.row_wise().with_property(Property::RowBlocks))
 }
 
 /// Sums over leading axes until `dims` are left.

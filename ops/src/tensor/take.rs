@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use oarlock_ir::{
-    Attributes, DType, GradContext, Layout, Op, OpSchema, Output, Program, Schemas, ShapeContext, Var,
-    VarType, attributes,
+    Attributes, DType, GradContext, Layout, Op, OpSchema, Output, Program, Property, Schemas, ShapeContext,
+    Var, VarType, attributes,
 };
 
 use super::axes;
@@ -29,7 +29,7 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         );
         Ok(vec![Output::New(ids.with_dtype(DType::I64))])
     });
-    schemas.add(wrap.row_wise())?;
+    schemas.add(wrap.row_wise().with_property(Property::RowBlocks))?;
 
     schemas.add(OpSchema::typed("take", shape).row_wise().gradient(gradient))?;
 

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result, ensure};
 use oarlock_ir::{
-    Attributes, GradContext, OpSchema, Output, Program, Role, Schemas, Var, VarType, attributes,
+    Attributes, GradContext, OpSchema, Output, Program, Property, Role, Schemas, Var, VarType, attributes,
 };
 
 use super::axes;
@@ -22,12 +22,19 @@ attributes! {
     }
 }
 
+impl View {
+    /// All of a dense entry with these dimensions.
+    pub fn whole(dims: &[usize]) -> Self {
+        Self { dims: dims.into(), strides: dense_strides(dims), offset: 0 }
+    }
+}
+
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     let schema = OpSchema::typed("reshape", |cx, Dims { dims }| {
         cx.exactly::<1>()?;
         Ok(vec![Output::Reshaped(0, dims)])
     });
-    schemas.add(schema.with_role(Role::Copy).gradient(|cx| {
+    schemas.add(schema.with_role(Role::Copy).with_property(Property::RowBlocks).gradient(|cx| {
         let (grad, ty) = (cx.grad()?, cx.var_type(cx.inputs()[0])?);
         cx.set(0, |program| reshape(program, grad, ty.dims()))
     }))?;
@@ -38,7 +45,13 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
             let part = whole.with_dims(&view.dims);
             check_view(&view, &part, whole).map(|()| vec![Output::New(part)])
         });
-        schemas.add(schema.row_wise().gradient(gradient))?;
+        schemas.add(
+            schema
+                .row_wise()
+                .with_property(Property::RowBlocks)
+                .with_property(Property::View)
+                .gradient(gradient),
+        )?;
     }
 
     let unview = OpSchema::typed("unview", |cx, view: View| {
@@ -46,11 +59,11 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
         let whole = part.with_dims(&view.dims);
         check_view(&view, part, &whole).map(|()| vec![Output::New(whole)])
     });
-    schemas.add(unview.row_wise())
+    schemas.add(unview.row_wise().with_property(Property::RowBlocks).with_property(Property::Unview))
 }
 
 /// Every element of the view must lie within its own entry.
-fn check_view(view: &View, part: &VarType, whole: &VarType) -> Result<()> {
+pub(super) fn check_view(view: &View, part: &VarType, whole: &VarType) -> Result<()> {
     part.validate().and(whole.validate())?;
     let (strides, offset) = (&view.strides, view.offset as i128);
     ensure!(strides.len() == part.dims().len() && !whole.is_sparse(), "{part} is no view of {whole}");
@@ -78,7 +91,7 @@ pub(crate) fn reshape(program: &mut Program, x: Var, dims: &[usize]) -> Result<V
     ensure!(new.width() == ty.width(), "reshape: {ty} cannot become {new}");
     // Sequences keep their type with their storage, so they are copied.
     let op = match ty.is_growable() {
-        true => View { dims: dims.into(), strides: dense_strides(dims), offset: 0 }.op("slice"),
+        true => View::whole(dims).op("slice"),
         false => Dims { dims: dims.into() }.op("reshape"),
     };
     program.apply(op, &[x])

@@ -46,6 +46,29 @@ impl Walk {
         Self { offset, loops }
     }
 
+    /// Turns a view of this walk's dense tensor into one of the other tensor. `part` are the dimensions
+    /// that the view's strides go with. `None` if no strides describe those elements there.
+    pub fn carry(&self, view: &View, part: &[usize]) -> Option<View> {
+        // A position in the dense tensor is a number whose digits count the turns of the loops.
+        let mut highest = vec![0; self.loops.len()];
+        let mut translate = |mut position: usize, times: usize| {
+            let mut distance = 0;
+            for (highest, Loop { len, stride }) in highest.iter_mut().zip(&self.loops) {
+                let digit = position.checked_rem(*len)?;
+                (position, *highest) = (position / len, *highest + digit * times);
+                distance += digit as i64 * *stride as i64;
+            }
+            Some(distance)
+        };
+        let offset = usize::try_from(self.offset as i64 + translate(view.offset, 1)?).ok()?;
+        let axes = part.iter().zip(&view.strides);
+        let strides = axes.map(|(len, &stride)| translate(stride.try_into().ok()?, len.checked_sub(1)?));
+        let strides = strides.collect::<Option<_>>()?;
+        // Where a digit would carry, the elements are not evenly spaced.
+        let is_even = highest.iter().zip(&self.loops).all(|(&highest, each)| highest < each.len);
+        is_even.then(|| View { dims: view.dims.clone(), strides, offset })
+    }
+
     /// Over `large`, into the tensor `small` that is broadcast to it.
     pub fn broadcast(large: &VarType, small: &VarType) -> Self {
         let mut strides = vec![0; large.dims().len()];

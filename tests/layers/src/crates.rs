@@ -7,7 +7,7 @@ use serde_json::Value;
 
 /// A crate may use those of earlier layers. Within a layer none uses another.
 const LAYERS: &[&[&str]] = &[
-    &["oarlock-ir", "oarlock-messages"],
+    &["oarlock-ir", "oarlock-messages", "oarlock-product"],
     &["oarlock-ops"],
     &["oarlock-backend"],
     &["oarlock-cpu", "oarlock-rendezvous"],
@@ -23,7 +23,8 @@ const BINARY: &str = "oarlock";
 /// What deals with the command line, signals and the terminal. Libraries leave that to their caller.
 const FOR_THE_BINARY: &[&str] = &["clap", "clap_builder", "clap_complete", "indicatif", "signal-hook"];
 /// All that an embedder of the engine has to build of this workspace.
-const UNDER_THE_ENGINE: &[&str] = &["oarlock-ir", "oarlock-ops", "oarlock-backend", "oarlock-cpu"];
+const UNDER_THE_ENGINE: &[&str] =
+    &["oarlock-ir", "oarlock-ops", "oarlock-backend", "oarlock-product", "oarlock-cpu"];
 
 /// A crate that is published.
 pub struct Crate {

@@ -2,9 +2,11 @@
 
 mod array;
 mod modes;
+mod precision;
 mod values;
 
 pub use modes::*;
+pub use precision::*;
 pub use values::*;
 
 /// Defines a `#[test]` for each body in [`tensor_ops`](crate::tensor_ops), run on the given
@@ -15,6 +17,7 @@ macro_rules! tensor_op_tests {
         $crate::op_handle_tests! { @each tensor_ops [$(#[ignore = $reason])?] $backend;
             arithmetic_broadcasts_as_numpy_does
             functions_of_one_element
+            bf16_rounds_the_factors_of_products
             integers_wrap_and_divide_toward_zero
             masks_compare_combine_and_select
             casts_round_and_saturate

@@ -10,8 +10,9 @@ use oarlock_tests::traces::{Timeline, traced_steps};
 
 use crate::device::queued_places;
 
+/// Without fusion, each op of the model has spans of its own.
 fn two_workers() -> RuntimeBuilder {
-    Runtime::builder().cpu_places(2).threads(2).always_parallel(true)
+    Runtime::builder().fuse_ops(false).cpu_places(2).threads(2).always_parallel(true)
 }
 
 fn calls_by_op(timeline: &Timeline) -> BTreeMap<&str, usize> {
@@ -40,8 +41,11 @@ fn every_call_is_on_a_lane_of_its_worker_or_stream() -> Outcome {
         10
     );
 
-    let on_streams = Timeline::of(&traced_steps(queued_places(2), 5, 1, usize::MAX)?)?;
-    assert_eq!(calls_by_op(&on_streams), calls_by_op(&on_workers));
+    let on_streams = Timeline::of(&traced_steps(queued_places(2).fuse_ops(false), 5, 1, usize::MAX)?)?;
+    // Places with streams share nothing, so each makes its own update.
+    let (streams, workers) = (calls_by_op(&on_streams), calls_by_op(&on_workers));
+    assert_eq!((streams["matmul"], streams["tanh"]), (workers["matmul"], workers["tanh"]));
+    assert_eq!((streams["sgd"], workers["sgd"]), (10, 5));
     for span in on_streams.spans.iter().filter(|span| span.place.is_some()) {
         assert!(span.lane.ends_with(&format!(": {} stream", span.category)), "{span:?}");
     }

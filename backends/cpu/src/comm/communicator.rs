@@ -8,7 +8,7 @@ use oarlock_backend::{Args, Collective, Communicator, Kernel, Operand, Part, Spa
 use oarlock_ir::{CollectiveKind, Place, VarType};
 
 use super::combine;
-use super::pieces::{self, Piece};
+use crate::pieces::{self, Piece};
 
 /// Below this many bytes a place, handing work to another core costs more than doing it.
 const MIN_SHARED_BYTES: usize = 8 << 10;
@@ -116,19 +116,20 @@ fn reduce(collective: &Collective<'_>) -> Result<Vec<Part>> {
         std::cmp::Ordering::Equal => Operand::Output(0),
         std::cmp::Ordering::Greater => Operand::Input(place - 1),
     };
-    let busy = pieces::cut(collective.variables(), 1).into_iter().filter(|pieces| !pieces.is_empty());
-    busy.map(|pieces| {
-        let mut part =
-            combining_part(collective, &pieces, Operands { inputs: places - 1, outputs: 1 }, source)?;
-        for Piece { variable, span } in pieces {
-            for place in (0..places).filter(|&place| place != root.0) {
-                part = part.reads(Operand::Input(variable * places + place), span.clone());
+    let tasks = pieces::share_out(collective.variables(), collective.crew());
+    tasks
+        .map(|(worker, pieces)| {
+            let mut part =
+                combining_part(collective, &pieces, Operands { inputs: places - 1, outputs: 1 }, source)?;
+            for Piece { variable, span } in pieces {
+                for place in (0..places).filter(|&place| place != root.0) {
+                    part = part.reads(Operand::Input(variable * places + place), span.clone());
+                }
+                part = part.writes(variable, span);
             }
-            part = part.writes(variable, span);
-        }
-        Ok(part.on(root))
-    })
-    .collect()
+            Ok(part.on(Place((root.0 + worker) % places)))
+        })
+        .collect()
 }
 
 fn reduce_scatter(collective: &Collective<'_>) -> Result<Vec<Part>> {

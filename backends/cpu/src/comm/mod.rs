@@ -3,6 +3,5 @@
 pub(crate) mod blocks;
 pub(crate) mod combine;
 pub(crate) mod communicator;
-pub(crate) mod pieces;
 pub(crate) mod rpc;
 pub mod wire;

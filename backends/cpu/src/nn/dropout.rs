@@ -52,7 +52,7 @@ fn kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
     let ty = &request.inputs()[0];
     let (Masks { key, threshold, scale, field }, width) = (Dropout::of(request.op())?.masks(ty), ty.width());
     Ok(Kernel::new(move |args| {
-        let first = args.input::<i64>(1)[field] as u64;
+        let first = (args.input::<i64>(1)[field] as u64).wrapping_add(args.first_row() as u64);
         let values = args.output::<f32>(0);
         vectorized(
             #[inline(always)]

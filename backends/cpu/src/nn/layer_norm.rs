@@ -11,6 +11,8 @@ use crate::define::{F32, define};
 use crate::simd::vectorized;
 use crate::strided;
 
+const ROWS_IN_PASS: usize = 16;
+
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "layer_norm", F32, |request| {
         let LayerNorm { dimensions, epsilon } = LayerNorm::of(request.op())?;
@@ -37,14 +39,25 @@ fn normalise(values: &mut [f32], factors: &mut [f32], width: usize, epsilon: f32
     vectorized(
         #[inline(always)]
         || {
-            for (row, factor) in strided::rows_mut(values, width).zip(factors) {
-                // Measured from the first element, a large mean costs no precision.
-                let first = row[0];
-                let mean = strided::sum_pairs(row, row, |x, _| x - first) * share;
-                let squares = strided::sum_pairs(row, row, |x, _| (x - first - mean) * (x - first - mean));
-                let scale = (squares * share + epsilon).sqrt().recip();
-                strided::map_run(row, |x| (x - first - mean) * scale);
-                *factor = scale;
+            // Each pass waits on a long chain of sums for a row, but the next row's can start meanwhile.
+            for (values, factors) in
+                values.chunks_mut(ROWS_IN_PASS * width.max(1)).zip(factors.chunks_mut(ROWS_IN_PASS))
+            {
+                for row in strided::rows_mut(values, width) {
+                    // Measured from the first element, a large mean costs no precision.
+                    let first = row[0];
+                    let mean = strided::sum_pairs(row, row, |x, _| x - first) * share;
+                    strided::map_run(row, |x| x - first - mean);
+                }
+                for (row, factor) in strided::rows(values, width).zip(&mut *factors) {
+                    *factor = strided::sum_pairs(row, row, |x, _| x * x);
+                }
+                for factor in &mut *factors {
+                    *factor = (*factor * share + epsilon).sqrt().recip();
+                }
+                for (row, &factor) in strided::rows_mut(values, width).zip(&*factors) {
+                    strided::map_run(row, |x| x * factor);
+                }
             }
         },
     );

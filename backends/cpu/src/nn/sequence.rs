@@ -7,7 +7,7 @@ use oarlock_ops::nn::SequencePool;
 
 use crate::define::{F32, define};
 use crate::strided;
-use crate::tensor::sums::sum_rows;
+use crate::tensor::sums::add_rows;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "sequence_pool", F32, |request| {
@@ -19,7 +19,8 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
                 args.growable_output(0).set_lod(sequences.lod())?;
             }
             for (row, entries) in strided::rows_mut(args.output(0), width).zip(sequences.lod().innermost()) {
-                sum_rows(&sequences.values()[entries.start * width..entries.end * width], row);
+                row.fill(0.0);
+                add_rows(&sequences.values()[entries.start * width..entries.end * width], row);
                 if mean && !entries.is_empty() {
                     row.iter_mut().for_each(|sum| *sum /= entries.len() as f32);
                 }

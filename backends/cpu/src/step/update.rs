@@ -3,15 +3,19 @@
 //! The rules are the formulas in `oarlock_ops::scalar`. The loops are compiled anew for each.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use oarlock_backend::{BlockGradient, Kernel, KernelRequest, Kernels, UpdateRule, UpdateStep};
-use oarlock_ir::Op;
+use oarlock_backend::{
+    Args, BlockGradient, Kernel, KernelRequest, Kernels, Operand, Part, Span, UpdateRule, UpdateStep,
+};
+use oarlock_ir::{Op, VarType};
 use oarlock_ops::scalar::{Real, Rule, RuleUser, Step};
 use oarlock_ops::step::{OPTIMIZERS, Update, verdict};
 
 use super::update_tiles::{Elementwise, Selected, update_all_rows, update_dense, update_own_rows};
 use crate::define::{F32, define};
+use crate::pieces::{self, Piece};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     let kernel = |request: &KernelRequest<'_>| {
@@ -38,19 +42,53 @@ impl<R: Rule<N, K>, const N: usize, const K: usize> Updater<R, N, K> {
         move |values, grad| R::update(constants, values, grad * factor)
     }
 
-    fn update_rows(
-        &self,
-        values: [&mut [f32]; N],
-        rows: Selected<'_>,
-        rule: impl Elementwise<N>,
-    ) -> Result<()> {
-        ensure!(rows.ids.is_sorted_by(|a, b| a < b), "a sparse gradient must come through `merge_rows`");
+    /// The part's inputs are the verdict, the rate and each stretch's gradient.
+    fn update_stretches(&self, stretches: &[Stretch], args: &mut Args<'_>) -> Result<()> {
+        let (verdict, rate) = (args.input::<f64>(0), args.input::<f32>(1)[0]);
+        if verdict[verdict::APPLY] == 0.0 {
+            return Ok(());
+        }
+        let rule = self.for_step(rate.into(), verdict[verdict::UPDATES], verdict[verdict::FACTOR]);
+        for (index, Stretch { elements, row_width, .. }) in stretches.iter().enumerate() {
+            let grads = args.input::<f32>(2 + index);
+            let rows =
+                row_width.map(|width| Selected::new(args.growable_input(2 + index).ids(), grads, width));
+            let values = args.outputs::<f32, N>(std::array::from_fn(|value| index * N + value));
+            match rows.transpose()? {
+                Some(rows) => self.update_rows(values, rows.within(elements), rule),
+                None => update_dense(values, grads, rule),
+            }
+        }
+        Ok(())
+    }
+
+    fn update_rows(&self, values: [&mut [f32]; N], rows: Selected<'_>, rule: impl Elementwise<N>) {
         if self.0.visits_all_rows {
             update_all_rows(values, rows, rule);
         } else {
             update_own_rows(values, rows, rule);
         }
-        Ok(())
+    }
+}
+
+/// Some elements of one parameter.
+#[derive(Clone)]
+struct Stretch {
+    parameter: usize,
+    elements: Range<usize>,
+    /// Set if the gradient is sparse. The stretch is then whole rows.
+    row_width: Option<usize>,
+}
+
+impl Stretch {
+    fn new(parameter: usize, span: Span, gradient: &VarType) -> Option<Self> {
+        let (Span::Elements(elements), row_width) = (span, gradient.is_sparse().then(|| gradient.width()))
+        else {
+            return None;
+        };
+        let [start, end] =
+            [elements.start, elements.end].map(|edge| edge.next_multiple_of(row_width.unwrap_or(1)));
+        (start < end).then_some(Self { parameter, elements: start..end, row_width })
     }
 }
 
@@ -63,26 +101,26 @@ impl RuleUser for ForKernel<'_> {
     type Made = Kernel;
 
     fn make<R: Rule<N, K>, const N: usize, const K: usize>(self) -> Kernel {
-        let (updater, inputs) = (Updater::<R, N, K>(self.update, PhantomData), self.request.inputs());
+        let (inputs, crew) = (self.request.inputs(), self.request.crew());
         let controls = inputs.len() - 2;
-        let sparse: Vec<bool> = inputs[..controls].chunks(N + 1).map(|group| group[1].is_sparse()).collect();
-        Kernel::new(move |args| {
-            let (verdict, rate) = (args.input::<f64>(controls), args.input::<f32>(controls + 1)[0]);
-            if verdict[verdict::APPLY] == 0.0 {
-                return Ok(());
+        let groups: Vec<&[VarType]> = inputs[..controls].chunks(N + 1).collect();
+        let parameters: Vec<VarType> = groups.iter().map(|group| group[0].clone()).collect();
+        Kernel::from_parts(pieces::share_out(&parameters, crew).filter_map(|(worker, pieces)| {
+            let stretch =
+                |Piece { variable, span }: Piece| Stretch::new(variable, span, &groups[variable][1]);
+            let stretches: Vec<Stretch> = pieces.into_iter().filter_map(stretch).collect();
+            let (updater, listed) = (Updater::<R, N, K>(self.update, PhantomData), stretches.clone());
+            let mut part = Part::new(move |args| updater.update_stretches(&stretches, args));
+            part = part
+                .reads(Operand::Input(controls), Span::Whole)
+                .reads(Operand::Input(controls + 1), Span::Whole);
+            for Stretch { parameter, elements, row_width } in &listed {
+                let gradient = if row_width.is_some() { Span::Whole } else { elements.clone().into() };
+                part = part.reads(Operand::Input(parameter * (N + 1) + 1), gradient);
+                part = (0..N).fold(part, |part, value| part.writes(parameter * N + value, elements.clone()));
             }
-            let rule = updater.for_step(rate.into(), verdict[verdict::UPDATES], verdict[verdict::FACTOR]);
-            for (parameter, &sparse) in sparse.iter().enumerate() {
-                let input = parameter * (N + 1) + 1;
-                let (grads, rows) = (args.input::<f32>(input), sparse.then(|| args.growable_input(input)));
-                let values = args.outputs::<f32, N>(std::array::from_fn(|index| parameter * N + index));
-                match rows.map(|rows| Selected { ids: rows.ids(), grads, width: rows.var_type().width() }) {
-                    Some(rows) => updater.update_rows(values, rows, rule)?,
-                    None => update_dense(values, grads, rule),
-                }
-            }
-            Ok(())
-        })
+            (!listed.is_empty()).then(|| crew.assign(part, worker))
+        }))
     }
 }
 
@@ -122,7 +160,7 @@ impl<R: Rule<N, K>, const N: usize, const K: usize> UpdateRule for Updater<R, N,
             BlockGradient::Selected(ids, grads)
                 if grads.len() == ids.len() * width && ids.iter().all(has_row) =>
             {
-                self.update_rows(values, Selected { ids, grads, width }, rule)?;
+                self.update_rows(values, Selected::new(ids, grads, width)?, rule);
             }
             _ => bail!("the gradient does not fit a block of {len} elements"),
         }

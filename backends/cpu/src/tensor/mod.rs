@@ -5,6 +5,7 @@ pub(crate) mod cast;
 pub(crate) mod concat;
 pub(crate) mod elementwise;
 pub(crate) mod embedding;
+pub(crate) mod joint_product;
 pub(crate) mod logic;
 pub(crate) mod matmul;
 pub(crate) mod merge_rows;
@@ -19,6 +20,7 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result
     concat::register,
     elementwise::register,
     embedding::register,
+    joint_product::register,
     logic::register,
     matmul::register,
     scale::register,

@@ -12,8 +12,10 @@ use crate::strided;
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "sum_to", F32, |_| {
         Ok(Kernel::new(|args| {
-            let values = args.input::<f32>(0);
-            sum_rows(values, args.output(0));
+            if args.first_row() == 0 {
+                args.output::<f32>(0).fill(0.0);
+            }
+            add_rows(args.input(0), args.output(0));
             Ok(())
         }))
     })?;
@@ -63,8 +65,8 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     })
 }
 
-/// Adds up the rows of `values`, in order, into `sums`.
-pub(crate) fn sum_rows(values: &[f32], sums: &mut [f32]) {
+/// Adds the rows of `values`, in order, to `sums`.
+pub(crate) fn add_rows(values: &[f32], sums: &mut [f32]) {
     /// Columns summed at a time, which is few enough to stay in registers.
     const STRIP: usize = 64;
     let width = sums.len();
@@ -73,16 +75,16 @@ pub(crate) fn sum_rows(values: &[f32], sums: &mut [f32]) {
         move || {
             let (strips, rest) = sums.as_chunks_mut::<STRIP>();
             for (index, strip) in strips.iter_mut().enumerate() {
-                let mut running = [0.0; STRIP];
+                let mut running = *strip;
                 for row in strided::rows(values, width) {
                     strided::add_to(&mut running, &row[index * STRIP..][..STRIP]);
                 }
                 *strip = running;
             }
-            rest.fill(0.0);
-            for row in strided::rows(values, width) {
-                strided::add_to(rest, &row[width - rest.len()..]);
-            }
+            let done = width - rest.len();
+            let done = sum_strips::<16>(values, sums, done);
+            let done = sum_strips::<4>(values, sums, done);
+            sum_strips::<1>(values, sums, done);
         },
     );
 }
@@ -99,11 +101,12 @@ fn sum_block(block: &[f32], sums: &mut [f32]) {
     sum_strips::<1>(block, sums, done);
 }
 
-/// Sums as many strips of `N` columns as fit after `start`, in registers, and returns their end.
+/// Adds as many strips of `N` columns as fit after `start`, in registers, and returns their end.
 #[inline(always)]
 fn sum_strips<const N: usize>(block: &[f32], sums: &mut [f32], mut start: usize) -> usize {
     while start + N <= sums.len() {
         let (mut running, mut at) = ([0.0; N], start);
+        running.copy_from_slice(&sums[start..][..N]);
         while let Some(strip) = block.get(at..at + N) {
             strided::add_to(&mut running, strip);
             at += sums.len();

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::Result;
+use oarlock_backend::Crew;
 use oarlock_backend::internal::{CollectiveFields, RequestFields};
 use oarlock_cuda::{Cuda, KIND};
 use oarlock_cuda_sim::Simulator;
@@ -145,7 +146,17 @@ fn a_wrapper_cannot_change_a_collective_or_its_operands() -> Result<()> {
             let (variables, contexts) = (real.variables(), real.contexts());
             let spans_ranks = false;
             own.lower(
-                &CollectiveFields { label, spans_ranks, kind, reduction, root, variables, contexts }.into(),
+                &CollectiveFields {
+                    label,
+                    spans_ranks,
+                    kind,
+                    reduction,
+                    root,
+                    variables,
+                    contexts,
+                    crew: Crew::ALONE,
+                }
+                .into(),
             )
         },
         |own, real| {
@@ -194,7 +205,10 @@ fn a_wrapper_cannot_change_a_kernels_request_operands_or_place() -> Result<()> {
         |own, real| {
             let (op, outputs, place, context) = (real.op(), real.outputs(), real.place(), real.context());
             let inputs = &[VarType::fixed(DType::F32, [2, 1 << 20])];
-            own.build(&RequestFields { op, inputs, outputs, place, shares: &[0, 0], context }.into())
+            own.build(
+                &RequestFields { op, inputs, outputs, place, shares: &[0, 0], context, crew: Crew::ALONE }
+                    .into(),
+            )
         },
         |own, real| {
             changed(own.build(real)?, |part| part.reads(Operand::Input(0), 0..1).writes(0, Span::Whole))

@@ -74,7 +74,13 @@ fn changes(pass: &str, before: &Graph, after: &Graph) -> Result<String> {
 fn train(file: &str, settings: fn(Training) -> Training, servers: Option<SyncMode>) -> Result<String> {
     let (program, schemas) = (program()?, schemas());
     let training = settings(Training::new(program.var("w").unwrap(), Optimizer::sgd(0.1)));
-    let target = Target { schemas: &schemas, world: World::ALONE, seed: 7, shares_working_sets: true };
+    let target = Target {
+        schemas: &schemas,
+        world: World::ALONE,
+        seed: 7,
+        has_cpu_kernels: true,
+        shares_working_sets: true,
+    };
     let mut step = StepGraph::new(read(file, &program)?, "report", &training, target);
     for (number, parameter) in ["w", "b", "table"].into_iter().enumerate() {
         let (var, name) = (program.var(parameter).unwrap(), format!("{parameter}@GRAD"));

@@ -1,8 +1,8 @@
-//! Cuts a collective's variables into the work of separate tasks.
+//! Cuts the variables of a collective or an update into the work of separate tasks.
 
 use std::ops::Range;
 
-use oarlock_backend::{ALIGNMENT, Span};
+use oarlock_backend::{ALIGNMENT, Crew, Span};
 use oarlock_ir::{Place, VarType};
 
 /// Larger tasks are cut, so that spare workers can take a share.
@@ -13,6 +13,19 @@ const MAX_TASK_BYTES: usize = 2 << 20;
 pub(crate) struct Piece {
     pub variable: usize,
     pub span: Span,
+}
+
+/// Below this many bytes, a stretch is not worth handing to another worker.
+const LEAST_SHARE_BYTES: usize = 16 << 10;
+
+/// The tasks for a crew, each with the number of its worker. A sum and the update that follows it are cut
+/// alike, so each stretch stays in one worker's cache.
+pub(crate) fn share_out(variables: &[VarType], crew: Crew) -> impl Iterator<Item = (usize, Vec<Piece>)> {
+    let workers = crew.parts(variables.iter().map(VarType::fixed_bytes).sum(), LEAST_SHARE_BYTES);
+    let tasks = cut(variables, workers);
+    let count = tasks.len();
+    let busy = tasks.into_iter().enumerate().filter(|(_, pieces)| !pieces.is_empty());
+    busy.map(move |(task, pieces)| (task * workers / count, pieces))
 }
 
 /// Cuts the variables, taken end to end, into about equal tasks: a multiple of `shares` of them.
