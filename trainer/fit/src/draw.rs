@@ -31,7 +31,7 @@ pub fn draw(config: &Config, data: &DataOptions, out: &Path) -> Result<()> {
 
     let ranks = Ranks::for_drawing(&config.servers)?;
     let (trainer, _) = Trainer::compile(Plan::new(config, data, &ranks, Found::default())?, config, &ranks)?;
-    let graph = trainer.step.graph();
+    let graph = trainer.step.fused_graph(&trainer.runtime, trainer.recipe.batch)?;
     let contents = match extension.as_str() {
         "txt" => graph.to_string().into_bytes(),
         "svg" => render_svg(&graph.to_dot())?,

@@ -12,12 +12,15 @@ use super::convert::{arguments, described_choice};
 arguments! {
     #[command(next_help_heading = "Places")]
     PlaceArguments => PlaceOptions {
-        /// Number of CPU places, GPUs such as cuda:0,cuda:1, or cuda:local for a rank's own; each has a copy of the model [default: one per core]
+        /// Number of CPU places, GPUs such as cuda:0,cuda:1, or cuda:local for a rank's own; each takes a share of the batch [default: from the batch, the model and the cores]
         #[arg(long, value_name = "P")]
         places: Option<Places>,
         /// Number of worker threads; it never changes the result [default: one per core]
         #[arg(long, value_name = "N")]
         threads: Option<u16>,
+        /// Run each op on its own, which gives the same result more slowly
+        #[arg(long)]
+        no_op_fusion: bool,
         #[command(flatten)]
         gpu: GpuArguments,
     }

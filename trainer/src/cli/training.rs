@@ -30,6 +30,10 @@ arguments! {
         /// Scale the gradient down to this norm when it is larger
         #[arg(long, help_heading = "Training")]
         clip_norm: Option<f64>,
+        /// bf16 rounds the factors of matrix products, which is faster where the processor has it
+        #[arg(long, value_parser = choice::<PrecisionChoice>(), help_heading = "Training")]
+        #[arg(default_value_t = Config::default().precision)]
+        precision: PrecisionChoice,
         /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data]
         #[arg(long, value_name = "N", help_heading = "Training")]
         batch: Option<usize>,

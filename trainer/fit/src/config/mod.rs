@@ -18,9 +18,9 @@ pub use oarlock_data::Loss;
 pub use oarlock_rendezvous::Rendezvous;
 
 pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
-pub use places::{GpuOptions, PlaceOptions, Places};
+pub use places::{GpuOptions, PlaceOptions, Places, StepSize};
 pub use ranks::{ModeChoice, RankOptions, ServeOptions, ServerOptions, Shard, parse_listening_address};
 pub use saving::{Interval, RunOptions, TraceOptions};
 pub use schedule::{ScheduleChoice, ScheduleOptions};
 pub use table::{Date, ExportOptions, StorageOptions, TableOptions, parse_size};
-pub use training::{Config, NonFiniteChoice, OptimizerChoice, StrategyChoice};
+pub use training::{Config, NonFiniteChoice, OptimizerChoice, PrecisionChoice, StrategyChoice};

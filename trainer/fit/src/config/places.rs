@@ -15,15 +15,22 @@ use super::ranges::{self, expected};
 
 const MOST_PLACES: usize = 256;
 const MOST_THREADS: u16 = 1024;
+/// With fewer rows, a place's products would spend their time reading the weights.
+const LEAST_PLACE_ROWS: usize = 16;
+/// Rows times parameters. Less than this takes about as long as handing it to another core.
+const LEAST_PLACE_WORK: usize = 1 << 16;
 
 /// Where the work runs.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PlaceOptions {
-    /// Without any, each core is a place.
+    /// Without any, training chooses a number of CPU places from the batch, the model and the cores.
+    /// Other work has one for each core.
     pub places: Option<Places>,
     /// The number of worker threads, which never changes the result.
     pub threads: Option<u16>,
+    /// Runs each op on its own, which gives the same result more slowly.
+    pub no_op_fusion: bool,
     /// What only places on GPUs have.
     pub gpu: GpuOptions,
 }
@@ -44,7 +51,7 @@ pub struct GpuOptions {
     pub wait_after_collectives: bool,
 }
 
-/// The places that each have a copy of the model. They parse from `4`, `cuda:0,cuda:1` or `cuda:local`.
+/// The places that share out each batch. They parse from `4`, `cuda:0,cuda:1` or `cuda:local`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Places {
@@ -52,6 +59,30 @@ pub enum Places {
     Cpu(usize),
     /// One on each of these GPUs.
     Cuda(Vec<usize>),
+}
+
+/// What the default number of places follows from.
+#[derive(Clone, Copy, Debug)]
+pub struct StepSize {
+    /// This process's rows of a batch.
+    pub rows: usize,
+    /// The elements of the model's dense parameters.
+    pub parameters: usize,
+    /// The values that the model computes for each row.
+    pub values_per_row: usize,
+}
+
+impl Places {
+    /// The CPU places for a training step on so many cores.
+    pub fn for_step(StepSize { rows, parameters, values_per_row }: StepSize, cores: usize) -> Self {
+        let worth_a_core = (rows.saturating_mul(parameters) / LEAST_PLACE_WORK).min(cores);
+        // A core that finishes early can take over a place, if there are several for each. That is worth
+        // one more gradient where a place's values are many times as large.
+        let heavy =
+            rows.saturating_mul(values_per_row) / parameters.saturating_mul(8).max(LEAST_PLACE_WORK * 8);
+        let for_balance = if cores > 1 { (heavy / cores).min(4) * cores } else { 1 };
+        Self::Cpu(worth_a_core.max(for_balance).min(rows / LEAST_PLACE_ROWS).clamp(1, MOST_PLACES))
+    }
 }
 
 impl FromStr for Places {
@@ -113,6 +144,15 @@ impl PlaceOptions {
         self.builder(None)?.build()
     }
 
+    /// These options, with a number of places that suits a step of this size, unless one was given.
+    ///
+    /// Threads that have no place share the large ops of those that there are. The number of places
+    /// decides the last bits of a result, so it follows the cores, and not [`threads`](Self::threads).
+    pub fn laid_out_for(&self, step: StepSize) -> Self {
+        let places = self.places.clone().unwrap_or_else(|| Places::for_step(step, self.count()));
+        Self { places: Some(places), ..self.clone() }
+    }
+
     pub(crate) fn count(&self) -> usize {
         match &self.places {
             Some(Places::Cpu(count)) => *count,
@@ -139,6 +179,7 @@ impl PlaceOptions {
             ensure_usage!(self.gpu == GpuOptions::default(), "the options for GPUs need --places cuda:N");
             Runtime::builder().cpu_places(self.count())
         };
+        let builder = builder.fuse_ops(!self.no_op_fusion);
         Ok(match self.threads {
             Some(threads) => builder.threads(threads.into()),
             None => builder,

@@ -36,6 +36,8 @@ pub struct Config {
     pub weight_decay: Option<f64>,
     /// A gradient with a larger norm is scaled down to this one.
     pub clip_norm: Option<f64>,
+    /// What the factors of matrix products are rounded to.
+    pub precision: PrecisionChoice,
     /// The rows of a batch, over all places and ranks.
     pub batch: Option<usize>,
     /// How many batches' gradients make one update.
@@ -88,6 +90,7 @@ impl Default for Config {
             momentum: None,
             weight_decay: None,
             clip_norm: None,
+            precision: PrecisionChoice::F32,
             batch: None,
             merge_steps: 1,
             epochs: None,
@@ -150,6 +153,17 @@ pub enum StrategyChoice {
     AllReduce,
     /// Each parameter's owner gets their sum, updates the parameter and broadcasts it.
     Reduce,
+}
+
+/// What the factors of matrix products are rounded to in training. Weights, state and sums stay `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum PrecisionChoice {
+    /// Nothing.
+    F32,
+    /// The nearest bf16.
+    Bf16,
 }
 
 /// What becomes of an update whose gradient is NaN or infinite.

@@ -9,20 +9,26 @@ use oarlock_pserver::SyncMode;
 use oarlock_rendezvous::Environment;
 use sysinfo::{MemoryRefreshKind, System};
 
-use crate::config::{Config, StrategyChoice};
+use crate::config::{Config, PlaceOptions};
 use crate::model::Model;
 use crate::recipe::Recipe;
 use cgroups::GroupLimit;
 
 /// Refuses a step that cannot fit, since running out of memory ends the process without a word.
-pub fn check_memory(model: &Model, recipe: &Recipe, config: &Config, rows: usize) -> Result<()> {
+pub fn check_memory(
+    model: &Model,
+    recipe: &Recipe,
+    config: &Config,
+    places: &PlaceOptions,
+    rows: usize,
+) -> Result<()> {
     // `graph` comes here too, and joins no job. For `train`, bad variables have been reported.
     let job = Environment::read().ok().flatten();
     let Some(limit) = Limit::tightest(job.as_ref().and_then(|job| job.local_size).unwrap_or(1)) else {
         return Ok(());
     };
     let own_rows = recipe.batch.min(rows).div_ceil(job.map_or(1, |job| job.size));
-    let needed = host_values(model, recipe, config, own_rows) * size_of::<f32>() as f64;
+    let needed = host_values(model, recipe, config, places.count(), own_rows) * size_of::<f32>() as f64;
     ensure_usage!(
         needed <= limit.share(),
         "a step needs at least {:.2} GB of memory{}, and {} {:.2} GB: reduce --model, --places or --batch",
@@ -39,23 +45,19 @@ pub fn check_memory(model: &Model, recipe: &Recipe, config: &Config, rows: usize
 }
 
 /// The least number of values that a rank holds in main memory, to train on this many rows.
-fn host_values(model: &Model, recipe: &Recipe, config: &Config, rows: usize) -> f64 {
+fn host_values(model: &Model, recipe: &Recipe, config: &Config, places: usize, rows: usize) -> f64 {
     let parameters = model.parameter_count() as f64;
     if config.places.cuda().is_some() {
         // The step is in the GPUs' memory, whose lack is an ordinary error. The weights pass through here.
         return parameters;
     }
-    let places = config.places.count() as f64;
     let servers_optimize = config.servers.are_any() && config.servers.mode() != SyncMode::Geo;
-    let optimizer_copies = match config.strategy {
-        _ if servers_optimize => 0.0,
-        StrategyChoice::AllReduce => places,
-        StrategyChoice::Reduce => 1.0,
-    };
-    // Each place has the parameters and their gradients.
-    let state = parameters * (2.0 * places + recipe.optimizer_state().len() as f64 * optimizer_copies);
+    let optimizer_state = if servers_optimize { 0 } else { recipe.optimizer_state().len() };
+    // The places share the parameters and the optimizer's state, and often one gradient too.
+    let gradients = if config.merge_steps > 1 || config.servers.are_any() { places } else { 1 };
+    let state = parameters * (1 + optimizer_state + gradients) as f64;
     let Footprint { per_row, fixed } = model.footprint();
-    state + fixed as f64 * places + per_row as f64 * rows as f64
+    state + fixed as f64 + per_row as f64 * rows as f64
 }
 
 /// An amount of memory, and the number of ranks that must fit in it.

@@ -72,12 +72,20 @@ impl Ranks {
         }
     }
 
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Alone => 1,
+            Self::Peers(job) => job.size(),
+            Self::Served(client, _) => client.world().size(),
+        }
+    }
+
     pub fn servers(&self) -> Option<&Arc<Client>> {
         if let Self::Served(client, _) = self { Some(client) } else { None }
     }
 
     /// A runtime whose collectives span the ranks.
-    pub fn runtime(&self, Config { places, ranks, seed, .. }: &Config) -> Result<Runtime> {
+    pub fn runtime(&self, places: &PlaceOptions, Config { ranks, seed, .. }: &Config) -> Result<Runtime> {
         let builder = match self {
             Self::Alone => places.builder(None)?,
             Self::Peers(job) if places.cuda().is_some() => places.builder(Some(job))?,

@@ -3,6 +3,7 @@
 use oarlock_data::Source;
 
 use crate::config::Config;
+use crate::config::PrecisionChoice;
 use crate::course::Course;
 use crate::model::Model;
 use crate::recipe::Recipe;
@@ -29,6 +30,10 @@ pub fn named(
         ("the rate schedule", course.schedule.and_then(text)),
         ("--momentum", text(recipe.momentum).filter(|_| recipe.momentum > 0.0)),
         ("--weight-decay", text(recipe.weight_decay).filter(|_| recipe.weight_decay > 0.0)),
+        (
+            "--precision",
+            (config.precision != PrecisionChoice::F32).then(|| config.precision.to_string()).and_then(text),
+        ),
         ("--clip-norm", recipe.clip_norm.and_then(text)),
         ("--batch times --merge-steps", text(course.update_rows)),
         ("--seed", text(config.seed)),

@@ -6,7 +6,7 @@ use oarlock_messages::note;
 use oarlock_onnx::{Network, Opened};
 
 use super::facts;
-use crate::config::Config;
+use crate::config::{Config, PlaceOptions, StepSize};
 use crate::course::Course;
 use crate::description::Description;
 use crate::memory::check_memory;
@@ -20,6 +20,8 @@ use crate::settings::{Settings, check_resumable, data_of, date_of};
 pub struct Plan<'a> {
     pub model: Model,
     pub recipe: Recipe,
+    /// With the number of places decided.
+    pub places: PlaceOptions,
     pub course: Course,
     pub settings: Settings,
     pub train: Source,
@@ -70,8 +72,14 @@ impl<'a> Plan<'a> {
                 check_resumable(&then.settings, &settings)?;
             }
         }
-        check_memory(&model, &recipe, config, train.rows())?;
-        Ok(Self { model, recipe, course, settings, train, eval, checkpoint, earlier_run, imported })
+        let rows = recipe.batch.min(train.rows()).div_ceil(ranks.size());
+        let places = config.places.laid_out_for(StepSize {
+            rows,
+            parameters: model.parameter_count(),
+            values_per_row: model.footprint().per_row,
+        });
+        check_memory(&model, &recipe, config, &places, train.rows())?;
+        Ok(Self { model, recipe, places, course, settings, train, eval, checkpoint, earlier_run, imported })
     }
 }
 

@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 use oarlock_data::Source;
-use oarlock_engine::{Compression, DType, OnNonFinite, Runtime, Strategy, TrainStep, Training, Var, VarType};
+use oarlock_engine::{
+    Compression, DType, OnNonFinite, Precision, Runtime, Strategy, TrainStep, Training, Var, VarType,
+};
 use oarlock_messages::{cannot, note};
 
 use super::plan::Plan;
-use crate::config::{Config, NonFiniteChoice, StrategyChoice};
+use crate::config::{Config, NonFiniteChoice, PrecisionChoice, StrategyChoice};
 use crate::course::Course;
 use crate::model::{Model, ROW_WEIGHT};
 use crate::ranks::Ranks;
@@ -31,9 +33,9 @@ pub struct Trainer {
 impl Trainer {
     /// Compiles the step and loads its state. Gives the training data too, which the loop consumes.
     pub fn compile(plan: Plan<'_>, config: &Config, ranks: &Ranks) -> Result<(Self, Source)> {
-        let Plan { model, recipe, course, train, eval, checkpoint, earlier_run, imported, .. } = plan;
+        let Plan { model, recipe, places, course, train, eval, checkpoint, earlier_run, imported, .. } = plan;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
-        let mut runtime = ranks.runtime(config)?;
+        let mut runtime = ranks.runtime(&places, config)?;
         let mut program = runtime.program();
         let logits = model.add_logits(&mut program, true)?;
         let mut training = training(model.add_loss(&mut program, logits)?, &recipe, config);
@@ -84,6 +86,10 @@ fn training(loss: Var, recipe: &Recipe, config: &Config) -> Training {
     let mut training = Training::new(loss, recipe.optimizer())
         .merge_steps(config.merge_steps as usize)
         .fuse(!config.no_fuse)
+        .precision(match config.precision {
+            PrecisionChoice::F32 => Precision::F32,
+            PrecisionChoice::Bf16 => Precision::Bf16,
+        })
         .strategy(match config.strategy {
             StrategyChoice::AllReduce => Strategy::AllReduce,
             StrategyChoice::Reduce => Strategy::Reduce,
