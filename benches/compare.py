@@ -90,11 +90,22 @@ def peak_mebibytes(command: list[str]) -> float:
 
 def training(suite: str) -> Iterator[Figure]:
     for figure in figures(HERE / "peers/run.sh", suite):
-        yield replace(figure, workload=figure.workload.replace("dense", suite))
+        if figure.unit == "samples/s":
+            yield replace(figure, workload=figure.workload.replace("dense", suite))
     for model in MODELS:
         check_loss(model)
         rate = statistics.median(throughput(train_command(model)) for _ in range(5))
         yield Figure(f"{suite}/{model}", "oarlock", rate, "samples/s")
+
+
+def models() -> Iterator[Figure]:
+    os.environ["OARLOCK"] = str(RELEASE.resolve() / "oarlock")
+    yield from figures(HERE / "peers/run.sh", "models")
+
+
+def scaling() -> Iterator[Figure]:
+    yield from figures(RELEASE / "measure", "places")
+    yield from figures(RELEASE / "measure", "simulate")
 
 
 def beside_peers(suite: str) -> Iterator[Figure]:
@@ -150,6 +161,10 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "dense": lambda: training("dense"),
     # The fastest peer alone, so that turns are short beside the changes in a shared machine's speed.
     "scan": lambda: training("scan"),
+    # The step's matrix products and nothing else, which is the limit.
+    "sgemm": lambda: training("sgemm"),
+    "models": models,
+    "scaling": scaling,
     "allreduce": lambda: beside_peers("allreduce"),
     "schedule": lambda: beside_peers("schedule"),
     "sparse": sparse,
@@ -170,7 +185,7 @@ def medians(suites: list[str], rounds: int) -> list[Figure]:
 
 
 def compare(ours: Figure, everyone: list[Figure]) -> Comparison | None:
-    """Against the best peer on the same workload, with as many threads where ours names a number."""
+    """Against the best peer on the same workload, with the same threads or precision where ours names them."""
     threads = ours.peer.removeprefix("oarlock")
     rivals = [
         other

@@ -4,6 +4,7 @@
 pub mod collective;
 pub mod planning;
 pub mod schedule;
+pub mod simulation;
 pub mod sparse;
 pub mod training;
 

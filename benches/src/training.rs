@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use oarlock_engine::testkit::{TimedTask, time_tasks};
 use oarlock_engine::{
     DType, Feed, Init, Ops, Optimizer, PlanInfo, Runtime, RuntimeBuilder, Tensor, TrainStep, Training,
     VarType,
 };
+use oarlock_fit::config::StepSize;
 
 use crate::{Workload, timed};
 
@@ -18,6 +20,13 @@ const ROWS: usize = 8192;
 pub const WIDE: &[usize] = &[256, 128];
 /// The hidden layers of `deep`.
 pub const DEEP: &[usize] = &[64; 16];
+
+/// What the trainer would choose its places from, for a network with these hidden layers.
+pub fn step_size(hidden: &[usize], rows: usize) -> StepSize {
+    let sizes = [&[FEATURES], hidden, &[CLASSES]].concat();
+    let parameters = sizes.windows(2).map(|pair| (pair[0] + 1) * pair[1]).sum();
+    StepSize { rows, parameters, values_per_row: sizes[1..].iter().sum() }
+}
 
 /// Steps of momentum SGD. Each row is noise, with the pixels of its class a little brighter.
 pub struct Steps {
@@ -39,6 +48,17 @@ impl Steps {
         runtime: RuntimeBuilder,
         adjust: impl FnOnce(Training) -> Training,
     ) -> Result<Self> {
+        Self::with_optimizer(hidden, batch, runtime, Optimizer::sgd(0.01).momentum(0.9), adjust)
+    }
+
+    /// The same with another optimizer.
+    pub fn with_optimizer(
+        hidden: &[usize],
+        batch: usize,
+        runtime: RuntimeBuilder,
+        optimizer: Optimizer,
+        adjust: impl FnOnce(Training) -> Training,
+    ) -> Result<Self> {
         let mut runtime = runtime.build()?;
         let mut program = runtime.program();
         let mut x = program.input("x", VarType::rows(DType::F32, [FEATURES]))?;
@@ -50,7 +70,7 @@ impl Steps {
             let bias = program.parameter(&format!("{layer}.bias"), [pair[1]], Init::Zeros)?;
             x = program.linear(x, weight, bias)?;
         }
-        let training = Training::new(program.cross_entropy(x, label)?, Optimizer::sgd(0.01).momentum(0.9));
+        let training = Training::new(program.cross_entropy(x, label)?, optimizer);
         let step = runtime.compile_training(&program, &adjust(training))?;
 
         let pixel = |index: usize| {
@@ -86,6 +106,21 @@ impl Steps {
         })
     }
 
+    /// The tasks of one step.
+    pub fn time_tasks(&mut self) -> Result<Vec<TimedTask>> {
+        let start = self.next_batch();
+        let feed =
+            Feed::new().with("x", &self.features).with("label", &self.labels).range(start..self.next_row);
+        time_tasks(&mut self.runtime, |runtime| self.step.run(runtime, &feed, &[]).map(drop))
+    }
+
+    /// Moves on by a batch, and returns its first row.
+    fn next_batch(&mut self) -> usize {
+        let start = if self.next_row + self.batch > ROWS { 0 } else { self.next_row };
+        self.next_row = start + self.batch;
+        start
+    }
+
     /// The size of the step's plan.
     pub fn plan(&mut self) -> Result<PlanInfo> {
         let feed = Feed::new().with("x", &self.features).with("label", &self.labels).range(0..self.batch);
@@ -95,8 +130,7 @@ impl Steps {
 
 impl Workload for Steps {
     fn run(&mut self) -> Result<Duration> {
-        let start = if self.next_row + self.batch > ROWS { 0 } else { self.next_row };
-        self.next_row = start + self.batch;
+        let start = self.next_batch();
         timed(|| {
             let feed =
                 Feed::new().with("x", &self.features).with("label", &self.labels).range(start..self.next_row);

@@ -1,6 +1,6 @@
 //! Measures Oarlock as the scripts in `peers/` measure the peers, and prints the same JSON lines.
 //!
-//! Usage: `measure allreduce | schedule | sparse | step | cuda | idle | memory | plan OPS | compile OPS`
+//! Usage: `measure allreduce | schedule | sparse | step | places | simulate | cuda | idle | memory | plan OPS | compile OPS`
 
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -10,9 +10,10 @@ use oarlock_benches::Workload;
 use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
 use oarlock_benches::planning::{Compiling, Planning};
 use oarlock_benches::schedule::{self, Schedule};
+use oarlock_benches::simulation;
 use oarlock_benches::training::{DEEP, Steps, WIDE};
 use oarlock_cuda::Cuda;
-use oarlock_engine::{Runtime, Strategy};
+use oarlock_engine::{Optimizer, Runtime, Strategy};
 
 fn report(workload: &str, peer: &str, value: f64, unit: &str) {
     println!("{}", serde_json::json!({"workload": workload, "peer": peer, "value": value, "unit": unit}));
@@ -72,6 +73,41 @@ fn step() -> Result<()> {
                 Steps::new(hidden, batch, runtime, |training| training.strategy(strategy))?.median(9, 30)?;
             let peer = format!("oarlock-{places}p-{threads}t-{strategy:?}");
             report(&format!("step/{model}"), &peer, batch as f64 / time.as_secs_f64(), "samples/s");
+        }
+    }
+    Ok(())
+}
+
+/// `wide` with Adam on 2 threads: the speed on many places as a share of that on 2, turn by turn.
+fn places() -> Result<()> {
+    for (batch, places) in [(1024, 16), (64, 16), (64, 64)] {
+        let on = |places| {
+            let runtime = Runtime::builder().cpu_places(places).threads(2);
+            Steps::with_optimizer(WIDE, batch, runtime, Optimizer::adam(1e-3), |training| training)
+        };
+        let (mut few, mut many) = (on(2)?, on(places)?);
+        let turn = |_| Ok(few.median(3, 2)?.div_duration_f64(many.median(3, 2)?));
+        let mut shares = (0..21).map(turn).collect::<Result<Vec<_>>>()?;
+        shares.sort_by(f64::total_cmp);
+        report(&format!("places/wide-batch-{batch}"), &format!("{places} places"), shares[10], "of 2 places");
+    }
+    Ok(())
+}
+
+fn simulate() -> Result<()> {
+    const WORKERS: [usize; 3] = [4, 16, 64];
+    let hand_over = simulation::hand_over()?;
+    report("simulated/hand-over", "measured", hand_over.as_secs_f64() * 1e9, "ns");
+    for (model, hidden, batch) in [("wide", WIDE, 1024), ("wide", WIDE, 64), ("deep", DEEP, 1024)] {
+        for (workers, speed_up) in
+            WORKERS.iter().zip(simulation::speed_ups(hidden, batch, &WORKERS, hand_over)?)
+        {
+            report(
+                &format!("simulated/{model}-batch-{batch}"),
+                &format!("{workers} workers"),
+                speed_up,
+                "times one worker",
+            );
         }
     }
     Ok(())
@@ -153,6 +189,8 @@ fn main() -> Result<()> {
         ["allreduce"] => all_reduce(),
         ["schedule"] => scheduling(),
         ["step"] => step(),
+        ["places"] => places(),
+        ["simulate"] => simulate(),
         ["sparse"] => sparse_table(),
         ["cuda"] => cuda(),
         ["idle"] => idle(),
@@ -160,7 +198,7 @@ fn main() -> Result<()> {
         ["plan", ops] => plan("plan", ops.parse()?, Planning::new(ops.parse()?)),
         ["compile", ops] => plan("compile", ops.parse()?, Compiling::new(ops.parse()?)?),
         _ => bail!(
-            "usage: measure allreduce | schedule | sparse | step | cuda | idle | memory | plan OPS | compile OPS"
+            "usage: measure allreduce | schedule | sparse | step | places | simulate | cuda | idle | memory | plan OPS | compile OPS"
         ),
     }
 }
