@@ -19,7 +19,7 @@ use crate::unit::MOST_LANES;
 const BLOCK_DEPTH: usize = 512;
 /// The words of a block of the right factor.
 const BLOCK_WORDS: usize = 128 << 10;
-/// The rows of a strip: a multiple of every vector's lanes, and of the usual tiles' heights.
+/// The most rows of a strip: a multiple of every vector's lanes, and of the usual tiles' heights.
 const STRIP_ROWS: usize = 96;
 const STRIP_WORDS: usize = STRIP_ROWS * BLOCK_DEPTH;
 /// A factor whose steps are this many words apart falls into few of the cache's sets, and is copied.
@@ -258,7 +258,9 @@ unsafe fn multiply(
         return unsafe { multiply_on_amx(method, left, block, target, room) };
     }
     let (compiled, steps) = (method.compiled, method.steps(left.columns));
-    for rows in pieces(left.rows, STRIP_ROWS, 6) {
+    // A deep strip has fewer rows, so that it leaves the second-level cache to the block.
+    let strip_rows = STRIP_ROWS >> (steps.saturating_sub(1) / 128).min(2);
+    for rows in pieces(left.rows, strip_rows, 6) {
         let strip = left.row_range(rows.clone());
         let (mut first, mut row_stride, mut left_step) =
             (strip.values.as_ptr(), strip.row_stride, strip.column_stride);
@@ -271,36 +273,41 @@ unsafe fn multiply(
         for columns in pieces_of(block.columns, method.panel_width()) {
             let tiles = compiled.tiles[(columns.len() - 1) >> compiled.lanes.ilog2()];
             let (right, right_step) = block.panel(method, columns.start);
-            let (mut next, ahead_step) = block.panel(method, columns.end);
+            let (ahead, ahead_step) = block.panel(method, columns.end);
             // The first strip brings in the next panel, each of its tiles a line of every row.
-            let mut lines_ahead =
+            let lines_ahead =
                 if rows.start == 0 && columns.end < block.columns { columns.len().div_ceil(16) } else { 0 };
-            let mut row = 0;
-            while row < strip.rows {
-                // The last two tiles share their rows, as a very flat one would wait on its own sums.
-                let (rest, tallest) = (strip.rows - row, tiles.len());
-                let height = if rest <= tallest { rest } else { tallest.min(rest.div_ceil(2)) };
-                let (ahead, ahead_step) = if lines_ahead > 0 { (next, ahead_step) } else { (right, 0) };
-                let left = first.wrapping_add(row * row_stride);
-                let factors = Factors {
-                    left,
-                    left_row_stride: row_stride,
-                    left_step,
-                    right,
-                    right_step,
-                    steps,
-                    ahead,
-                    ahead_step,
-                };
-                // SAFETY: only `available` makes methods, and the tile lies within the strip and the panel.
-                unsafe {
-                    tiles[height - 1](&factors, &target.at(rows.start + row, columns.start, columns.len()))
-                };
-                (row, next, lines_ahead) =
-                    (row + height, next.wrapping_add(16), lines_ahead.saturating_sub(1));
+            let mut factors = Factors {
+                left: first,
+                left_row_stride: row_stride,
+                left_step,
+                right,
+                right_step,
+                steps,
+                ahead,
+                ahead_step,
+                lines_ahead,
+            };
+            let mut target = target.at(rows.start, columns.start, columns.len());
+            for (height, count) in tile_heights(strip.rows, tiles.len()) {
+                // SAFETY: only `available` makes methods, and the tiles lie within the strip and the panel.
+                unsafe { tiles[height - 1](&mut factors, &mut target, count) };
             }
         }
     }
+}
+
+/// The heights of the tiles that cover so many rows, and how many there are of each. The last two share
+/// their rows, as a very flat one would wait on its own sums.
+#[inline(always)]
+fn tile_heights(rows: usize, tallest: usize) -> impl Iterator<Item = (usize, usize)> {
+    let (whole, rest) = ((rows as u32 / tallest as u32) as usize, (rows as u32 % tallest as u32) as usize);
+    let shared = tallest + rest;
+    let heights = match (whole, rest) {
+        (0, _) | (_, 0) => [(tallest, whole), (rest, 1), (0, 0)],
+        _ => [(tallest, whole - 1), (shared.div_ceil(2), 1), (shared / 2, 1)],
+    };
+    heights.into_iter().filter(|&(height, count)| height * count > 0)
 }
 
 /// `0..len` in pieces of `step`, and a shorter last one.

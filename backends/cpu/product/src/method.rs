@@ -20,7 +20,7 @@ pub enum Precision {
     Bf16,
 }
 
-pub(crate) type TileFn = unsafe fn(&Factors, &Target);
+pub(crate) type TileFn = unsafe fn(&mut Factors, &mut Target, usize);
 
 /// The functions that were compiled for one vector unit.
 pub(crate) struct Compiled {
@@ -35,9 +35,9 @@ pub(crate) struct Compiled {
 macro_rules! compiled {
     ($name:literal, $unit:ty, $(#[$features:meta])? $($vectors:literal: [$($rows:literal)*])*) => {{
         $(#[$features])?
-        unsafe fn tile<const ROWS: usize, const VECTORS: usize>(factors: &Factors, target: &Target) {
+        unsafe fn tile<const ROWS: usize, const VECTORS: usize>(factors: &mut Factors, target: &mut Target, count: usize) {
             // SAFETY: the caller's promise is the same.
-            unsafe { tile::multiply::<$unit, ROWS, VECTORS>(factors, target) }
+            unsafe { tile::multiply_down::<$unit, ROWS, VECTORS>(factors, target, count) }
         }
         $(#[$features])?
         unsafe fn pack(source: Matrix<'_>, format: Format, panel: *mut f32, width: usize) {

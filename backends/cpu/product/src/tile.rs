@@ -5,6 +5,8 @@ use crate::unit::{MOST_LANES, Unit};
 
 /// A panel is larger than the first-level cache, and is asked for this many rows before they are needed.
 const STEPS_AHEAD: usize = 8;
+/// The words of a cache line.
+const LINE: usize = 16;
 
 /// What a product does with the values that its output already holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub(crate) struct Factors {
     /// A line is prefetched here, and then one for each step, `ahead_step` apart.
     pub ahead: *const f32,
     pub ahead_step: usize,
+    /// How many more tiles prefetch, each the line after that of the one before.
+    pub lines_ahead: usize,
 }
 
 /// Where a tile goes, and what is done to it on the way. A null pointer stands for nothing.
@@ -80,15 +84,34 @@ macro_rules! for_each_sum {
     };
 }
 
+/// Makes `count` tiles, one below the other, and leaves the factors and the target at the next. One call
+/// for many tiles matters where the inner size is small.
+///
+/// # Safety
+///
+/// As for [`multiply`], for each of the tiles.
+#[inline(always)]
+pub(crate) unsafe fn multiply_down<U: Unit, const ROWS: usize, const VECTORS: usize>(
+    factors: &mut Factors,
+    target: &mut Target,
+    count: usize,
+) {
+    for _ in 0..count {
+        // SAFETY: the caller's promise is the same.
+        unsafe { multiply::<U, ROWS, VECTORS>(factors, target) };
+        factors.left = factors.left.wrapping_add(ROWS * factors.left_row_stride);
+        *target = target.at(ROWS, 0, target.columns);
+        factors.ahead = factors.ahead.wrapping_add(LINE);
+        factors.lines_ahead = factors.lines_ahead.saturating_sub(1);
+    }
+}
+
 /// # Safety
 ///
 /// The processor has the unit. The target has `ROWS` rows, its columns end in vector number `VECTORS`,
 /// and all pointers are valid for a tile of that size.
 #[inline(always)]
-pub(crate) unsafe fn multiply<U: Unit, const ROWS: usize, const VECTORS: usize>(
-    factors: &Factors,
-    target: &Target,
-) {
+unsafe fn multiply<U: Unit, const ROWS: usize, const VECTORS: usize>(factors: &Factors, target: &Target) {
     let mut at @ Factors { steps, mut ahead, ahead_step, .. } = *factors;
     // SAFETY: the caller's promise covers each row, vector and step.
     unsafe {
@@ -98,15 +121,17 @@ pub(crate) unsafe fn multiply<U: Unit, const ROWS: usize, const VECTORS: usize>(
         }
         // The tile below this one comes next, and its output may be far from this core.
         for row in ROWS..2 * ROWS {
-            for vector in 0..VECTORS {
-                U::prefetch(target.output.wrapping_add(row * target.row_stride + vector * U::LANES));
+            for line in 0..(VECTORS * U::LANES).div_ceil(LINE) {
+                U::prefetch(target.output.wrapping_add(row * target.row_stride + line * LINE));
             }
         }
         // Four steps at a time leave the processor fewer instructions that are not arithmetic.
         for _ in 0..steps / 4 {
-            for _ in 0..4 {
-                U::prefetch(ahead);
-                ahead = ahead.wrapping_add(ahead_step);
+            if at.lines_ahead > 0 {
+                for _ in 0..4 {
+                    U::prefetch(ahead);
+                    ahead = ahead.wrapping_add(ahead_step);
+                }
             }
             step::<U, ROWS, VECTORS>(&mut at, &mut sums);
             step::<U, ROWS, VECTORS>(&mut at, &mut sums);

@@ -120,13 +120,23 @@ impl Unit for Avx2 {
         if lanes == 8 { _mm256_loadu_ps(from) } else { _mm256_maskload_ps(from, lane_mask(lanes)) }
     }
 
-    /// A masked store is very slow on AMD's processors, so a whole vector never takes one.
+    /// A masked store is very slow on AMD's processors, so part of a vector is stored in halves.
     #[inline(always)]
-    unsafe fn store(to: *mut f32, lanes: usize, vector: __m256) {
+    unsafe fn store(mut to: *mut f32, lanes: usize, vector: __m256) {
         if lanes == 8 {
-            _mm256_storeu_ps(to, vector)
-        } else {
-            _mm256_maskstore_ps(to, lane_mask(lanes), vector)
+            return _mm256_storeu_ps(to, vector);
+        }
+        let mut rest = _mm256_castps256_ps128(vector);
+        if lanes & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(vector));
+        }
+        if lanes & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+        }
+        if lanes & 1 != 0 {
+            _mm_store_ss(to, rest);
         }
     }
 

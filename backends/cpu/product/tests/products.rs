@@ -92,8 +92,10 @@ fn every_method_multiplies_every_shape_packed_or_not() {
             let exact: Vec<f64> = (0..rows * columns).map(element).collect();
             for method in Method::available(precision) {
                 let plain = run(Product::new(a.matrix(), Right::Plain(b.matrix())), method, exact.len());
-                let is_close =
-                    plain.iter().zip(&exact).all(|(&found, exact)| (f64::from(found) - exact).abs() <= 1e-6 * inner as f64);
+                let is_close = plain
+                    .iter()
+                    .zip(&exact)
+                    .all(|(&found, exact)| (f64::from(found) - exact).abs() <= 1e-6 * inner as f64);
                 assert!(is_close, "{method:?} on {:?} by {:?}", a.size, b.size);
 
                 let mut values = vec![f32::NAN; method.packed_span(inner, 0..columns).end];
