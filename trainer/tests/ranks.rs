@@ -173,6 +173,20 @@ fn ranks_that_differ_or_cannot_start_fail_together() {
 }
 
 #[test]
+fn ranks_compare_the_places_that_they_have_settled_on() {
+    let scratch = Scratch::with_points();
+    // By default, a batch this small gets one place on any machine.
+    for (given, code, part) in [(1, 0, ""), (2, 1, "on rank 0 --places is 1 on CPUs")] {
+        let (port, train) = (free_port(), "train --data data.csv --model mlp:8 --steps 6 --batch 8");
+        let first = as_rank(&scratch, 0, port, train);
+        let second = as_rank(&scratch, 1, port, &format!("{train} --places {given}"));
+        for rank in [first, second] {
+            rank.ends(code, &[part]);
+        }
+    }
+}
+
+#[test]
 fn a_killed_or_suspended_rank_ends_the_launch() {
     for (signal, options) in [(Signal::KILL, ""), (Signal::STOP, "--timeout 4")] {
         let scratch = Scratch::new();

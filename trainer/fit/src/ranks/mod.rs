@@ -44,8 +44,7 @@ impl Ranks {
                 options.launcher.is_some() || table.storage.table_folder.is_none(),
                 "the servers hold the table: give --table-folder to `oarlock serve`"
             );
-            let this = Self::Served(servers.connect(options, environment.as_ref())?, Vec::new());
-            return this.agree(|| Ok(places_of(places))).map(|()| this);
+            return Ok(Self::Served(servers.connect(options, environment.as_ref())?, Vec::new()));
         }
         let Some(environment) = environment.filter(|environment| environment.size > 1) else {
             return Ok(Self::Alone);
@@ -53,9 +52,7 @@ impl Ranks {
         check_spans_ranks(places)?;
         let waiting = format!("Rank {} is waiting for the other ranks", environment.rank);
         let job = options.job(environment)?;
-        let job = telling_if_slow(waiting, || job.join())?;
-        job.agree(&places_of(places))?;
-        Ok(Self::Peers(Arc::new(job)))
+        Ok(Self::Peers(Arc::new(telling_if_slow(waiting, || job.join())?)))
     }
 
     /// One rank, which reaches no other process.
@@ -114,11 +111,6 @@ impl Ranks {
             Self::Served(client, _) => client.abandon(error),
         }
     }
-}
-
-fn places_of(places: &PlaceOptions) -> Facts {
-    let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
-    vec![("--places", format!("{} on {kind}", places.count()))]
 }
 
 /// Fails if this build cannot join these places with those of other ranks, without parameter servers.

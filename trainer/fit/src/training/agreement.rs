@@ -6,9 +6,15 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::facts;
 use super::trainer::Trainer;
-use crate::config::Config;
+use crate::config::{Config, PlaceOptions};
 use crate::ranks::Facts;
 use crate::settings::NOT_GIVEN;
+
+/// The places that a rank has settled on, which must be alike before any collective runs.
+pub fn places(places: &PlaceOptions) -> Facts {
+    let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
+    vec![("--places", format!("{} on {kind}", places.count()))]
+}
 
 /// The settings, and what else must be alike for ranks to keep in step.
 pub fn before_training(config: &Config, trainer: &Trainer, train: &Source) -> Result<Facts> {

@@ -81,6 +81,7 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     if_new.iter().filter(|_| ranks.is_first()).try_for_each(run_folder::check_writable)?;
     let found = asked.as_ref().map(run_folder::resume_point).transpose()?.flatten();
     let plan = Plan::new(config, data, ranks, Found { checkpoint: found.as_ref(), is_in_place })?;
+    ranks.agree(|| Ok(agreement::places(&plan.places)))?;
     let checkpoint = plan.checkpoint;
     let out = if checkpoint.is_some() { asked } else { if_new }.filter(|_| ranks.is_first());
 
