@@ -46,7 +46,11 @@ fn copy(from: &Path, to: &Path) {
 fn start_until_saved(scratch: &Scratch, words: &str) -> Child {
     let newest = || checkpoints(scratch, "run").into_iter().rfind(|name| !name.contains('.'));
     let (before, deadline) = (newest(), Instant::now() + Duration::from_secs(60));
-    let child = scratch.command(words).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    // If the tests themselves run under `nohup`, the run would inherit its deafness to hangups.
+    let mut command = Command::new("env");
+    command.args(["--default-signal=HUP", env!("CARGO_BIN_EXE_oarlock")]).args(words.split_whitespace());
+    let child =
+        command.current_dir(scratch.path("")).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     while newest() == before {
         assert!(Instant::now() < deadline, "no checkpoint came");
         std::thread::sleep(Duration::from_millis(1));

@@ -192,14 +192,16 @@ fn a_trace_and_a_profile_show_the_steps_and_change_nothing() {
         scratch.succeeds(&format!("train {options} --out run --trace run/trace.json --profile --json"));
     assert_eq!(scratch.bytes("run/weights.safetensors"), scratch.trained_weights(&options));
     assert_eq!(traced.stdout.lines().count(), 1);
-    for part in ["matmul", "communication", "fused_all_reduce", "waiting"] {
+    for part in ["matmul", "communication", "fused_reduce", "waiting"] {
         assert!(traced.stderr.contains(part), "{}", traced.stderr);
     }
     let (lanes, spans) = timeline(&scratch, "run/trace.json");
     assert_eq!(Vec::from_iter(lanes), ["runs", "worker 0", "worker 1"]);
     assert_eq!(spans.iter().filter(|span| span["name"] == "training step").count(), 5);
-    let is_first_layer =
-        |span: &&Value| span["args"]["inputs"] == "x, 0.weight" && span["args"]["place"] == 1;
+    let is_first_layer = |span: &&Value| {
+        let inputs = span["args"]["inputs"].as_str().unwrap_or_default();
+        inputs.starts_with("x, 0.weight") && span["args"]["place"] == 1
+    };
     assert_eq!(spans.iter().filter(is_first_layer).count(), 5);
 }
 

@@ -1,6 +1,8 @@
 //! Numbering distinct ids in rising order, without sorting or hashing.
 
 const BITS: usize = u64::BITS as usize;
+/// A bitmap of the ids beats sorting them until it has about this many words for each.
+pub(crate) const MOST_WORDS_PER_ID: usize = 8;
 
 /// An id's number is the count of marked bits below its own. A bit for each id stays in the cache,
 /// where a table of numbers would not. Call its methods inside `vectorized`, for the bit count.

@@ -34,7 +34,7 @@ pub(super) fn simplify(live: &Live<'_>) -> Result<Option<Graph>> {
     let mut taken: FxHashMap<OpId, Option<Merged>> = FxHashMap::default();
     let mut packs = FxHashMap::default();
     let simpler = Rewriter::new(graph)?.run_on(live.ops(), |rewriter, op| {
-        if live.is(op, Property::Product) {
+        if live.is(op, Property::Product) && is_bare(&Product::of_any(graph.op(op).op())?) {
             let merged = merge(live, op)?;
             taken.extend(merged.ops.iter().map(|&op| (op, None)));
             taken.insert(merged.ops[merged.ops.len() - 1], Some(merged));
@@ -68,6 +68,12 @@ pub(super) fn simplify(live: &Live<'_>) -> Result<Option<Graph>> {
         }
     });
     simpler.map(Some)
+}
+
+/// Whether a product has taken on nothing yet. A program may hold one that has.
+fn is_bare(product: &Product) -> bool {
+    let Product { view_a, view_b, packed, bias, relu, masked, .. } = product;
+    view_a.is_none() && view_b.is_none() && ![packed, bias, relu, masked].contains(&&true)
 }
 
 /// Exporters repeat a reshape for each of its uses, and all but the last would be copies.

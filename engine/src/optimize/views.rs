@@ -7,6 +7,9 @@ use oarlock_ops::tensor::{View, Walk};
 
 use super::live::Live;
 
+/// Each view looks back over no more views than this, or planning a long chain would take quadratic time.
+const MOST_LINKS: usize = 16;
+
 /// A value of the graph, seen through strides.
 pub(super) struct Viewed {
     pub source: VarId,
@@ -36,7 +39,7 @@ pub(super) fn origins(live: &Live<'_>, viewed: Viewed) -> impl Iterator<Item = V
         let walk = Walk::view(handle.op(), live.type_of(part).ok()?, live.type_of(whole).ok()?).ok()?;
         Some(Viewed { source: whole, view: walk.carry(view, &view.dims)? })
     };
-    std::iter::successors(Some(viewed), earlier).skip(1)
+    std::iter::successors(Some(viewed), earlier).skip(1).take(MOST_LINKS)
 }
 
 /// An op and its input that do the work of a view, or of its gradient, and of those before it.
@@ -57,7 +60,7 @@ pub(super) fn shortcut(live: &Live<'_>, op: OpId) -> Result<Option<(Op, VarId)>>
             let carried = walk.carry(&View::of(first.op()).ok()?, part.dims())?;
             Some(Viewed { source: first.inputs()[0], view: View { dims: view.dims.clone(), ..carried } })
         };
-        std::iter::successors(Some(own), earlier).skip(1).last()
+        std::iter::successors(Some(own), earlier).skip(1).take(MOST_LINKS).last()
     };
     Ok(found.map(|Viewed { source, view }| (view.op(handle.op().kind()), source)))
 }

@@ -4,7 +4,7 @@
 //! What it sends is selected rows of one element each, so their number can change from step to step.
 
 use anyhow::{Result, bail, ensure};
-use oarlock_ir::{DType, Layout, OpSchema, Output, Schemas, ShapeContext, VarType, attributes};
+use oarlock_ir::{DType, Layout, OpSchema, Output, Property, Schemas, ShapeContext, VarType, attributes};
 
 use super::gate::verdict_type;
 use crate::plain::plain;
@@ -37,7 +37,7 @@ impl Selection {
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     schemas.add(OpSchema::typed("dgc_select", select_shape))?;
-    schemas.add(plain("dgc_apply", apply_shape))
+    schemas.add(plain("dgc_apply", apply_shape).with_property(Property::Pure))
 }
 
 fn sent_type(parameter: &VarType) -> Result<VarType> {

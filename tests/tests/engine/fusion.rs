@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use oarlock_engine::{
-    DType, Feed, Graph, Init, Ops, Optimizer, Place, Precision, Program, Runtime, RuntimeBuilder, Strategy,
-    Tensor, TrainStep, Training, Value, Var, VarType,
+    DType, Feed, Graph, Init, Op, Ops, Optimizer, Place, Precision, Program, Runtime, RuntimeBuilder,
+    Strategy, Tensor, TrainStep, Training, Value, Var, VarType,
 };
 use oarlock_tests::assert_fails;
 use oarlock_tests::values::{floats, tensor};
@@ -212,5 +212,20 @@ fn an_error_within_a_fused_op_names_its_step() -> Result<()> {
     let (executable, ids) = (runtime.compile(&program)?, Tensor::vector(vec![1i64, 4]));
     let result = runtime.run(&executable, &Feed::new().with("ids", &ids), &["y"]);
     assert_fails(result, &["fused embedding+tanh", "embedding -> `rows`", "id 4 is out of range"]);
+    Ok(())
+}
+
+#[test]
+fn a_product_that_has_an_activation_already_keeps_it() -> Result<()> {
+    let mut runtime = Runtime::builder().cpu_places(1).build()?;
+    let mut program = runtime.program();
+    let x = program.input("x", VarType::rows(DType::F32, [2]))?;
+    let w = program.parameter("w", [2, 2], Init::Constant(1.0))?;
+    let y = program.apply(Op::new("oarlock.product").with("relu", true), &[x, w])?;
+    program.name(y, "y")?;
+    let evaluation = runtime.compile(&program)?;
+    let x = tensor(&[2, 2], |index| index as f32 - 2.0);
+    let fetched = runtime.run(&evaluation, &Feed::new().with("x", &x), &["y"])?;
+    assert_eq!(floats(fetched.tensor("y")?), [0.0, 0.0, 1.0, 1.0]);
     Ok(())
 }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use oarlock_engine::extend::{DeviceContext, HostMemory, Memory};
 use oarlock_engine::{
-    DType, Device, Feed, Graph, Init, NonFiniteGradient, Op, Ops, Optimizer, Place, Runtime, RuntimeBuilder,
-    Strategy, Tensor, TrainStep, Training, VarType,
+    DType, Device, Feed, Graph, Init, NonFiniteGradient, OnNonFinite, Op, Ops, Optimizer, Place, Runtime,
+    RuntimeBuilder, Strategy, Tensor, TrainStep, Training, VarType,
 };
 use oarlock_tests::values::{floats, tensor};
 
@@ -161,6 +161,25 @@ fn a_joint_product_still_blames_the_place_whose_gradient_is_not_finite() -> Resu
         let NonFiniteGradient { parameter, place, .. } = error.downcast_ref().unwrap();
         assert_eq!((&**parameter, *place), ("w", Place(bad)));
         assert_eq!(firsts(&mut runtime, "w")?, [0.0; 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_joint_products_sum_shows_what_is_not_finite() -> Result<()> {
+    for threads in [1, 4] {
+        let mut runtime = Runtime::builder().cpu_places(4).threads(threads).build()?;
+        let mut program = runtime.program();
+        let x = program.input("x", VarType::rows(DType::F32, [WIDTH]))?;
+        let w = program.parameter("w", [WIDTH, WIDTH], Init::Zeros)?;
+        let loss = program.matmul(x, w).and_then(|y| program.sum_columns(y))?;
+        let training =
+            Training::new(loss, Optimizer::sgd(1.0)).clip_norm(1.0).on_non_finite(OnNonFinite::Skip);
+        let mut step = runtime.compile_training(&program, &training)?;
+        let x = tensor(&[40, WIDTH], |index| if index == 24 * WIDTH - 1 { f32::NAN } else { 1.0 });
+        let outcome = step.run(&mut runtime, &Feed::new().with("x", &x), &[])?;
+        let norm = outcome.update().and_then(|update| update.gradient_norm);
+        assert!(norm.is_some_and(|norm| !norm.is_finite()), "{norm:?}");
     }
     Ok(())
 }

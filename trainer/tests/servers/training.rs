@@ -31,8 +31,17 @@ fn a_ctr_run_agrees_with_the_local_one_from_day_to_day() {
     assert!(number(&local[1]["table"]["keys"]) < number(&local[0]["table"]["keys"]), "nothing was shrunk");
 
     days("launch --ranks 1 --servers 3 --", "one");
-    for file in ["2/weights.safetensors", "2/table.bin", "2/state.bin", "3/table.bin"] {
+    for file in ["2/weights.safetensors", "2/table.bin", "3/table.bin"] {
         assert!(scratch.bytes(&format!("one{file}")) == scratch.bytes(&format!("local{file}")), "{file}");
+    }
+    let states = ["one2/state.bin", "local2/state.bin"].map(|file| scratch.bytes(file));
+    let [one, alone] =
+        states.each_ref().map(|bytes| safetensors::SafeTensors::deserialize(&bytes[24..]).unwrap());
+    assert_eq!(one.len(), alone.len());
+    for (name, tensor) in alone.iter() {
+        // The verdict ends with the gradients' norm, whose squares the servers add in another order.
+        let compared = if name == "train@VERDICT" { 5 * size_of::<f64>() } else { tensor.data().len() };
+        assert!(one.tensor(name).unwrap().data()[..compared] == tensor.data()[..compared], "{name}");
     }
     let served = days("launch --ranks 3 --servers 2 --", "three");
     (0..2).for_each(|day| assert_same_summary(&served[day], &local[day]));

@@ -73,7 +73,8 @@ fn paired<F: Formula>(request: &KernelRequest<'_>) -> Result<Kernel> {
 fn broadcast<F: Formula>(request: &KernelRequest<'_>) -> Result<Kernel> {
     let settings = settings::<F>(request)?;
     let walk = Walk::broadcast(&request.inputs()[0], &request.inputs()[1]);
-    let has_shortcut = F::with_two(Real(0f32)).is_some();
+    // An operand with rows is a single value in some blocks only, and bits must not depend on the blocks.
+    let has_shortcut = F::with_two(Real(0f32)).is_some() && !request.inputs()[1].has_rows();
     Ok(Kernel::new(move |args| {
         let (walk, others) = (&walk, args.input::<f32>(1));
         let values = args.output::<f32>(0);

@@ -54,7 +54,8 @@ impl Stretch {
         Product { start, inspects, ..product }.run(Method::choose(precision(self.bf16), inner, width), sums)
     }
 
-    fn run(&self, args: &mut Args<'_>) {
+    /// Writes the sums, and gives their largest magnitude.
+    fn sum_places(&self, args: &mut Args<'_>) -> f32 {
         let (places, width) = (args.input_count() / 2, self.size[1]);
         let is_shallow = factors(args, 0)[1].len() < FEW_ROWS * width;
         let step = if is_shallow { (HOT_SUMS / width).next_multiple_of(6).max(6) } else { self.rows.len() };
@@ -69,20 +70,25 @@ impl Stretch {
                 largest = if is_last { largest.max(found) } else { largest };
             }
         }
-        // A finite sum is all that the gate needs to know. Otherwise it wants the place that is to blame,
-        // and will not use the sums.
+        largest
+    }
+
+    fn run(&self, args: &mut Args<'_>) {
+        let (places, largest) = (args.input_count() / 2, self.sum_places(args));
+        if largest.is_finite() {
+            // That is all that the gate needs to know.
+            return (0..places)
+                .for_each(|place| args.output(1 + place).fill(if place == 0 { largest } else { 0.0 }));
+        }
+        // The gate wants the place that is to blame, so each place's product is made alone, in the sums' room.
         let mut total = 0.0;
         for place in (0..places).rev() {
-            let factors = factors(args, place);
-            let own = match largest.is_finite() {
-                true if place == 0 => largest,
-                true => 0.0,
-                false => self.add(factors, self.rows.clone(), Start::Zero, true, args.output(0)),
-            };
+            let own = self.add(factors(args, place), self.rows.clone(), Start::Zero, true, args.output(0));
             total += f64::from(own);
-            let is_hidden = place == 0 && !largest.is_finite() && total <= f64::from(f32::MAX);
+            let is_hidden = place == 0 && total <= f64::from(f32::MAX);
             args.output(1 + place).fill(if is_hidden { largest } else { own });
         }
+        self.sum_places(args);
     }
 }
 

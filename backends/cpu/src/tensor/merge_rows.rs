@@ -4,12 +4,9 @@
 use anyhow::Result;
 use oarlock_backend::{Growable, Kernel};
 
-use crate::bitmap::Bitmap;
+use crate::bitmap::{Bitmap, MOST_WORDS_PER_ID};
 use crate::simd::vectorized;
 use crate::strided;
-
-/// A bitmap of the ids beats sorting them until it has about this many words for each row.
-const MAX_WORDS_PER_ROW: usize = 8;
 
 pub(crate) fn kernel() -> Kernel {
     let mut merger = Merger::default();
@@ -34,7 +31,7 @@ impl Merger {
         let count = vectorized(
             #[inline(always)]
             || match ids.iter().fold(0, |most, &id| most.max(id as usize)) / 64 + 1 {
-                words if words / MAX_WORDS_PER_ROW <= ids.len() => self.rank_by_bitmap(ids, words),
+                words if words / MOST_WORDS_PER_ID <= ids.len() => self.rank_by_bitmap(ids, words),
                 _ => self.rank_by_sorting(ids),
             },
         );

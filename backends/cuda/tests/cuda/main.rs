@@ -67,7 +67,10 @@ fn nvrtc_compiles_every_kernel() {
 fn every_op_with_a_cpu_kernel_has_a_cuda_kernel() -> anyhow::Result<()> {
     let (cpu, cuda) = (oarlock_engine::Registry::default(), Cuda::places([0]).open_on(Simulator::new(1, 0))?);
     let ours: Vec<_> = cuda.kernels.listed(oarlock_cuda::KIND).collect();
-    let missing: Vec<_> = cpu.kernels().listed("cpu").filter(|kernel| !ours.contains(kernel)).collect();
+    // Only fusion adds these, and it leaves graphs on GPUs as they are.
+    let of_fusion = ["oarlock.product", "oarlock.pack", "oarlock.joint_product"];
+    let is_missing = |kernel: &(&str, _)| !ours.contains(kernel) && !of_fusion.contains(&kernel.0);
+    let missing: Vec<_> = cpu.kernels().listed("cpu").filter(is_missing).collect();
     assert!(missing.is_empty() && !ours.is_empty(), "no CUDA kernel for {missing:?}");
     Ok(())
 }

@@ -54,8 +54,13 @@ fn host_values(model: &Model, recipe: &Recipe, config: &Config, places: usize, r
     let servers_optimize = config.servers.are_any() && config.servers.mode() != SyncMode::Geo;
     let optimizer_state = if servers_optimize { 0 } else { recipe.optimizer_state().len() };
     // The places share the parameters and the optimizer's state, and often one gradient too.
-    let gradients = if config.merge_steps > 1 || config.servers.are_any() { places } else { 1 };
-    let state = parameters * (1 + optimizer_state + gradients) as f64;
+    let copies = match config.dgc {
+        // Each place has a gradient, a velocity and what it has not sent.
+        Some(_) => 3 * places,
+        None if config.merge_steps > 1 || config.servers.are_any() => optimizer_state + places,
+        None => optimizer_state + 1,
+    };
+    let state = parameters * (1 + copies) as f64;
     let Footprint { per_row, fixed } = model.footprint();
     state + fixed as f64 + per_row as f64 * rows as f64
 }
