@@ -1,4 +1,4 @@
-"""Serves a ctr model from its exports, without Oarlock. Usage: serve_ctr.py ROWS.csv BASE [DELTA...]
+"""Serves a click model from its exports, without Oarlock. Usage: serve_ctr.py ROWS.csv BASE [DELTA...]
 
 Prints each row's class probabilities, or its value for --loss mse. The CSV file needs a header with the
 model's column names. For a model of a slot format, a slot's cell holds its ids, separated by spaces.
@@ -27,6 +27,7 @@ MISSING_NUMBERS = {
 }
 MISSING_KEYS = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
 FLOAT = r"-?(0|[1-9][0-9]*)(\.0+|,0|,00)|-?[1-9]([.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,2}"
+DTYPES = {"float": "f4", "double": "f8", "int32": "i4", "int64": "i8", "bool": "?"}
 HEADER = np.dtype(
     {
         "names": ["magic", "version", "count", "width", "has_date", "date", "decay"],
@@ -122,13 +123,15 @@ def spelling(text: str, digits: int) -> str:
 def keys(manifest: dict, slot: str, cell: str) -> list[int]:
     if not manifest["hashed_keys"]:
         return [int(word) for word in cell.split()]
-    name = " ".join(word for word in re.split(r"[\s_-]", slot) if word).upper()
+    position = manifest["slots"].index(slot)
+    # Columns that share their keys are hashed with one name.
+    key_name = manifest.get("key_names", manifest["slots"])[position]
+    name = " ".join(word for word in re.split(r"[\s_-]", key_name) if word).upper()
     seed = xxhash.xxh3_64_intdigest(unicodedata.normalize("NFC", name).encode())
     separator = manifest["list_separator"]
     values = [value.strip() for value in (cell.split(separator) if separator else [cell])]
     if manifest.get("key_rule", "text") == "value":
-        digits = manifest["key_digits"][manifest["slots"].index(slot)]
-        values = [spelling(value, digits) for value in values]
+        values = [spelling(value, manifest["key_digits"][position]) for value in values]
     return [xxhash.xxh3_64_intdigest(unicodedata.normalize("NFKC", v).encode(), seed) for v in values if v]
 
 
@@ -141,6 +144,35 @@ def pool(manifest: dict, table: dict[int, np.ndarray], slot_keys: list[int]) -> 
     return np.concatenate([[show, click - show], total[2:]]) if manifest["cvm"] else total[2:]
 
 
+def number(cell: str) -> float:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if cell.lower() in MISSING_NUMBERS:
+        return np.nan
+    return int(cell) if re.fullmatch(r"-?[0-9]+", cell) else float(cell)
+
+
+def fill(manifest: dict, table: dict[int, np.ndarray], name: str, row: dict[str, str]) -> list:
+    """What the model's input of this name gets for a row."""
+    # A built-in model lists no inputs: it has `pooled` and `dense`.
+    inputs = {entry["name"]: entry for entry in manifest.get("inputs", [])}
+    entry = inputs.get(name, {"gets": name})
+    if entry["gets"] == "dense":
+        return [number(row[column]) for column in manifest["dense"]]
+    if entry["gets"] == "pooled":
+        histories = {other["column"] for other in inputs.values() if other["gets"] == "history"}
+        slots = [slot for slot in manifest["slots"] if slot not in histories]
+        return [pool(manifest, table, keys(manifest, slot, row[slot])) for slot in slots]
+    cell = row[entry["column"]]
+    if entry["gets"] == "column":
+        return [number(value.strip()) for value in cell.split(manifest["list_separator"])]
+    length = entry["shape"][0] if entry["gets"] == "history" else int(np.prod(entry["shape"]))
+    last = keys(manifest, entry["column"], cell)[-length:]
+    if entry["gets"] == "mask":
+        return [place < len(last) for place in range(length)]
+    return [pool(manifest, table, last[place : place + 1]) for place in range(length)]
+
+
 def main(rows_file: str, *exports: str) -> None:
     chain = [read_export(Path(export)) for export in exports]
     check_chain(chain)
@@ -149,15 +181,17 @@ def main(rows_file: str, *exports: str) -> None:
     with open(rows_file, newline="", encoding="utf-8-sig") as file:
         rows = [{name: cell.strip() for name, cell in row.items()} for row in csv.DictReader(file)]
 
-    pooled = [[pool(manifest, table, keys(manifest, s, row[s])) for s in manifest["slots"]] for row in rows]
-    cells = [[row[column] for column in manifest["dense"]] for row in rows]
-    dense = [[np.nan if cell.lower() in MISSING_NUMBERS else float(cell) for cell in row] for row in cells]
-    inputs = {"pooled": np.array(pooled), "dense": np.array(dense)}
-    # The model says which precision it takes: columns such as timestamps need more than 32 bits.
-    types = {node.name: "f8" if node.type == "tensor(double)" else "f4" for node in session.get_inputs()}
-    [logits] = session.run(None, {name: inputs[name].astype(dtype) for name, dtype in types.items()})
+    inputs = {}
+    for node in session.get_inputs():
+        # The model says which precision it takes: columns such as timestamps need more than 32 bits.
+        dtype = DTYPES[node.type.removeprefix("tensor(").removesuffix(")")]
+        values = np.array([fill(manifest, table, node.name, row) for row in rows], dtype)
+        inputs[node.name] = values.reshape(len(rows), *node.shape[1:])
+    logits = session.run(None, inputs)[0].reshape(len(rows), -1)
 
-    if manifest["classes"]:
+    if session.get_modelmeta().custom_metadata_map.get("oarlock.output") == '"probabilities"':
+        logits = np.hstack([1 - logits, logits]) if logits.shape[1] == 1 else logits
+    elif manifest["classes"]:
         if logits.shape[1] == 1:  # the logit of class 1
             logits = np.hstack([np.zeros_like(logits), logits])
         odds = np.exp(logits - logits.max(1, keepdims=True))

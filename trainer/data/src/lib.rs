@@ -46,12 +46,11 @@ mod tests;
 
 pub use cell::keys::KeyRule;
 pub use cell::number::DecimalMark;
-pub use formats::tensors::InputType;
-pub use formats::tensors::NamedInput;
+pub use columns::inputs::{FilledInput, Filling, InputType, NamedInput};
 pub use formats::tensors::floats;
 pub use open::continuing::load_for_continuing;
 pub use open::imported::{ModelEnds, load_for_network, row_shape};
-pub use open::matching::load;
+pub use open::matching::{load, load_to_score};
 pub use open::training::{TrainingData, load_for_training, load_for_weights};
 pub use options::{ColumnOptions, DataOptions, DialectOptions, Format, Loss, ReadOptions, Scale, Wanted};
 pub use rows::moments::Spread;

@@ -19,6 +19,8 @@ pub struct DataOptions {
     pub data: Option<PathBuf>,
     /// The rows to score after training. Without them, the data's own test split is used, if it has one.
     pub eval_data: Option<PathBuf>,
+    /// The column of the evaluation data within whose values the rows are ranked.
+    pub group: Option<String>,
     /// Which columns play which part.
     pub roles: ColumnOptions,
     /// If there are any, these labels become class 1, and all others class 0.
@@ -41,6 +43,8 @@ pub struct ColumnOptions {
     pub dense: Vec<String>,
     /// Columns of ids or categories.
     pub sparse: Vec<String>,
+    /// Each entry lists sparse columns that name the same things, so that a value has one key in all of them.
+    pub share_keys: Vec<String>,
     /// Columns to leave out.
     pub ignore: Vec<String>,
     /// The column with each row's weight in the loss and the metrics.

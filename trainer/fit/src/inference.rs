@@ -5,8 +5,9 @@ use oarlock_data::{Dataset, Source};
 use oarlock_engine::handles::GatherOpHandle;
 use oarlock_engine::{Executable, Feed, Graph, PassKeys, Place, Runtime, SelectedRows, Tensor};
 
+use crate::groups::GroupScorer;
 use crate::metrics::{Scorer, Scores};
-use crate::model::{Inputs, LOGITS, Model, TABLE};
+use crate::model::{Inputs, LOGITS, Model, TABLE, history_places};
 use crate::ranks::own_share;
 use crate::sparse::Store;
 use crate::unknown_keys::UnknownKeys;
@@ -45,7 +46,8 @@ impl<'a> Predictor<'a> {
         let mut unknown = UnknownKeys::new(&self.model.schema.slot_names());
         let (world, mut keys) = (self.runtime.world(), PassKeys::new());
         let batch = BATCH_ROWS * world.size();
-        let window_rows = (WINDOW_BYTES / data.bytes_per_row()).max(1).next_multiple_of(batch);
+        let row_bytes = data.bytes_per_row() + size_of::<usize>() * history_places(&self.model.schema);
+        let window_rows = (WINDOW_BYTES / row_bytes).max(1).next_multiple_of(batch);
         for (first, window) in (1..).step_by(window_rows).zip(data.windows(window_rows)) {
             let mut window = window?;
             keys.clear();
@@ -76,16 +78,16 @@ impl<'a> Predictor<'a> {
     }
 
     pub fn score(&mut self, data: &Source) -> Result<Scores> {
-        let mut scorer = Scorer::new(self.model);
+        let (mut scorer, mut groups) = (Scorer::new(self.model), GroupScorer::new(self.model));
         let unknown_keys = self.for_each_row(data, |logits, window, row| {
-            scorer.add(
-                logits,
-                window.targets[row],
-                window.weights.as_ref().map_or(1.0, |weights| weights[row]),
-            );
+            let (target, weight) = (window.targets[row], window.weights.as_ref().map_or(1.0, |it| it[row]));
+            scorer.add(logits, target, weight);
+            if let Some(&Some(group)) = window.groups.get(row) {
+                groups.add(group, logits, target, weight);
+            }
             Ok(())
         })?;
-        Ok(scorer.finish(unknown_keys))
+        Ok(Scores { gauc: groups.auc(), ndcg: groups.ndcg()?, ..scorer.finish(unknown_keys) })
     }
 
     fn logits(&mut self, feed: &Feed<'_>) -> Result<Tensor> {

@@ -22,6 +22,7 @@ mod description;
 mod disk;
 mod draw;
 mod export;
+mod groups;
 mod inference;
 mod insight;
 mod lineage;

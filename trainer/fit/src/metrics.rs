@@ -23,6 +23,12 @@ pub struct Scores {
     /// The area under the ROC curve, if there are two classes and both occur.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auc: Option<f64>,
+    /// With `--group`: the mean AUC of the groups that have both classes, each weighted by its rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gauc: Option<f64>,
+    /// With `--group`: the mean NDCG at 10 of the groups that have a label above 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ndcg: Option<f64>,
     /// The predicted rate of positives over the actual one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calibration: Option<f64>,
@@ -38,6 +44,12 @@ impl Display for Scores {
         }
         if let Some(auc) = self.auc {
             write!(f, "AUC {auc:.4}, ")?;
+        }
+        if let Some(gauc) = self.gauc {
+            write!(f, "GAUC {gauc:.4}, ")?;
+        }
+        if let Some(ndcg) = self.ndcg {
+            write!(f, "NDCG@10 {ndcg:.4}, ")?;
         }
         if let Some(calibration) = self.calibration {
             write!(f, "calibration {calibration:.3}, ")?;
@@ -99,11 +111,11 @@ pub struct Scorer {
     expected_positives: f64,
 }
 
-struct Ranked {
+pub struct Ranked {
     /// Log-odds, since probabilities round to 0 or 1 and would tie.
-    score: f64,
-    positive: bool,
-    weight: f64,
+    pub score: f64,
+    pub positive: bool,
+    pub weight: f64,
 }
 
 impl Scorer {
@@ -149,12 +161,14 @@ impl Scorer {
             accuracy: self.is_classifier.then(|| self.correct / self.weight),
             calibration: (self.positives > 0.0).then(|| self.expected_positives / self.positives),
             auc: self.ranked.and_then(area_under_curve),
+            gauc: None,
+            ndcg: None,
         }
     }
 }
 
 /// The share of (positive, negative) pairs in the right order, a tie counting half. None without such a pair.
-fn area_under_curve(mut rows: Vec<Ranked>) -> Option<f64> {
+pub fn area_under_curve(mut rows: Vec<Ranked>) -> Option<f64> {
     rows.sort_by(|a, b| a.score.total_cmp(&b.score));
     let (mut positives, mut negatives, mut ordered_pairs) = (0.0, 0.0, 0.0);
     for tied in rows.chunk_by(|a, b| a.score == b.score) {

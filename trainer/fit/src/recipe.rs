@@ -41,7 +41,7 @@ impl Recipe {
             (None, OptimizerChoice::Adamw) => (0.001, 0.0, 0.01),
             (None, _) => (0.001, 0.0, 0.0),
         };
-        let batch = match model.ctr() {
+        let batch = match model.table() {
             Some(_) => 1 << (rows / CTR_UPDATES).clamp(*CTR_BATCHES.start(), *CTR_BATCHES.end()).ilog2(),
             None => DENSE_BATCH,
         };
@@ -78,9 +78,9 @@ pub fn planned_epochs(config: &Config, model: &Model, recipe: &Recipe, data: &So
     let rows = data.rows();
     let is_tuned = config.batch.is_some() || config.model.init_from.is_some();
     let needs_close_fit = model.schema.amount_spread().is_some() || model.schema.has_only_guessed_ids();
-    config.epochs.unwrap_or(match model.ctr() {
+    config.epochs.unwrap_or(match model.table() {
         None => DENSE_EPOCHS,
-        Some(ctr) if ctr.cvm || is_tuned => 1,
+        Some(table) if table.cvm || is_tuned => 1,
         Some(_) if needs_close_fit && data.has_only_categories() => {
             (CLOSE_FIT_UPDATES * recipe.batch).div_ceil(rows).min(DENSE_EPOCHS)
         }

@@ -1,4 +1,4 @@
-//! A `ctr` model's sparse table, in this process or on the servers, and its date.
+//! A model's sparse table, in this process or on the servers, and its date.
 
 use std::io::Write;
 use std::path::Path;
@@ -36,16 +36,17 @@ impl Store {
         saved: Option<&Path>,
         servers: Option<&Arc<Client>>,
     ) -> Result<Option<Self>> {
-        let Some(ctr) = model.ctr() else {
+        let Some(settings) = model.table() else {
             ensure_usage!(
                 *options == TableOptions::default(),
-                "--date, --shrink, --pass-rows and --table-memory need a ctr model, but the model is {}",
+                "--date, --shrink, --pass-rows and --table-memory need a ctr model, or an ONNX model on the \
+                 sparse table, but the model is {}",
                 model.architecture
             );
             return Ok(None);
         };
-        let mut builder = (Table::builder(ctr.rule()).decay(ctr.table_decay))
-            .max_keys(ctr.table_max_keys.map(|keys| keys as u64))
+        let mut builder = (Table::builder(settings.rule()).decay(settings.table_decay))
+            .max_keys(settings.table_max_keys.map(|keys| keys as u64))
             .memory_budget(options.storage.table_memory);
         if let Some(folder) = &options.storage.table_folder {
             builder = builder.scratch_folder(folder);

@@ -10,6 +10,7 @@ use oarlock_messages::{counted, note};
 use crate::config::{PlaceOptions, StorageOptions, TableOptions};
 use crate::description::Description;
 use crate::disk::{Written, output};
+use crate::groups::check_ranks_rows;
 use crate::inference::Predictor;
 use crate::metrics::Classification;
 use crate::ranks::Ranks;
@@ -72,7 +73,20 @@ impl TrainedModel {
 
     /// Scores the model on the labelled rows in a file or folder.
     pub fn evaluate(&mut self, data: &Path, read: &ReadOptions) -> Result<Summary> {
-        let rows = self.read(data, read, true)?;
+        self.evaluate_in_groups(data, read, None)
+    }
+
+    /// The same. With a `group`, it also scores the order of the rows that have one value in that column.
+    pub fn evaluate_in_groups(
+        &mut self,
+        data: &Path,
+        read: &ReadOptions,
+        group: Option<&str>,
+    ) -> Result<Summary> {
+        let model = &self.description.model;
+        group.iter().try_for_each(|_| check_ranks_rows(model))?;
+        let rows = oarlock_data::load_to_score(&model.schema, data, read, group)?;
+        model.check_ids(&rows)?;
         self.description.check_evaluation(&rows)?;
         let eval = Some(self.predictor()?.score(&rows)?);
         Ok(Summary { training: None, eval, table: self.store.as_ref().map(Store::summary).transpose()? })
@@ -85,14 +99,14 @@ impl TrainedModel {
         read: &ReadOptions,
         visit: impl FnMut(Prediction<'_>) -> Result<()>,
     ) -> Result<UnknownKeys> {
-        let rows = self.read(data, read, false)?;
+        let rows = self.read_unlabelled(data, read)?;
         self.predict_rows(&rows, visit)
     }
 
     /// Writes a CSV file with a line for each row: the prediction, and then the probabilities of any classes.
     pub fn write_predictions(&mut self, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
         output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
-        let rows = self.read(data, read, false)?;
+        let rows = self.read_unlabelled(data, read)?;
         let classes: Vec<_> = self.classes().into_iter().map(as_plain_text).collect();
         let is_narrow = self.description.model.schema.amount_spread().is_none_or(|spread| spread.fits_f32());
         let mut unknown_keys = UnknownKeys::default();
@@ -120,9 +134,9 @@ impl TrainedModel {
         Ok(())
     }
 
-    fn read(&self, data: &Path, read: &ReadOptions, with_labels: bool) -> Result<Source> {
+    fn read_unlabelled(&self, data: &Path, read: &ReadOptions) -> Result<Source> {
         let model = &self.description.model;
-        let rows = oarlock_data::load(&model.schema, data, read, with_labels)?;
+        let rows = oarlock_data::load(&model.schema, data, read, false)?;
         model.check_ids(&rows).map(|()| rows)
     }
 

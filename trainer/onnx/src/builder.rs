@@ -23,8 +23,12 @@ impl Builder {
         Self { nodes: Vec::new(), taken, prefix: prefix.to_owned() }
     }
 
+    pub(crate) fn fresh_name(&mut self, stem: &str) -> String {
+        fresh(&mut self.taken, &format!("{}/{stem}", self.prefix))
+    }
+
     fn add(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
-        let name = fresh(&mut self.taken, &format!("{}/{op}", self.prefix));
+        let name = self.fresh_name(op);
         self.nodes.push(Node {
             op_type: op.to_owned(),
             input: inputs.iter().map(|&input| input.to_owned()).collect(),

@@ -99,6 +99,20 @@ impl Export {
         self.model.graph.node.splice(..0, builder.nodes);
     }
 
+    /// Passes the first output through the nodes that `finish` adds. It is given the value, and gives the new one.
+    pub fn finish_output(&mut self, prefix: &str, finish: impl FnOnce(&mut Builder, &str) -> String) {
+        let (output, mut builder) = (self.model.graph.first_output().to_owned(), self.builder(prefix));
+        let unfinished = builder.fresh_name("input");
+        self.model.graph.visit_nodes(&mut |node| {
+            let names = node.input.iter_mut().chain(&mut node.output);
+            names.filter(|name| **name == output).for_each(|name| name.clone_from(&unfinished));
+        });
+        let finished = finish(&mut builder, &unfinished);
+        let made = builder.nodes.iter_mut().flat_map(|node| &mut node.output);
+        made.filter(|name| **name == finished).for_each(|name| name.clone_from(&output));
+        self.model.graph.node.append(&mut builder.nodes);
+    }
+
     /// Changes the dtype with which an input or output is declared.
     pub fn declare(&mut self, name: &str, dtype: DType) {
         let Graph { input, output, value_info, .. } = &mut self.model.graph;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use oarlock_engine::{DType, Executable, Feed, Ops, Runtime, Tensor};
 
 use crate::graph::shown;
+use crate::inputs::Input;
 use crate::network::Network;
 use crate::proto::Node;
 use crate::reading::Rule;
@@ -73,9 +74,11 @@ impl<'a> Probe<'a> {
 }
 
 impl Network {
-    /// The features that the model casts to whole numbers, if it has one input, of floats.
+    /// The features that the model casts to whole numbers, of its only input or the one called `dense`.
     pub fn id_features(&self) -> Result<Vec<usize>> {
-        let [input] = self.inputs() else { return Ok(Vec::new()) };
+        let is_dense = |input: &&Input| self.inputs().len() == 1 || input.name == "dense";
+        let Some(input) = self.inputs().iter().find(is_dense) else { return Ok(Vec::new()) };
+        let row_values: usize = self.inputs().iter().map(Input::width).sum();
         let casts = self
             .model
             .graph
@@ -88,12 +91,17 @@ impl Network {
         // A feature counts if changing it changes what is cast. NaN shows through any arithmetic, and a
         // number through a choice that NaN fails.
         for mark in [f32::NAN, 1.0] {
-            for marked in features.chunks((WINDOW_VALUES / width).max(1)) {
+            for marked in features.chunks((WINDOW_VALUES / row_values).max(1)) {
                 let rows = 1 + marked.len();
                 let mut window = vec![0.0; rows * width];
                 marked.iter().zip(1..).for_each(|(at, row)| window[row * width + at] = mark);
-                let window = Tensor::new([&[rows], &input.dims[..]].concat(), window)?;
-                for values in probe.run(&Feed::new().with(&input.variable(), &window))? {
+                let shape = |input: &Input| [&[rows], &input.dims[..]].concat();
+                let mut tensors = vec![(input.variable(), Tensor::new(shape(input), window)?)];
+                for other in self.inputs().iter().filter(|&other| other != input) {
+                    tensors.push((other.variable(), Tensor::zeros(other.dtype, shape(other))?));
+                }
+                let feed = tensors.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
+                for values in probe.run(&feed)? {
                     let mut results = values.as_bytes().chunks((values.as_bytes().len() / rows).max(1));
                     let unmarked = results.next();
                     let changed = results.zip(marked).filter(|&(result, _)| Some(result) != unmarked);

@@ -56,7 +56,9 @@ pub(crate) fn import(model: proto::Model, freeze: &[String], row_shape: RowShape
     let Prepared { model, weights, origins } = prepare(model, freeze, row_shape)?;
     let trace = Trace::new(&model.graph, &origins, &weights);
     let (reading, warnings) = (torch::read(&trace)?, torch::warnings(&trace));
-    roles::check_some_train(&weights)?;
+    if !inputs::may_read_table(&model.graph) {
+        roles::check_some_train(&weights)?;
+    }
     let mut opened = assemble(model, weights, reading)?;
     opened.warnings.extend(warnings);
     Ok(opened)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_engine::DType;
+use oarlock_engine::{DType, Program, Var, VarType};
 
 use crate::graph::shown;
 use crate::proto::{Graph, Size, ValueInfo};
@@ -29,6 +29,15 @@ impl Input {
         format!("input {}", self.name.replace('%', "%25").replace('@', "%40"))
     }
 
+    /// Declares it, unless the program has a value called [`variable`](Self::variable), which then stands for it.
+    pub(crate) fn declare(&self, program: &mut Program) -> Result<Var> {
+        let (name, ty) = (self.variable(), VarType::rows(self.dtype, &self.dims));
+        let Some(var) = program.var(&name) else { return program.input(&name, ty) };
+        let found = program.var_type(var)?;
+        ensure!(*found == ty, "the input {} must be {ty}, but is given {found}", shown(&self.name));
+        Ok(var)
+    }
+
     /// The number of values in a row.
     pub fn width(&self) -> usize {
         self.dims.iter().product()
@@ -39,6 +48,11 @@ impl Input {
 fn used(graph: &Graph) -> Vec<&ValueInfo> {
     let needed = graph.needed_for([graph.first_output()]);
     graph.fed_inputs().into_iter().filter(|input| needed.contains(input.name.as_str())).collect()
+}
+
+/// Whether an input has the shape of a sparse table's rows, which train even if none of the graph's weights do.
+pub fn may_read_table(graph: &Graph) -> bool {
+    used(graph).iter().any(|input| input.dims().is_some_and(|dims| dims.len() == 3))
 }
 
 /// Takes from the data each size that the graph leaves open, but the batch's.

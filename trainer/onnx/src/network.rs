@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use oarlock_engine::{DType, Init, Program, Registry, Var, VarType};
+use oarlock_engine::{DType, Init, Program, Registry, Var};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -113,9 +113,7 @@ impl Network {
             _ => program.buffer(name, shape, Init::Zeros),
         };
         let vars = weights.iter().map(declare).collect::<Result<Vec<_>>>()?;
-        let declare =
-            |input: &Input| program.input(&input.variable(), VarType::rows(input.dtype, &input.dims));
-        let inputs = self.inputs.iter().map(declare).collect::<Result<Vec<_>>>()?;
+        let inputs = self.inputs.iter().map(|input| input.declare(program)).collect::<Result<Vec<_>>>()?;
         let mut lowering = Lowering::new(program, self.batch, &self.reading);
         weights.iter().zip(vars).try_for_each(|(weight, var)| lowering.bind_weight(weight, var))?;
         for (input, var) in self.inputs.iter().zip(inputs) {
@@ -175,6 +173,11 @@ impl Network {
         let is_named =
             |weight: &Weight| names.iter().any(|name| roles::is_named(&origins, &weight.name, name));
         self.weights.iter().all(|weight| is_named(weight) == (weight.role == Role::Frozen))
+    }
+
+    /// Fails if no weight trains. A network may still open, if its inputs could be rows of a sparse table.
+    pub fn check_some_weights_train(&self) -> Result<()> {
+        roles::check_some_train(&self.weights)
     }
 
     /// Tells networks apart, whatever their weights' values.

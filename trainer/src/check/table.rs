@@ -21,18 +21,23 @@ struct Case {
     fused: Option<Pooling>,
     use_counts: bool,
     merge_steps: usize,
+    /// As a model with a history does, whose gradients must then be joined.
+    pulls_twice: bool,
 }
 
-const CASES: [Case; 4] = [
-    Case { name: "sparse table, fused sums", fused: Some(Pooling::Sum), use_counts: false, merge_steps: 1 },
+const PLAIN: Case = Case { name: "", fused: None, use_counts: false, merge_steps: 1, pulls_twice: false };
+const CASES: [Case; 5] = [
+    Case { name: "sparse table, fused sums", fused: Some(Pooling::Sum), ..PLAIN },
     Case {
         name: "sparse table, fused means and counts",
         fused: Some(Pooling::Mean),
         use_counts: true,
         merge_steps: 2,
+        ..PLAIN
     },
-    Case { name: "sparse table, pull and push", fused: None, use_counts: false, merge_steps: 1 },
-    Case { name: "sparse table, CVM", fused: None, use_counts: true, merge_steps: 1 },
+    Case { name: "sparse table, two pulls", fused: Some(Pooling::Sum), pulls_twice: true, ..PLAIN },
+    Case { name: "sparse table, pull and push", ..PLAIN },
+    Case { name: "sparse table, CVM", use_counts: true, ..PLAIN },
 ];
 
 struct Data {
@@ -66,7 +71,11 @@ fn train(runtime: &mut Runtime, case: &Case, data: &Data) -> Result<Vec<f32>> {
     let counts = Some(program.input("counts", VarType::rows(DType::F32, [2]))?);
     let features = if let Some(pooling) = case.fused {
         let how = PooledPull::new(SLOTS).pooling(pooling).use_counts(case.use_counts);
-        let pooled = program.pull_pooled(rows, slots, counts, how)?;
+        let mut pooled = program.pull_pooled(rows, slots, counts, how)?;
+        if case.pulls_twice {
+            let means = program.pull_pooled(rows, slots, counts, how.pooling(Pooling::Mean))?;
+            pooled = program.concat(&[pooled, means], 2)?;
+        }
         program.reduce_sum(pooled, &[1], false)?
     } else {
         let pulled = program.pull_sparse(rows, slots)?;

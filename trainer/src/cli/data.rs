@@ -16,6 +16,9 @@ arguments! {
         /// Rows to score after training [default: the data's own test split, if it has one]
         #[arg(long, value_name = "PATH")]
         eval_data: Option<PathBuf>,
+        /// Also score how --eval-data is ranked within each value of this column: GAUC and NDCG
+        #[arg(long, value_name = "COL")]
+        group: Option<String>,
         #[command(flatten)]
         roles: ColumnArguments,
         /// Make the label binary: 1 for these values
@@ -42,6 +45,9 @@ arguments! {
         /// Columns whose cells are ids or categories [default: those that hold text or ids]
         #[arg(long, value_name = "COLS")]
         sparse: Vec<String>,
+        /// Sparse columns that name the same things, so that a value has one row in the table; may be repeated
+        #[arg(long, value_name = "COLS")]
+        share_keys: Vec<String>,
         /// Columns to leave out
         #[arg(long, value_name = "COLS")]
         ignore: Vec<String>,

@@ -91,7 +91,7 @@ pub enum Command {
     Eval(EvalArguments),
     /// Write a finished run's predictions as CSV
     Predict(PredictArguments),
-    /// Write a finished ctr run's dense part and table for serving elsewhere
+    /// Write a finished run's dense part and sparse table for serving elsewhere
     Export(ExportArguments),
     /// Write the multi-device graph of a training step
     #[command(args_override_self = true, allow_negative_numbers = true)]
@@ -161,6 +161,9 @@ pub struct EvalArguments {
     /// Print the summary as JSON
     #[arg(long)]
     pub json: bool,
+    /// Also score how the rows are ranked within each value of this column: GAUC and NDCG
+    #[arg(long, value_name = "COL")]
+    pub group: Option<String>,
     #[command(flatten)]
     pub inference: InferenceArguments,
 }

@@ -116,6 +116,9 @@ arguments! {
         /// ONNX model with one output; else cross-entropy]
         #[arg(long, value_parser = choice::<Loss>())]
         loss: Option<Loss>,
+        /// The share of negative rows that the data kept; eval, predict and exports give true probabilities
+        #[arg(long, value_name = "R")]
+        negative_rate: Option<f64>,
         #[command(flatten)]
         ctr: CtrArguments,
     }

@@ -19,8 +19,9 @@ pub use check::check;
 pub use launch::launch;
 pub use train::{graph, train};
 
-pub fn eval(EvalArguments { json, inference }: &EvalArguments) -> Result<()> {
-    print_summary(&open(inference)?.evaluate(&inference.data, &inference.read.clone().into())?, *json)
+pub fn eval(EvalArguments { json, group, inference }: &EvalArguments) -> Result<()> {
+    let (data, read) = (&inference.data, inference.read.clone().into());
+    print_summary(&open(inference)?.evaluate_in_groups(data, &read, group.as_deref())?, *json)
 }
 
 pub fn predict(PredictArguments { out, inference }: &PredictArguments) -> Result<()> {

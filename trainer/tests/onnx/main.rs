@@ -8,6 +8,7 @@ mod modules;
 mod refusals;
 mod runs;
 mod serving;
+mod table;
 mod tensors;
 
 use std::fs;

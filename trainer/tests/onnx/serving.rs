@@ -132,21 +132,21 @@ fn a_script_serves_a_ctr_model_from_its_export() {
         let data = "--data train.csv --list-separator | --model ctr:8 --epochs 2 --batch 16";
         scratch.succeeds(&format!("train {data} --out run --overwrite {options}"));
         scratch.succeeds("export run --out export --overwrite");
-        scratch.succeeds("predict run --data new.csv --out expected.csv");
-        let mut script = python();
-        let served = finish(
-            script
-                .arg(repository("examples/serve_ctr.py"))
-                .args(["new.csv", "export"].map(|name| scratch.path(name))),
-            0,
-        );
-        let expected = scratch.text("expected.csv");
-        assert_eq!(served.stdout.lines().count(), 90);
-        for (found, expected) in served.stdout.lines().zip(expected.lines().skip(1)) {
-            for (found, expected) in found.rsplit(',').zip(expected.rsplit(',')) {
-                let [found, expected] = [found, expected].map(|text| text.parse::<f64>().unwrap());
-                assert!((found - expected).abs() < 1e-5, "{options}: {found} is not {expected}");
-            }
+        check_served(&scratch, "run", "new.csv", &["export"]);
+    }
+}
+
+/// Compares `predict` with the example's script, which is given a base and any deltas.
+pub fn check_served(scratch: &Scratch, run: &str, data: &str, exports: &[&str]) {
+    scratch.succeeds(&format!("predict {run} --data {data} --out expected.csv"));
+    let paths = [data].into_iter().chain(exports.iter().copied()).map(|name| scratch.path(name));
+    let served = finish(python().arg(repository("examples/serve_ctr.py")).args(paths), 0).stdout;
+    let expected = scratch.text("expected.csv");
+    assert_eq!(served.lines().count() + 1, scratch.text(data).lines().count());
+    for (found, expected) in served.lines().zip(expected.lines().skip(1)) {
+        for (found, expected) in found.rsplit(',').zip(expected.rsplit(',')) {
+            let [found, expected] = [found, expected].map(|text| text.parse::<f64>().unwrap());
+            assert!((found - expected).abs() < 1e-5, "{found} is not {expected}");
         }
     }
 }

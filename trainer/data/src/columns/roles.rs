@@ -1,10 +1,14 @@
 //! Which columns or slots are dense, sparse, label and weight.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_messages::{UsageError, ensure_usage, listed, quoted};
+use oarlock_messages::{UsageError, ensure_usage, listed, note, quoted};
 use serde::{Deserialize, Serialize};
 
 use super::header::Header;
+use super::inputs::{FilledInput, Filling, NamedInput};
+use crate::cell::spelling::plain_name;
 use crate::options::{ColumnOptions, Wanted};
 
 /// The training data's columns. The numbers index `names`.
@@ -17,6 +21,15 @@ pub struct Columns {
     pub sparse: Vec<usize>,
     pub label: usize,
     pub weight: Option<usize>,
+    /// The sparse columns that take another's keys, each with that other. It is the first of those that share.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<(usize, usize)>,
+    /// An imported model's inputs, if they are filled by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<FilledInput>,
+    /// The column of `--group`, whatever other part it has. Only data that is scored has one.
+    #[serde(skip)]
+    pub group: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +42,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn option(self) -> &'static str {
+    pub fn option(self) -> &'static str {
         match self {
             Role::Label => "the label",
             Role::Weight => "--weight",
@@ -42,9 +55,11 @@ impl Role {
 
 /// Columns on their way to having a part each.
 pub struct Roles<'a> {
-    header: &'a Header<'a>,
-    wanted: Wanted,
+    pub header: &'a Header<'a>,
+    pub wanted: Wanted,
     pub label: usize,
+    pub inputs: Vec<FilledInput>,
+    shared: Vec<(usize, usize)>,
     roles: Vec<Option<Role>>,
 }
 
@@ -62,11 +77,13 @@ impl<'a> Roles<'a> {
         };
         let weight =
             options.weight.as_ref().map(|name| header.column(name)).transpose().context("--weight")?;
+        let shared = shared_keys(header, options)?;
         let claims = [
             (Role::Label, vec![label]),
             (Role::Weight, weight.into_iter().collect()),
             (Role::Dense, header.columns(&options.dense).context("--dense")?),
             (Role::Sparse, header.columns(&options.sparse).context("--sparse")?),
+            (Role::Sparse, shared.iter().flat_map(|&(column, first)| [column, first]).collect()),
             (Role::Ignored, header.columns(&options.ignore).context("--ignore")?),
         ];
         let mut roles = vec![None; header.names.len()];
@@ -83,14 +100,14 @@ impl<'a> Roles<'a> {
                 );
             }
         }
-        Ok(Self { header, wanted, label, roles })
+        Ok(Self { header, wanted, label, inputs: Vec::new(), shared, roles })
     }
 
     pub fn unlisted(&self) -> Vec<usize> {
         self.having(None)
     }
 
-    fn having(&self, role: Option<Role>) -> Vec<usize> {
+    pub fn having(&self, role: Option<Role>) -> Vec<usize> {
         (0..self.roles.len()).filter(|&column| self.roles[column] == role).collect()
     }
 
@@ -100,6 +117,20 @@ impl<'a> Roles<'a> {
 
     pub fn set(&mut self, column: usize, role: Role) {
         self.roles[column] = Some(role);
+    }
+
+    /// Ignores these columns, and says why.
+    pub fn leave_out(&mut self, columns: &[usize], reason: &str) {
+        columns.iter().for_each(|&column| self.set(column, Role::Ignored));
+        if !columns.is_empty() {
+            let names = listed(columns.iter().map(|&column| &self.header.names[column]));
+            note(format_args!("Left out, as {reason}: {names}"));
+        }
+    }
+
+    /// Whether the model's inputs are filled by name, and none of them in this way.
+    fn lacks_input(&self, filling: Filling) -> bool {
+        !self.inputs.is_empty() && self.inputs.iter().all(|input| input.filling != filling)
     }
 
     /// Of the columns still unlisted, makes these sparse and the others dense.
@@ -116,20 +147,54 @@ impl<'a> Roles<'a> {
             bail!("the model reads only numbers, but the {advice}, or train on them with --model ctr");
         }
         sparse.iter().for_each(|&column| self.set(column, Role::Sparse));
+        if self.lacks_input(Filling::Pooled) {
+            self.leave_out(sparse, "the model reads no input called pooled");
+        }
+        if self.lacks_input(Filling::Dense) {
+            self.leave_out(&self.unlisted(), "the model reads no input called dense");
+        }
         self.unlisted().into_iter().for_each(|column| self.set(column, Role::Dense));
         let (features, sparse) = (self.having(Some(Role::Dense)), self.having(Some(Role::Sparse)));
         ensure!(
-            features.len() + sparse.len() > 0,
+            features.len() + sparse.len() + self.inputs.len() > 0,
             "expected feature columns beside the label, found only {} (--separator says what splits cells)",
             listed(names)
         );
         ensure_usage!(
-            self.wanted != Wanted::Ctr || !sparse.is_empty(),
+            self.wanted != Wanted::Ctr || !sparse.is_empty() || !self.inputs.is_empty(),
             "a ctr model needs sparse columns, but all of these hold numbers: name those of ids with --sparse"
         );
         let weight = self.having(Some(Role::Weight)).pop();
-        Ok(Columns { names: names.to_vec(), has_header, features, sparse, label: self.label, weight })
+        let Self { label, shared, inputs, .. } = self;
+        Ok(Columns {
+            names: names.to_vec(),
+            has_header,
+            features,
+            sparse,
+            label,
+            weight,
+            shared,
+            inputs,
+            group: None,
+        })
     }
+}
+
+/// The columns of `--share-keys`, as [`Columns::shared`] has them. Lists that overlap make one.
+fn shared_keys(header: &Header, options: &ColumnOptions) -> Result<Vec<(usize, usize)>> {
+    let mut firsts: Vec<_> = (0..header.names.len()).collect();
+    for list in &options.share_keys {
+        let columns = header.columns(std::slice::from_ref(list)).context("--share-keys")?;
+        ensure_usage!(
+            columns.iter().any(|&column| column != columns[0]),
+            "--share-keys takes two or more columns, as in item,history, but found only {}",
+            quoted(list)
+        );
+        let joined: Vec<_> = columns.iter().map(|&column| firsts[column]).collect();
+        let least = joined.iter().copied().min().unwrap_or_default();
+        firsts.iter_mut().filter(|first| joined.contains(first)).for_each(|first| *first = least);
+    }
+    Ok(firsts.into_iter().enumerate().filter(|(column, first)| column != first).collect())
 }
 
 /// Ascending columns as an option takes them: `2,4..6`.
@@ -146,7 +211,48 @@ impl Columns {
     pub fn are_consistent(&self) -> bool {
         let mut unused = vec![true; self.names.len()];
         let mut used = self.features.iter().chain(&self.sparse).chain([&self.label]).chain(&self.weight);
+        let is_sparse = |column: &usize| self.sparse.contains(column);
+        let can_be_filled = |FilledInput { input, filling }: &FilledInput| match filling {
+            Filling::Dense => input.is_float(),
+            Filling::Pooled => input.may_hold_table_rows() && input.dims[0] == self.pooled_slots().len(),
+            Filling::History(column) => input.may_hold_table_rows() && is_sparse(column),
+            Filling::Mask(column) => is_sparse(column),
+            Filling::Column(column) => *column < self.names.len(),
+        };
         used.all(|&column| unused.get_mut(column).is_some_and(std::mem::take))
+            && self.shared.iter().all(|(column, first)| is_sparse(column) && is_sparse(first))
+            && self.inputs.iter().all(can_be_filled)
+    }
+
+    /// The columns that reach the model as they stand, each with its input.
+    pub fn unscaled(&self) -> impl Iterator<Item = (usize, &NamedInput)> {
+        self.inputs.iter().filter_map(|FilledInput { input, filling }| match filling {
+            Filling::Column(column) => Some((*column, input)),
+            _ => None,
+        })
+    }
+
+    /// The positions in `sparse` of the columns that are not histories.
+    pub fn pooled_slots(&self) -> Vec<usize> {
+        let is_history =
+            |slot: usize| self.inputs.iter().any(|it| it.filling == Filling::History(self.sparse[slot]));
+        (0..self.sparse.len()).filter(|&slot| !is_history(slot)).collect()
+    }
+
+    /// The first of the columns that share their keys with this one.
+    pub fn key_owner(&self, column: usize) -> usize {
+        self.shared.iter().find(|pair| pair.0 == column).map_or(column, |pair| pair.1)
+    }
+
+    /// For each sparse column, the name that its cells are hashed with.
+    pub fn key_names(&self) -> Vec<String> {
+        let (mut namesakes, mut own) = (HashMap::new(), HashMap::new());
+        for &column in &self.sparse {
+            let name = &self.names[column];
+            let count = *namesakes.entry(plain_name(name)).and_modify(|count| *count += 1).or_insert(1);
+            own.insert(column, if count == 1 { name.clone() } else { format!("{name} #{count}") });
+        }
+        self.sparse.iter().map(|&column| own[&self.key_owner(column)].clone()).collect()
     }
 
     pub fn add(&mut self, name: &str) -> usize {
@@ -180,8 +286,9 @@ impl Columns {
             let conflict =
                 |error| format!("{} conflicts with the earlier run, where {error:#}", role.option());
             for column in columns.map_err(|error| UsageError(conflict(error)))? {
+                let is_taken_as_it_stands = || self.unscaled().any(|(unscaled, _)| unscaled == column);
                 ensure_usage!(
-                    stored[column] == role,
+                    stored[column] == role || role == Role::Dense && is_taken_as_it_stands(),
                     "column {} cannot be {}: in the earlier run it is {}",
                     quoted(&self.names[column]),
                     role.option(),
@@ -189,6 +296,10 @@ impl Columns {
                 );
             }
         }
+        ensure_usage!(
+            options.share_keys.is_empty() || !header.is_table || shared_keys(header, options)? == self.shared,
+            "--share-keys differs from the earlier run's, whose keys cannot change"
+        );
         Ok(())
     }
 }

@@ -10,49 +10,13 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 
 use super::Located;
+use crate::columns::inputs::{InputType, NamedInput};
 use crate::limits;
 use crate::options::{ColumnOptions, DataOptions, Scale};
 use crate::rows::labels::Labels;
 use crate::rows::raw::{Held, RawRows};
 use crate::text::blocks::TextFile;
 use crate::text::files::DataFile;
-
-/// One of a model's inputs. Rows carry the float ones side by side as their features, and the others as keys.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct NamedInput {
-    /// Its name in the model and in a safetensors file.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: InputType,
-    /// The shape of one row.
-    pub dims: Vec<usize>,
-}
-
-/// The type of an input's elements.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum InputType {
-    /// 32-bit floats.
-    Float32,
-    /// 32-bit whole numbers.
-    Int32,
-    /// 64-bit whole numbers.
-    Int64,
-    /// Truth values.
-    Bool,
-}
-
-impl NamedInput {
-    /// The number of elements in one row.
-    pub fn width(&self) -> usize {
-        self.dims.iter().fold(1, |product, &size| product.saturating_mul(size))
-    }
-
-    /// Whether rows carry it among their features, rather than their keys.
-    pub fn is_float(&self) -> bool {
-        self.dtype == InputType::Float32
-    }
-}
 
 const LABEL: &str = "label";
 
@@ -62,6 +26,9 @@ pub struct Tensors {
     pub inputs: Vec<NamedInput>,
     pub label: String,
     pub weight: Option<String>,
+    /// The tensor of `--group`. Only data that is scored has one.
+    #[serde(skip)]
+    pub group: Option<String>,
 }
 
 impl Tensors {
@@ -79,7 +46,7 @@ impl Tensors {
             })?;
             let input = NamedInput { name, dtype: InputType::Float32, dims };
             ensure!(input.width() > 0, "{file}: the tensor {} is empty", quoted(&input.name));
-            return Ok(Self { inputs: vec![input], label, weight });
+            return Ok(Self { inputs: vec![input], label, weight, group: None });
         };
         let reads_label = inputs.iter().any(|input| input.name == label);
         ensure!(
@@ -87,7 +54,7 @@ impl Tensors {
             "the model has the label, {}, as an input: export it without its loss",
             quoted(&label)
         );
-        Ok(Self { inputs: inputs.to_vec(), label, weight })
+        Ok(Self { inputs: inputs.to_vec(), label, weight, group: None })
     }
 
     /// Float values per row.
@@ -147,6 +114,11 @@ impl Tensors {
                 rows.weights.extend(weights);
             }
         }
+        if let Some(name) = &self.group {
+            rows.groups.extend(
+                keys(&find(name, &[])?, 1, InputType::Int64).context("--group")?.into_iter().map(Some),
+            );
+        }
         let count = count.unwrap_or(0);
         let per_row: usize = wholes.iter().map(|part| part.1).sum();
         let slots = (0..per_row).step_by(limits::VALUES_PER_SLOT);
@@ -161,10 +133,11 @@ impl Tensors {
 }
 
 pub(crate) fn check_options(options: &DataOptions) -> Result<()> {
-    let ColumnOptions { dense, sparse, ignore, .. } = &options.roles;
+    let ColumnOptions { dense, sparse, ignore, share_keys, .. } = &options.roles;
     ensure_usage!(
-        dense.is_empty() && sparse.is_empty() && ignore.is_empty(),
-        "--dense, --sparse and --ignore are for tables: of a safetensors file, the model reads its inputs"
+        dense.is_empty() && sparse.is_empty() && ignore.is_empty() && share_keys.is_empty(),
+        "--share-keys, --dense, --sparse and --ignore are for tables: of a safetensors file, the model reads its \
+         inputs"
     );
     ensure_usage!(
         matches!(options.scale, None | Some(Scale::None)),
@@ -262,11 +235,7 @@ fn finite_floats(tensor: &TensorView, width: usize) -> Result<Vec<f32>> {
 fn keys(tensor: &TensorView, width: usize, dtype: InputType) -> Result<Vec<u64>> {
     let values = whole_numbers(tensor)
         .with_context(|| format!("expected whole numbers below 2^63, found {}", tensor.dtype()))?;
-    let range = match dtype {
-        InputType::Int32 => i32::MIN.into()..=i32::MAX.into(),
-        InputType::Bool => 0..=1,
-        _ => i64::MIN..=i64::MAX,
-    };
+    let range = dtype.range();
     if let Some(at) = values.iter().position(|value| !range.contains(value)) {
         bail!(
             "row {}: expected a number from {} to {}, found {}",

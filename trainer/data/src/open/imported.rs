@@ -4,9 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use oarlock_messages::{counted, listed, quoted};
 
 use super::training::{self, Splits, TrainingData};
+use crate::columns::binding;
+use crate::columns::inputs::NamedInput;
 use crate::formats::Located;
 use crate::formats::guess::{Prior, is_safetensors, locate};
-use crate::formats::tensors::{self, NamedInput, Tensors};
+use crate::formats::tensors::{self, Tensors};
 use crate::options::{DataOptions, Loss, Wanted};
 use crate::rows::labels::{LabelCensus, Labels};
 use crate::schema::target::Target;
@@ -29,7 +31,7 @@ pub fn row_shape(options: &DataOptions, name: &str) -> Result<Option<Vec<usize>>
 pub struct ModelEnds<'a> {
     /// Its inputs, in order.
     pub inputs: &'a [NamedInput],
-    /// The features that it turns into whole numbers, which scaling would make into others.
+    /// The dense features that it turns into whole numbers, which scaling would make into others.
     pub id_features: &'a [usize],
     /// Logits per row.
     pub outputs: usize,
@@ -45,13 +47,13 @@ pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> 
             (Input::Tensors(tensors), splits)
         }
         None => {
-            ensure!(
-                matches!(inputs, [only] if only.is_float()),
-                "the model reads {} from a .safetensors file in --data; only one with a single float input can \
-                 read a table or images",
-                listed(inputs.iter().map(|input| &input.name))
-            );
-            training::survey(options, Some(loss), Wanted::Dense)?
+            let has_keys = !(options.roles.sparse.is_empty() && options.roles.share_keys.is_empty());
+            let wanted = match inputs.iter().any(NamedInput::may_hold_table_rows) {
+                _ if binding::is_plain(inputs) && !has_keys => Wanted::Dense,
+                true => Wanted::Ctr,
+                false => Wanted::AsWritten,
+            };
+            training::survey(options, Some(loss), wanted, inputs)?
         }
     };
     let mut schema = Schema::new(input, target(&splits.train.labels, loss, options, outputs)?);

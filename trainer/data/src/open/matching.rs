@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use oarlock_messages::{ensure_usage, note, quoted};
+use anyhow::{Context, Result, bail, ensure};
+use oarlock_messages::{counted, ensure_usage, note, quoted};
 
 use crate::formats::Located;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Split};
 use crate::formats::table::Tables;
+use crate::formats::tensors::Tensors;
 use crate::options::{Format, ReadOptions};
 use crate::rows::labels::Labels;
 use crate::schema::{Input, Schema};
@@ -17,23 +18,53 @@ use crate::source::windows::Source;
 
 /// Opens data to score, or if it is not `labelled`, to predict on, without its labels and weights.
 pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
-    let data = locate_for(schema, path, options)?;
     let labels = if labelled { schema.target.labels() } else { Labels::Unread };
-    let survey = match &schema.input {
-        Input::Table { columns, dialect, .. } => {
-            let tables = Tables::open(&data, Some(columns), dialect, labelled)?;
-            Survey::of_files(tables.into_reader(columns, dialect, labels)?)
+    survey(schema, &locate_for(schema, path, options)?, labels, None)?.into_source(schema)
+}
+
+/// Opens data to score. With a `group`, each row also tells its value in that column, slot or tensor, which the
+/// model need not know.
+pub fn load_to_score(
+    schema: &Schema,
+    path: &Path,
+    options: &ReadOptions,
+    group: Option<&str>,
+) -> Result<Source> {
+    let survey = survey(schema, &locate_for(schema, path, options)?, schema.target.labels(), group)?;
+    if let Some(group) = group.map(quoted) {
+        let (name, others) = (&survey.name, survey.rows - survey.rows_in_groups);
+        ensure!(survey.rows_in_groups > 0, "{name}: no row has a value in {group}, for --group");
+        if others > 0 {
+            note(format_args!("{name}: GAUC and NDCG leave out {} with no {group}", counted(others, "row")));
         }
-        Input::Slots { slots, .. } => Survey::of_files(slots.reader(&data, labels)?),
-        Input::Tensors(tensors) => Survey::of_held(tensors.read(&data, labels, false)?),
+    }
+    survey.into_source(schema)
+}
+
+fn survey(schema: &Schema, data: &Located, labels: Labels, group: Option<&str>) -> Result<Survey> {
+    match schema.input.clone() {
+        Input::Table { mut columns, dialect, .. } => {
+            let tables = Tables::open(data, Some(&columns), &dialect, labels != Labels::Unread)?;
+            let group = group.map(|text| tables.adopt_column(&mut columns, text)).transpose();
+            columns.group = group.context("--group")?;
+            Survey::of_files(tables.into_reader(&columns, &dialect, labels)?)
+        }
+        Input::Slots { mut slots, .. } => {
+            slots.columns.group =
+                group.map(|text| slots.adopt_slot(data, text)).transpose().context("--group")?;
+            Survey::of_files(slots.reader(data, labels)?)
+        }
+        Input::Tensors(tensors) => {
+            Survey::of_held(Tensors { group: group.map(str::to_owned), ..tensors }.read(data, labels, false)?)
+        }
         Input::Images { shape } => {
-            let split = if idx::has_test_split(&data) { Split::Test } else { Split::Train };
-            let held = idx::read_of_shape(&data, split, shape, labels)?;
+            ensure_usage!(group.is_none(), "--group needs columns, which IDX files do not have");
+            let split = if idx::has_test_split(data) { Split::Test } else { Split::Train };
+            let held = idx::read_of_shape(data, split, &shape, labels)?;
             note(format_args!("Reading {}", held.name));
             Survey::of_held(held)
         }
-    };
-    survey?.into_source(schema)
+    }
 }
 
 /// Finds the files, and refuses a format or an option that would give the model other inputs.

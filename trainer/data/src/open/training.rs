@@ -1,9 +1,10 @@
 //! Opening the data of a new run, and fitting a schema to it.
 
 use anyhow::{Result, ensure};
-use oarlock_messages::ensure_usage;
+use oarlock_messages::{ensure_usage, listed, note};
 
-use super::matching::load;
+use super::matching::load_to_score;
+use crate::columns::inputs::NamedInput;
 use crate::columns::names::names_classes;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Images, Split};
@@ -42,7 +43,7 @@ pub struct Splits {
 
 /// Opens the training and evaluation data of a fresh model, and fits a schema to the former.
 pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, splits) = survey(options, loss, wanted)?;
+    let (input, splits) = survey(options, loss, wanted, &[])?;
     let has_classes = match &input {
         Input::Table { columns, .. } => names_classes(&columns.names[columns.label]),
         other => matches!(other, Input::Images { .. }),
@@ -61,29 +62,48 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
 
 /// The same for a model whose starting weights the user gives. They expect the labels as they are.
 pub fn load_for_weights(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, splits) = survey(options, loss, wanted)?;
+    let (input, splits) = survey(options, loss, wanted, &[])?;
     let target = Target::fit(&splits.train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
     let mut schema = Schema::new(input, target);
     schema.trust_constant_features();
     splits.finish(schema, options)
 }
 
-/// Chooses what the model will read of the training data, and surveys that.
-pub fn survey(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<(Input, Splits)> {
+/// Chooses what the model will read of the training data, and surveys that. `inputs` are an imported model's.
+pub fn survey(
+    options: &DataOptions,
+    loss: Option<Loss>,
+    wanted: Wanted,
+    inputs: &[NamedInput],
+) -> Result<(Input, Splits)> {
     let (roles, labels) = (&options.roles, Labels::for_loss(loss));
     ensure_usage!(
         !wanted.is_dense() || roles.sparse.is_empty(),
         "--sparse needs --model ctr: this model reads only numbers"
     );
+    ensure_usage!(
+        !wanted.is_dense() || roles.share_keys.is_empty(),
+        "--share-keys needs a model with a sparse table: this one reads only numbers"
+    );
+    let needs_columns = !inputs.is_empty() && !wanted.is_dense();
+    let without_columns = || {
+        format!(
+            "the model reads {} by name, from a table, a slot file or a .safetensors file in --data; only one \
+             with a single float input can read images",
+            listed(inputs.iter().map(|input| &input.name))
+        )
+    };
     let scaling =
         |splits: &Splits| Scaling::new(options.scale.unwrap_or(Scale::Standard), &splits.train.moments);
     let Some(path) = &options.data else {
+        ensure!(!needs_columns, without_columns());
         ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs --data with sparse columns");
         let splits = Splits::of_digits(labels, options)?;
         let (columns, dialect) = (digits::columns(), Dialect::default());
         return Ok((Input::Table { columns, scaling: scaling(&splits), dialect }, splits));
     };
-    let wants_ids = wanted == Wanted::Ctr || !roles.sparse.is_empty() || !roles.dense.is_empty();
+    let wants_ids = wanted == Wanted::Ctr
+        || [&roles.sparse, &roles.dense, &roles.share_keys].iter().any(|it| !it.is_empty());
     let data = locate(path, &options.read, Prior { wants_ids, ..Prior::default() })?;
     let refuse_ctr = |files: &str| {
         ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs sparse columns, which {files} do not have");
@@ -92,6 +112,7 @@ pub fn survey(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Resu
     Ok(match data.format {
         Format::Idx => {
             check_options_for_images(options)?;
+            ensure!(!needs_columns, without_columns());
             refuse_ctr("IDX files")?;
             let Images { shape, held } = idx::read(&data, Split::Train, labels)?;
             let splits = Splits::of_images(held, &data, &shape, options)?;
@@ -104,14 +125,14 @@ pub fn survey(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Resu
             (Input::Tensors(tensors), splits)
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
-            let slots = Slots::choose(&data, roles, wanted)?;
+            let slots = Slots::choose(&data, roles, wanted, inputs)?;
             let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }
         Format::Table | Format::Criteo => {
             let mut dialect = Dialect::new(&options.read);
             let tables = Tables::open(&data, None, &dialect, true)?;
-            let columns = tables.choose_columns(roles, &mut dialect, wanted)?;
+            let columns = tables.choose_columns(roles, &mut dialect, wanted, inputs)?;
             let splits = Splits::of_files(tables.into_reader(&columns, &dialect, labels)?, options)?;
             (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
         }
@@ -158,9 +179,12 @@ impl Splits {
         schema.encoding = schema.encoding.or(self.train.encoding);
         let train = self.train.into_source(&schema)?;
         let eval = match &options.eval_data {
-            Some(path) => Some(load(&schema, path, &options.read, true)?),
+            Some(path) => Some(load_to_score(&schema, path, &options.read, options.group.as_deref())?),
             None => self.held_out.map(|rows| rows.into_source(&schema)).transpose()?,
         };
+        if options.group.is_some() && options.eval_data.is_none() {
+            note("warning: --group only scores --eval-data, and there is none");
+        }
         Ok(TrainingData { schema, train, eval })
     }
 }

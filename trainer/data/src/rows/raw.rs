@@ -22,6 +22,10 @@ pub struct RawRows {
     pub keys: Vec<u64>,
     /// The number of keys in each slot of each row.
     pub counts: Vec<u16>,
+    /// The values of the columns that inputs take as they stand, row after row, as bits.
+    pub unscaled: Vec<u64>,
+    /// A hash of each row's group, if it has one. Empty without `--group`.
+    pub groups: Vec<Option<u64>>,
     pub tally: Tally,
 }
 
@@ -45,7 +49,8 @@ impl RawRows {
 
     pub fn bytes(&self) -> usize {
         4 * (self.features.capacity() + self.weights.capacity() + self.rows)
-            + 8 * (self.numbers.capacity() + self.keys.capacity())
+            + 8 * (self.numbers.capacity() + self.keys.capacity() + self.unscaled.capacity())
+            + 16 * self.groups.capacity()
             + 2 * self.counts.capacity()
             + self.labels.overhead_bytes()
     }

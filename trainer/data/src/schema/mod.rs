@@ -11,10 +11,11 @@ use encoding_rs::{Encoding, WINDOWS_1252};
 use serde::{Deserialize, Serialize};
 
 use crate::cell::keys::KeyRule;
+use crate::columns::inputs::{FilledInput, Filling, NamedInput};
 use crate::columns::roles::Columns;
 use crate::formats::slots::Slots;
 use crate::formats::table::dialect::Dialect;
-use crate::formats::tensors::{NamedInput, Tensors};
+use crate::formats::tensors::Tensors;
 use crate::limits;
 use crate::options::Format;
 use crate::rows::moments::Spread;
@@ -108,16 +109,42 @@ impl Schema {
             && self.encoding.is_none_or(Encoding::is_ascii_compatible)
             && self.columns().is_none_or(Columns::are_consistent)
             && self.scaling().is_none_or(|scaling| scaling.fits(self.width()))
-            && (self.width() > 0 || self.slots() > 0)
+            && (self.width() > 0 || self.slots() > 0 || !self.filled_inputs().is_empty())
     }
 
     /// Whether its rows are what a model with these inputs reads.
     pub fn fits(&self, inputs: &[NamedInput]) -> bool {
-        match (&self.input, inputs) {
-            (Input::Tensors(tensors), _) => tensors.inputs == inputs,
-            (_, [only]) => only.is_float() && only.width() == self.width(),
-            _ => false,
+        let has_room = |it: &FilledInput| it.filling != Filling::Dense || it.input.width() == self.width();
+        match (&self.input, self.filled_inputs(), inputs) {
+            (Input::Tensors(tensors), ..) => tensors.inputs == inputs,
+            (_, [], [only]) => only.is_float() && only.width() == self.width(),
+            (_, filled, _) => filled.iter().map(|it| &it.input).eq(inputs) && filled.iter().all(has_room),
         }
+    }
+
+    /// An imported model's inputs in order, if columns fill them by name.
+    pub fn filled_inputs(&self) -> &[FilledInput] {
+        self.columns().map_or(&[], |columns| &columns.inputs)
+    }
+
+    /// The name of the column that a [`Filling`] has the number of.
+    pub fn column_name(&self, column: usize) -> Option<&str> {
+        self.columns()?.names.get(column).map(String::as_str)
+    }
+
+    /// That column's position among the sparse slots.
+    pub fn slot_of(&self, column: usize) -> Option<usize> {
+        self.columns()?.sparse.iter().position(|&sparse| sparse == column)
+    }
+
+    /// The positions of the sparse slots that are pooled: all but the histories.
+    pub fn pooled_slots(&self) -> Vec<usize> {
+        self.columns().map(Columns::pooled_slots).unwrap_or_default()
+    }
+
+    /// For each slot, the name that its cells are hashed with, if keys are hashes.
+    pub fn key_names(&self) -> Vec<String> {
+        self.columns().map(Columns::key_names).unwrap_or_default()
     }
 
     /// The tensors that it reads by name, if it does.

@@ -39,6 +39,7 @@ pub struct Mixed {
     seed: u64,
     width: usize,
     slots: usize,
+    unscaled: usize,
 }
 
 impl Mixed {
@@ -69,6 +70,7 @@ impl Mixed {
             seed,
             width: 0,
             slots: 0,
+            unscaled: 0,
         };
         let window_bytes = window_rows.saturating_mul(source.bytes_per_row);
         let chunk_bytes = (window_bytes / windows).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
@@ -78,6 +80,7 @@ impl Mixed {
             let run = run?;
             mixed.width = run.features.len() / run.rows;
             mixed.slots = run.key_offsets.len().saturating_sub(1) / run.rows;
+            mixed.unscaled = run.unscaled.len() / run.rows;
             for row in 0..run.rows {
                 let window = positions.at(first + row) / window_rows;
                 mixed.encode(&run, row, &mut waiting[window]);
@@ -139,11 +142,12 @@ impl Mixed {
         Ok(data)
     }
 
-    /// A row is its features, target and any weight, each slot's number of keys, and the keys.
+    /// A row is its features, target, any weight and unscaled values, each slot's number of keys, and the keys.
     fn encode(&self, data: &Dataset, row: usize, bytes: &mut Vec<u8>) {
         bytes.extend_from_slice(cast_slice(&data.features[row * self.width..][..self.width]));
         bytes.extend_from_slice(bytes_of(&data.targets[row]));
         data.weights.iter().for_each(|weights| bytes.extend_from_slice(bytes_of(&weights[row])));
+        bytes.extend_from_slice(cast_slice(data.unscaled_row(row)));
         if self.slots > 0 {
             let offsets = &data.key_offsets[row * self.slots..][..=self.slots];
             bytes.extend(offsets.windows(2).flat_map(|pair| ((pair[1] - pair[0]) as u16).to_ne_bytes()));
@@ -157,6 +161,7 @@ impl Mixed {
         if let Some(weights) = &mut data.weights {
             weights.extend(take::<f32>(bytes, 1)?);
         }
+        data.unscaled.extend(take::<u64>(bytes, self.unscaled)?);
         let mut end = data.keys.len();
         data.key_offsets.extend(take::<u16>(bytes, self.slots)?.map(|count| {
             end += usize::from(count);

@@ -28,8 +28,9 @@ pub struct Survey {
     pub name: String,
     /// The encoding of the lines that are not UTF-8.
     pub encoding: Option<&'static Encoding>,
-    rows: usize,
+    pub rows: usize,
     keys: usize,
+    unscaled: usize,
     /// Until there are more than [`FEW_KEYS`].
     distinct_keys: FxHashSet<u64>,
     pub labels: LabelCensus,
@@ -40,6 +41,7 @@ pub struct Survey {
     empty_slots: Vec<usize>,
     has_weights: bool,
     has_positive_weight: bool,
+    pub rows_in_groups: usize,
     tally: Tally,
     digests: Digests,
     kept: Vec<RawRows>,
@@ -99,6 +101,7 @@ impl Survey {
     fn add(&mut self, rows: &RawRows) -> Result<()> {
         self.rows += rows.rows;
         self.keys += rows.keys.len();
+        self.unscaled += rows.unscaled.len();
         if self.distinct_keys.len() <= FEW_KEYS {
             self.distinct_keys.extend(&rows.keys);
         }
@@ -115,6 +118,7 @@ impl Survey {
             }
         }
         self.has_positive_weight |= rows.weights.iter().any(|&weight| weight > 0.0);
+        self.rows_in_groups += rows.groups.iter().flatten().count();
         self.tally.add(&rows.tally);
         self.digests.add(rows, &amounts);
         Ok(())
@@ -126,7 +130,8 @@ impl Survey {
         self.report_missing(schema)?;
         let digest = self.digests.finish(schema)?;
         let numbers = schema.width() + 1 + usize::from(self.has_weights);
-        let bytes_per_row = 4 * numbers + 8 * (schema.slots() + self.keys.div_ceil(self.rows));
+        let bytes_per_row =
+            4 * numbers + 8 * (schema.slots() + (self.keys + self.unscaled).div_ceil(self.rows));
         let has_only_categories = self.distinct_keys.len() <= FEW_KEYS.min(self.rows / ROWS_PER_CATEGORY);
         let store = match self.files {
             Some((reader, stamps)) => Store::Files { reader, stamps, schema: Box::new(schema.clone()) },
@@ -154,7 +159,7 @@ impl Survey {
         let slot_names = schema.slot_names();
         let holds_nothing = missing.iter().chain(&self.empty_slots).all(|&count| count == self.rows);
         ensure!(
-            !holds_nothing || self.tally.foreign_values == 0,
+            !holds_nothing || self.unscaled > 0 || self.tally.foreign_values == 0,
             "{name}: none of the model's slots has a value (see --format); they are {}",
             listed(&slot_names)
         );
@@ -195,6 +200,7 @@ struct Digests {
     weights: Xxh3,
     keys: Xxh3,
     counts: Xxh3,
+    unscaled: Option<Xxh3>,
 }
 
 impl Digests {
@@ -208,6 +214,9 @@ impl Digests {
         self.amounts.update(cast_slice(amounts));
         self.weights.update(cast_slice(&rows.weights));
         self.keys.update(cast_slice(&rows.keys));
+        if !rows.unscaled.is_empty() {
+            self.unscaled.get_or_insert_default().update(cast_slice(&rows.unscaled));
+        }
         self.counts.update(cast_slice(&rows.counts));
     }
 
@@ -216,7 +225,9 @@ impl Digests {
         let features = if is_exact { &self.numbers } else { &self.narrowed };
         let labels = if schema.target.spread().is_some() { &self.amounts } else { &self.labels };
         let mut digest = Xxh3::new();
-        for part in [features, labels, &self.weights, &self.keys, &self.counts] {
+        for part in
+            [features, labels, &self.weights, &self.keys, &self.counts].into_iter().chain(&self.unscaled)
+        {
             digest.update(&part.digest().to_le_bytes());
         }
         digest.update(&serde_json::to_vec(&(schema.scaling(), &schema.target))?);

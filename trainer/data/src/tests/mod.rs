@@ -49,6 +49,7 @@ impl Sample {
                 "--label" => roles.label = Some(value()),
                 "--dense" => roles.dense.push(value()),
                 "--sparse" => roles.sparse.push(value()),
+                "--share-keys" => roles.share_keys.push(value()),
                 "--ignore" => roles.ignore.push(value()),
                 "--weight" => roles.weight = Some(value()),
                 "--no-weight" => roles.no_weight = true,

@@ -17,6 +17,7 @@ mod training;
 pub use oarlock_data::Loss;
 pub use oarlock_rendezvous::Rendezvous;
 
+pub(crate) use model::WIDEST_EMBEDDING;
 pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
 pub use places::{GpuOptions, PlaceOptions, Places, StepSize};
 pub use ranks::{ModeChoice, RankOptions, ServeOptions, ServerOptions, Shard, parse_listening_address};

@@ -14,7 +14,7 @@ use super::ranges::{self, expected};
 
 const MOST_LAYERS: usize = 256;
 const WIDEST_LAYER: usize = 65_536;
-const WIDEST_EMBEDDING: u16 = 4096;
+pub(crate) const WIDEST_EMBEDDING: u16 = 4096;
 
 /// The model, and the weights that it starts from.
 #[derive(Clone, Debug, Default)]
@@ -30,11 +30,13 @@ pub struct ModelOptions {
     pub freeze: Vec<String>,
     /// What training minimises.
     pub loss: Option<Loss>,
-    /// What only a click model has.
+    /// The share of the negative rows that the training data kept.
+    pub negative_rate: Option<f64>,
+    /// What only a model with a sparse table has.
     pub ctr: CtrOptions,
 }
 
-/// What only a click model has.
+/// What only a model with a sparse table has.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct CtrOptions {
@@ -75,6 +77,7 @@ impl ModelOptions {
             "--init-from cannot be used with --init"
         );
         ranges::within("--embedding-width", self.ctr.embedding_width, 0..=WIDEST_EMBEDDING)?;
+        ranges::factor("--negative-rate", self.negative_rate)?;
         ranges::non_negative("--sparse-lr", self.ctr.sparse_lr)?;
         ranges::non_negative("--embedx-threshold", self.ctr.embedx_threshold)?;
         ranges::factor("--table-decay", self.ctr.table_decay)?;

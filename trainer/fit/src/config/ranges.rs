@@ -35,7 +35,7 @@ pub fn fraction(option: &str, value: Option<f64>) -> Result<()> {
     finite(option, value, "from 0, below 1", |value| (0.0..1.0).contains(&value))
 }
 
-/// What a value is multiplied by again and again, and so must not raise it.
+/// A share that is kept, or what a value is multiplied by again and again, and so must not raise it.
 pub fn factor(option: &str, value: Option<f64>) -> Result<()> {
     finite(option, value, "above 0 and at most 1", |value| value > 0.0 && value <= 1.0)
 }

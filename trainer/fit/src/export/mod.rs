@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use oarlock_data::{FilledInput, Filling, Schema};
 use oarlock_messages::{UsageError, cannot, counted, ensure_usage, note};
 use oarlock_table::Selection;
 use serde::Deserialize;
@@ -31,8 +32,12 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
     let delta = options.delta;
     output::check_apart("--out", &out.join(ROWS), &run_folder::files(folder))?;
     let (run, shown) = (run_folder::open(folder)?, folder.display());
-    let not_ctr = || UsageError(format!("export is for ctr models: serve {shown}/model.onnx as it is"));
-    let ctr = run.description.model.ctr().ok_or_else(not_ctr)?;
+    let not_ctr = || {
+        UsageError(format!(
+            "export is for ctr models, and others on the sparse table: serve {shown}/model.onnx as it is"
+        ))
+    };
+    let settings = run.description.model.table().ok_or_else(not_ctr)?;
     let (id, parent_id) = (run.id()?, run.description.ancestors().pop().filter(|_| delta));
     ensure_usage!(
         !delta || parent_id.is_some(),
@@ -48,7 +53,7 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
 
     let parent = run.description.parent().filter(|_| delta);
     // A server can bring the unchanged rows up to date only if the decay has stayed the same.
-    let comparable = parent.filter(|parent| parent.date.is_none() || parent.decay == ctr.table_decay);
+    let comparable = parent.filter(|parent| parent.date.is_none() || parent.decay == settings.table_decay);
     let changes = comparable.and_then(|parent| Some((parent, parent_keys::read(parent, folder)?)));
     let is_complete = changes.is_none();
     let selection = unfiltered(if is_complete { Selection::base() } else { Selection::delta() })
@@ -89,12 +94,14 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
         "hashed_keys": model.schema.hashes_keys(),
         "list_separator": model.schema.list_separator(),
         "key_rule": model.schema.key_rule(),
+        "key_names": model.schema.key_names(),
         "key_digits": model.schema.key_digits(),
         "dense": model.schema.dense_names(),
+        "inputs": describe_inputs(&model.schema),
         "classes": model.schema.class_names(),
-        "embedding_width": ctr.width,
-        "pooling": ctr.pooling,
-        "cvm": ctr.cvm,
+        "embedding_width": settings.width,
+        "pooling": settings.pooling,
+        "cvm": settings.cvm,
         "model": model,
     });
     if delta {
@@ -112,6 +119,21 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
         out.display()
     ));
     Ok(())
+}
+
+/// What a server gives each input of an imported model. A built-in model has only `pooled` and `dense`.
+fn describe_inputs(schema: &Schema) -> serde_json::Value {
+    let describe = |FilledInput { input, filling }: &FilledInput| {
+        let (gets, column) = match *filling {
+            Filling::Dense => ("dense", None),
+            Filling::Pooled => ("pooled", None),
+            Filling::History(column) => ("history", schema.column_name(column)),
+            Filling::Mask(column) => ("mask", schema.column_name(column)),
+            Filling::Column(column) => ("column", schema.column_name(column)),
+        };
+        json!({ "name": input.name, "gets": gets, "column": column, "shape": input.dims })
+    };
+    schema.filled_inputs().iter().map(describe).collect()
 }
 
 /// The files of the export that is to be replaced, if there is one. No other file may have one of the `names`.

@@ -154,6 +154,10 @@ fn row_hash(data: &Dataset, row: usize, label: f32) -> u64 {
         (data.features.len() / data.rows, data.key_offsets.len().saturating_sub(1) / data.rows);
     let features = bytemuck::cast_slice(&data.features[row * width..][..width]);
     let hash = xxh3_64_with_seed(features, label.to_bits().into());
+    let hash = match data.unscaled_row(row) {
+        [] => hash,
+        unscaled => xxh3_64_with_seed(bytemuck::cast_slice(unscaled), hash),
+    };
     if slots == 0 {
         return hash;
     }

@@ -6,6 +6,8 @@ use oarlock_messages::ensure_usage;
 use oarlock_onnx::Network;
 
 use super::ctr::Ctr;
+use super::embeddings::Embeddings;
+use super::sampling::Sampling;
 use super::{Architecture, Model, ModelAndData};
 use crate::config::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions};
 
@@ -38,7 +40,9 @@ impl ModelOptions {
         let by_data = if schema.slots() > 0 { ModelChoice::Ctr } else { ModelChoice::Mlp };
         let architecture = match self.model.clone().unwrap_or_else(|| by_data(HiddenLayers::default())) {
             ModelChoice::Mlp(hidden) => Architecture::Mlp { hidden },
-            ModelChoice::Ctr(hidden) => Architecture::Ctr(Ctr::new(hidden, &self.ctr, seed)?),
+            ModelChoice::Ctr(hidden) => {
+                Architecture::Ctr(Ctr { hidden, table: Embeddings::new(&self.ctr, seed)? })
+            }
             ModelChoice::Onnx(_) => bail!("an ONNX model is not made from the data"),
         };
         let loss = self.loss.unwrap_or(match (&architecture, schema.class_names().len()) {
@@ -46,7 +50,8 @@ impl ModelOptions {
             (Architecture::Ctr(_), 2) => Loss::Bce,
             _ => Loss::CrossEntropy,
         });
-        self.checked(Model { architecture, loss, schema })
+        let sampling = self.negative_rate.map(Sampling::new);
+        self.checked(Model { architecture, loss, imported_table: None, sampling, schema })
     }
 
     /// An earlier run's model, unless these options ask for another.
@@ -72,10 +77,14 @@ impl ModelOptions {
             "--freeze differs from the earlier run's: start a new run, with that one's weights in --init"
         );
         let architecture = match earlier.architecture {
-            Architecture::Ctr(ctr) => Architecture::Ctr(ctr.continued(&self.ctr)?),
+            Architecture::Ctr(ctr) => {
+                Architecture::Ctr(Ctr { table: ctr.table.continued(&self.ctr)?, ..ctr })
+            }
             other => other,
         };
-        self.checked(Model { architecture, ..earlier })
+        let imported_table = earlier.imported_table.map(|table| table.continued(&self.ctr)).transpose()?;
+        let sampling = Sampling::continued(earlier.sampling, self.negative_rate);
+        self.checked(Model { architecture, imported_table, sampling, ..earlier })
     }
 
     pub(super) fn checked(&self, model: Model) -> Result<Model> {
@@ -84,9 +93,14 @@ impl ModelOptions {
             "--freeze needs --model FILE.onnx"
         );
         ensure_usage!(
-            model.ctr().is_some() || self.ctr == CtrOptions::default(),
-            "--cvm, --pooling and the other options of click models need --model ctr, but the model is {}",
+            model.table().is_some() || self.ctr == CtrOptions::default(),
+            "--cvm, --pooling and the other options of click models need --model ctr, or an ONNX model \
+             on the sparse table, but the model is {}",
             model.architecture
+        );
+        ensure_usage!(
+            model.sampling.is_none() || model.schema.class_names().len() == 2,
+            "--negative-rate needs a label of two classes: see --positive"
         );
         Ok(model)
     }

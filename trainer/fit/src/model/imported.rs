@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use oarlock_data::{DataOptions, Dataset, InputType, Loss, ModelEnds, NamedInput, Source, TrainingData};
+use oarlock_data::{
+    DataOptions, Dataset, InputType, Loss, ModelEnds, NamedInput, Schema, Source, TrainingData,
+};
 use oarlock_engine::{DType, Feed, Tensor};
 use oarlock_messages::{counted, ensure_usage, quoted};
 use oarlock_onnx::{Network, Opened};
 
-use super::{Architecture, Model, ModelAndData};
+use super::sampling::Sampling;
+use super::{Architecture, Model, ModelAndData, filling};
 use crate::config::ModelOptions;
 
 /// About how many values of the inputs are checked at once.
@@ -28,8 +31,16 @@ pub fn inputs(network: &Network) -> Vec<NamedInput> {
     network.inputs().iter().map(named).collect()
 }
 
-/// The rows' inputs, under the program's names for them.
-pub fn feed(network: &Network, rows: &mut Dataset) -> Result<Vec<(String, Tensor)>> {
+/// The rows' inputs, under the program's names for them. `positions` are as [`filling::feed`] takes them.
+pub fn feed(
+    network: &Network,
+    schema: &Schema,
+    rows: &mut Dataset,
+    positions: Option<&[i32]>,
+) -> Result<Vec<(String, Tensor)>> {
+    if !schema.filled_inputs().is_empty() {
+        return filling::feed(schema, network.inputs(), rows, positions);
+    }
     Ok(network
         .inputs()
         .iter()
@@ -51,7 +62,12 @@ impl ModelOptions {
     }
 
     /// An imported model, and its data.
-    pub(crate) fn imported_model(&self, network: &Network, data: &DataOptions) -> Result<ModelAndData> {
+    pub(crate) fn imported_model(
+        &self,
+        network: &Network,
+        data: &DataOptions,
+        seed: u64,
+    ) -> Result<ModelAndData> {
         let outputs = network.outputs();
         let loss = self.loss.unwrap_or(if outputs == 1 { Loss::Bce } else { Loss::CrossEntropy });
         ensure_usage!(
@@ -63,8 +79,13 @@ impl ModelOptions {
         let network = if loss == Loss::Mse { network.clone() } else { network.as_classifier()? };
         let ends = ModelEnds { inputs: &inputs(&network), id_features: &network.id_features()?, outputs };
         let TrainingData { schema, train, eval } = oarlock_data::load_for_network(data, loss, ends)?;
+        let imported_table = filling::table_for(&schema, &self.ctr, seed)?;
+        if imported_table.is_none() {
+            network.check_some_weights_train()?;
+        }
+        let sampling = self.negative_rate.map(Sampling::new);
         let architecture = Architecture::Onnx(Box::new(network));
-        let model = self.checked(Model { architecture, loss, schema })?;
+        let model = self.checked(Model { architecture, loss, imported_table, sampling, schema })?;
         ModelAndData { model, train, eval }.checked()
     }
 }
@@ -88,7 +109,7 @@ impl Model {
                 bail!("{name}, row {row}: the id in {} is missing", quoted(column));
             }
             let Some(check) = &mut check else { continue };
-            let tensors = feed(network, &mut window)?;
+            let tensors = feed(network, schema, &mut window, None)?;
             let rows = tensors.iter().fold(Feed::new(), |rows, (name, tensor)| rows.with(name, tensor));
             if let Some(bad) = check.first_bad_id(&rows)? {
                 bail!("{name}, row {}: {bad}", first + bad.row);

@@ -4,33 +4,39 @@ use anyhow::Result;
 use oarlock_data::{Dataset, Loss};
 use oarlock_engine::{Feed, Lod, PassKeys, Tensor};
 
-use super::{COUNTS, FEATURES, LABEL, Model, ROW_WEIGHT, SLOTS, imported};
+use super::{COUNTS, FEATURES, LABEL, Model, ROW_WEIGHT, SLOTS, filling, imported};
 
-pub struct Inputs(Vec<(String, Tensor)>);
+pub struct Inputs {
+    fed: Vec<(String, Tensor)>,
+    /// The positions of all the keys, for a model that is fed them in several parts.
+    whole_slots: Option<Tensor>,
+}
 
 impl Inputs {
     /// What the logits need. The rows' keys are added to `keys`.
     pub fn for_logits(model: &Model, data: &mut Dataset, keys: &mut PassKeys) -> Result<Self> {
-        if let Some(network) = model.network() {
-            return imported::feed(network, data).map(Self);
-        }
-        let (mut inputs, width, slots) = (Vec::new(), model.schema.width(), model.schema.slots());
-        if width > 0 {
-            inputs.push((
-                FEATURES.into(),
-                Tensor::new([data.rows, width], std::mem::take(&mut data.features))?,
-            ));
-        }
-        if slots > 0 {
-            let rows = (0..=data.rows).map(|row| row * slots).collect();
-            let lod = Lod::new(vec![rows, std::mem::take(&mut data.key_offsets)])?;
-            inputs.push((SLOTS.into(), Tensor::vector(keys.add(&data.keys)?).with_lod(lod)?));
-        }
-        Ok(Self(inputs))
+        let (schema, rows) = (&model.schema, data.rows);
+        filling::cut_histories(schema, data);
+        let positions = (schema.slots() > 0).then(|| keys.add(&data.keys)).transpose()?;
+        let mut fed = match model.network() {
+            Some(network) => imported::feed(network, schema, data, positions.as_deref())?,
+            None if schema.width() == 0 => Vec::new(),
+            None => {
+                let features = std::mem::take(&mut data.features);
+                vec![(FEATURES.into(), Tensor::new([rows, schema.width()], features)?)]
+            }
+        };
+        let in_slots = |positions| {
+            let starts = (0..=rows).map(|row| row * schema.slots()).collect();
+            Tensor::vector(positions).with_lod(Lod::new(vec![starts, std::mem::take(&mut data.key_offsets)])?)
+        };
+        let mut whole_slots = positions.map(in_slots).transpose()?;
+        fed.extend(whole_slots.take_if(|_| model.network().is_none()).map(|slots| (SLOTS.into(), slots)));
+        Ok(Self { fed, whole_slots })
     }
 
     pub fn for_training(model: &Model, mut data: Dataset, keys: &mut PassKeys) -> Result<Self> {
-        let Self(mut inputs) = Self::for_logits(model, &mut data, keys)?;
+        let mut inputs = Self::for_logits(model, &mut data, keys)?.fed;
         if model.schema.slots() > 0 {
             inputs.push((COUNTS.into(), counts(model, &data)?));
         }
@@ -40,16 +46,17 @@ impl Inputs {
         };
         inputs.push((LABEL.into(), labels));
         inputs.extend(data.weights.map(|weights| (ROW_WEIGHT.into(), Tensor::vector(weights))));
-        Ok(Self(inputs))
+        Ok(Self { fed: inputs, whole_slots: None })
     }
 
     /// The positions of the rows' keys, if the model has a table.
     pub fn slots(&self) -> Option<&Tensor> {
-        self.0.iter().find_map(|(name, tensor)| (name == SLOTS).then_some(tensor))
+        let fed = self.fed.iter().find_map(|(name, tensor)| (name == SLOTS).then_some(tensor));
+        fed.or(self.whole_slots.as_ref())
     }
 
     pub fn feed(&self) -> Feed<'_> {
-        self.0.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor))
+        self.fed.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor))
     }
 }
 
@@ -78,5 +85,6 @@ pub fn gather(model: &Model, data: &Dataset, rows: &[usize]) -> Dataset {
         keys.extend_from_slice(&data.keys[offsets[0]..offsets[slots]]);
     }
     let (targets, weights) = (pick(&data.targets), data.weights.as_deref().map(pick));
-    Dataset { rows: rows.len(), features, targets, weights, keys, key_offsets }
+    let unscaled = rows.iter().flat_map(|&row| data.unscaled_row(row)).copied().collect();
+    Dataset { rows: rows.len(), features, targets, weights, keys, key_offsets, unscaled, groups: Vec::new() }
 }

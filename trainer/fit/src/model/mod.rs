@@ -2,22 +2,28 @@
 
 mod choice;
 mod ctr;
+mod embeddings;
 pub mod export;
+mod filling;
 mod imported;
 mod inputs;
 mod layers;
+mod sampling;
 
 use std::fmt;
 
 use anyhow::Result;
 pub use ctr::Ctr;
 use ctr::LINEAR_WEIGHT;
+pub use embeddings::Embeddings;
+pub use filling::history_places;
 pub use inputs::{Inputs, gather};
 pub use layers::Layer;
 use layers::add_stack;
 use oarlock_data::{Loss, Schema, Source};
 use oarlock_engine::{DType, Ops, Program, Var, VarType};
 use oarlock_onnx::{Footprint, Network, Weight};
+use sampling::Sampling;
 use serde::{Deserialize, Serialize};
 
 use crate::config::HiddenLayers;
@@ -29,7 +35,7 @@ pub const ROW_WEIGHT: &str = "row_weight";
 pub const LOGITS: &str = "logits";
 pub const SLOTS: &str = "slots";
 pub const COUNTS: &str = "counts";
-/// The working set of a `ctr` model's table.
+/// The working set of a model's sparse table.
 pub const TABLE: &str = "table";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,6 +61,12 @@ impl fmt::Display for Architecture {
 pub struct Model {
     pub architecture: Architecture,
     pub loss: Loss,
+    /// The sparse table of an imported model.
+    #[serde(default, rename = "table", skip_serializing_if = "Option::is_none")]
+    pub imported_table: Option<Embeddings>,
+    /// Absent if the data has always had all its negative rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
     #[serde(flatten)]
     pub schema: Schema,
 }
@@ -82,6 +94,11 @@ impl Model {
         }
     }
 
+    /// The settings of the model's sparse table, if it has one.
+    pub fn table(&self) -> Option<&Embeddings> {
+        self.ctr().map(|ctr| &ctr.table).or(self.imported_table.as_ref())
+    }
+
     pub fn network(&self) -> Option<&Network> {
         match &self.architecture {
             Architecture::Onnx(network) => Some(network),
@@ -101,7 +118,9 @@ impl Model {
     pub fn is_consistent(&self) -> bool {
         let classes = self.schema.class_names().len();
         self.schema.is_consistent()
-            && (self.ctr().is_some() || self.schema.slots() == 0)
+            && (self.table().is_some() || self.schema.slots() == 0)
+            && filling::fits_table(&self.schema, self.imported_table.as_ref())
+            && self.sampling.is_none_or(|sampling| sampling.is_valid() && classes == 2)
             && self
                 .network()
                 .is_none_or(|it| self.schema.fits(&imported::inputs(it)) && it.outputs() == self.outputs())
@@ -142,6 +161,9 @@ impl Model {
 
     /// Adds the way from the inputs to [`LOGITS`].
     pub fn add_logits(&self, program: &mut Program, trains: bool) -> Result<Var> {
+        if let (Some(network), Some(table)) = (self.network(), &self.imported_table) {
+            filling::add_pulls(program, &self.schema, network.inputs(), table, trains)?;
+        }
         let logits = match &self.architecture {
             Architecture::Mlp { .. } => {
                 let features = program.input(FEATURES, VarType::rows(DType::F32, [self.schema.width()]))?;
@@ -150,6 +172,7 @@ impl Model {
             Architecture::Ctr(ctr) => ctr.add_logits(self, program, trains)?,
             Architecture::Onnx(network) => network.add_logits(program)?,
         };
+        let logits = self.sampling.map_or(Ok(logits), |it| it.add_shift(program, logits, trains))?;
         program.name(logits, LOGITS)?;
         Ok(logits)
     }

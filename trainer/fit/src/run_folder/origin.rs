@@ -34,7 +34,7 @@ impl Origin {
 
     /// Only a click model has one.
     pub fn table_file(&self) -> Option<PathBuf> {
-        self.description.model.ctr().map(|_| self.folder.join(TABLE))
+        self.description.model.table().map(|_| self.folder.join(TABLE))
     }
 
     pub fn read_state(&self) -> Result<Snapshot> {

@@ -57,7 +57,7 @@ impl<'a> RunWriter<'a> {
         let (folder, command) = (out.folder, &out.options.command);
         // Another run may have finished here while the data loaded.
         check_writable(out)?;
-        let own_kind = if description.model.ctr().is_some() { TABLE } else { oarlock_onnx::FILE };
+        let own_kind = if description.model.table().is_some() { TABLE } else { oarlock_onnx::FILE };
         check_free(folder, &[own_kind], &own_results(folder)?)?;
         let create = || {
             let claim = claim(folder)?;

@@ -11,7 +11,8 @@ use crate::summary::Totals;
 pub fn announce(trainer: &Trainer, data: &Source, config: &Config, was_to_resume: bool) {
     let Trainer { model, runtime, course, resumed, .. } = trainer;
     let (rows, features) = (counted(data.rows(), "row"), counted(model.schema.width(), "feature"));
-    let tensors = model.schema.tensor_names();
+    let mut tensors = model.schema.tensor_names();
+    tensors.extend(model.schema.filled_inputs().iter().map(|filled| filled.input.name.as_str()));
     let features = if tensors.is_empty() { features } else { format!("inputs {}", listed(tensors)) };
     let label = model.schema.label_name().map(|name| format!(", label column {}", listed([name])));
     note(format_args!("Read {}: {rows}, {features}{}", data.name(), label.unwrap_or_default()));
@@ -39,7 +40,10 @@ pub fn announce(trainer: &Trainer, data: &Source, config: &Config, was_to_resume
     note(format_args!(
         "Training {} ({}) on {}{}",
         model.architecture,
-        counted(model.parameter_count(), if model.ctr().is_some() { "dense parameter" } else { "parameter" }),
+        counted(
+            model.parameter_count(),
+            if model.table().is_some() { "dense parameter" } else { "parameter" }
+        ),
         counted(runtime.places(), "place"),
         ranks.map(|size| format!(" in each of {size} ranks")).unwrap_or_default()
     ));

@@ -20,11 +20,12 @@ pub fn named(
     fn text(value: impl ToString) -> Option<String> {
         Some(value.to_string())
     }
-    let ctr = model.ctr();
+    let table = model.table();
     let shuffles_windows = !config.no_shuffle && course.window_rows < course.rows;
     vec![
         ("--model", text(&model.architecture)),
         ("--loss", text(model.loss)),
+        ("--negative-rate", model.sampling.and_then(|sampling| text(sampling.rate))),
         ("--optimizer", text(recipe.optimizer)),
         ("--lr", text(recipe.lr)),
         ("the rate schedule", course.schedule.and_then(text)),
@@ -43,13 +44,13 @@ pub fn named(
         ("--dgc", config.dgc.and_then(text)),
         ("--dgc-dense-steps", config.dgc.and(text(config.dgc_dense_steps))),
         ("--dgc-ramp-steps", config.dgc.and(text(config.dgc_ramp_steps))),
-        ("--embedding-width", ctr.and_then(|ctr| text(ctr.width))),
-        ("--pooling", ctr.and_then(|ctr| text(ctr.pooling))),
-        ("--cvm", ctr.filter(|ctr| ctr.cvm).and(text("given"))),
-        ("--sparse-lr", ctr.and_then(|ctr| text(ctr.sparse_lr))),
-        ("--embedx-threshold", ctr.and_then(|ctr| text(ctr.embedx_threshold))),
-        ("--table-decay", ctr.and_then(|ctr| text(ctr.table_decay))),
-        ("--table-max-keys", ctr.and_then(|ctr| text(ctr.table_max_keys?))),
+        ("--embedding-width", table.and_then(|table| text(table.width))),
+        ("--pooling", table.and_then(|table| text(table.pooling))),
+        ("--cvm", table.filter(|table| table.cvm).and(text("given"))),
+        ("--sparse-lr", table.and_then(|table| text(table.sparse_lr))),
+        ("--embedx-threshold", table.and_then(|table| text(table.embedx_threshold))),
+        ("--table-decay", table.and_then(|table| text(table.table_decay))),
+        ("--table-max-keys", table.and_then(|table| text(table.table_max_keys?))),
         (DATE_SETTING, config.table.day().and_then(|day| text(format_args!("day {day}")))),
         (DATA_SETTING, text(describe(data))),
     ]

@@ -144,7 +144,7 @@ fn conclude(
     };
     let summary = Summary { training: Some(totals), eval, table: store.map(Store::summary).transpose()? };
     if let Some(run) = run {
-        run.finish(&weights::files(model, runtime, model.ctr().is_none())?, shrunk, &summary)?;
+        run.finish(&weights::files(model, runtime, model.table().is_none())?, shrunk, &summary)?;
     }
     Ok(summary)
 }

@@ -12,7 +12,7 @@ use oarlock_engine::{Feed, PassKeys, SparseTable};
 
 use super::shuffle::Shuffler;
 use crate::course::{Course, Stretch};
-use crate::model::{Inputs, Model, gather};
+use crate::model::{Inputs, Model, gather, history_places};
 
 /// The keys of a pass, repeats included, unless the user says otherwise. More would save few
 /// lookups, and the working set would fall out of the caches.
@@ -187,15 +187,17 @@ impl<'a> Feeder<'a> {
     fn pass_steps(self, rows: &Rows) -> usize {
         let Rows::Sparse(data) = rows else { return usize::MAX };
         // A pass must fit the table's limit, and leave room for the keys that are worth keeping.
-        let limit = self.model.ctr().and_then(|ctr| ctr.table_max_keys);
+        let limit = self.model.table().and_then(|table| table.table_max_keys);
         // What a pass needs beside the table's budget stays below that budget.
-        let bytes_per_key = self.model.ctr().map_or(1, |ctr| 4 * u64::from(ctr.width) + PASS_BYTES_PER_KEY);
+        let bytes_per_key =
+            self.model.table().map_or(1, |table| 4 * u64::from(table.width) + PASS_BYTES_PER_KEY);
         let affordable = self.table_memory.map(|bytes| (bytes / bytes_per_key) as usize);
         let keys =
             [limit.map(|limit| limit / 2), affordable].into_iter().flatten().fold(PASS_KEYS, usize::min);
+        let keys_per_row = data.keys.len().div_ceil(data.rows).max(history_places(&self.model.schema));
         match self.pass_rows {
             Some(rows) => rows.div_ceil(self.course.update_rows),
-            None => (keys / data.keys.len().div_ceil(data.rows).max(1) / self.course.update_rows).max(1),
+            None => (keys / keys_per_row.max(1) / self.course.update_rows).max(1),
         }
     }
 

@@ -9,6 +9,7 @@ use super::facts;
 use crate::config::{Config, PlaceOptions, StepSize};
 use crate::course::Course;
 use crate::description::Description;
+use crate::groups::check_ranks_rows;
 use crate::memory::check_memory;
 use crate::model::{Model, ModelAndData};
 use crate::ranks::Ranks;
@@ -55,6 +56,7 @@ impl<'a> Plan<'a> {
         let network = imported.as_ref().map(|imported| &imported.network);
         let ModelAndData { model, train, eval } =
             open_data(config, data, earlier.map(|earlier| &earlier.model), network)?;
+        data.group.iter().try_for_each(|_| check_ranks_rows(&model))?;
         let recipe = Recipe::choose(config, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
         let lay_out = |resumed| {
             let course = Course::new(config, &recipe, &model, &train, data.shuffle_rows, resumed)?;
@@ -99,7 +101,7 @@ fn open_data(
 ) -> Result<ModelAndData> {
     let Some(earlier) = earlier else {
         if let Some(network) = network {
-            return config.model.imported_model(network, data);
+            return config.model.imported_model(network, data, config.seed);
         }
         return config.model.built_in_model(data, config.seed, config.table.date.is_some());
     };

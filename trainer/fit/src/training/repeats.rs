@@ -26,7 +26,7 @@ pub struct Role {
 }
 
 pub fn examine(plan: &Plan<'_>, config: &Config, role: Role) -> Result<Verdict> {
-    match (plan.model.ctr(), plan.checkpoint) {
+    match (plan.model.table(), plan.checkpoint) {
         (None, _) => Ok(Verdict::Train(None)),
         (Some(_), Some(checkpoint)) => resume(plan, checkpoint, role),
         (Some(_), None) => begin(plan, config, role),

@@ -9,8 +9,10 @@ use oarlock_messages::note;
 use super::Slots;
 use super::line::{self, LABEL, Line, Slot};
 use crate::cell::number::is_gap;
+use crate::columns::binding;
 use crate::columns::effect::{Outcomes, PEERS};
 use crate::columns::header::Header;
+use crate::columns::inputs::NamedInput;
 use crate::columns::roles::{Columns, Roles};
 use crate::formats::Located;
 use crate::limits;
@@ -72,7 +74,16 @@ pub fn choose(
     Located { name, files, .. }: &Located,
     options: &ColumnOptions,
     wanted: Wanted,
+    inputs: &[NamedInput],
 ) -> Result<Slots> {
+    let choose_columns = |names: &[String], sparse: &[usize]| {
+        let header = Header::of_slots(names);
+        let mut roles = Roles::claim(&header, options, || Ok(0), wanted)?;
+        binding::bind(&mut roles, inputs, |_| 1)?;
+        let is_open = |slot: &usize| roles.inputs.is_empty() || roles.get(*slot).is_none();
+        let sparse: Vec<_> = sparse.iter().copied().filter(is_open).collect();
+        roles.finish(&sparse, true)
+    };
     let mut indices = Indices::default();
     for block in blocks::map(files.clone(), |_, block| Indices::of_block(&block))? {
         let block = block?;
@@ -91,8 +102,7 @@ pub fn choose(
     if indices.is_wide() || wanted == Wanted::Ctr && !indices.has_amounts && options.sparse.is_empty() {
         note(format_args!("{name}: every value is 1, so the indices are read as ids"));
         let names = [LABEL, INDICES].map(String::from);
-        let columns =
-            Roles::claim(&Header::of_slots(&names), options, || Ok(0), wanted)?.finish(&[1], true)?;
+        let columns = choose_columns(&names, &[1])?;
         return Ok(Slots { format: Format::Libsvm, columns, widths: Vec::new(), padding_id: None });
     }
     // Other programs expect a feature for every index. Where most are unused, that would only take memory.
@@ -101,7 +111,7 @@ pub fn choose(
             || last < 1000 + 4 * indices.found.len() as u64);
     let used = if is_compact { (first.min(1)..=last).collect() } else { indices.found };
     let names: Vec<_> = [LABEL.to_owned()].into_iter().chain(used.iter().map(u64::to_string)).collect();
-    let columns = Roles::claim(&Header::of_slots(&names), options, || Ok(0), wanted)?.finish(&[], true)?;
+    let columns = choose_columns(&names, &[])?;
     Ok(Slots { format: Format::Libsvm, widths: vec![1; columns.features.len()], columns, padding_id: None })
 }
 

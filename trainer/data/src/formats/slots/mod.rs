@@ -18,7 +18,9 @@ use oarlock_messages::{ensure_usage, listed, note, quoted};
 use serde::{Deserialize, Serialize};
 
 use super::Located;
+use crate::columns::binding;
 use crate::columns::header::{Header, numbered_range, split_number};
+use crate::columns::inputs::NamedInput;
 use crate::columns::names::{Meaning, may_be_label, meaning};
 use crate::columns::roles::{Columns, Role, Roles};
 use crate::limits;
@@ -45,10 +47,15 @@ pub struct Slots {
 
 impl Slots {
     /// Finds the slots of training data, and gives each its part.
-    pub fn choose(data: &Located, options: &ColumnOptions, wanted: Wanted) -> Result<Self> {
+    pub fn choose(
+        data: &Located,
+        options: &ColumnOptions,
+        wanted: Wanted,
+        inputs: &[NamedInput],
+    ) -> Result<Self> {
         let &Located { ref name, ref files, format, options: read } = data;
         if format == Format::Libsvm {
-            return libsvm::choose(data, options, wanted);
+            return libsvm::choose(data, options, wanted, inputs)?.checked(name);
         }
         let declared = declared_names(read)?;
         let census = Census::take(files, format)?;
@@ -85,6 +92,7 @@ impl Slots {
         let choose = || {
             let default_label = || default_label(&header, &contents, &in_line_order);
             let mut roles = Roles::claim(&header, options, default_label, wanted)?;
+            binding::bind(&mut roles, inputs, |slot| contents[slot].width.max(1))?;
             let is_declared =
                 |slot: &usize| declared.as_ref().is_none_or(|declared| declared.contains(&names[*slot]));
             let is_wanted =
@@ -102,14 +110,18 @@ impl Slots {
         };
         let columns = choose().with_context(|| name.to_owned())?;
         let widths = columns.features.iter().map(|&slot| contents[slot].width.max(1)).collect();
-        let slots = Self { format, columns, widths, padding_id: read.padding_id };
+        Self { format, columns, widths, padding_id: read.padding_id }.checked(name)
+    }
+
+    fn checked(self, name: &str) -> Result<Self> {
         ensure!(
-            slots.is_consistent(),
+            self.is_consistent(),
             "{name}: past the limit of {} values in a dense slot, or of {} in all of them",
             limits::VALUES_PER_SLOT,
             limits::COLUMNS
         );
-        Ok(slots)
+        binding::check_sizes(&self.columns, &self.dense_names()).with_context(|| name.to_owned())?;
+        Ok(self)
     }
 
     /// Features per row.
@@ -131,6 +143,17 @@ impl Slots {
             _ => (0..width).map(|index| format!("{name}[{index}]")).collect(),
         };
         slots.flat_map(names).collect()
+    }
+
+    /// The position among the columns of the data's slot `text`, which is added if it is new.
+    pub fn adopt_slot(&mut self, data: &Located, text: &str) -> Result<usize> {
+        let header = Header::of_slots(&self.columns.names);
+        // Such lines have just the training data's slots.
+        if data.format == Format::Multislot && data.options.slots.is_none() {
+            return header.column(text);
+        }
+        let known = header.find(text)?;
+        Ok(known.unwrap_or_else(|| self.columns.add(text)))
     }
 
     /// Prepares to read these slots from files in any of the slot formats.

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::line::{LABEL, Line, Slot};
 use super::{Slots, libsvm};
-use crate::cell::keys::WholeFloat;
+use crate::cell::keys::{WholeFloat, key};
 use crate::cell::number::{is_gap, is_in_range};
 use crate::cell::spelling::trim;
+use crate::columns::inputs::NamedInput;
 use crate::limits::check_value_count;
 use crate::options::Format;
 use crate::rows::labels::Labels;
@@ -29,15 +30,25 @@ enum Destination {
     Nowhere,
 }
 
+/// A slot may fill an input beside whatever part it has.
+#[derive(Clone, Copy)]
+struct Route {
+    destination: Destination,
+    /// The number among the inputs that take a slot as it stands.
+    unscaled: Option<usize>,
+    is_group: bool,
+}
+
 pub struct SlotParser {
     file: TextFile,
     format: Format,
     slots: Slots,
     labels: Labels,
     has_weights: bool,
-    by_name: FxHashMap<String, Destination>,
+    by_name: FxHashMap<String, Route>,
     /// A multislot line's slots.
-    in_order: Vec<(String, Option<Destination>)>,
+    in_order: Vec<(String, Option<Route>)>,
+    unscaled: Vec<NamedInput>,
     /// Where each dense slot starts in a row, and the end.
     starts: Vec<usize>,
     /// Whether LIBSVM's indices are the ids of one slot.
@@ -53,6 +64,8 @@ struct Pending {
     dense_counts: Vec<usize>,
     sparse_counts: Vec<usize>,
     keys: Vec<(usize, u64)>,
+    unscaled: Vec<Vec<u64>>,
+    group: Option<u64>,
 }
 
 impl SlotParser {
@@ -78,7 +91,13 @@ impl SlotParser {
         if let (Some(weight), true) = (columns.weight, has_weights) {
             destinations[weight] = Destination::Weight;
         }
-        let by_name: FxHashMap<_, _> = columns.names.iter().cloned().zip(destinations).collect();
+        let route = |(slot, destination)| Route {
+            destination,
+            unscaled: columns.unscaled().position(|(column, _)| column == slot),
+            is_group: columns.group == Some(slot),
+        };
+        let routes = destinations.into_iter().enumerate().map(route);
+        let by_name: FxHashMap<_, _> = columns.names.iter().cloned().zip(routes).collect();
         let in_order = order.iter().map(|name| (name.clone(), by_name.get(name).copied())).collect();
         let mut starts = vec![0];
         slots.widths.iter().for_each(|width| starts.push(starts[starts.len() - 1] + width));
@@ -91,6 +110,7 @@ impl SlotParser {
             has_weights,
             by_name,
             in_order,
+            unscaled: columns.unscaled().map(|(_, input)| input.clone()).collect(),
             starts,
             has_index_ids,
             blank_rows: 0..0,
@@ -102,7 +122,7 @@ impl SlotParser {
         let absent = if self.format == Format::Libsvm { 0.0 } else { f64::NAN };
         output.numbers.resize(row_start + self.starts[self.starts.len() - 1], absent);
         let slots = line.for_each_value(self.format, |slot, mut value, field| {
-            let (name, destination) = match slot {
+            let (name, route) = match slot {
                 Slot::Named(index) if self.has_index_ids && index != LABEL => {
                     match number(std::mem::replace(&mut value, index))? {
                         0.0 => return Ok(()),
@@ -114,18 +134,27 @@ impl SlotParser {
                 }
                 Slot::Named(name) => (name, self.by_name.get(name).copied()),
                 Slot::At(position) => match self.in_order.get(position) {
-                    Some((name, destination)) => (name.as_str(), *destination),
+                    Some((name, route)) => (name.as_str(), *route),
                     None => bail!("expected {}, found more", counted(self.in_order.len(), "slot")),
                 },
             };
-            let Some(destination) = destination else {
+            let Some(Route { destination, unscaled, is_group }) = route else {
                 output.tally.foreign_values += 1;
                 output.tally.name_foreign_slot(name);
                 return Ok(());
             };
             let location = || format!("{}: {}", self.file.name(), line.place(field));
-            let stored = self.store(output, row_start, pending, destination, value, location);
-            stored.with_context(|| format!("slot {}", quoted(name)))
+            let slot = || format!("slot {}", quoted(name));
+            if let Some(input) = unscaled {
+                let element = self.unscaled[input].element(value, value.parse().ok()).with_context(slot)?;
+                pending.unscaled[input].push(element);
+            }
+            if is_group && !is_gap(value) {
+                let group = id(value).ok().flatten().unwrap_or_else(|| key(0, value));
+                let is_first = pending.group.replace(group).is_none();
+                ensure!(is_first, "{}: expected one value for --group, found more", slot());
+            }
+            self.store(output, row_start, pending, destination, value, location).with_context(slot)
         })?;
         self.check_complete(slots, pending).with_context(|| line.place(line.fields().count() + 1))?;
 
@@ -134,6 +163,12 @@ impl SlotParser {
         }
         output.keys.extend(pending.keys.drain(..).map(|(_, key)| key));
         output.counts.extend(pending.sparse_counts.iter_mut().map(|count| std::mem::take(count) as u16));
+        for (values, input) in pending.unscaled.iter_mut().zip(&self.unscaled) {
+            // Only LIBSVM may leave a value out, and then means 0.
+            values.resize(input.width(), 0);
+            output.unscaled.append(values);
+        }
+        output.groups.extend(self.slots.columns.group.map(|_| pending.group.take()));
         pending.dense_counts.fill(0);
         (pending.labels, pending.weights) = (0, 0);
         output.rows += 1;
@@ -208,6 +243,15 @@ impl SlotParser {
                 name(column)
             );
         }
+        for (values, input) in pending.unscaled.iter().zip(&self.unscaled) {
+            ensure!(
+                values.len() == input.width() || values.is_empty() && self.format == Format::Libsvm,
+                "expected {} for the input {}, found {}",
+                counted(input.width(), "value"),
+                quoted(&input.name),
+                values.len()
+            );
+        }
         Ok(())
     }
 }
@@ -225,6 +269,8 @@ impl Parser for SlotParser {
             dense_counts: vec![0; self.slots.widths.len()],
             sparse_counts: vec![0; self.slots.columns.sparse.len()],
             keys: Vec::new(),
+            group: None,
+            unscaled: vec![Vec::new(); self.unscaled.len()],
         };
         for (text, number) in text.split_terminator('\n').map(trim).zip(first_line..) {
             if text.starts_with('#') {

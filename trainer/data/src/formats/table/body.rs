@@ -12,6 +12,7 @@ use super::positions::{Positions, Slot};
 use crate::cell::keys::{KeyRule, ascii_key, key};
 use crate::cell::number::{self, Amount, DecimalMark, Evidence, is_in_range};
 use crate::cell::spelling::trim;
+use crate::columns::inputs::NamedInput;
 use crate::limits::check_value_count;
 use crate::rows::labels::Labels;
 use crate::rows::raw::RawRows;
@@ -119,6 +120,14 @@ impl TableParser {
                 self.append_keys(output, row, slot)?;
             }
         }
+        for (column, input) in &self.positions.unscaled {
+            self.append_unscaled(output, row, *column, input)?;
+        }
+        if let Some(column) = self.positions.group {
+            let text = KeyRule::Value.spelling(row.cell(column), 0);
+            let text = text.with_context(|| self.table.location(row, column))?;
+            output.groups.push(text.map(|text| key(0, &text)));
+        }
         if let Some(column) = self.positions.weight {
             let weight = self.feature(row, column)?.filter(|&weight| weight >= 0.0);
             output
@@ -138,6 +147,32 @@ impl TableParser {
             Some(value) => Ok(value),
             None => self.feature(row, column)?.ok_or_else(|| self.bad_feature(row, column)),
         }
+    }
+
+    fn append_unscaled(
+        &self,
+        output: &mut RawRows,
+        row: &Row,
+        column: usize,
+        input: &NamedInput,
+    ) -> Result<()> {
+        let (cell, place) = (row.cell(column), || self.table.location(row, column));
+        if input.width() == 1 {
+            output.unscaled.push(input.element(cell, self.number(row, column)?).with_context(place)?);
+            return Ok(());
+        }
+        let separator = self.dialect.list_separator.as_deref();
+        let values: Vec<_> = separator.map_or_else(|| vec![cell], |it| cell.split(it).map(trim).collect());
+        if values.len() != input.width() {
+            let (count, name) = (input.width(), quoted(&input.name));
+            let expected = format!("{count} values for the input {name}, split by --list-separator");
+            return Err(self.unexpected(row, column, &expected));
+        }
+        for value in values {
+            let number = self.bare_number(value, row, column)?;
+            output.unscaled.push(input.element(value, number).with_context(place)?);
+        }
+        Ok(())
     }
 
     fn append_keys(&self, output: &mut RawRows, row: &Row, slot: &Slot) -> Result<()> {
@@ -234,8 +269,9 @@ impl TableParser {
 
     fn decimal_mark(&self) -> Option<DecimalMark> {
         *self.decimal.get_or_init(|| {
-            let Positions { features, label, weight, .. } = &self.positions;
-            let columns: Vec<_> = features.iter().chain(label).chain(weight).copied().collect();
+            let Positions { features, label, weight, unscaled, .. } = &self.positions;
+            let single = unscaled.iter().filter(|(_, input)| input.width() == 1).map(|(column, _)| column);
+            let columns: Vec<_> = features.iter().chain(label).chain(weight).chain(single).copied().collect();
             self.table.find_decimal_mark(&columns).or(self.dialect.decimal)
         })
     }

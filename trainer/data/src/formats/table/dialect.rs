@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cell::keys::KeyRule;
 use crate::cell::number::DecimalMark;
+use crate::columns::roles::Columns;
 use crate::options::ReadOptions;
 use crate::text::separator::Separator;
 
@@ -33,6 +34,15 @@ impl Dialect {
             decimal: options.dialect.decimal,
             keys: KeyRule::Value,
             ..Self::default()
+        }
+    }
+
+    /// Pads the ids of all the columns that share their keys as those of any one of them are.
+    pub fn pad_alike(&mut self, columns: &Columns) {
+        for &(column, first) in columns.shared.iter().chain(&columns.shared) {
+            let digits = self.key_digits(column).max(self.key_digits(first)) as u8;
+            self.digits.retain(|entry| entry.0 != column && entry.0 != first);
+            self.digits.extend([(first, digits), (column, digits)].into_iter().filter(|_| digits > 0));
         }
     }
 

@@ -20,7 +20,9 @@ use oarlock_messages::{counted, note, quoted};
 
 use super::Located;
 use crate::cell::number::DecimalMark;
+use crate::columns::binding;
 use crate::columns::header::Header;
+use crate::columns::inputs::NamedInput;
 use crate::columns::names::{is_surely_label, may_be_label};
 use crate::columns::roles::{Columns, Role, Roles};
 use crate::options::{ColumnOptions, Format, Wanted};
@@ -89,6 +91,7 @@ impl Tables {
         options: &ColumnOptions,
         dialect: &mut Dialect,
         wanted: Wanted,
+        inputs: &[NamedInput],
     ) -> Result<Columns> {
         let table = self.tables.iter().find(|table| table.has_rows());
         let table = table.with_context(|| format!("{}: found no rows of data", self.name))?;
@@ -104,11 +107,16 @@ impl Tables {
                     roles.set(column, Role::Ignored);
                 }
             }
+            binding::bind(&mut roles, inputs, |_| 1)?;
+            let wanted = roles.wanted;
             let sparse = match layout.is_criteo {
                 true => roles.unlisted().into_iter().filter(|&at| criteo::holds_ids(layout, at)).collect(),
                 false => kinds::choose(table, &self.tables, &mut roles, dialect, wanted)?,
             };
-            roles.finish(&sparse, layout.has_header)
+            let columns = roles.finish(&sparse, layout.has_header)?;
+            dialect.pad_alike(&columns);
+            let dense_names: Vec<_> = columns.features.iter().map(|&at| names[at].clone()).collect();
+            binding::check_sizes(&columns, &dense_names).map(|()| columns)
         };
         choose().with_context(|| table.file.name())
     }

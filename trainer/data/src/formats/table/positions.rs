@@ -1,6 +1,6 @@
 //! Where one file keeps the model's columns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail};
 use oarlock_messages::{listed, quoted};
@@ -11,13 +11,17 @@ use super::layout::Layout;
 use crate::cell::keys::column_seed;
 use crate::cell::spelling::plain_name;
 use crate::columns::header::Header;
+use crate::columns::inputs::NamedInput;
 use crate::columns::roles::Columns;
 
 pub struct Positions {
     pub features: Vec<usize>,
     pub sparse: Vec<Slot>,
+    /// The columns that inputs take as they stand.
+    pub unscaled: Vec<(usize, NamedInput)>,
     pub label: Option<usize>,
     pub weight: Option<usize>,
+    pub group: Option<usize>,
     /// By column, the unit that the training data wrote its amounts with.
     pub units: HashMap<usize, String>,
 }
@@ -50,13 +54,8 @@ impl Positions {
             find(column)?
                 .with_context(|| format!("expected a column {name}, found {}", listed(&layout.names)))
         };
-        let mut namesakes = HashMap::new();
-        let slot = |stored: &usize| {
-            let (column, name) = (require(stored)?, &columns.names[*stored]);
-            let seed = match namesakes.entry(plain_name(name)).and_modify(|count| *count += 1).or_insert(1) {
-                1 => column_seed(name),
-                count => column_seed(&format!("{name} #{count}")),
-            };
+        let slot = |(stored, key_name): (&usize, String)| {
+            let (column, seed) = (require(stored)?, column_seed(&key_name));
             Ok(Slot {
                 column,
                 seed,
@@ -66,11 +65,14 @@ impl Positions {
         };
         let units = dialect.units.iter().filter(|(stored, _)| *stored < columns.names.len());
         let units = units.filter_map(|(stored, unit)| Some((find(*stored).ok()??, unit.clone()))).collect();
+        let unscaled = columns.unscaled().map(|(stored, input)| Ok((require(&stored)?, input.clone())));
         Ok(Self {
             units,
+            unscaled: unscaled.collect::<Result<_>>()?,
             features: columns.features.iter().map(require).collect::<Result<_>>()?,
-            sparse: columns.sparse.iter().map(slot).collect::<Result<_>>()?,
+            sparse: columns.sparse.iter().zip(columns.key_names()).map(slot).collect::<Result<_>>()?,
             label: labelled.then(|| require(&columns.label)).transpose()?,
+            group: columns.group.as_ref().map(require).transpose()?,
             weight: columns.weight.filter(|_| labelled).map(find).transpose()?.flatten(),
         })
     }
@@ -79,14 +81,14 @@ impl Positions {
 /// The training columns that a file of `width` columns holds.
 fn in_file_order(columns: &Columns, width: usize, labelled: bool) -> Result<Vec<usize>> {
     let all = 0..columns.names.len();
+    let mut inputs = BTreeSet::from_iter(columns.unscaled().map(|(column, _)| column));
+    inputs.extend(columns.features.iter().chain(&columns.sparse));
     if width == all.len() {
         Ok(all.collect())
     } else if !labelled && width + 1 == all.len() {
         Ok(all.filter(|&column| column != columns.label).collect())
-    } else if !labelled && width == columns.features.len() + columns.sparse.len() {
-        let mut inputs = [&columns.features[..], &columns.sparse].concat();
-        inputs.sort_unstable();
-        Ok(inputs)
+    } else if !labelled && width == inputs.len() {
+        Ok(inputs.into_iter().collect())
     } else {
         bail!("with no header to match by, expected the training data's {} columns, found {width}", all.len())
     }

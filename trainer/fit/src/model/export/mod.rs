@@ -1,9 +1,10 @@
 //! Trained models as ONNX files, which take features as the data's files have them.
 
+mod sampling;
 mod scaling;
 
 use anyhow::Result;
-use oarlock_data::Schema;
+use oarlock_data::Filling;
 use oarlock_engine::{DType, Tensor};
 use oarlock_onnx::{Builder, Export, Input, Network};
 use serde_json::json;
@@ -14,9 +15,15 @@ use super::{FEATURES, LOGITS, Model};
 /// The files of `model` in evaluation mode, given its weights as their own file lays them out.
 pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let mut export = match model.network() {
-        Some(network) => imported(network, &model.schema, weights),
+        Some(network) => imported(network, model, weights),
         None => built_in(model, weights)?,
     };
+    if let Some(sampling) = model.sampling {
+        let are_probabilities = model.network().is_some_and(Network::gives_probabilities);
+        export.finish_output("sampling", |builder, output| {
+            sampling::correct(builder, output, model.outputs(), sampling, are_probabilities)
+        });
+    }
     let columns = if model.schema.scaling().is_some() { model.schema.dense_names() } else { Vec::new() };
     let output = match model.schema.class_names().len() {
         0 => "value",
@@ -30,14 +37,19 @@ pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'stati
     Ok(export.into_files())
 }
 
-fn imported(network: &Network, schema: &Schema, weights: &[(String, Tensor)]) -> Export {
-    // Data that is scaled has one input.
-    let Input { name, dims, .. } = &network.inputs()[0];
-    let mut export = Export::of(network, weights);
-    let mut builder = export.builder("scaling");
-    scaling::declare_input(&mut export, name, schema);
-    let scaled = scaling::add(&mut builder, name, dims, schema);
-    export.prepare_input(name, &scaled, builder);
+fn imported(network: &Network, model: &Model, weights: &[(String, Tensor)]) -> Export {
+    let (mut export, schema) = (Export::of(network, weights), &model.schema);
+    // Unless inputs are filled by name, data that is scaled has only one.
+    let dense = match schema.filled_inputs() {
+        [] => Some(0),
+        filled => filled.iter().position(|input| input.filling == Filling::Dense),
+    };
+    if let Some(Input { name, dims, .. }) = dense.map(|position| &network.inputs()[position]) {
+        let mut builder = export.builder("scaling");
+        scaling::declare_input(&mut export, name, schema);
+        let scaled = scaling::add(&mut builder, name, dims, schema);
+        export.prepare_input(name, &scaled, builder);
+    }
     export
 }
 
@@ -90,9 +102,9 @@ fn add_layers(builder: &mut Builder, model: &Model, mut value: String) -> String
 fn add_ctr(export: &mut Export, builder: &mut Builder, model: &Model, ctr: &Ctr) -> String {
     let (mut joined, mut linear_terms) = (Vec::new(), Vec::new());
     if model.schema.slots() > 0 {
-        export.add_input(POOLED, &[model.schema.slots(), ctr.pooled_width()]);
+        export.add_input(POOLED, &[model.schema.slots(), ctr.table.pooled_width()]);
         if model.outputs() == 1 {
-            let (column, slots) = (builder.ints(&[ctr.embed_w_column() as i64]), builder.ints(&[1]));
+            let (column, slots) = (builder.ints(&[ctr.table.embed_w_column() as i64]), builder.ints(&[1]));
             let weights = builder.op_with("Gather", &[POOLED, &column], "axis", 2);
             linear_terms.push(builder.op_with("ReduceSum", &[&weights, &slots], "keepdims", 0));
         }
