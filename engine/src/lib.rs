@@ -62,6 +62,7 @@ pub use oarlock_backend::{
 };
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
 pub use oarlock_ops::{Activation, BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
+pub use oarlock_ops::{Cell, Conv, Recurrent, States, Window};
 pub use plan::PlanInfo;
 pub use registry::Registry;
 pub use runtime::Runtime;
@@ -97,6 +98,6 @@ pub mod extend {
     pub use oarlock_cpu::{CpuContext, HostMemory, InProcessCommunicator, update_rule, vectorized};
     pub use oarlock_ir::{
         AttrValue, Attributes, CollectiveKind, GradContext, OpSchema, Output, Property, Schemas,
-        ShapeContext, attributes,
+        ShapeContext, Statement, attributes,
     };
 }

@@ -22,7 +22,7 @@ pub mod tensor;
 pub use builder::{Ops, PooledPull, SparseOps};
 pub use comm::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Split};
 pub use handles::*;
-pub use nn::{BatchNorm, Pooling};
+pub use nn::{BatchNorm, Cell, Conv, Pooling, Recurrent, States, Window};
 pub use random::split_mix;
 pub use scalar::Activation;
 pub use standard::{STANDARD_PREFIX, schemas};

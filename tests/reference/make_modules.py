@@ -1,10 +1,13 @@
-"""Writes `modules/`: small models whose training their ONNX nodes do not settle. Usage: make_modules.py
+"""Writes `modules/`: small models whose training their ONNX nodes do not settle.
+
+Usage: make_modules.py [CASE...]
 
 `cases.json` has, for each file, PyTorch's losses or words of the error that must refuse it.
 """
 
 import json
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -149,6 +152,41 @@ class Case:
     refused: dict[str, str] = field(default_factory=dict)
 
 
+def on_images(width: int, *layers: nn.Module) -> Net:
+    """The layers get 2 channels of 5 by 6."""
+    spread = [nn.Linear(WIDTH, 60), nn.Tanh(), nn.Unflatten(1, (2, 5, 6))]
+    return Net(lambda m, x: m.layers(x), width, layers=nn.Sequential(*spread, *layers, nn.Flatten()))
+
+
+def convolutions() -> Net:
+    square = [nn.Conv2d(2, 4, (3, 2), (2, 1), (1, 2), (1, 2), 2), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True)]
+    up = [nn.ConvTranspose2d(4, 2, 3, 2, 1, 1, 2), nn.AvgPool2d(3, 2, 1, True, False), nn.Flatten(2)]
+    line = [nn.Conv1d(2, 3, 3, 2, bias=False), nn.AvgPool1d(2, 2, 1), nn.ConvTranspose1d(3, 1, 2)]
+    return on_images(5, *square, *up, *line)
+
+
+def image_norms() -> Net:
+    grouped = [nn.Conv2d(2, 4, 2), nn.GroupNorm(2, 4), nn.Tanh(), nn.GroupNorm(1, 4), nn.Tanh()]
+    return on_images(16, *grouped, nn.InstanceNorm2d(4, affine=True), nn.AdaptiveAvgPool2d((4, 1)))
+
+
+def tied_maxima() -> Net:
+    """Equal whole numbers get equal values from different weights, so it matters which of them wins."""
+    gain = nn.Parameter(torch.ones(WIDTH))
+    pool = nn.AdaptiveMaxPool2d(1)
+    return Net(lambda m, x: m.pool((x * m.gain).view(-1, 1, 2, 2)).flatten(1), 1, gain=gain, pool=pool)
+
+
+def recurrent(layer: nn.RNNBase) -> Net:
+    """Reads a row as steps of one input, and uses the states after a middle step and at the end."""
+
+    def body(module: Any, x: Tensor) -> Tensor:
+        steps, last = module.layer(x.t()[..., None])
+        return torch.cat([steps[1], (last[1] if isinstance(last, tuple) else last)[-1]], 1)
+
+    return Net(body, layer.hidden_size * (2 + layer.bidirectional), layer=layer)
+
+
 UNFOLD = {"optimized": "optimize=False", "folded": "do_constant_folding=False"}
 OPTIMIZED = {"optimized": "optimize=False"}
 CASES = {
@@ -188,6 +226,27 @@ CASES = {
         lambda: Net(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(WIDTH, affine=False)), "optimized"
     ),
     "two-norms": Case(two_norms, "plain"),
+    "convolutions": Case(convolutions, "plain folded"),
+    "image-norms": Case(image_norms, "optimized script"),
+    "image-batch-norm": Case(
+        lambda: on_images(3, nn.Conv2d(2, 3, 2, padding=1), nn.BatchNorm2d(3), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
+        "plain",
+        UNFOLD,
+    ),
+    "tied-maxima": Case(tied_maxima, "plain"),
+    "divisor": Case(
+        lambda: on_images(12, nn.AvgPool2d(2, divisor_override=3)), refused={"optimized": "divisor_override"}
+    ),
+    "tracked-instances": Case(
+        lambda: on_images(60, nn.InstanceNorm2d(2, track_running_stats=True)),
+        refused={"optimized": "track_running_stats"},
+    ),
+    "gru": Case(lambda: recurrent(nn.GRU(1, 3, 2, bidirectional=True)), "optimized folded"),
+    "lstm": Case(lambda: recurrent(nn.LSTM(1, 3, bidirectional=True)), "plain folded"),
+    "last-state": Case(
+        lambda: Net(lambda m, x: m.layer(x[..., None])[1][0], layer=nn.GRU(1, WIDTH, batch_first=True)), "plain"
+    ),
+    "rnn": Case(lambda: recurrent(nn.RNN(1, 3, 2, "relu", bias=False)), "folded"),
     "bounds": Case(lambda: on_whole_numbers(bounds, 25), "optimized script"),
     "corners": Case(lambda: on_whole_numbers(corners, 4), "optimized"),
     "tails": Case(lambda: on_whole_numbers(tails, 12), "optimized"),
@@ -229,8 +288,9 @@ def main() -> None:
     label = (x[:, 0] > x[:, 3]).long()
     ROOT.mkdir(exist_ok=True)
     save_file({"x": x, "label": label}, ROOT / "data.safetensors")
-    expected: dict[str, object] = {}
-    for name, case in CASES.items():
+    expected: dict[str, object] = json.loads((ROOT / "cases.json").read_text()) if sys.argv[1:] else {}
+    for name in sys.argv[1:] or CASES:
+        case = CASES[name]
         for exporter in [*case.trains.split(), *case.refused]:
             file = f"{name}-{exporter}.onnx"
             torch.manual_seed(0)

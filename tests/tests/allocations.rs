@@ -5,7 +5,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use oarlock_engine::{Ops, Optimizer, Program, Runtime, Strategy, Training};
+use oarlock_engine::{
+    Cell, Conv, Init, Ops, Optimizer, Program, Recurrent, Runtime, Strategy, Training, Var, Window,
+};
 use oarlock_tests::models::Model;
 use oarlock_tests::tensor_ops::attention;
 
@@ -34,6 +36,20 @@ static ALLOCATOR: Counting = Counting;
 const MODEL: Model = Model::Mlp(&[40, 70, 33, 5]);
 
 type Settings = fn(&mut Program) -> Result<Training>;
+
+/// A layer of 12 values.
+fn sliding(program: &mut Program, x: Var) -> Result<Var> {
+    let mut weight = |shape: &[usize]| {
+        program.parameter(&format!("sliding{}", program.var_count()), shape, Init::Uniform(0.3))
+    };
+    let (filters, gates) = (weight(&[3, 3, 2])?, weight(&[12, 4])?);
+    let window = Window::new(&[2]).padding(&[1], &[0]);
+    let lines =
+        program.reshape(x, &[3, 4]).and_then(|x| program.conv(x, &Conv::new(filters, window.clone())))?;
+    let pooled = program.max_pool(lines, &window)?;
+    let states = program.recurrent(pooled, Recurrent::new(Cell::Gru, gates, gates))?;
+    program.reshape(states.all, &[12])
+}
 
 fn allocations_in_steady_steps(places: usize, threads: usize, settings: Settings) -> Result<usize> {
     let builder = Runtime::builder().cpu_places(places).threads(threads);
@@ -78,6 +94,9 @@ fn main() -> Result<()> {
             Ok(Training::new(MODEL.build(program)?, Optimizer::adam(0.01))
                 .strategy(Strategy::Reduce)
                 .clip_norm(0.1))
+        }),
+        ("convolution and recurrence", |program| {
+            Ok(Training::new(Model::Mlp(&[40, 12, 5]).build_with(program, sliding)?, Optimizer::sgd(0.01)))
         }),
         ("attention", |program| {
             let layer =

@@ -26,7 +26,7 @@ const DECODED: [&str; 12] = [
     "ValueInfoProto",
 ];
 /// The fields of attributes, tensors and types that no supported op can use. The decoder skips them.
-const SKIPPED: &str = "ref_attr_name sparse_tensor tp strings tensors graphs sparse_tensors type_protos \
+const SKIPPED: &str = "ref_attr_name sparse_tensor tp tensors graphs sparse_tensors type_protos \
     string_data uint64_data map_type optional_type sparse_tensor_type opaque_type";
 
 /// For each of the decoded messages, the tags of its fields that are such messages, with their numbers.

@@ -127,6 +127,14 @@ impl<'a> Args<'a> {
         indices.map(|index| unsafe { &mut *self.outputs[index].host_elements() })
     }
 
+    /// The elements of two different outputs, each of its own dtype.
+    #[inline]
+    pub fn output_pair<A: Element, B: Element>(&mut self, [a, b]: [usize; 2]) -> (&mut [A], &mut [B]) {
+        assert!(a != b, "output {a} is asked for twice");
+        // SAFETY: by `new`, distinct outputs are disjoint and ours alone; `self` stays borrowed.
+        unsafe { (&mut *self.outputs[a].host_elements(), &mut *self.outputs[b].host_elements()) }
+    }
+
     /// The bytes of an input of any dtype.
     pub fn input_bytes(&self, index: usize) -> &'a [u8] {
         let (address, bytes, _) = self.inputs[index].host_bytes();

@@ -26,6 +26,8 @@ const KERNELS: &str = concat!(
     include_str!("../kernels/step/dgc.cu"),
     include_str!("../kernels/nn/loss.cu"),
     include_str!("../kernels/nn/normalization.cu"),
+    include_str!("../kernels/nn/convolution.cu"),
+    include_str!("../kernels/nn/recurrent.cu"),
     include_str!("../kernels/nn/dropout.cu"),
     include_str!("../kernels/tensor/embedding.cu"),
     include_str!("../kernels/nn/sequence.cu"),

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use oarlock_ir::{Attributes, DType, Op, Program, Tensor, Var};
 
 use crate::nn::{BatchNorm, Pooling, SequencePool, dropout, layer_norm, softmax};
+use crate::nn::{Conv, Recurrent, States, Window, group_norm, pool};
 use crate::scalar::Activation;
 use crate::tensor::constant::constant;
 use crate::tensor::{
@@ -244,6 +245,40 @@ pub trait Ops: sealed::Sealed {
     /// that is compiled for evaluation uses the running statistics.
     fn batch_norm(&mut self, x: Var, norm: BatchNorm) -> Result<Var> {
         norm.apply(self.program(), x).context("batch norm")
+    }
+
+    /// Cuts the channels of axis 1 into `groups` runs, and gives each run of each row a mean of 0 and a
+    /// variance of 1. With a group for each channel it is instance norm. It has no scale or bias.
+    fn group_norm(&mut self, x: Var, groups: usize, epsilon: f32) -> Result<Var> {
+        group_norm::group_norm(self.program(), x, groups, epsilon).context("group norm")
+    }
+
+    /// A convolution along the last one or two axes, as many as its window has. The channels are on the
+    /// axis before those.
+    fn conv(&mut self, x: Var, conv: &Conv) -> Result<Var> {
+        conv.forward(self.program(), x).context("convolution")
+    }
+
+    /// The transpose of [`conv`](Self::conv), whose padding is cut off the result. `output_padding` lengthens
+    /// each axis at its end.
+    fn conv_transpose(&mut self, x: Var, conv: &Conv, output_padding: &[usize]) -> Result<Var> {
+        conv.transposed(self.program(), x, output_padding).context("transposed convolution")
+    }
+
+    /// The greatest element of each window, with axes as for [`conv`](Self::conv). Of equal ones, the first
+    /// gets the gradient.
+    fn max_pool(&mut self, x: Var, window: &Window) -> Result<Var> {
+        pool::max(self.program(), x, window).context("max pooling")
+    }
+
+    /// The mean of each window. The padding counts as zeros, or not at all.
+    fn average_pool(&mut self, x: Var, window: &Window, counts_padding: bool) -> Result<Var> {
+        pool::average(self.program(), x, window, counts_padding).context("average pooling")
+    }
+
+    /// One direction of one recurrent layer, over `x` of `[.., steps, inputs]`.
+    fn recurrent(&mut self, x: Var, layer: Recurrent) -> Result<States> {
+        layer.apply(self.program(), x).context("recurrent layer")
     }
 
     /// In a training step, zeroes each element with probability `rate` and divides the others by

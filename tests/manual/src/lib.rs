@@ -33,6 +33,7 @@ pages! {
     embedding: "docs/embedding.md",
     fit: "docs/fit.md",
     insight: "docs/insight.md",
+    layers: "docs/layers.md",
     one_step: "docs/one-step.md",
     op_handles: "docs/op-handles.md",
     sparse_table: "docs/sparse-table.md",

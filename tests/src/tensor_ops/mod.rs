@@ -3,10 +3,15 @@
 mod array;
 mod modes;
 mod precision;
+mod recurrent;
+mod sliding;
+mod trained;
 mod values;
 
 pub use modes::*;
 pub use precision::*;
+pub use recurrent::*;
+pub use sliding::*;
 pub use values::*;
 
 /// Defines a `#[test]` for each body in [`tensor_ops`](crate::tensor_ops), run on the given
@@ -27,6 +32,12 @@ macro_rules! tensor_op_tests {
             every_dtype_moves
             slices_clamp_their_bounds
             gather_picks_along_any_axis
+            convolutions_follow_their_definition
+            pooling_follows_its_definition
+            group_norm_takes_runs_of_channels
+            windows_that_do_not_fit_are_refused
+            recurrent_layers_equal_their_steps
+            recurrent_layers_that_do_not_fit_are_refused
             batch_norm_uses_the_whole_batch
             batch_norm_survives_a_large_mean_and_a_single_row
             running_statistics_wait_for_the_gate

@@ -9,6 +9,7 @@ mod failures;
 mod feeds;
 mod fusion;
 mod gradients;
+mod layers;
 mod masks;
 mod one_step;
 mod optimizers;

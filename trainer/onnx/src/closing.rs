@@ -107,6 +107,7 @@ fn bounded_values<'a>(graph: &'a Graph, makers: &HashMap<&str, &Node>) -> HashMa
             }
             "Concat" | "Max" | "Min" => combined(f32::max),
             "Clip" | "ReduceMax" | "ReduceMean" | "ReduceMin" => input(0),
+            "AveragePool" | "GlobalAveragePool" | "GlobalMaxPool" | "MaxPool" => input(0),
             // A mixture of experts weighs their probabilities by a softmax.
             "ReduceSum"
                 if source

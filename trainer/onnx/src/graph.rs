@@ -170,7 +170,9 @@ impl Node {
     pub fn differentiable_reads(&self) -> Vec<&str> {
         match self.branches().next() {
             Some(_) => self.reads(),
-            None => self.differentiable_inputs().iter().map(String::as_str).collect(),
+            None => {
+                self.differentiable_inputs().iter().map(String::as_str).filter(|it| !it.is_empty()).collect()
+            }
         }
     }
 

@@ -90,6 +90,18 @@ const CASES: &[Case] = &[
         training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
     },
     Case {
+        name: "convolution, transposed convolution, pooling",
+        rows: 11,
+        loss: Net::convolutions,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.05)),
+    },
+    Case {
+        name: "recurrent layers",
+        rows: 29,
+        loss: Net::recurrences,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.3)),
+    },
+    Case {
         name: "broadcasting, functions, masks, integers",
         rows: 31,
         loss: Net::functions,

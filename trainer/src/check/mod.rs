@@ -5,6 +5,7 @@ mod bandwidth;
 mod collectives;
 mod kernels;
 mod layers;
+mod sequences;
 mod table;
 
 use anyhow::Result;

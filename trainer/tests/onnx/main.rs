@@ -3,6 +3,7 @@
 mod closing;
 #[path = "../common/mod.rs"]
 mod common;
+mod fashion;
 mod ids;
 mod modules;
 mod refusals;

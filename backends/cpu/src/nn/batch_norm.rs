@@ -37,6 +37,18 @@ impl Batch {
         self.channels * self.inner
     }
 
+    /// Whether its runs are long, as those of images are. Their sums are then taken in lanes, since one chain
+    /// would be slow and lose precision.
+    fn has_images(self) -> bool {
+        self.inner >= 32
+    }
+
+    /// Each run of the batch, with its channel.
+    #[inline(always)]
+    fn runs(self, values: &[f32]) -> impl Iterator<Item = (&[f32], usize)> {
+        strided::rows(values, self.inner).zip((0..self.channels).cycle())
+    }
+
     /// Visits each element of one row, with its channel.
     #[inline(always)]
     fn for_each(self, mut visit: impl FnMut(usize, usize)) {
@@ -67,6 +79,23 @@ fn mean_and_variance(count: f64, sum: f64, squares: f64) -> (f64, f64) {
     (mean, if variance < 0.0 { 0.0 } else { variance })
 }
 
+/// The sum of a run's values, and that of their squares.
+#[inline(always)]
+fn moments_of(run: &[f32]) -> [f64; 2] {
+    const LANES: usize = 8;
+    let ((chunks, rest), mut sums, mut squares) = (run.as_chunks::<LANES>(), [0.0; LANES], [0.0; LANES]);
+    let mut last = [0.0; LANES];
+    last[..rest.len()].copy_from_slice(rest);
+    for chunk in chunks.iter().chain([&last]) {
+        for lane in 0..LANES {
+            let value = f64::from(chunk[lane]);
+            sums[lane] += value;
+            squares[lane] += value * value;
+        }
+    }
+    [sums.iter().sum(), squares.iter().sum()]
+}
+
 fn moments(request: &KernelRequest<'_>) -> Result<Kernel> {
     let batch = Batch::of(request);
     Ok(Kernel::new(move |args| {
@@ -78,6 +107,14 @@ fn moments(request: &KernelRequest<'_>) -> Result<Kernel> {
         vectorized(
             #[inline(always)]
             move || {
+                if batch.has_images() {
+                    for (run, channel) in batch.runs(values) {
+                        let [sum, square] = moments_of(run);
+                        sums[channel] += sum;
+                        squares[channel] += square;
+                    }
+                    return;
+                }
                 for row in strided::rows(values, batch.width()) {
                     batch.for_each(|index, channel| {
                         let value = f64::from(row[index]);
@@ -150,6 +187,16 @@ fn normalise(request: &KernelRequest<'_>) -> Result<Kernel> {
         vectorized(
             #[inline(always)]
             move || {
+                if batch.has_images() {
+                    for (results, (run, channel)) in results.chunks_mut(batch.inner).zip(batch.runs(values)) {
+                        let (mean, factor) = (means[channel], factors[channel]);
+                        let (scale, bias) = (scales[channel], biases[channel]);
+                        strided::combine_run(results, run, |_, x| {
+                            standardise(x, mean, factor) * scale + bias
+                        });
+                    }
+                    return;
+                }
                 for (results, row) in
                     strided::rows_mut(results, batch.width()).zip(strided::rows(values, batch.width()))
                 {
@@ -176,6 +223,15 @@ fn gradient_sums(request: &KernelRequest<'_>) -> Result<Kernel> {
         vectorized(
             #[inline(always)]
             move || {
+                if batch.has_images() {
+                    for (grads, (run, channel)) in grads.chunks(batch.inner).zip(batch.runs(values)) {
+                        let (mean, factor) = (means[channel], factors[channel]);
+                        plain[channel] += strided::sum(grads);
+                        weighted[channel] +=
+                            strided::sum_pairs(grads, run, |grad, x| grad * standardise(x, mean, factor));
+                    }
+                    return;
+                }
                 for (grads, row) in
                     strided::rows(grads, batch.width()).zip(strided::rows(values, batch.width()))
                 {
@@ -202,6 +258,17 @@ fn backward(request: &KernelRequest<'_>) -> Result<Kernel> {
         vectorized(
             #[inline(always)]
             move || {
+                if batch.has_images() {
+                    for (grads, (run, channel)) in grads.chunks_mut(batch.inner).zip(batch.runs(values)) {
+                        let (mean, factor) = (means[channel], factors[channel]);
+                        let (plain, weighted, scale) =
+                            (plain[channel], weighted[channel], scales[channel] * factor as f32);
+                        strided::combine_run(grads, run, |grad, x| {
+                            (grad - (plain + standardise(x, mean, factor) * weighted) * share) * scale
+                        });
+                    }
+                    return;
+                }
                 for (grads, row) in
                     strided::rows_mut(grads, batch.width()).zip(strided::rows(values, batch.width()))
                 {

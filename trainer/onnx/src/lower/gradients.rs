@@ -109,9 +109,10 @@ impl Lowering<'_> {
         let stopped = self.stop_gradient(x)?;
         let extreme = self.reduce(op, &stopped, axes)?;
         let mut wins = self.binary(Binary::Equal, &stopped, &extreme)?;
-        if let (Rule::FirstTie, &[axis]) = (rule, axes) {
-            let (size, mut shape) = (x.shape()[axis], vec![1; x.rank() - axis]);
-            shape[0] = size;
+        if let (Rule::FirstTie, Some(&first)) = (rule, axes.iter().min()) {
+            let len = |axis| if axes.contains(&axis) { x.shape()[axis] } else { 1 };
+            let shape: Vec<_> = (first..x.rank()).map(len).collect();
+            let size = shape.iter().product();
             self.count_folded(size)?;
             let positions = Known::vector(DType::F32, (0..size).map(|at| Number::Float(at as f64)));
             let positions = Value::Known(positions.shaped(&shape));

@@ -20,10 +20,12 @@ mod layout;
 mod normalization;
 mod number;
 mod products;
+mod recurrent;
 mod reductions;
 mod sequences;
 mod table;
 mod value;
+mod windows;
 
 mod lowering;
 mod walk;

@@ -1,6 +1,6 @@
 //! Normalization and dropout. The engine chooses between training and evaluation, whatever the file says.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use oarlock_engine::{BatchNorm, DType, Ops, Program};
 
 use super::call::Call;
@@ -44,6 +44,44 @@ pub fn root_mean_square(to: &mut Lowering, call: &Call) -> Result<Value> {
     let factor = inverse_root(to, call.input(0)?, &last_axes(call)?, call)?;
     let y = to.binary(Binary::Mul, call.input(0)?, &factor)?;
     to.binary(Binary::Mul, &y, call.input(1)?)
+}
+
+pub fn instance(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    in_groups(to, call, x.shape()[x.axis(1)?])
+}
+
+pub fn group(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let groups = call.int("num_groups").and_then(|groups| groups.try_into().ok());
+    in_groups(to, call, groups.context("it has no number of groups")?)
+}
+
+fn in_groups(to: &mut Lowering, call: &Call, groups: usize) -> Result<Value> {
+    let x = call.input(0)?;
+    (1..x.rank().max(2)).try_for_each(|axis| x.axis_in_row(axis as i64).map(drop))?;
+    let (dims, channels) = (x.dims(), x.shape()[1]);
+    ensure!(
+        groups > 0 && channels.is_multiple_of(groups),
+        "{channels} channels cannot be cut into {groups} groups"
+    );
+    let in_runs = |to: &mut Lowering, x: &Value, count: usize| {
+        to.reshape(
+            x,
+            &[dims[0], Dim::fixed(count), Dim::fixed(Dim::product(&dims[1..])?.size / count.max(1))],
+        )
+    };
+    let (runs, epsilon) = (in_runs(to, x, groups)?, call.float("epsilon", DEFAULT_EPSILON));
+    let mut y = to.along(&runs, Some(-1), |program, x, axis| program.layer_norm(x, axis, epsilon))?;
+    for (index, op) in [(1, Binary::Mul), (2, Binary::Add)] {
+        // Before opset 21, a group's channels share their scale and bias.
+        let operand = call.input(index)?;
+        let count = [channels, groups].into_iter().find(|&count| operand.dims() == [Dim::fixed(count)]);
+        let count = count
+            .with_context(|| format!("it has {channels} channels, but an input of {:?}", operand.dims()))?;
+        let (runs, column) = (in_runs(to, &y, count)?, to.regroup(operand, 1..1, &[Dim::ONE])?);
+        y = to.binary(op, &runs, &column)?;
+    }
+    to.reshape(&y, &dims)
 }
 
 pub fn batch(to: &mut Lowering, call: &Call) -> Result<Value> {

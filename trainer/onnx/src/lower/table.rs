@@ -11,6 +11,7 @@ use super::{
     activations, attention, constants, elementwise, indexing, layout, normalization, products, reductions,
     sequences,
 };
+use super::{recurrent, windows};
 use crate::proto::AttributeType;
 
 pub struct Op {
@@ -69,6 +70,7 @@ pub const OPS: &[Op] = &[
     op("Add", 2, "", |to, call| to.combine(Binary::Add, call)),
     op("And", 2, "", |to, call| to.combine(Binary::And, call)),
     op("Attention", 4, attention::ATTRIBUTES, attention::attention),
+    op("AveragePool", 1, windows::AVERAGE_POOL, windows::average_pool),
     op("BatchNormalization", 5, "epsilon momentum training_mode", normalization::batch),
     op("Cast", 1, "to saturate round_mode", elementwise::cast),
     op("CastLike", 2, "saturate round_mode", |to, call| to.cast(call.input(0)?, call.input(1)?.dtype())),
@@ -76,6 +78,8 @@ pub const OPS: &[Op] = &[
     op("Concat", ANY, "axis", |to, call| to.concat(&call.all_inputs()?, call.int("axis").unwrap_or(0))),
     op("Constant", 0, "value value_float value_floats value_int value_ints", constants::constant),
     op("ConstantOfShape", 1, "value", constants::of_shape),
+    op("Conv", 3, windows::CONV, windows::conv),
+    op("ConvTranspose", 3, windows::CONV_TRANSPOSE, windows::conv_transpose),
     function("Cos", f64::cos, |program, x| Activation::Cos.apply(program, x)),
     op("Div", 2, "", |to, call| to.combine(Binary::Div, call)),
     many("Dropout", 3, "seed", normalization::dropout),
@@ -87,17 +91,23 @@ pub const OPS: &[Op] = &[
     op("Expand", 2, "", layout::expand),
     op("Flatten", 1, "axis", layout::flatten),
     op("Floor", 1, "", elementwise::floor),
+    many("GRU", 6, recurrent::GRU, recurrent::layer),
     op("Gather", 2, "axis", |to, call| to.gather(call.input(0)?, call.input(1)?, call.int("axis").unwrap_or(0))),
     op("GatherND", 2, "batch_dims", indexing::gather_nd),
     op("Gelu", 1, "approximate", activations::gelu),
     op("Gemm", 3, "alpha beta transA transB", products::gemm),
+    op("GlobalAveragePool", 1, "", windows::global_average_pool),
+    op("GlobalMaxPool", 1, "", windows::global_max_pool),
     op("Greater", 2, "", |to, call| to.combine(Binary::Greater, call)),
     op("GreaterOrEqual", 2, "", |to, call| to.combine(Binary::GreaterOrEqual, call)),
+    op("GroupNormalization", 3, "epsilon num_groups stash_type", normalization::group),
     op("HardSigmoid", 1, "alpha beta", activations::hard_sigmoid),
     op("HardSwish", 1, "", activations::hard_swish),
     op("Identity", 1, "", |_, call| call.input(0).cloned()),
     Op { name: "If", most_inputs: 1, attributes: "then_branch else_branch", rule: Rule::Branch },
+    op("InstanceNormalization", 3, "epsilon", normalization::instance),
     op("IsNaN", 1, "", elementwise::is_nan),
+    many("LSTM", 8, recurrent::LSTM, recurrent::layer),
     many("LayerNormalization", 3, "axis epsilon stash_type", normalization::layer),
     op("LeakyRelu", 1, "alpha", activations::leaky_relu),
     op("Less", 2, "", |to, call| to.combine(Binary::Less, call)),
@@ -106,6 +116,7 @@ pub const OPS: &[Op] = &[
     op("LogSoftmax", 1, "axis", |to, call| to.along(call.input(0)?, call.int("axis"), Program::log_softmax)),
     op("MatMul", 2, "", |to, call| to.matmul(call.input(0)?, call.input(1)?)),
     op("Max", ANY, "", |to, call| to.combine(Binary::Max, call)),
+    op("MaxPool", 1, windows::MAX_POOL, windows::max_pool),
     op("Min", ANY, "", |to, call| to.combine(Binary::Min, call)),
     map("Mish", |program, x| Activation::Mish.apply(program, x)),
     op("Mod", 2, "fmod", elementwise::modulo),
@@ -116,6 +127,7 @@ pub const OPS: &[Op] = &[
     op("PRelu", 2, "", activations::prelu),
     op("Pow", 2, "", elementwise::pow),
     op("RMSNormalization", 2, "axis epsilon stash_type", normalization::root_mean_square),
+    many("RNN", 6, recurrent::RNN, recurrent::layer),
     op("Range", 3, "stash_type", constants::range),
     function("Reciprocal", f64::recip, Program::reciprocal),
     op("ReduceL2", 2, REDUCING, reductions::norm),
@@ -171,6 +183,11 @@ pub fn attribute_kind(name: &str) -> AttributeType {
         }
         "approximate" | "equation" | "round_mode" => AttributeType::String,
         "axes" | "perm" | "value_ints" => AttributeType::Ints,
+        "auto_pad" | "direction" => AttributeType::String,
+        "activations" => AttributeType::Strings,
+        "dilations" | "kernel_shape" | "output_padding" | "output_shape" | "pads" | "strides" => {
+            AttributeType::Ints
+        }
         "value_floats" => AttributeType::Floats,
         "value" => AttributeType::Tensor,
         "then_branch" | "else_branch" => AttributeType::Graph,

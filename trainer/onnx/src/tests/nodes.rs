@@ -16,13 +16,17 @@ use crate::lower::{Batch, Lowering, OPS};
 use crate::reading::Reading;
 use crate::{file, proto, survey};
 
-/// The inputs that give shapes, axes and the like, from this position on. Only constants are supported there.
+/// The inputs that give shapes, axes, weights and the like, from this position on. They cannot have rows.
 const SETTINGS: &[(&str, usize)] = &[
     ("ConstantOfShape", 0),
+    ("Conv", 1),
     ("Dropout", 1),
     ("Expand", 1),
     ("GatherND", 1),
+    ("GRU", 1),
     ("If", 0),
+    ("LSTM", 1),
+    ("RNN", 1),
     ("Range", 0),
     ("Reduce", 1),
     ("Reshape", 1),
@@ -179,12 +183,15 @@ fn the_node_tests_pass() {
     }
     // `docs/onnx.md` gives these.
     let expected = [
-        ("passes", 442),
-        ("passes as a row", 428),
+        ("passes", 514),
+        ("passes as a row", 500),
         ("only on constants", 14),
-        ("passes as a batch", 319),
-        ("dtype", 239),
+        ("passes as a batch", 327),
+        ("dtype", 241),
         ("Attention's options", 48),
+        ("images with 3 axes", 11),
+        ("MaxPool's indices", 2),
+        ("LSTM's peepholes", 1),
         ("NumPy's random mask", 4),
         ("BatchNormalization's statistics", 2),
         ("GatherND's batch_dims", 2),
@@ -202,6 +209,9 @@ fn refusal(name: &str, error: &anyhow::Error) -> &'static str {
         ("the op Optional", "dtype"),
         ("opset", "opset before 13"),
         ("Attention", "Attention's options"),
+        ("only images with 1 or 2 axes", "images with 3 axes"),
+        ("MaxPool: reading its output", "MaxPool's indices"),
+        ("peepholes", "LSTM's peepholes"),
         ("batch_dims", "GatherND's batch_dims"),
         ("BatchNormalization: reading its output", "BatchNormalization's statistics"),
         ("Mod: on floats", "only on constants"),

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use oarlock_engine::DType;
 
+use super::layers;
 use super::origins::is_uniform;
 use super::record::{Record, is_detached, is_rearranged, stem};
 use super::trace::Trace;
@@ -89,10 +90,15 @@ fn is_only_rearranged(trace: &Trace, tensor: &Tensor, readers: &Readers) -> bool
         return true;
     }
     let is_harmless = |step: &str| origins.is_parameter(step) || is_rearranged(step) || stem(step) == "val";
+    if readers.get(name).is_some_and(|nodes| nodes.iter().all(|node| layers::reads_gates(node, name))) {
+        // The exporter takes the number of units from the shape of the initial state.
+        return trace.role(name) == Some(Role::Trained)
+            && origins.history(name).iter().all(|step| is_harmless(step) || stem(step) == "zeros");
+    }
     // A `val` is a step within one call, so only the call can tell what it does.
     let prepares_operand = |node: &&Node| {
         let is_attention = Record::of(node).is_some_and(|record| record.function().contains("attention"));
-        READERS.contains(&node.op_type.as_str()) && !is_attention
+        (READERS.contains(&node.op_type.as_str()) && !is_attention) || layers::ends_group_norm(node)
     };
     let own = name.split('.').next().unwrap_or(name);
     let last_step = match stem(own) {
@@ -151,7 +157,8 @@ fn lost<'a>(trace: &Trace<'a>) -> Vec<&'a str> {
 }
 
 /// `dynamo=False` calls what it folds `onnx::Op_1`, and does not say of what. Only the usual folds are known
-/// to be harmless: the matrix of a linear layer, transposed, and the slopes of a `PRelu`.
+/// to be harmless: the matrix of a linear layer, transposed, the slopes of a `PRelu`, and a recurrent
+/// layer's weights.
 fn script_folds<'a>(trace: &Trace<'a>, readers: &Readers<'a>) -> Vec<&'a Tensor> {
     let readers_of = |name: &str| readers.get(name).cloned().unwrap_or_default();
     let bias_after = |product: &Node| {
@@ -172,7 +179,7 @@ fn script_folds<'a>(trace: &Trace<'a>, readers: &Readers<'a>) -> Vec<&'a Tensor>
         };
         let nodes: Vec<_> = readers_of(&tensor.name).into_iter().flat_map(through_alias).collect();
         let is_one_layer = match &nodes[..] {
-            [only] => only.op_type == "PRelu" || is_linear(only),
+            [only] => only.op_type == "PRelu" || is_linear(only) || layers::reads_gates(only, &tensor.name),
             // A layer that is called several times has the same bias each time.
             _ => nodes.iter().all(|node| {
                 is_linear(node) && bias_after(node).is_some() && bias_after(node) == bias_after(nodes[0])

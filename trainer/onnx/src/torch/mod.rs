@@ -7,6 +7,7 @@
 
 mod detach;
 mod folding;
+mod layers;
 mod origins;
 mod record;
 mod refusals;

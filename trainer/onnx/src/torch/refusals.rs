@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::layers;
 use super::record::{Frame, Record};
 use super::trace::Trace;
 use crate::graph::shown;
@@ -17,6 +18,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
             "Gather" => against_embedding(trace, node),
             _ => None,
         };
+        let reason = layers::dropped_option(node).or(reason);
         reason.into_iter().for_each(|reason| problems.add(node.describe(), reason));
     }
     for call in trace.calls.iter().filter(|call| !call.slots.is_empty()) {

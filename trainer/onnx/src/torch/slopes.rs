@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::layers;
 use super::origins::Origins;
 use super::record::{Record, stem};
 use super::trace::Trace;
@@ -35,6 +36,7 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
         "Clip" | "HardSigmoid" | "HardSwish" => Rule::FlatAtBounds,
         "Max" | "Min" if is_clamp && has_numbers() => Rule::FlatAtBounds,
         "ReduceMax" | "ReduceMin" if record.is_some_and(|it| it.target.ends_with(".dim")) => Rule::FirstTie,
+        "ReduceMax" if layers::is_adaptive_max(node) => Rule::FirstTie,
         "ReduceMax" | "ReduceMin" => Rule::SharedTies,
         // `std` and `norm` are written with plain roots. One of a sum with some epsilon never meets 0.
         "Sqrt" if !is_made_by("Add") => Rule::FlatAtZero,

@@ -55,7 +55,8 @@ impl<'a> Trace<'a> {
         let mut learning: HashSet<_> = trained.map(|weight| weight.name.as_str()).collect();
         for node in &nodes {
             if node.differentiable_reads().iter().any(|name| learning.contains(name)) {
-                learning.extend(node.output.iter().map(String::as_str));
+                // An empty name is an output or input that is left out, and no value.
+                learning.extend(node.output.iter().map(String::as_str).filter(|name| !name.is_empty()));
             }
         }
         let makers = graph.makers();

@@ -1,11 +1,19 @@
 //! The kernels of layers and losses.
 
+mod convolution;
 mod dropout;
 mod loss;
 mod normalization;
+mod recurrent;
 mod sequence;
 
 use super::define::Register;
 
-pub(super) const FAMILIES: &[Register] =
-    &[dropout::register, loss::register, normalization::register, sequence::register];
+pub(super) const FAMILIES: &[Register] = &[
+    convolution::register,
+    recurrent::register,
+    dropout::register,
+    loss::register,
+    normalization::register,
+    sequence::register,
+];
