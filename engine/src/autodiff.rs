@@ -5,6 +5,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_ir::{DType, ForwardOp, Op, Program, Property, Schemas, Statement, Var};
+use rustc_hash::FxHashSet;
 
 /// A variable of the forward pass, and the one that holds its gradient.
 #[derive(Clone, Copy)]
@@ -119,17 +120,13 @@ fn depends_on_parameters(program: &Program, schemas: &Schemas) -> Result<Vec<boo
     Ok(depends)
 }
 
-/// Whether any of `results` depends on a sum over the batch's rows.
-pub(crate) fn uses_batch_sums(program: &Program, results: &[Var]) -> bool {
-    let mut needed = vec![false; program.var_count()];
-    results.iter().for_each(|var| needed[var.index()] = true);
-    program.statements().iter().rev().any(|statement| match statement {
-        Statement::Apply { inputs, outputs, .. } if outputs.iter().any(|var| needed[var.index()]) => {
-            inputs.iter().for_each(|var| needed[var.index()] = true);
-            false
-        }
-        Statement::SumPlaces { total, .. } => needed[total.index()],
-        _ => false,
+/// Whether any of `results` depends on a sum over the batch's rows, or on where a row lies in the batch.
+pub(crate) fn depends_on_batch(program: &Program, results: &[Var], schemas: &Schemas) -> bool {
+    let needed: FxHashSet<Var> = program.leading_to(results).into_iter().collect();
+    program.statements().iter().any(|statement| match statement {
+        _ if !statement.results().iter().any(|var| needed.contains(var)) => false,
+        Statement::Apply { op, .. } => schemas.declares(op, Property::RowPosition),
+        other => matches!(other, Statement::SumPlaces { .. }),
     })
 }
 

@@ -40,6 +40,7 @@ mod fetch;
 mod init;
 mod optimize;
 mod passes;
+mod pieces;
 mod plan;
 mod raw;
 mod registry;
@@ -61,8 +62,10 @@ pub use oarlock_backend::{
     Devices, Element, Lod, PassKeys, SelectedRows, SparseRule, SparseTable, Tensor, Value, bf16, f16,
 };
 pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Program, Var, VarType, World};
+pub use oarlock_ops::BatchOps;
 pub use oarlock_ops::{Activation, BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
 pub use oarlock_ops::{Cell, Conv, Recurrent, States, Window};
+pub use pieces::{AddPiece, Piecewise};
 pub use plan::PlanInfo;
 pub use registry::Registry;
 pub use runtime::Runtime;

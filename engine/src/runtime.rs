@@ -87,9 +87,7 @@ impl Runtime {
     /// Copies a program to every place, for evaluation: dropout does nothing, and batch norm uses
     /// its running statistics. Parameters that the runtime does not have yet get their starting values.
     pub fn compile(&mut self, program: &Program) -> Result<Executable> {
-        let names = passes::Names::new(program);
-        let graph = passes::replicate(program, &names, self.empty_graph(self.world()))?;
-        let executable = self.load_named(passes::for_evaluation(graph, self.schemas())?, names.naming)?;
+        let executable = self.compile_for(program, self.world())?;
         self.initialize(program)?;
         Ok(executable)
     }
@@ -240,6 +238,20 @@ impl Runtime {
     /// A typed graph over the runtime's places, for a job of these ranks.
     pub(crate) fn empty_graph(&self, world: World) -> Graph {
         Graph::typed(self.places(), self.schemas().clone(), world)
+    }
+
+    /// Copies a program to every place, for a job of these ranks.
+    pub(crate) fn replicate(&self, program: &Program, names: &passes::Names, world: World) -> Result<Graph> {
+        let graph = passes::replicate(program, names, self.empty_graph(world))?;
+        passes::supply_row_counts(graph, self.schemas(), world)
+    }
+
+    /// As `compile`, for a job of these ranks, and without creating the program's parameters.
+    pub(crate) fn compile_for(&self, program: &Program, world: World) -> Result<Executable> {
+        let mut names = passes::Names::new(program);
+        let graph = passes::for_evaluation(self.replicate(program, &names, world)?, self.schemas())?;
+        names.naming.is_within_rank = world != self.world();
+        self.load_named(graph, names.naming)
     }
 
     pub(crate) fn load_named(&self, graph: Graph, naming: Naming) -> Result<Executable> {

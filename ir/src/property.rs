@@ -18,6 +18,11 @@ pub enum Property {
     /// Evaluation takes the moments away. Training blends them into the running values, by the op's
     /// attribute `momentum`, if the gate allows the update.
     RunningStatistics,
+    /// The op must know where its place's rows lie in the batch, so the rows cannot come in merged steps.
+    ///
+    /// The engine adds an `i64` input with each place's number of rows, through all ranks, and sets the
+    /// attribute `member` to the op's own position among those.
+    RowPosition,
     /// The op's results follow from its inputs and attributes alone, so places that share those inputs
     /// need to run it only once.
     Pure,

@@ -86,7 +86,7 @@ DEVICE i64 lower_bound(const i64* sorted, i64 count, i64 key) { return count_bef
 // Where a kernel reports bad data; see faults.rs. `claim` is in the place's memory. The rest is in
 // pinned memory, which every GPU and the host can read.
 struct Fault { u32* claim; volatile i64* record; volatile i64* raised; i64 call; };
-enum FaultKind { BAD_CLASS = 1, BAD_BINARY_LABEL, BAD_WEIGHT, BAD_ID, UNMERGED_ROWS, DIVISION_BY_ZERO, UNFED_KEY = 20 };
+enum FaultKind { BAD_CLASS = 1, BAD_BINARY_LABEL, BAD_WEIGHT, BAD_ID, UNMERGED_ROWS, DIVISION_BY_ZERO, UNFED_KEY = 20, OTHER_BATCH_SIZE = 40 };
 
 DEVICE void report_fault(const Fault& fault, FaultKind kind, i64 value, i64 limit) {
     if (atomicCAS(fault.claim, 0u, 1u) != 0u) return;

@@ -8,7 +8,7 @@ pub(super) fn has(handle: &OpHandle, property: Property, schemas: &Schemas) -> b
 }
 
 /// The first place's ops that have a property. Every other place has the same.
-pub(crate) fn ops_with<'a>(
+pub(super) fn ops_with<'a>(
     graph: &'a Graph,
     property: Property,
     schemas: &'a Schemas,

@@ -79,7 +79,7 @@ pub(super) fn advance(step: &mut StepGraph<'_>) -> Result<()> {
 }
 
 /// For each of a step's streams, the number that its op had in the program.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Streams(pub Vec<i64>);
 
 impl Streams {

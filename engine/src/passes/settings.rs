@@ -58,6 +58,8 @@ pub enum Precision {
 #[must_use]
 pub struct Training {
     pub(crate) loss: Var,
+    /// Whether the loss is one number for the whole batch.
+    pub(crate) is_of_batch: bool,
     pub(crate) row_weights: Option<Var>,
     pub(crate) name: String,
     pub(crate) on_non_finite: OnNonFinite,
@@ -79,6 +81,7 @@ impl Training {
     pub fn new(loss: Var, optimizer: Optimizer) -> Self {
         Self {
             loss,
+            is_of_batch: false,
             row_weights: None,
             name: "train".to_owned(),
             on_non_finite: OnNonFinite::default(),
@@ -94,6 +97,15 @@ impl Training {
             min_block_elements: 8192,
             geo_steps: 100,
         }
+    }
+
+    /// Minimises `loss`, which is one `f32` for the whole batch, such as a mean over its unmasked tokens plus a
+    /// penalty on the weights.
+    ///
+    /// With merged steps it must be linear in the sums over rows that need a gradient, and each group starts
+    /// with [`TrainStep::preview`](crate::TrainStep::preview).
+    pub fn of_batch(loss: Var, optimizer: Optimizer) -> Self {
+        Self { is_of_batch: true, ..Self::new(loss, optimizer) }
     }
 
     /// Weighs each row by an `f32` that is not negative. A weight of 0 masks its row, whose

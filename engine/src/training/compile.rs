@@ -6,11 +6,13 @@ use oarlock_ir::{Op, OpHandle, Program, Property, Statement, Var, VarType};
 use oarlock_ops::ScaleLossGradOpHandle;
 use rustc_hash::FxHashMap;
 
+use super::batch_loss::{ByRow, by_row};
 use super::servers::Remote;
-use crate::autodiff::{Backward, Derivative, differentiate, uses_batch_sums};
+use crate::autodiff::{Backward, Derivative, depends_on_batch, differentiate};
 use crate::passes::{
     self, Gradient, LossScale, Names, State, StepGraph, Streams, TableGradient, Target, Training,
 };
+use crate::pieces::Totals;
 use crate::{Executable, Runtime};
 
 pub(super) struct Compiled {
@@ -23,11 +25,48 @@ pub(super) struct Compiled {
     pub parameters: Vec<String>,
     /// The sparse tables that train.
     pub tables: Vec<String>,
+    /// `None` without servers, and for a variant, which goes by those of its step.
     pub remote: Option<Remote>,
+    /// The sums that a group of merged steps must know before it starts.
+    pub totals: Option<Totals>,
 }
 
-pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training) -> Result<Compiled> {
+/// `shared` is given for a variant of a step that has servers.
+pub(super) fn compile(
+    runtime: &Runtime,
+    forward: &Program,
+    training: &Training,
+    shared: Option<&Remote>,
+) -> Result<Compiled> {
     training.validate()?;
+    if training.merge_steps > 1 {
+        let schemas = runtime.schemas();
+        let has_statistics = |statement: &Statement| matches!(statement, Statement::Apply { op, .. } if schemas.declares(op, Property::RunningStatistics));
+        ensure!(
+            !forward.statements().iter().any(has_statistics),
+            "batch norm needs the statistics of the whole batch, so it cannot be used with merged steps"
+        );
+        let weighted_loss: Vec<Var> = [training.loss].into_iter().chain(training.row_weights).collect();
+        ensure!(
+            training.is_of_batch || !depends_on_batch(forward, &weighted_loss, schemas),
+            "a row's loss depends on a sum over the batch's rows, or on other rows, so merged steps would not \
+             equal one larger batch"
+        );
+    }
+    if !training.is_of_batch {
+        return compile_by_row(runtime, forward, training, shared);
+    }
+    let ByRow { program, loss, totals } = by_row(runtime, forward, training)?;
+    let compiled = compile_by_row(runtime, &program, &Training { loss, ..training.clone() }, shared)?;
+    Ok(Compiled { totals, ..compiled })
+}
+
+fn compile_by_row(
+    runtime: &Runtime,
+    forward: &Program,
+    training: &Training,
+    shared: Option<&Remote>,
+) -> Result<Compiled> {
     let (schemas, world) = (runtime.schemas(), runtime.training_world());
     let seed = OpHandle::from(match training.loss_scale {
         LossScale::Rows if training.knows_rows_early(world) => ScaleLossGradOpHandle::by_rows(),
@@ -44,17 +83,7 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
 
     let mut names = name_gradients(&backward);
     names.choose(report, &training.variable("REPORT"));
-    let graph = passes::replicate(&backward.program, &names, runtime.empty_graph(world))?;
-    if training.merge_steps > 1 {
-        ensure!(
-            passes::ops_with(&graph, Property::RunningStatistics, schemas).next().is_none(),
-            "batch norm needs the statistics of the whole batch, so it cannot be used with merged steps"
-        );
-        ensure!(
-            !uses_batch_sums(forward, &weighted_loss),
-            "the loss depends on a sum over the batch's rows, so merged steps would not equal one larger batch"
-        );
-    }
+    let graph = runtime.replicate(&backward.program, &names, world)?;
     let shares_working_sets = runtime.scopes.are_one_device();
     let target = Target {
         schemas,
@@ -67,10 +96,14 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
     let parameters = list_gradients(&backward, &names, &mut step)?;
     let tables: Vec<String> = step.tables.iter().map(|table| table.gradient.parameter.clone()).collect();
 
-    let remote = Remote::new(runtime, training, &step.gradients, tables.len())?;
+    let remote = match shared {
+        Some(shared) => shared.check_serves(&step.gradients).map(|()| None)?,
+        None => Remote::new(runtime, training, &step.gradients, tables.len())?,
+    };
     let all_tables = forward.names().filter(|&(_, var)| forward.table_update(var).is_some());
-    let servers =
-        remote.as_ref().map(|remote| remote.servers(all_tables.map(|(name, _)| name.to_owned()).collect()));
+    let servers = shared
+        .or(remote.as_ref())
+        .map(|remote| remote.servers(all_tables.map(|(name, _)| name.to_owned()).collect()));
     let mut strategy = passes::choose_strategy(training, servers)?;
     passes::complete(&mut step, &mut *strategy)?;
 
@@ -84,6 +117,7 @@ pub(super) fn compile(runtime: &Runtime, forward: &Program, training: &Training)
         parameters,
         tables,
         remote,
+        totals: None,
     })
 }
 

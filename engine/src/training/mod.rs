@@ -1,5 +1,6 @@
 //! Training, on top of the runtime: a step is compiled by the passes, and then run, saved and restored.
 
+mod batch_loss;
 mod compile;
 mod saving;
 mod servers;

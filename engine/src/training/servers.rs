@@ -90,6 +90,13 @@ impl Remote {
         }))
     }
 
+    /// Fails unless these are the gradients of the served parameters, in the order that their splits have.
+    pub fn check_serves(&self, gradients: &[Gradient]) -> Result<()> {
+        let is_same = self.served.iter().map(|it| &it.name).eq(gradients.iter().map(|it| &it.parameter));
+        ensure!(is_same, "with servers, a variant must use the step's parameters in the same order");
+        Ok(())
+    }
+
     /// What the passes need to know of the servers, for a program with these sparse tables.
     pub fn servers(&self, tables: Vec<String>) -> Servers {
         Servers::new(self.client.mode(), self.splits.clone(), tables)

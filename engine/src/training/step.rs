@@ -1,7 +1,9 @@
 //! A compiled training step, and what it keeps track of between runs: the group of merged steps, the
 //! learning rate, a submitted batch and any parameter servers.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
 use oarlock_backend::{PassKeys, SparseTable, Tensor, Value};
 use oarlock_ir::{Graph, Place, Program, VarType};
 use oarlock_ops::step::verdict;
@@ -10,6 +12,7 @@ use super::compile::{Compiled, compile};
 use super::saving::{self, create_state};
 use super::servers::Remote;
 use crate::passes::{OnNonFinite, State, Strategy, Streams, Training};
+use crate::pieces::Totals;
 use crate::{Executable, Feed, Fetched, NonFiniteGradient, PlanInfo, Runtime, Snapshot};
 
 /// What the gate made of one update's rows.
@@ -56,6 +59,11 @@ pub struct TrainStep {
     /// The step as it was compiled. It is the one that runs, unless the run keeps the masks of format 1.
     compiled: Executable,
     streams: Streams,
+    /// What `compiled` and `streams` are for each variant. The first is the step's own.
+    variants: Vec<(Executable, Streams)>,
+    /// The sums that a group of merged steps must know, and whether the current group does.
+    totals: Option<Totals>,
+    is_previewed: bool,
     state: Vec<State>,
     parameters: Vec<String>,
     tables: Vec<String>,
@@ -85,13 +93,16 @@ impl Runtime {
 
 impl TrainStep {
     fn new(runtime: &mut Runtime, program: &Program, training: &Training) -> Result<Self> {
-        let Compiled { program: whole, executable, streams, state, parameters, tables, remote } =
-            compile(runtime, program, training)?;
+        let Compiled { program: whole, executable, streams, state, parameters, tables, remote, totals } =
+            compile(runtime, program, training, None)?;
         runtime.initialize(&whole)?;
         create_state(&state, true, &mut runtime.scopes)?;
         let weight = |name: &str| Some((name.to_owned(), program.var_type(program.var(name)?).ok()?.clone()));
         let mut step = Self {
             compiled: executable.clone(),
+            variants: vec![(executable.clone(), streams.clone())],
+            totals,
+            is_previewed: false,
             executable,
             streams,
             state,
@@ -160,6 +171,62 @@ impl TrainStep {
         self.conclude(runtime.finish()?, updates)
     }
 
+    /// Whether each group of merged steps must start with [`preview`](Self::preview).
+    pub fn needs_preview(&self) -> bool {
+        self.totals.is_some()
+    }
+
+    /// Shows the step all the batches of the next group of merged steps, which must then be trained on.
+    ///
+    /// A [loss of the batch](Training::of_batch) needs sums over the whole group, such as its number of unmasked
+    /// tokens, before the first backward pass. Only the ops that lead to those sums are run. For any other step
+    /// this does nothing. With several ranks, all must call it.
+    pub fn preview(&mut self, runtime: &mut Runtime, group: &[Feed<'_>]) -> Result<()> {
+        let Some(totals) = &self.totals else { return Ok(()) };
+        self.check_between_updates(runtime)?;
+        self.is_previewed = false;
+        totals.fill(runtime, |runtime, add| group.iter().try_for_each(|feed| add(runtime, feed)))?;
+        self.is_previewed = true;
+        Ok(())
+    }
+
+    /// Compiles another program for the same parameters and state, and returns its number. A program whose
+    /// [rows meet](crate::BatchOps) takes one size of batch, so an epoch's short last batch needs such a variant.
+    ///
+    /// `training` must be the step's own settings, but for the new program's variables.
+    pub fn add_variant(
+        &mut self,
+        runtime: &mut Runtime,
+        program: &Program,
+        training: &Training,
+    ) -> Result<usize> {
+        self.check_between_updates(runtime)?;
+        ensure!(self.training.merge_steps == 1, "merged steps cannot have variants");
+        let variant = compile(runtime, program, training, self.remote.as_ref())?;
+        let held = |state: &[State]| {
+            let variables =
+                state.iter().flat_map(|it| it.variables.iter().map(|own| (own.0.clone(), it.owner)));
+            variables.collect::<BTreeMap<_, _>>()
+        };
+        ensure!(
+            variant.parameters == self.parameters && held(&variant.state) == held(&self.state),
+            "a variant must train the step's own parameters, with its name and settings"
+        );
+        runtime.initialize(&variant.program)?;
+        self.variants.push((variant.executable, variant.streams));
+        Ok(self.variants.len() - 1)
+    }
+
+    /// Makes the steps to come run this variant. Number 0 is the program that the step was compiled for.
+    pub fn use_variant(&mut self, number: usize) -> Result<()> {
+        let (compiled, streams) = self.variants.get(number).context("the step has no such variant")?;
+        if !compiled.is(&self.compiled) {
+            (self.executable, self.compiled, self.streams) =
+                (compiled.clone(), compiled.clone(), streams.clone());
+        }
+        Ok(())
+    }
+
     /// Makes and checks the plan that a step would use, without running it.
     pub fn prepare(&self, runtime: &mut Runtime, feed: &Feed<'_>, fetches: &[&str]) -> Result<PlanInfo> {
         runtime.prepare(&self.executable, feed, fetches)
@@ -179,7 +246,7 @@ impl TrainStep {
     /// Starts the optimizer afresh: zeroes its state and update count, and drops any merged steps.
     pub fn reset(&mut self, runtime: &mut Runtime) -> Result<()> {
         runtime.check_owns(&self.executable)?;
-        self.steps_in_group = 0;
+        (self.steps_in_group, self.is_previewed) = (0, false);
         self.remote.iter_mut().for_each(Remote::forget);
         create_state(&self.state, false, &mut runtime.scopes)
     }
@@ -226,7 +293,7 @@ impl TrainStep {
         let state: Vec<State> =
             self.state.iter().cloned().chain(self.remote.as_ref().map(Remote::state)).collect();
         saving::restore(runtime, snapshot, &self.weights, &state)?;
-        self.steps_in_group = 0;
+        (self.steps_in_group, self.is_previewed) = (0, false);
         self.remote.iter_mut().for_each(Remote::forget);
         runtime.format_1_steps.retain(|name| *name != self.training.name);
         runtime.format_1_steps.extend(snapshot.is_format_1.then(|| self.training.name.clone()));
@@ -276,11 +343,16 @@ impl TrainStep {
 
     fn conclude(&mut self, fetched: Fetched<'_>, updates: bool) -> Result<Option<Update>> {
         self.steps_in_group = if updates { 0 } else { self.steps_in_group + 1 };
+        self.is_previewed &= !updates;
         self.remote.iter_mut().filter(|_| updates).for_each(Remote::count_update);
         updates.then(|| self.read_verdict(fetched)).transpose()
     }
 
     fn ready(&mut self, runtime: &mut Runtime, updates: bool) -> Result<()> {
+        ensure!(
+            self.is_previewed || !self.needs_preview(),
+            "the loss is of the whole batch, so a group of merged steps must start with `preview`"
+        );
         self.tables.iter().try_for_each(|table| runtime.check_pass_is_open(table))?;
         if let Some(remote) = &mut self.remote {
             runtime.check_owns(&self.executable)?;

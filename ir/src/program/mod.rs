@@ -5,6 +5,7 @@
 
 mod gradient;
 mod schema;
+mod sums;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

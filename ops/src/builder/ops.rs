@@ -364,7 +364,8 @@ pub trait Ops: sealed::Sealed {
             .apply(SequencePool { mean: pooling == Pooling::Mean }.op("sequence_pool"), &[sequences])
     }
 
-    /// Each row's softmax cross-entropy against its `i64` class.
+    /// Each row's softmax cross-entropy against its `i64` class. With more axes, the classes are on the
+    /// last, and the labels and the result have all the others, as for a label on each token.
     fn cross_entropy(&mut self, logits: Var, labels: Var) -> Result<Var> {
         loss(self.program(), "cross_entropy", logits, labels)
     }

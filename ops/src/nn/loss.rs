@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use oarlock_ir::{DType, GradContext, Output, Property, Schemas, ShapeContext, Var};
 
 use crate::plain::plain;
-use crate::tensor::arithmetic::scale;
-use crate::tensor::axes::{one_per_row, row_dims, row_width};
+use crate::tensor::arithmetic::{mul, scale};
+use crate::tensor::axes::{one_per_row, rank, row_dims, row_width};
 use crate::tensor::scale::scale_rows;
 use crate::tensor::view::reshape;
 
@@ -14,7 +14,16 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     let schema = plain("cross_entropy", cross_entropy_shape)
         .row_wise()
         .with_property(Property::RowBlocks)
-        .gradient(scale_slopes);
+        .gradient(|cx| {
+            let (grad, slopes, labels) = (cx.grad()?, cx.outputs()[1], cx.var_type(cx.inputs()[1])?);
+            if rank(&labels) == 1 {
+                return scale_slopes(cx);
+            }
+            cx.set(0, |program| {
+                let factors = reshape(program, grad, &[labels.dims(), &[1]].concat())?;
+                mul(program, slopes, factors)
+            })
+        });
     schemas.add(schema)?;
 
     let schema = plain("binary_cross_entropy", elementwise_shape)
@@ -55,12 +64,12 @@ fn cross_entropy_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {
     let [logits, labels] = cx.exactly()?;
     let is_matrix = logits.dtype() == DType::F32
         && !logits.is_sparse()
-        && matches!(row_dims(logits), &[classes] if classes > 0);
+        && matches!(row_dims(logits), &[.., classes] if classes > 0);
     ensure!(is_matrix, "the logits must be f32 with a column for each class, but are {logits}");
-    let per_row = one_per_row(logits)?;
-    let expected = per_row.with_dtype(DType::I64);
+    let per_label = logits.with_dims(&logits.dims()[..logits.dims().len() - 1]);
+    let expected = per_label.with_dtype(DType::I64);
     ensure!(*labels == expected, "the labels must be {expected}, but are {labels}");
-    Ok(vec![Output::New(per_row), Output::New(logits.clone())])
+    Ok(vec![Output::New(per_label), Output::New(logits.clone())])
 }
 
 fn elementwise_shape(cx: &ShapeContext<'_>) -> Result<Vec<Output>> {

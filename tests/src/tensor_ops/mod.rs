@@ -1,6 +1,7 @@
 //! Bodies that test the general tensor ops on any backend.
 
 mod array;
+mod batch;
 mod modes;
 mod precision;
 mod recurrent;
@@ -8,6 +9,7 @@ mod sliding;
 mod trained;
 mod values;
 
+pub use batch::*;
 pub use modes::*;
 pub use precision::*;
 pub use recurrent::*;
@@ -38,6 +40,9 @@ macro_rules! tensor_op_tests {
             windows_that_do_not_fit_are_refused
             recurrent_layers_equal_their_steps
             recurrent_layers_that_do_not_fit_are_refused
+            a_loss_of_the_batch_is_exact_on_uneven_places
+            a_loss_of_the_batch_is_exact_in_pieces
+            rows_meet_as_on_one_device
             batch_norm_uses_the_whole_batch
             batch_norm_survives_a_large_mean_and_a_single_row
             running_statistics_wait_for_the_gate

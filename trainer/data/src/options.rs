@@ -92,6 +92,8 @@ pub enum Loss {
     Bce,
     /// The mean squared error of an amount.
     Mse,
+    /// What an ONNX model gives as its output `loss`. Its labels are inputs like any other.
+    Own,
 }
 
 /// A kind of data file. The variants' comments are also the command line's help.

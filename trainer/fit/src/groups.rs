@@ -29,6 +29,10 @@ pub struct GroupScorer {
 
 /// Fails unless the model's predictions put rows in an order.
 pub fn check_ranks_rows(model: &Model) -> Result<()> {
+    ensure_usage!(
+        model.loss != oarlock_data::Loss::Own,
+        "--group ranks a prediction by the label, which a model with its own loss does not name"
+    );
     let classes = model.schema.class_names().len();
     ensure_usage!(
         classes <= 2,

@@ -1,20 +1,19 @@
 //! Running a model forward over a data set.
 
 use anyhow::{Result, ensure};
-use oarlock_data::{Dataset, Source};
+use oarlock_data::{Dataset, Loss, Source};
 use oarlock_engine::handles::GatherOpHandle;
-use oarlock_engine::{Executable, Feed, Graph, PassKeys, Place, Runtime, SelectedRows, Tensor};
+use oarlock_engine::{Executable, Feed, Graph, Place, Program, Runtime, SelectedRows, Tensor};
 
+use crate::batches::{BySize, for_each_batch};
 use crate::groups::GroupScorer;
 use crate::metrics::{Scorer, Scores};
-use crate::model::{Inputs, LOGITS, Model, TABLE, history_places};
-use crate::ranks::own_share;
+use crate::model::{LOGITS, Model};
+use crate::own_scores::OwnScorer;
 use crate::sparse::Store;
 use crate::unknown_keys::UnknownKeys;
 
 const BATCH_ROWS: usize = 1024;
-/// About how much parsed data is in memory at once.
-const WINDOW_BYTES: usize = 16 << 20;
 const SHARE: &str = "logits@SHARE";
 const JOINED: &str = "logits@JOINED";
 
@@ -23,18 +22,23 @@ pub struct Predictor<'a> {
     model: &'a Model,
     runtime: &'a mut Runtime,
     store: Option<&'a Store>,
-    forward: Executable,
+    /// The rows that are run at once, on all ranks together.
+    batch: usize,
     join: Option<Executable>,
 }
 
 impl<'a> Predictor<'a> {
-    /// The runtime must hold the model's parameters.
-    pub fn new(model: &'a Model, runtime: &'a mut Runtime, store: Option<&'a Store>) -> Result<Self> {
-        let mut program = runtime.program();
-        model.add_logits(&mut program, false)?;
-        let forward = runtime.compile(&program)?;
-        let join = (runtime.world().size() > 1).then(|| load_join(runtime)).transpose()?;
-        Ok(Self { model, runtime, store, forward, join })
+    /// The runtime must hold the model's parameters. If its rows meet, they do so in batches of `trained_batch`.
+    pub fn new(
+        model: &'a Model,
+        runtime: &'a mut Runtime,
+        store: Option<&'a Store>,
+        trained_batch: usize,
+    ) -> Result<Self> {
+        let ranks = runtime.world().size();
+        let batch = if model.rows_meet() { trained_batch } else { BATCH_ROWS * ranks };
+        let join = (ranks > 1).then(|| load_join(runtime)).transpose()?;
+        Ok(Self { model, runtime, store, batch, join })
     }
 
     /// Calls `visit` for each row in order, with its logits, its window and its position there.
@@ -43,41 +47,35 @@ impl<'a> Predictor<'a> {
         data: &Source,
         mut visit: impl FnMut(&[f32], &Dataset, usize) -> Result<()>,
     ) -> Result<UnknownKeys> {
-        let mut unknown = UnknownKeys::new(&self.model.schema.slot_names());
-        let (world, mut keys) = (self.runtime.world(), PassKeys::new());
-        let batch = BATCH_ROWS * world.size();
-        let row_bytes = data.bytes_per_row() + size_of::<usize>() * history_places(&self.model.schema);
-        let window_rows = (WINDOW_BYTES / row_bytes).max(1).next_multiple_of(batch);
-        for (first, window) in (1..).step_by(window_rows).zip(data.windows(window_rows)) {
-            let mut window = window?;
-            keys.clear();
-            let inputs = Inputs::for_logits(self.model, &mut window, &mut keys)?;
-            if let Some(store) = self.store {
-                self.runtime.read_pass(TABLE, store.table(), &keys)?;
-                inputs
-                    .slots()
-                    .into_iter()
-                    .try_for_each(|slots| unknown.add(slots, &store.contains(&keys)?))?;
+        let (model, join, mut forward) = (self.model, &self.join, BySize::default());
+        // An output that is taken as it stands may mask scores with minus infinity.
+        let is_valid = |logit: &f32| logit.is_finite() || (model.loss == Loss::Own && *logit < 0.0);
+        let add = |model: &Model, program: &mut Program| model.add_logits(program, false).map(drop);
+        forward.get(model, self.runtime, self.batch.min(data.rows()), add)?;
+        for_each_batch(model, self.runtime, self.store, data, self.batch, |runtime, batch| {
+            let forward = forward.get(model, runtime, batch.rows.len(), add)?;
+            let mut logits = runtime.run(forward, &batch.feed, &[LOGITS])?.tensor(LOGITS)?.clone();
+            if let Some(join) = join {
+                logits = join_over_ranks(runtime, join, logits)?;
             }
-            for start in (0..window.rows).step_by(batch) {
-                let logits = self
-                    .logits(&inputs.feed().range(own_share(start..window.rows.min(start + batch), world)))?;
-                for (logits, row) in logits.as_slice::<f32>()?.chunks_exact(self.model.outputs()).zip(start..)
-                {
-                    ensure!(
-                        logits.iter().all(|logit| logit.is_finite()),
-                        "{}: the model's output for row {} is not finite: the row or the weights are too large",
-                        data.name(),
-                        first + row
-                    );
-                    visit(logits, &window, row)?;
-                }
+            for (logits, row) in logits.as_slice::<f32>()?.chunks_exact(model.outputs()).zip(batch.rows) {
+                ensure!(
+                    logits.iter().all(is_valid),
+                    "{}: the model's output for row {} is not finite: the row or the weights are too large",
+                    data.name(),
+                    batch.first + row
+                );
+                visit(logits, batch.window, row)?;
             }
-        }
-        Ok(unknown)
+            Ok(())
+        })
     }
 
     pub fn score(&mut self, data: &Source) -> Result<Scores> {
+        if self.model.loss == Loss::Own {
+            return OwnScorer { model: self.model, store: self.store, data, batch: self.batch }
+                .score(self.runtime);
+        }
         let (mut scorer, mut groups) = (Scorer::new(self.model), GroupScorer::new(self.model));
         let unknown_keys = self.for_each_row(data, |logits, window, row| {
             let (target, weight) = (window.targets[row], window.weights.as_ref().map_or(1.0, |it| it[row]));
@@ -88,14 +86,6 @@ impl<'a> Predictor<'a> {
             Ok(())
         })?;
         Ok(Scores { gauc: groups.auc(), ndcg: groups.ndcg()?, ..scorer.finish(unknown_keys) })
-    }
-
-    fn logits(&mut self, feed: &Feed<'_>) -> Result<Tensor> {
-        let own = self.runtime.run(&self.forward, feed, &[LOGITS])?.tensor(LOGITS)?.clone();
-        match &self.join {
-            Some(join) => join_over_ranks(self.runtime, join, own),
-            None => Ok(own),
-        }
     }
 }
 

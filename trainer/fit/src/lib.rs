@@ -16,6 +16,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod batches;
 pub mod config;
 mod course;
 mod description;
@@ -30,6 +31,8 @@ mod memory;
 mod metrics;
 mod model;
 mod observer;
+mod outputs;
+mod own_scores;
 mod ranks;
 mod recipe;
 mod run_folder;

@@ -37,6 +37,22 @@ pub struct Scores {
     pub unknown_keys: UnknownKeys,
 }
 
+impl Scores {
+    /// The scores of a model that has its own loss, and so no labels that the trainer knows.
+    pub(crate) fn of_loss(rows: usize, loss: f64, unknown_keys: UnknownKeys) -> Self {
+        Self {
+            rows,
+            loss,
+            unknown_keys,
+            accuracy: None,
+            auc: None,
+            gauc: None,
+            ndcg: None,
+            calibration: None,
+        }
+    }
+}
+
 impl Display for Scores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(accuracy) = self.accuracy {

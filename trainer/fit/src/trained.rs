@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use oarlock_data::{ReadOptions, Source};
+use oarlock_data::{Loss, ReadOptions, Source};
 use oarlock_engine::{Runtime, Tensor};
 use oarlock_messages::{counted, note};
 
@@ -13,11 +13,12 @@ use crate::disk::{Written, output};
 use crate::groups::check_ranks_rows;
 use crate::inference::Predictor;
 use crate::metrics::Classification;
+use crate::model::Model;
 use crate::ranks::Ranks;
 use crate::sparse::Store;
 use crate::summary::Summary;
 use crate::unknown_keys::UnknownKeys;
-use crate::{run_folder, weights};
+use crate::{outputs, run_folder, weights};
 
 /// A model with its weights, from [`fit`](crate::fit) or from a run's folder.
 ///
@@ -45,6 +46,8 @@ pub enum Prediction<'a> {
     },
     /// An amount, in the label's own units.
     Amount(f64),
+    /// An output of an ONNX model as it stands. One with its own loss predicts its first other output.
+    Values(&'a [f32]),
 }
 
 impl TrainedModel {
@@ -97,14 +100,52 @@ impl TrainedModel {
         &mut self,
         data: &Path,
         read: &ReadOptions,
-        visit: impl FnMut(Prediction<'_>) -> Result<()>,
+        mut visit: impl FnMut(Prediction<'_>) -> Result<()>,
     ) -> Result<UnknownKeys> {
+        if self.description.model.loss == Loss::Own {
+            let name = outputs::predicted(&self.description.model)?.to_owned();
+            return self.predict_output(&name, data, read, |values| visit(Prediction::Values(values)));
+        }
         let rows = self.read_unlabelled(data, read)?;
         self.predict_rows(&rows, visit)
     }
 
+    /// As [`predict`](Self::predict), for the named output of an ONNX model. The rows need only the inputs
+    /// that lead there.
+    pub fn predict_output(
+        &mut self,
+        name: &str,
+        data: &Path,
+        read: &ReadOptions,
+        mut visit: impl FnMut(&[f32]) -> Result<()>,
+    ) -> Result<UnknownKeys> {
+        let model = self.description.model.for_output(name)?;
+        let rows = read_rows(&model, data, read)?;
+        let mut predictor =
+            Predictor::new(&model, &mut self.runtime, self.store.as_ref(), self.description.recipe.batch)?;
+        predictor.for_each_row(&rows, |values, _, _| visit(values))
+    }
+
+    /// Writes a CSV file with a line for each row, and a column for each value of the named output.
+    pub fn write_output(&mut self, name: &str, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
+        output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
+        let model = self.description.model.for_output(name)?;
+        let (rows, mut unknown_keys) = (read_rows(&model, data, read)?, UnknownKeys::default());
+        let mut predictor =
+            Predictor::new(&model, &mut self.runtime, self.store.as_ref(), self.description.recipe.batch)?;
+        let written = output::write(out, |file| {
+            outputs::write_csv(&mut predictor, &model, name, &rows, file).map(|it| unknown_keys = it)
+        })?;
+        announce(written, unknown_keys, &rows, out);
+        Ok(())
+    }
+
     /// Writes a CSV file with a line for each row: the prediction, and then the probabilities of any classes.
     pub fn write_predictions(&mut self, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
+        if self.description.model.loss == Loss::Own {
+            let name = outputs::predicted(&self.description.model)?.to_owned();
+            return self.write_output(&name, data, read, out);
+        }
         output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
         let rows = self.read_unlabelled(data, read)?;
         let classes: Vec<_> = self.classes().into_iter().map(as_plain_text).collect();
@@ -121,27 +162,22 @@ impl TrainedModel {
                     }
                     Prediction::Amount(amount) if is_narrow => csv.serialize([amount as f32]),
                     Prediction::Amount(amount) => csv.serialize([amount]),
+                    Prediction::Values(values) => csv.serialize(values),
                 }?)
             })?;
             Ok(csv.flush()?)
         })?;
-        if written == Written::All {
-            if unknown_keys.are_any() {
-                note(unknown_keys);
-            }
-            note(format_args!("Wrote {} to {}", counted(rows.rows(), "prediction"), out.display()));
-        }
+        announce(written, unknown_keys, &rows, out);
         Ok(())
     }
 
     fn read_unlabelled(&self, data: &Path, read: &ReadOptions) -> Result<Source> {
-        let model = &self.description.model;
-        let rows = oarlock_data::load(&model.schema, data, read, false)?;
-        model.check_ids(&rows).map(|()| rows)
+        read_rows(&self.description.model, data, read)
     }
 
     fn predictor(&mut self) -> Result<Predictor<'_>> {
-        Predictor::new(&self.description.model, &mut self.runtime, self.store.as_ref())
+        let Description { model, recipe, .. } = &self.description;
+        Predictor::new(model, &mut self.runtime, self.store.as_ref(), recipe.batch)
     }
 
     fn predict_rows(
@@ -162,6 +198,20 @@ impl TrainedModel {
             probabilities.extend((0..classes).map(|class| verdict.log_probability(class).exp() as f32));
             visit(Prediction::Class { index: verdict.class, probabilities: &probabilities })
         })
+    }
+}
+
+fn read_rows(model: &Model, data: &Path, read: &ReadOptions) -> Result<Source> {
+    let rows = oarlock_data::load(&model.schema, data, read, false)?;
+    model.check_ids(&rows).map(|()| rows)
+}
+
+fn announce(written: Written, unknown_keys: UnknownKeys, rows: &Source, out: &Path) {
+    if written == Written::All {
+        if unknown_keys.are_any() {
+            note(unknown_keys);
+        }
+        note(format_args!("Wrote {} to {}", counted(rows.rows(), "prediction"), out.display()));
     }
 }
 

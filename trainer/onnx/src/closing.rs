@@ -124,7 +124,7 @@ fn bounded_values<'a>(graph: &'a Graph, makers: &HashMap<&str, &Node>) -> HashMa
 }
 
 /// The constants of one number, also after a cast.
-fn scalars(graph: &Graph) -> HashMap<&str, f32> {
+pub fn scalars(graph: &Graph) -> HashMap<&str, f32> {
     let single = |tensor: &Tensor| match (dtype_of(tensor.data_type).ok()?, &tensor.raw_data[..]) {
         (DType::F32, &[a, b, c, d]) => Some(f32::from_le_bytes([a, b, c, d])),
         (DType::I64, bytes) => Some(i64::from_le_bytes(bytes.try_into().ok()?) as f32),

@@ -62,6 +62,9 @@ impl Export {
             }
         }
         leave_training_mode(graph);
+        if network.has_own_loss() {
+            crate::outputs::drop_loss(graph);
+        }
         if network.batch == Batch::Relaxed {
             graph.value_info.iter_mut().for_each(|value| value.r#type = None);
             let is_input = |name: &str| network.inputs().iter().any(|input| input.name == name);

@@ -155,12 +155,18 @@ impl Node {
         self.op_type == "Cast" && matches!(to, Some(DType::I32 | DType::I64))
     }
 
+    /// Whether its inputs are scores, labels and perhaps the classes' weights.
+    pub fn is_loss(&self) -> bool {
+        matches!(self.op_type.as_str(), "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss")
+    }
+
     /// The inputs, from the first on, that can get a gradient.
     pub fn differentiable_inputs(&self) -> &[String] {
         let count = match self.op_type.as_str() {
             "Equal" | "Greater" | "GreaterOrEqual" | "IsNaN" | "Less" | "LessOrEqual" | "Shape" | "Size" => 0,
             "Cast" => usize::from(self.attribute("to").is_some_and(|to| to.i() == i64::from(FLOAT32))),
             "CastLike" | "Dropout" => 1,
+            _ if self.is_loss() => 2,
             _ => usize::MAX,
         };
         &self.input[..count.min(self.input.len())]

@@ -28,7 +28,7 @@ struct Watched<'a> {
     node: &'a Node,
     /// The program's name for the value, which has an `f32` or `i64` row for each of the data's.
     variable: String,
-    /// The size of the first axis of the node's first input.
+    /// The rows of an embedding, or the classes of a loss.
     height: usize,
 }
 
@@ -48,10 +48,10 @@ impl<'a> Probe<'a> {
         for node in nodes {
             let value = |at: usize| node.input.get(at).and_then(|name| whole.value(name));
             let (Some(first), Some(own)) = (value(0), value(position)) else { continue };
-            let is_wanted = own.has_rows() && (position > 0 || own.dtype() == DType::F32);
+            let is_wanted = own.has_rows() && (position > 0) != (own.dtype() == DType::F32);
             if is_wanted && let Some(value) = part.part(graph, &node.input[position], &whole)? {
                 let value = if position > 0 { part.cast(&value, DType::I64)? } else { value };
-                let height = first.shape().first().copied().unwrap_or(0);
+                let height = first.shape().get(usize::from(node.is_loss())).copied().unwrap_or(0);
                 watched.push(Watched { node, variable: format!("watched {}", vars.len()), height });
                 vars.push(part.any_var(&value)?);
             }
@@ -112,11 +112,12 @@ impl Network {
         Ok(found.into_iter().collect())
     }
 
-    /// A check of the ids that go into embeddings. `None` if no such ids follow from the data alone.
+    /// A check of the ids that go into embeddings, and of a loss's labels. `None` if no such ids follow from the data alone.
     pub fn id_check(&self) -> Result<Option<IdCheck<'_>>> {
         let is_embedding = |node: &&Node| {
             let rule = node.output.first().and_then(|name| self.reading.rules.get(name));
-            matches!(rule, Some(Rule::Embedding { .. }))
+            // Where rows meet, the number of classes may be that of the batch's rows.
+            matches!(rule, Some(Rule::Embedding { .. })) || (node.is_loss() && !self.rows_meet())
         };
         Ok(Probe::new(self, self.model.graph.node.iter().filter(is_embedding).collect(), 1)?.map(IdCheck))
     }
@@ -131,22 +132,27 @@ impl IdCheck<'_> {
         let mut found = Vec::new();
         for (tensor, &Watched { node, height, .. }) in self.0.run(rows)?.iter().zip(&self.0.watched) {
             let ids = tensor.as_slice::<i64>()?;
-            if let Some(at) = ids.iter().position(|&id| id as u64 >= height as u64) {
+            let ignored = node.attribute("ignore_index").map(|index| index.i());
+            if let Some(at) = ids.iter().position(|&id| id as u64 >= height as u64 && Some(id) != ignored) {
                 let row = at / (ids.len() / tensor.shape()[0]);
-                found.push(BadId { row, id: ids[at], embedding: shown(&node.input[0]), height });
+                let (noun, limit) = match node.is_loss() {
+                    true => ("label", format!("the loss has {height} classes")),
+                    false => ("id", format!("the embedding {} has {height} rows", shown(&node.input[0]))),
+                };
+                found.push(BadId { row, noun, id: ids[at], limit });
             }
         }
         Ok(found.into_iter().min_by_key(|bad| bad.row))
     }
 }
 
-/// An id that an embedding does not have.
+/// An id that an embedding does not have, or a label that is no class.
 #[derive(Debug, thiserror::Error)]
-#[error("the id {id} is out of range: the embedding {embedding} has {height} rows")]
+#[error("the {noun} {id} is out of range: {limit}")]
 pub struct BadId {
     /// Its row among those that were fed, counted from 0.
     pub row: usize,
+    noun: &'static str,
     id: i64,
-    embedding: String,
-    height: usize,
+    limit: String,
 }

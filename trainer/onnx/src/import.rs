@@ -12,7 +12,7 @@ use crate::network::Network;
 use crate::reading::Reading;
 use crate::torch::{self, Origins, Trace};
 use crate::weight::Weight;
-use crate::{file, limits, proto, roles, survey};
+use crate::{file, limits, outputs, proto, roles, survey};
 
 /// A model as its file has it.
 pub struct Opened {
@@ -45,21 +45,21 @@ pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opene
 /// Reads a model only to [compare](Network::has_graph_of) it with a run's, which has settled how it trains.
 pub fn open_to_compare(path: &Path, row_shape: RowShape) -> Result<Opened> {
     let open = || {
-        let Prepared { model, weights, .. } = prepare(file::read(path)?, &[], row_shape)?;
-        assemble(model, weights, Reading::default())
+        let Prepared { model, weights, has_own_loss, .. } = prepare(file::read(path)?, &[], row_shape)?;
+        assemble(model, weights, Reading { has_own_loss, ..Reading::default() })
     };
     let Opened { network, .. } = open().with_context(|| path.display().to_string())?;
     Ok(Opened { network, values: Vec::new(), warnings: Vec::new() })
 }
 
 pub(crate) fn import(model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Opened> {
-    let Prepared { model, weights, origins } = prepare(model, freeze, row_shape)?;
+    let Prepared { model, weights, origins, has_own_loss } = prepare(model, freeze, row_shape)?;
     let trace = Trace::new(&model.graph, &origins, &weights);
     let (reading, warnings) = (torch::read(&trace)?, torch::warnings(&trace));
     if !inputs::may_read_table(&model.graph) {
         roles::check_some_train(&weights)?;
     }
-    let mut opened = assemble(model, weights, reading)?;
+    let mut opened = assemble(model, weights, Reading { has_own_loss, ..reading })?;
     opened.warnings.extend(warnings);
     Ok(opened)
 }
@@ -69,14 +69,16 @@ struct Prepared {
     model: proto::Model,
     weights: Vec<Weight>,
     origins: Origins,
+    has_own_loss: bool,
 }
 
 fn prepare(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Prepared> {
     survey::survey(&model)?;
-    inputs::fill_sizes(&mut model.graph, row_shape)?;
     let mut origins = Origins::of(&model);
+    let has_own_loss = outputs::put_loss_first(&mut model.graph);
+    inputs::fill_sizes(&mut model.graph, row_shape)?;
     let weights = roles::find(&mut model.graph, &mut origins, freeze)?;
-    Ok(Prepared { model, weights, origins })
+    Ok(Prepared { model, weights, origins, has_own_loss })
 }
 
 /// Takes the weights' values out of the model.

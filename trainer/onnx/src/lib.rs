@@ -18,6 +18,7 @@ mod inputs;
 mod limits;
 mod lower;
 mod network;
+mod outputs;
 mod problems;
 mod proto;
 mod reading;

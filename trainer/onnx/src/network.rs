@@ -13,9 +13,14 @@ use crate::graph::shown;
 use crate::inputs::{self, Declared, Input};
 use crate::lower::{Batch, Findings, Lowering};
 use crate::reading::Reading;
+use crate::tensor::dtype_of;
 use crate::torch::{self, Origins};
 use crate::weight::{Role, Weight};
-use crate::{closing, file, proto, roles, survey};
+use crate::{closing, file, outputs, proto, roles, survey};
+
+/// The sizes of batch with which a graph whose rows meet is tried. Both have many divisors, and the second is
+/// for a graph that needs many rows, as one does that picks the hardest of its negatives.
+const TRIAL_ROWS: [usize; 2] = [24, 240];
 
 /// An imported model, without the values of its weights. A run stores it, and so needs the file no more.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,6 +31,10 @@ pub struct Network {
     pub(crate) reading: Reading,
     inputs: Vec<Input>,
     pub(crate) batch: Batch,
+    /// The size of the batch, if the graph's rows meet. It is a trial's, until `for_batch` gives the real one.
+    whole_rows: Option<usize>,
+    /// Whether the output is taken as it stands, and need not be floats.
+    is_raw: bool,
     outputs: usize,
     findings: Findings,
 }
@@ -53,13 +62,21 @@ pub struct Footprint {
 impl Network {
     /// A graph that was exported for one batch size is first tried as if it were not.
     pub(crate) fn new(model: proto::Model, weights: Vec<Weight>, reading: Reading) -> Result<Self> {
+        Self::of_output(model, weights, reading, false)
+    }
+
+    fn of_output(model: proto::Model, weights: Vec<Weight>, reading: Reading, is_raw: bool) -> Result<Self> {
         let Declared { inputs, fixed_batch } = inputs::read(&model.graph)?;
         let batch = if fixed_batch.is_some() { Batch::Relaxed } else { Batch::Dynamic };
+        let (whole_rows, findings) = (None, Findings::default());
         let mut network =
-            Self { model, weights, reading, inputs, batch, outputs: 0, findings: Findings::default() };
+            Self { model, weights, reading, inputs, batch, whole_rows, is_raw, outputs: 0, findings };
         match (network.measure(), fixed_batch) {
+            (Err(_), None) => network.let_rows_meet(),
             (Err(_), Some(size)) => {
-                network.batch = if size == 1 { Batch::OneRow } else { Batch::Spelled(size) };
+                // A loss's mean over one row is not its part of a mean over the batch.
+                let is_one_row = size == 1 && !network.has_own_loss();
+                network.batch = if is_one_row { Batch::OneRow } else { Batch::Spelled(size) };
                 network.measure().with_context(|| {
                     format!(
                         "exported for batches of exactly {size} (export it with a dynamic batch: \
@@ -70,6 +87,27 @@ impl Network {
             (result, _) => result,
         }?;
         Ok(network)
+    }
+
+    /// Tries the graph for a batch of a known size. Its output must have the same shape for another.
+    fn let_rows_meet(&mut self) -> Result<()> {
+        let mut width_for = |rows: usize| {
+            self.whole_rows = Some(rows);
+            self.measure().map(|()| self.outputs)
+        };
+        let [few, many] = TRIAL_ROWS;
+        let (rows, width) = match width_for(few) {
+            Ok(width) => (few, width),
+            Err(error) => (many, width_for(many).or(Err(error))?),
+        };
+        ensure!(
+            width_for(2 * rows)? == width,
+            "the output {} has an entry for each pair of rows of a batch: compute the loss in the model, as an \
+             output called \"loss\"",
+            shown(self.model.graph.first_output())
+        );
+        self.whole_rows = Some(rows);
+        self.measure()
     }
 
     /// The same network without the batch size in its shapes, so that its export serves any batch.
@@ -90,7 +128,7 @@ impl Network {
     fn measure(&mut self) -> Result<()> {
         let mut program = Program::new(Registry::default().schemas().clone());
         let mut lowering = self.lowering(&mut program, &self.weights)?;
-        let logits = self.logits(&mut lowering)?;
+        let logits = if self.has_own_loss() { self.loss(&mut lowering) } else { self.logits(&mut lowering) }?;
         self.findings = lowering.findings;
         self.outputs = program.var_type(logits)?.width();
         ensure!(self.outputs > 0, "its output is empty");
@@ -99,7 +137,51 @@ impl Network {
 
     /// Adds the inputs, the weights, and the way to the first output, which it gives as `[rows, outputs]`.
     pub fn add_logits(&self, program: &mut Program) -> Result<Var> {
-        self.logits(&mut self.lowering(program, &self.weights)?)
+        let logits = self.logits(&mut self.lowering(program, &self.weights)?)?;
+        let width = program.var_type(logits)?.width();
+        ensure!(width == self.outputs, "the width of the model's output depends on the size of the batch");
+        Ok(logits)
+    }
+
+    /// The same for the model's [own loss](Self::has_own_loss), which it gives as `f32[rows]` or as one `f32`.
+    pub fn add_loss(&self, program: &mut Program) -> Result<Var> {
+        self.loss(&mut self.lowering(program, &self.weights)?)
+    }
+
+    /// Whether it has an output called `loss`. That is then the one that is trained, and labels are inputs.
+    pub fn has_own_loss(&self) -> bool {
+        self.reading.has_own_loss
+    }
+
+    /// Whether the rows of a batch meet other than in sums. Only [`for_batch`](Self::for_batch) can then be run.
+    pub fn rows_meet(&self) -> bool {
+        self.whole_rows.is_some()
+    }
+
+    /// The network for batches of exactly this many rows, on all places and ranks together.
+    #[must_use]
+    pub fn for_batch(&self, rows: usize) -> Self {
+        Self { whole_rows: self.whole_rows.and(Some(rows)), ..self.clone() }
+    }
+
+    /// The names of the graph's outputs. The first is the one that is trained.
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.model.graph.output.iter().map(|output| output.name.as_str())
+    }
+
+    /// The network with the same weights whose logits are this output, as floats. It has only the inputs that
+    /// lead there.
+    pub fn for_output(&self, name: &str) -> Result<Self> {
+        let mut model = self.model.clone();
+        outputs::keep_only(&mut model.graph, name)?;
+        let reading = Reading { closing: None, has_own_loss: false, ..self.reading.clone() };
+        Self::of_output(model, self.weights.clone(), reading, true)
+    }
+
+    /// Whether the file declares the first output as whole numbers or flags.
+    pub fn gives_whole_numbers(&self) -> bool {
+        let declared = self.model.graph.output[0].tensor_type().and_then(|ty| dtype_of(ty.elem_type).ok());
+        declared.is_some_and(|dtype| !dtype.is_float())
     }
 
     /// Declares the inputs and these weights.
@@ -115,6 +197,7 @@ impl Network {
         let vars = weights.iter().map(declare).collect::<Result<Vec<_>>>()?;
         let inputs = self.inputs.iter().map(|input| input.declare(program)).collect::<Result<Vec<_>>>()?;
         let mut lowering = Lowering::new(program, self.batch, &self.reading);
+        lowering.whole_rows = self.whole_rows;
         weights.iter().zip(vars).try_for_each(|(weight, var)| lowering.bind_weight(weight, var))?;
         for (input, var) in self.inputs.iter().zip(inputs) {
             lowering.bind_input(&input.name, var, &[&[1], &input.dims[..]].concat())?;
@@ -125,15 +208,29 @@ impl Network {
     fn logits(&self, lowering: &mut Lowering) -> Result<Var> {
         let output = lowering.outputs(&self.model.graph, 1)?.remove(0);
         let context = || format!("the output {}", shown(self.model.graph.first_output()));
+        let output = if self.is_raw { lowering.cast(&output, DType::F32)? } else { output };
         ensure!(output.dtype() == DType::F32, "{}: expected float32, found {}", context(), output.dtype());
-        let output = lowering.logits(&output)?;
+        let output = lowering.with_leading_rows(&output).and_then(|output| lowering.logits(&output))?;
         lowering.as_rows(&output).with_context(context)
+    }
+
+    fn loss(&self, lowering: &mut Lowering) -> Result<Var> {
+        let loss = lowering.outputs(&self.model.graph, 1)?.remove(0);
+        ensure!(loss.dtype() == DType::F32, "the output \"loss\" must be float32, but is {}", loss.dtype());
+        let loss = lowering.with_leading_rows(&loss)?;
+        ensure!(
+            loss.shape().iter().all(|&size| size == 1),
+            "the output \"loss\" must be one number, or one for each row, but has the shape {:?}: take its mean",
+            loss.dims()
+        );
+        lowering.var(&loss, &[])
     }
 
     pub(crate) fn output_warning(&self) -> Option<String> {
         let outputs = &self.model.graph.output;
         let (count, first) = (outputs.len(), shown(&outputs[0].name));
-        (count > 1).then(|| format!("the model has {count} outputs; the first, {first}, is trained"))
+        (count > 1 && !self.has_own_loss())
+            .then(|| format!("the model has {count} outputs; the first, {first}, is trained"))
     }
 
     /// The network as one that predicts classes: if its output is probabilities, it gives their logits.
@@ -157,6 +254,7 @@ impl Network {
             let mut graph = network.model.graph.clone();
             torch::restore_sharing(&mut graph, &Origins::of(&network.model));
             torch::drop_paths(&mut graph);
+            outputs::put_loss_first(&mut graph);
             graph
                 .initializer
                 .iter_mut()

@@ -20,6 +20,9 @@ pub struct Reading {
     /// Whether softplus and ELU use a series where their formulas cancel. Runs of format 1 do not, as
     /// the added ops would give their dropout other masks.
     pub has_exact_tails: bool,
+    /// Whether the first output is the loss. An earlier version's run trained it as logits, whatever its name.
+    #[serde(default)]
+    pub has_own_loss: bool,
 }
 
 /// What a node does where its op leaves a choice.
@@ -38,6 +41,12 @@ pub enum Rule {
     FirstTie,
     /// A `Log` of the sigmoid of this value, which is computed without rounding the sigmoid to 0 or 1.
     LogSigmoid(String),
+    /// The same for a `Log` of one less the sigmoid of this value.
+    LogOfComplement(String),
+    /// A `Log` whose result is raised to a bound. At 0 it has no gradient, rather than NaN.
+    BoundedLog,
+    /// A cross-entropy that spreads this share of each label evenly over the classes.
+    Smoothed(f32),
 }
 
 /// How a classifier that ends in probabilities is made to give logits.

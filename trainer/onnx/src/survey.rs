@@ -10,7 +10,7 @@ use crate::limits;
 use crate::lower::{attribute_kind, op_named};
 use crate::problems::Problems;
 use crate::proto::{Attribute, Graph, Model, Node, TypeKind, ValueInfo};
-use crate::tensor::{FLOAT32, dtype_name, dtype_of, unsupported_dtype};
+use crate::tensor::{FLOAT32, dtype_name, dtype_of, narrow_range, unsupported_dtype};
 
 /// Fails with a list of every op, attribute and dtype that is not supported, or at the first sign of damage.
 pub fn survey(model: &Model) -> Result<()> {
@@ -150,6 +150,7 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
 fn refused_value(attribute: &Attribute, varies: bool) -> Option<String> {
     let (int, text) = (attribute.i(), String::from_utf8_lossy(attribute.s()));
     match attribute.name.as_str() {
+        "to" if !varies && narrow_range(int).is_some() => None,
         "to" => dtype_of(int).ok().is_none_or(|dtype| varies && dtype == DType::F64).then(|| dtype_name(int)),
         "value" => {
             let code = attribute.t.as_ref().map_or(0, |tensor| tensor.data_type.into());

@@ -17,6 +17,16 @@ const DTYPES: [(DataType, DType); 5] = [
 ];
 pub const FLOAT32: i32 = DataType::Float as i32;
 
+/// The numbers that `uint8`, `int8` and `int16` hold. PyTorch's `eye` casts its constants to the narrowest that fits.
+pub fn narrow_range(code: i64) -> Option<std::ops::RangeInclusive<i64>> {
+    match code {
+        2 => Some(0..=u8::MAX.into()),
+        3 => Some(i8::MIN.into()..=i8::MAX.into()),
+        5 => Some(i16::MIN.into()..=i16::MAX.into()),
+        _ => None,
+    }
+}
+
 /// The dtype with this code in a file, if it is supported.
 pub fn dtype_of(code: impl Into<i64>) -> Result<DType> {
     let code = code.into();

@@ -12,6 +12,8 @@ use super::{Report, Rig};
 /// Enough for a CUDA graph to be captured and replayed, with merged steps too.
 const STEPS: usize = 6;
 pub(super) const FEATURES: usize = 13;
+/// A program whose rows meet is built for one size of batch.
+pub(super) const MEETING_ROWS: usize = 13;
 const TABLE_ROWS: usize = 301;
 const LOSS_TOLERANCE: f64 = 1e-4;
 /// As a share of how far a parameter has moved.
@@ -105,6 +107,12 @@ const CASES: &[Case] = &[
         name: "broadcasting, functions, masks, integers",
         rows: 31,
         loss: Net::functions,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
+    },
+    Case {
+        name: "rows that meet",
+        rows: MEETING_ROWS,
+        loss: Net::in_batch_negatives,
         training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
     },
     Case {

@@ -2,6 +2,7 @@
 
 mod activations;
 mod bandwidth;
+mod batch;
 mod collectives;
 mod kernels;
 mod layers;

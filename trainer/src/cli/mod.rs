@@ -173,6 +173,9 @@ pub struct PredictArguments {
     /// CSV file to write: the prediction, then the class probabilities
     #[arg(long, value_name = "FILE.csv")]
     pub out: PathBuf,
+    /// Write this output of an ONNX model as it stands, such as a tower's embedding
+    #[arg(long, value_name = "NAME")]
+    pub output: Option<String>,
     #[command(flatten)]
     pub inference: InferenceArguments,
 }

@@ -112,7 +112,7 @@ arguments! {
         /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         freeze: Vec<String>,
-        /// Mean over rows [default: mse for amounts; bce for a ctr model of two classes and an
+        /// Mean over rows [default: own for an ONNX model with an output called loss; mse for amounts; bce for a ctr model of two classes and an
         /// ONNX model with one output; else cross-entropy]
         #[arg(long, value_parser = choice::<Loss>())]
         loss: Option<Loss>,

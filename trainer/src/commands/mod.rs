@@ -24,8 +24,12 @@ pub fn eval(EvalArguments { json, group, inference }: &EvalArguments) -> Result<
     print_summary(&open(inference)?.evaluate_in_groups(data, &read, group.as_deref())?, *json)
 }
 
-pub fn predict(PredictArguments { out, inference }: &PredictArguments) -> Result<()> {
-    open(inference)?.write_predictions(&inference.data, &inference.read.clone().into(), out)
+pub fn predict(PredictArguments { out, output, inference }: &PredictArguments) -> Result<()> {
+    let (mut model, read) = (open(inference)?, inference.read.clone().into());
+    match output {
+        Some(name) => model.write_output(name, &inference.data, &read, out),
+        None => model.write_predictions(&inference.data, &read, out),
+    }
 }
 
 fn open(arguments: &InferenceArguments) -> Result<TrainedModel> {

@@ -36,7 +36,7 @@ fn a_model_that_cannot_be_shared_out_or_does_not_fit_is_refused() {
     let mixing =
         "t = Transpose(h) [pairs] s = MatMul(h, t) [across] p = Softmax<axis = 0>(h) y = MatMul(s, p)";
     let models = [
-        ("mixing.onnx", graph("float[n,2]", mixing)),
+        ("mixing.onnx", graph("float[5,2]", mixing)),
         ("fixed.onnx", graph("float[2,2]", "y = Add(h, w)")),
         ("open.onnx", graph("float[n,m]", "y = Relu(h)")),
         (
@@ -53,7 +53,7 @@ fn a_model_that_cannot_be_shared_out_or_does_not_fit_is_refused() {
     scratch.write("text.onnx", "a,b\n1,2\n");
     scratch.write("three.csv", "a,b,label\n1,2,0\n3,4,2\n");
     for (options, code, parts) in [
-        ("mixing.onnx", 1, &["mixes the rows", "\"pairs\"", "\"across\""][..]),
+        ("mixing.onnx", 1, &["dynamic_shapes", "mixes the rows", "\"pairs\"", "\"across\""][..]),
         ("fixed.onnx", 1, &["batches of exactly 2", "dynamic_shapes", "fits only one batch size"]),
         ("open.onnx", 1, &["only its first axis"]),
         ("old.onnx", 1, &["opset 11"]),

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use oarlock_backend::{Args, Kernel, Kernels};
 use oarlock_ops::math;
 use oarlock_ops::scalar::{Real, logistic};
-use oarlock_ops::tensor::row_width;
+use oarlock_ops::tensor::{row_width, trailing};
 
 use crate::define::{F32, define};
 use crate::simd::vectorized;
@@ -13,7 +13,7 @@ use crate::strided;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "cross_entropy", F32, |request| {
-        let classes = row_width(&request.inputs()[0]);
+        let classes = trailing(&request.inputs()[0], 1);
         Ok(Kernel::new(move |args| cross_entropy(args, classes)))
     })?;
     define(kernels, "binary_cross_entropy", F32, |request| {

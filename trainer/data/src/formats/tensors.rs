@@ -24,7 +24,8 @@ const LABEL: &str = "label";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Tensors {
     pub inputs: Vec<NamedInput>,
-    pub label: String,
+    /// `None` if the model has its own loss. Every row's target is then 0.
+    pub label: Option<String>,
     pub weight: Option<String>,
     /// The tensor of `--group`. Only data that is scored has one.
     #[serde(skip)]
@@ -46,15 +47,25 @@ impl Tensors {
             })?;
             let input = NamedInput { name, dtype: InputType::Float32, dims };
             ensure!(input.width() > 0, "{file}: the tensor {} is empty", quoted(&input.name));
-            return Ok(Self { inputs: vec![input], label, weight, group: None });
+            return Ok(Self { inputs: vec![input], label: Some(label), weight, group: None });
         };
         let reads_label = inputs.iter().any(|input| input.name == label);
         ensure!(
             !reads_label,
-            "the model has the label, {}, as an input: export it without its loss",
+            "the model has the label, {}, as an input: call its loss output \"loss\", or export it without",
             quoted(&label)
         );
-        Ok(Self { inputs: inputs.to_vec(), label, weight, group: None })
+        Ok(Self { inputs: inputs.to_vec(), label: Some(label), weight, group: None })
+    }
+
+    /// For a model that has its own loss, and so has any labels among its `inputs`.
+    pub fn without_label(options: &DataOptions, inputs: &[NamedInput]) -> Result<Self> {
+        check_options(options)?;
+        ensure_usage!(
+            options.roles.label.is_none() && options.positive.is_empty(),
+            "--label and --positive do not apply: a model with its own loss reads its labels as inputs"
+        );
+        Ok(Self { inputs: inputs.to_vec(), label: None, weight: options.roles.weight.clone(), group: None })
     }
 
     /// Float values per row.
@@ -98,10 +109,13 @@ impl Tensors {
             read.with_context(|| format!("the tensor {}", quoted(&input.name)))?;
         }
         if rows.labels.kind != Labels::Unread {
-            let tensor = find(&self.label, &[])?;
-            let texts: Vec<String> = match whole_numbers(&tensor) {
-                Some(values) => values.iter().map(i64::to_string).collect(),
-                None => numbers(&tensor).context("the label")?.iter().map(f32::to_string).collect(),
+            let first = &self.inputs[0];
+            let texts: Vec<String> = match self.label.as_ref().map(|name| find(name, &[])).transpose()? {
+                None => vec!["0".to_owned(); find(&first.name, &first.dims)?.shape()[0]],
+                Some(tensor) => match whole_numbers(&tensor) {
+                    Some(values) => values.iter().map(i64::to_string).collect(),
+                    None => numbers(&tensor).context("the label")?.iter().map(f32::to_string).collect(),
+                },
             };
             for (text, row) in texts.iter().zip(1..) {
                 rows.labels.push(text, || format!("{source}, row {row}"))?;

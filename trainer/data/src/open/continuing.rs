@@ -53,7 +53,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
         }
         Input::Tensors(tensors) => {
             tensors::check_options(options)?;
-            tensors.label = options.roles.label.clone().unwrap_or_else(|| tensors.label.clone());
+            tensors.label = tensors.label.take().map(|kept| options.roles.label.clone().unwrap_or(kept));
             if let Some(kept) = &tensors.weight {
                 ensure!(tensors::row_shapes(&data)?.contains_key(kept), lacks_weight(&data, kept));
             }

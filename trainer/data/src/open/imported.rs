@@ -42,7 +42,10 @@ pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> 
     let ModelEnds { inputs, id_features, outputs } = model;
     let (input, splits) = match tensor_files(options)? {
         Some(data) => {
-            let tensors = Tensors::choose(&data, options, Some(inputs))?;
+            let tensors = match loss {
+                Loss::Own => Tensors::without_label(options, inputs)?,
+                _ => Tensors::choose(&data, options, Some(inputs))?,
+            };
             let splits = Splits::of_held(tensors.read(&data, Labels::for_loss(Some(loss)), true)?)?;
             (Input::Tensors(tensors), splits)
         }
@@ -90,6 +93,6 @@ fn target(labels: &LabelCensus, loss: Loss, options: &DataOptions, outputs: usiz
         }
         Loss::Bce => Target::fit(labels, loss, &options.positive)
             .context("a model with one output is trained with --loss bce, or on numbers with --loss mse"),
-        Loss::Mse => Ok(Target::Number),
+        Loss::Mse | Loss::Own => Ok(Target::Number),
     }
 }

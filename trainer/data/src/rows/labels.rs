@@ -28,7 +28,7 @@ pub enum Labels {
 impl Labels {
     /// How training labels are read for this loss. Without one, they may be classes.
     pub fn for_loss(loss: Option<Loss>) -> Self {
-        if loss == Some(Loss::Mse) { Self::Numbers } else { Self::Classes }
+        if matches!(loss, Some(Loss::Mse | Loss::Own)) { Self::Numbers } else { Self::Classes }
     }
 }
 

@@ -147,6 +147,16 @@ impl Schema {
         self.columns().map(Columns::key_names).unwrap_or_default()
     }
 
+    /// The schema for another output of the model, which reads these inputs.
+    pub fn for_inputs(&self, inputs: &[NamedInput]) -> Result<Self> {
+        let mut schema = self.clone();
+        if let Input::Tensors(tensors) = &mut schema.input {
+            tensors.inputs = inputs.to_vec();
+        }
+        anyhow::ensure!(schema.fits(inputs), "the output needs an input that the training data did not fill");
+        Ok(schema)
+    }
+
     /// The tensors that it reads by name, if it does.
     pub fn tensor_names(&self) -> Vec<&str> {
         let Input::Tensors(tensors) = &self.input else { return Vec::new() };

@@ -45,7 +45,7 @@ impl Target {
     /// whole numbers are the classes' positions, and an amount stays as it is.
     pub fn fit(labels: &LabelCensus, loss: Loss, positive: &[String]) -> Result<Self> {
         match loss {
-            Loss::Mse => Ok(Target::Number),
+            Loss::Mse | Loss::Own => Ok(Target::Number),
             _ if !positive.is_empty() => Self::fit_positive(labels, positive),
             _ => classes::as_numbered(labels, loss).map(Target::Classes),
         }

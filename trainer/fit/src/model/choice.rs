@@ -31,6 +31,7 @@ impl ModelOptions {
         seed: u64,
         is_dated: bool,
     ) -> Result<ModelAndData> {
+        ensure_usage!(self.loss != Some(Loss::Own), "--loss own needs --model FILE.onnx");
         let load = if self.init.is_some() { load_for_weights } else { load_for_training };
         let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted(is_dated))?;
         Ok(ModelAndData { model: self.new_model(schema, seed)?, train, eval })

@@ -69,14 +69,20 @@ impl ModelOptions {
         seed: u64,
     ) -> Result<ModelAndData> {
         let outputs = network.outputs();
-        let loss = self.loss.unwrap_or(if outputs == 1 { Loss::Bce } else { Loss::CrossEntropy });
+        let built_in = if outputs == 1 { Loss::Bce } else { Loss::CrossEntropy };
+        let loss = self.loss.unwrap_or(if network.has_own_loss() { Loss::Own } else { built_in });
+        ensure_usage!(
+            (loss == Loss::Own) == network.has_own_loss(),
+            "--loss {loss} does not fit: a model is trained on its own loss just if it has an output called \"loss\""
+        );
         ensure_usage!(
             (loss == Loss::CrossEntropy) == (outputs > 1),
             "--loss {} does not fit a model with {} for each row: cross-entropy takes several, bce and mse one",
             loss,
             counted(outputs, "output")
         );
-        let network = if loss == Loss::Mse { network.clone() } else { network.as_classifier()? };
+        let network =
+            if matches!(loss, Loss::Mse | Loss::Own) { network.clone() } else { network.as_classifier()? };
         let ends = ModelEnds { inputs: &inputs(&network), id_features: &network.id_features()?, outputs };
         let TrainingData { schema, train, eval } = oarlock_data::load_for_network(data, loss, ends)?;
         let imported_table = filling::table_for(&schema, &self.ctr, seed)?;

@@ -41,10 +41,13 @@ impl Inputs {
             inputs.push((COUNTS.into(), counts(model, &data)?));
         }
         let labels = match model.loss {
-            Loss::CrossEntropy => Tensor::vector(data.targets.iter().map(|&class| class as i64).collect()),
-            Loss::Bce | Loss::Mse => Tensor::vector(data.targets),
+            Loss::CrossEntropy => {
+                Some(Tensor::vector(data.targets.iter().map(|&class| class as i64).collect()))
+            }
+            Loss::Bce | Loss::Mse => Some(Tensor::vector(data.targets)),
+            Loss::Own => None,
         };
-        inputs.push((LABEL.into(), labels));
+        inputs.extend(labels.map(|labels| (LABEL.into(), labels)));
         inputs.extend(data.weights.map(|weights| (ROW_WEIGHT.into(), Tensor::vector(weights))));
         Ok(Self { fed: inputs, whole_slots: None })
     }

@@ -8,11 +8,12 @@ mod filling;
 mod imported;
 mod inputs;
 mod layers;
+mod own_loss;
 mod sampling;
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 pub use ctr::Ctr;
 use ctr::LINEAR_WEIGHT;
 pub use embeddings::Embeddings;
@@ -111,6 +112,7 @@ impl Model {
         match self.loss {
             Loss::CrossEntropy => self.schema.class_names().len(),
             Loss::Bce | Loss::Mse => 1,
+            Loss::Own => self.network().map_or(1, Network::outputs),
         }
     }
 
@@ -127,8 +129,9 @@ impl Model {
             && match self.loss {
                 Loss::CrossEntropy => classes >= 2,
                 Loss::Bce => classes == 2,
-                Loss::Mse => classes == 0,
+                Loss::Mse | Loss::Own => classes == 0,
             }
+            && (self.loss == Loss::Own) == self.network().is_some_and(Network::has_own_loss)
     }
 
     pub fn linear_layers(&self) -> Vec<Layer> {
@@ -161,9 +164,7 @@ impl Model {
 
     /// Adds the way from the inputs to [`LOGITS`].
     pub fn add_logits(&self, program: &mut Program, trains: bool) -> Result<Var> {
-        if let (Some(network), Some(table)) = (self.network(), &self.imported_table) {
-            filling::add_pulls(program, &self.schema, network.inputs(), table, trains)?;
-        }
+        self.add_pulls(program, trains)?;
         let logits = match &self.architecture {
             Architecture::Mlp { .. } => {
                 let features = program.input(FEATURES, VarType::rows(DType::F32, [self.schema.width()]))?;
@@ -177,14 +178,21 @@ impl Model {
         Ok(logits)
     }
 
+    /// Adds the rows of the sparse table that an imported model reads, if it reads any.
+    fn add_pulls(&self, program: &mut Program, trains: bool) -> Result<()> {
+        let (Some(network), Some(table)) = (self.network(), &self.imported_table) else { return Ok(()) };
+        filling::add_pulls(program, &self.schema, network.inputs(), table, trains)
+    }
+
     /// Adds [`LABEL`] and each row's loss.
-    pub fn add_loss(&self, program: &mut Program, logits: Var) -> Result<Var> {
+    fn add_loss(&self, program: &mut Program, logits: Var) -> Result<Var> {
         let dtype = if self.loss == Loss::CrossEntropy { DType::I64 } else { DType::F32 };
         let label = program.input(LABEL, VarType::rows(dtype, []))?;
         match self.loss {
             Loss::CrossEntropy => program.cross_entropy(logits, label),
             Loss::Bce => program.binary_cross_entropy(logits, label),
             Loss::Mse => program.squared_error(logits, label),
+            Loss::Own => bail!("only an ONNX model can have its own loss"),
         }
     }
 }

@@ -5,6 +5,7 @@ mod agreement;
 mod announce;
 mod facts;
 mod ledger;
+mod objective;
 mod passes;
 mod pause;
 mod plan;
@@ -134,12 +135,15 @@ fn conclude(
     run: Option<RunWriter<'_>>,
 ) -> Result<Summary> {
     ranks.agree(|| agreement::after_training(trainer))?;
-    let Trainer { model, runtime, store, eval, .. } = trainer;
+    let Trainer { model, runtime, store, eval, course, .. } = trainer;
     let store = store.as_ref();
     store.iter().try_for_each(|store| store.finish(&config.table, ranks.is_first()))?;
     let shrunk = store.filter(|_| config.table.shrink);
     let eval = match scores.filter(|_| shrunk.is_none()) {
-        None => eval.as_ref().map(|data| Predictor::new(model, runtime, store)?.score(data)).transpose()?,
+        None => eval
+            .as_ref()
+            .map(|data| Predictor::new(model, runtime, store, course.batch)?.score(data))
+            .transpose()?,
         scores => scores,
     };
     let summary = Summary { training: Some(totals), eval, table: store.map(Store::summary).transpose()? };

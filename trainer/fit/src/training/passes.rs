@@ -139,7 +139,9 @@ impl<'a> Feeder<'a> {
     }
 
     fn window(self, start: usize, data: Dataset) -> Result<Window> {
-        let class_of = |&target: &f32| if self.model.loss == Loss::Mse { 0 } else { target.round() as usize };
+        let class_of = |&target: &f32| {
+            if matches!(self.model.loss, Loss::Mse | Loss::Own) { 0 } else { target.round() as usize }
+        };
         let shuffler = (self.shuffle_seed).map(|seed| {
             Shuffler::new(seed.wrapping_add((start as u64) << 32), data.targets.iter().map(class_of))
         });

@@ -2,15 +2,14 @@
 
 use anyhow::{Context, Result};
 use oarlock_data::Source;
-use oarlock_engine::{
-    Compression, DType, OnNonFinite, Precision, Runtime, Strategy, TrainStep, Training, Var, VarType,
-};
+use oarlock_engine::{Compression, OnNonFinite, Precision, Runtime, Strategy, TrainStep, Training};
 use oarlock_messages::{cannot, note};
 
+use super::objective::Objective;
 use super::plan::Plan;
 use crate::config::{Config, NonFiniteChoice, PrecisionChoice, StrategyChoice};
 use crate::course::Course;
-use crate::model::{Model, ROW_WEIGHT};
+use crate::model::Model;
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
 use crate::run_folder::Origin;
@@ -36,13 +35,13 @@ impl Trainer {
         let Plan { model, recipe, places, course, train, eval, checkpoint, earlier_run, imported, .. } = plan;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let mut runtime = ranks.runtime(&places, config)?;
-        let mut program = runtime.program();
-        let logits = model.add_logits(&mut program, true)?;
-        let mut training = training(model.add_loss(&mut program, logits)?, &recipe, config);
-        if train.has_weights() {
-            training = training.row_weights(program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?);
-        }
-        let step = runtime.compile_training(&program, &training)?;
+        let objective = Objective {
+            model: &model,
+            has_weights: train.has_weights(),
+            optimizer: recipe.optimizer(),
+            configure: &|training| configure(training, &recipe, config),
+        };
+        let step = objective.compile(&mut runtime, &course, ranks)?;
         imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
         let table_file = origin.and_then(Origin::table_file);
         let store = Store::open(&model, &config.table, table_file.as_deref(), ranks.servers())?;
@@ -82,8 +81,8 @@ impl Trainer {
     }
 }
 
-fn training(loss: Var, recipe: &Recipe, config: &Config) -> Training {
-    let mut training = Training::new(loss, recipe.optimizer())
+fn configure(training: Training, recipe: &Recipe, config: &Config) -> Training {
+    let mut training = training
         .merge_steps(config.merge_steps as usize)
         .fuse(!config.no_fuse)
         .precision(match config.precision {

@@ -1,6 +1,7 @@
 //! The training loop. It hands batches to the engine, and between updates it evaluates, checkpoints and
 //! listens for the request to stop.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use oarlock_data::Source;
 use oarlock_engine::{Runtime, TrainStep};
 
 use super::ledger::{Ledger, Pool};
+use super::objective::variant_for;
 use super::passes::{Feeder, Pass, Passes};
 use super::pause::Pauses;
 use super::trainer::Trainer;
@@ -131,6 +133,10 @@ impl Loop<'_, '_> {
             let end = pass.rows.end.min(start.saturating_add(batch));
             let (feed, is_last) =
                 (pass.feed(own_share(start..end, self.runtime.world())), end == pass.rows.end);
+            if self.step.needs_preview() && (start - pass.rows.start).is_multiple_of(update_rows) {
+                self.preview(pass, start..pass.rows.end.min(start.saturating_add(update_rows)))?;
+            }
+            self.step.use_variant(variant_for(self.model, &self.ledger.course, end - start))?;
             if let Some(schedule) = &self.ledger.course.schedule {
                 // This is ordered after the step in flight, which keeps its own rate.
                 self.step.set_learning_rate(self.runtime, schedule.rate(self.submitted + 1))?;
@@ -143,6 +149,16 @@ impl Loop<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Shows the step the batches that the next update merges.
+    fn preview(&mut self, pass: &Pass, rows: Range<usize>) -> Result<()> {
+        self.ledger.count(self.step.finish(self.runtime))?;
+        let (batch, world) = (self.ledger.course.batch, self.runtime.world());
+        let feed =
+            |start: usize| pass.feed(own_share(start..rows.end.min(start.saturating_add(batch)), world));
+        let group: Vec<_> = rows.clone().step_by(batch).map(feed).collect();
+        self.ledger.count(self.step.preview(self.runtime, &group).map(|()| None))
     }
 
     fn after_update(&mut self, ends_pass: bool) -> Result<()> {
@@ -163,7 +179,8 @@ impl Loop<'_, '_> {
         if let Some(eval) = self.eval.filter(|_| ends_epoch && self.pauses.evaluates) {
             self.settle()?;
             self.step.synchronize(self.runtime)?;
-            let scores = match Predictor::new(self.model, self.runtime, self.store)?.score(eval) {
+            let batch = self.ledger.course.batch;
+            let scores = match Predictor::new(self.model, self.runtime, self.store, batch)?.score(eval) {
                 Ok(scores) => scores,
                 // Bad evaluation data must not cost the training.
                 Err(error) if self.pauses.keeps_run && self.checkpoint().is_ok() => {

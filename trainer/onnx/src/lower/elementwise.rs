@@ -233,6 +233,12 @@ impl Lowering<'_> {
 }
 
 pub fn cast(to: &mut Lowering, call: &Call) -> Result<Value> {
+    if let Some(range) = call.int("to").and_then(crate::tensor::narrow_range) {
+        let wide = to.cast(call.input(0)?, DType::I32)?;
+        let fits = wide.known()?.read(Number::int)?.iter().all(|number| range.contains(number));
+        ensure!(fits, "it casts to a narrow dtype a number that does not fit");
+        return Ok(wide);
+    }
     to.cast(call.input(0)?, dtype_of(call.int("to").unwrap_or(0))?)
 }
 

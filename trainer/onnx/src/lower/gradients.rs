@@ -44,6 +44,14 @@ impl Lowering<'_> {
                 reductions::with_axes(self, call, |to, x, axes| to.extreme_with_ties(extreme, x, axes, rule))
             }
             (Rule::FlatAtZero, _) => self.root(call),
+            (Rule::BoundedLog, _) => {
+                let is_zero = self.with_number(Binary::Equal, x, 0)?;
+                self.stop_where(&is_zero, x).and_then(|x| self.map(&x, Program::log))
+            }
+            (Rule::LogOfComplement(name), _) => {
+                let x = self.values.get(name).cloned().context("the sigmoid's input is missing")?;
+                self.softplus(&x).and_then(|negated| self.map(&negated, Program::neg))
+            }
             (Rule::LogSigmoid(name), _) => {
                 let x = self.values.get(name).cloned().context("the sigmoid's input is missing")?;
                 let negated = self.map(&x, Program::neg)?;

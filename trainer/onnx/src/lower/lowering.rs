@@ -50,10 +50,36 @@ impl Findings {
     }
 }
 
+/// What a mask selects, as in `x[mask]`.
+#[derive(Clone)]
+pub(super) struct Selection {
+    /// The mask's name in the graph.
+    pub name: String,
+    pub mask: Value,
+    pub stage: Stage,
+}
+
+/// The exporters write a selection as `NonZero`, `Transpose` and `GatherND`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// After `NonZero`.
+    Positions,
+    /// After `Transpose`.
+    Indices,
+    /// The shape of the indices.
+    Count,
+    /// After `GatherND`. The value has all entries, selected or not.
+    Entries,
+}
+
 /// A program on its way from a graph, with the values of the names that have been lowered so far.
 pub struct Lowering<'a> {
     pub(super) program: &'a mut Program,
     pub(super) batch: Batch,
+    /// The number of rows on all places and ranks, if it is given so that they can meet.
+    pub whole_rows: Option<usize>,
+    /// For some variables with rows, the one that has all those of the batch.
+    pub(super) wholes: HashMap<Var, Var>,
     pub(super) reading: &'a Reading,
     /// Some variable with rows, from which others can take their number.
     pub(super) any_rows: Option<Var>,
@@ -63,6 +89,8 @@ pub struct Lowering<'a> {
     /// A name that is absent was to be made by a node that failed.
     pub(super) values: HashMap<String, Value>,
     pub(super) sequences: HashMap<String, Vec<Value>>,
+    /// The names whose values stand for a selection.
+    pub(super) selections: HashMap<String, Selection>,
     pub(super) problems: Problems,
     /// The elements of constants that have been computed.
     folded: usize,
@@ -74,12 +102,15 @@ impl<'a> Lowering<'a> {
         Self {
             program,
             batch,
+            whole_rows: None,
+            wholes: HashMap::new(),
             reading,
             any_rows: None,
             weights: HashSet::new(),
             statistics: HashSet::new(),
             values: HashMap::new(),
             sequences: HashMap::new(),
+            selections: HashMap::new(),
             problems: Problems::default(),
             folded: 0,
             findings: Findings::default(),
@@ -180,7 +211,9 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn count_folded(&mut self, elements: usize) -> Result<()> {
         self.folded += elements;
-        ensure!(self.folded <= limits::FOLDED_TOTAL, "the model computes with too many constants");
+        // Where rows meet, a mask has an entry for each pair of them.
+        let most = limits::FOLDED_TOTAL * if self.whole_rows.is_some() { 4 } else { 1 };
+        ensure!(self.folded <= most, "the model computes with too many constants");
         Ok(())
     }
 }

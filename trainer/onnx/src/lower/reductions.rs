@@ -1,7 +1,7 @@
 //! Ops that combine the entries along some axes.
 
 use anyhow::{Result, ensure};
-use oarlock_engine::{DType, Ops};
+use oarlock_engine::{BatchOps, DType, Ops};
 
 use super::call::Call;
 use super::lowering::{Batch, Lowering};
@@ -13,6 +13,15 @@ impl Lowering<'_> {
     pub fn reduce(&mut self, op: Binary, x: &Value, axes: &[usize]) -> Result<Value> {
         if op == Binary::Add && x.dtype() == DType::F32 && matches!(x, Value::Live(_)) {
             return self.sum(x, axes, false);
+        }
+        let batch = x.rows().axis().filter(|batch| axes.contains(batch));
+        if let (Binary::Add, DType::I32 | DType::I64, Some(batch)) = (op, x.dtype(), batch) {
+            // The engine sums only floats over places. They count exactly up to 2^24, as of unmasked tokens.
+            let others: Vec<usize> = axes.iter().copied().filter(|&axis| axis != batch).collect();
+            let each = self.reduce(op, x, &others)?;
+            let each = self.cast(&each, DType::F32)?;
+            let total = self.sum(&each, &[batch], false)?;
+            return self.cast(&total, x.dtype());
         }
         axes.iter().try_fold(x.clone(), |x, &axis| self.combine_halves(op, x, axis))
     }
@@ -29,6 +38,13 @@ impl Lowering<'_> {
         let engine_axes: Vec<_> = over_batch.then_some(0).into_iter().chain(within).collect();
         let var = self.framed(x, frame)?;
         let result = match is_mean {
+            // Merged steps count the rows beforehand, and this count takes no forward pass.
+            true if over_batch && self.reading.has_own_loss => {
+                let each = axes.iter().map(|&axis| x.shape()[axis]).product::<usize>() as f32;
+                let count = self.program.count_rows().and_then(|rows| self.program.scale(rows, each))?;
+                let sums = self.program.reduce_sum(var, &engine_axes, true)?;
+                self.program.div(sums, count)?
+            }
             true => self.program.reduce_mean(var, &engine_axes, true)?,
             false => self.program.reduce_sum(var, &engine_axes, true)?,
         };

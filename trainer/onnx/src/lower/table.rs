@@ -4,8 +4,10 @@ use anyhow::Result;
 use oarlock_engine::{Activation, Ops, Program, Var};
 
 use super::call::Call;
+use super::losses;
 use super::lowering::Lowering;
 use super::number::{Binary, Number};
+use super::selection;
 use super::value::Value;
 use super::{
     activations, attention, constants, elementwise, indexing, layout, normalization, products, reductions,
@@ -122,6 +124,7 @@ pub const OPS: &[Op] = &[
     op("Mod", 2, "fmod", elementwise::modulo),
     op("Mul", 2, "", |to, call| to.combine(Binary::Mul, call)),
     op("Neg", 1, "", |to, call| to.unary(call.input(0)?, |x| Binary::Mul.apply(x, Number::Int(-1)), Program::neg)),
+    op("NegativeLogLikelihoodLoss", 3, losses::ATTRIBUTES, losses::log_likelihood),
     op("Not", 1, "", |to, call| to.not(call.input(0)?)),
     op("Or", 2, "", |to, call| to.combine(Binary::Or, call)),
     op("PRelu", 2, "", activations::prelu),
@@ -147,6 +150,7 @@ pub const OPS: &[Op] = &[
     op("Size", 1, "", constants::size),
     op("Slice", 5, "", indexing::slice),
     op("Softmax", 1, "axis", |to, call| to.along(call.input(0)?, call.int("axis"), Program::softmax)),
+    many("SoftmaxCrossEntropyLoss", 3, losses::ATTRIBUTES, losses::cross_entropy),
     op("Softplus", 1, "", |to, call| to.softplus(call.input(0)?)),
     many("Split", 2, "axis num_outputs", indexing::split),
     op("Sqrt", 1, "", |to, call| to.sqrt(call.input(0)?)),
@@ -171,8 +175,11 @@ const SEQUENCE_OPS: &[Op] = &[
     sequence("SplitToSequence", 2, "axis keepdims", sequences::split),
 ];
 
+/// The first node of `x[mask]`, which is supported only as a part of that.
+const SELECTION_OPS: &[Op] = &[op("NonZero", 1, "", selection::positions)];
+
 pub fn op_named(name: &str) -> Option<&'static Op> {
-    OPS.iter().chain(SEQUENCE_OPS).find(|op| op.name == name)
+    OPS.iter().chain(SEQUENCE_OPS).chain(SELECTION_OPS).find(|op| op.name == name)
 }
 
 /// An attribute's name has one type in all these ops.
@@ -188,6 +195,7 @@ pub fn attribute_kind(name: &str) -> AttributeType {
         "dilations" | "kernel_shape" | "output_padding" | "output_shape" | "pads" | "strides" => {
             AttributeType::Ints
         }
+        "reduction" => AttributeType::String,
         "value_floats" => AttributeType::Floats,
         "value" => AttributeType::Tensor,
         "then_branch" | "else_branch" => AttributeType::Graph,

@@ -7,6 +7,7 @@ use oarlock_engine::Var;
 
 use super::call::Call;
 use super::lowering::{Batch, Lowering};
+use super::selection::VARYING_LENGTH;
 use super::table::{Rule, op_named};
 use super::value::{Rows, Value};
 use crate::proto::{Graph, Node};
@@ -38,7 +39,7 @@ impl Lowering<'_> {
     }
 
     /// Adds what leads to `name` from the values that are there, and from the constants that `whole` has found.
-    /// Gives nothing if that takes a weight.
+    /// Gives nothing if that takes a weight, or needs the rows of a batch to meet.
     pub fn part(&mut self, graph: &Graph, name: &str, whole: &Lowering) -> Result<Option<Value>> {
         let constant = |name: &str| whole.value(name).filter(|value| value.known().is_ok());
         let is_ready = |name: &String| self.values.contains_key(name) || constant(name).is_some();
@@ -49,13 +50,18 @@ impl Lowering<'_> {
         }
         self.values
             .extend(needed.iter().filter_map(|&name| Some((name.to_owned(), constant(name)?.clone()))));
+        self.whole_rows = None;
         self.add(graph, &needed)?;
-        std::mem::take(&mut self.problems).into_result().map(|()| self.value(name).cloned())
+        match std::mem::take(&mut self.problems).into_result() {
+            Err(_) if whole.whole_rows.is_some() => Ok(None),
+            result => result.map(|()| self.value(name).cloned()),
+        }
     }
 
     fn graph(&mut self, graph: &Graph, count: usize) -> Result<Vec<Value>> {
         let names = || graph.output.iter().take(count).map(|output| output.name.as_str());
         self.add(graph, &graph.needed_for(names()))?;
+        ensure!(names().all(|name| !self.selections.contains_key(name)), VARYING_LENGTH);
         names().map(|name| self.values.get(name).cloned().context("a node before it failed")).collect()
     }
 
@@ -85,19 +91,21 @@ impl Lowering<'_> {
         let inputs = node.input.iter().map(|name| self.values.get(name).cloned()).collect();
         let call = self.detached(Call { node, inputs, needed })?;
         let rule = op_named(&node.op_type).context("the op is not supported")?.rule;
-        let outputs = match (self.as_read(&call)?, rule) {
-            (Some(value), _) => vec![value],
-            (None, Rule::Map(op)) => vec![self.map(call.input(0)?, op)?],
-            (None, Rule::Function(fold, op)) => vec![self.function(call.input(0)?, fold, op)?],
-            (None, Rule::One(rule)) => vec![rule(self, &call)?],
-            (None, Rule::Many(rule)) => rule(self, &call)?,
-            (None, Rule::Branch) => self.branch(&call)?,
-            (None, Rule::Sequence(rule)) => {
-                let parts = rule(self, &call)?;
-                self.sequences.insert(call.name().to_owned(), parts);
-                return Ok(());
-            }
+        let apply = |to: &mut Self, call: &Call| {
+            Ok(match (to.as_read(call)?, rule) {
+                (Some(value), _) => vec![value],
+                (None, Rule::Map(op)) => vec![to.map(call.input(0)?, op)?],
+                (None, Rule::Function(fold, op)) => vec![to.function(call.input(0)?, fold, op)?],
+                (None, Rule::One(rule)) => vec![rule(to, call)?],
+                (None, Rule::Many(rule) | Rule::Sequence(rule)) => rule(to, call)?,
+                (None, Rule::Branch) => to.branch(call)?,
+            })
         };
+        let outputs = self.with_selections(&call, |to, call| to.with_meeting(call, apply))?;
+        if let Rule::Sequence(_) = rule {
+            self.sequences.insert(call.name().to_owned(), outputs);
+            return Ok(());
+        }
         let unmade = (outputs.len()..node.output.len()).find(|&output| call.wants(output));
         ensure!(unmade.is_none(), "reading its output {} is not supported", unmade.unwrap_or_default() + 1);
         let named = node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty());

@@ -92,13 +92,15 @@ fn run(name: &str, case: &Case, batch: Option<Batch>) -> Result<()> {
     let mut rows = 0;
     for (position, input) in case.inputs.iter().enumerate() {
         let (shape, first) = (input.shape()?, &case.inputs[0].dims);
-        let is_weight = position > 0 && ["Gather", "BatchNormalization"].contains(&&*op);
+        let is_weight = (position > 0 && ["Gather", "BatchNormalization"].contains(&&*op))
+            || (position > 1 && op.ends_with("Loss"));
         let tensor = match batch {
             _ if position >= data || is_weight => None,
             Some(Batch::OneRow) => {
                 let dims = [&[3], &input.dims[..]].concat();
                 Some(proto::Tensor { dims, raw_data: input.raw_data.repeat(3).into(), ..input.clone() })
             }
+            Some(_) if op.ends_with("Loss") => Some(input.clone()),
             Some(_) => (shape.len() == first.len() && shape.first() > Some(&1) && input.dims[0] == first[0])
                 .then(|| input.clone()),
             None => None,
@@ -183,11 +185,11 @@ fn the_node_tests_pass() {
     }
     // `docs/onnx.md` gives these.
     let expected = [
-        ("passes", 514),
-        ("passes as a row", 500),
+        ("passes", 571),
+        ("passes as a row", 557),
         ("only on constants", 14),
-        ("passes as a batch", 327),
-        ("dtype", 241),
+        ("passes as a batch", 384),
+        ("dtype", 248),
         ("Attention's options", 48),
         ("images with 3 axes", 11),
         ("MaxPool's indices", 2),

@@ -8,6 +8,7 @@
 mod detach;
 mod folding;
 mod layers;
+mod losses;
 mod origins;
 mod record;
 mod refusals;
@@ -31,5 +32,7 @@ pub fn read(trace: &Trace) -> Result<Reading> {
     refusals::check(trace, &mut problems);
     let detached = detach::find(trace, &mut problems);
     problems.into_result()?;
-    Ok(Reading { rules: slopes::rules(trace, &detached), detached, closing: None, has_exact_tails: true })
+    let mut rules = losses::rules(trace, &detached);
+    rules.extend(slopes::rules(trace, &detached));
+    Ok(Reading { rules, detached, has_exact_tails: true, ..Reading::default() })
 }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::record::CALL;
 use crate::graph::{fresh, lookup};
+use crate::outputs::LOSS;
 use crate::proto::{Graph, Model, Node, Tensor};
 
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
@@ -27,7 +28,7 @@ pub struct Origins {
     pub mutated: HashSet<String>,
     /// The names that nodes use for the module's inputs and constant tensors.
     other_inputs: Vec<String>,
-    /// The name that nodes use for the first output.
+    /// The name that nodes use for the output that is trained.
     pub output: Option<String>,
     /// From the names that nodes use for parameters and buffers to the module's.
     placeholders: HashMap<String, String>,
@@ -44,10 +45,15 @@ impl Origins {
         let signature = lookup(&model.graph.metadata_props, SIGNATURE);
         let is_dynamo = signature.is_some() || model.graph.node.iter().any(|it| it.name.starts_with("node_"));
         origins.is_script = origins.is_pytorch && !is_dynamo;
+        let trained = model.graph.output.iter().position(|output| output.name == LOSS).unwrap_or(0);
+        let mut outputs = Vec::new();
         for line in signature.unwrap_or_default().lines() {
             let Some((name, role)) = line.split_once(": ") else { continue };
             match role.split(' ').next() {
-                Some("USER_OUTPUT") => _ = origins.output.get_or_insert_with(|| name.to_owned()),
+                Some("USER_OUTPUT") => {
+                    outputs.push(name);
+                    origins.output = outputs.get(trained).or(outputs.first()).map(|&name| name.to_owned());
+                }
                 Some("USER_INPUT" | "CONSTANT_TENSOR") => origins.other_inputs.push(name.to_owned()),
                 _ => {}
             }

@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
-use oarlock_ops::tensor::row_width;
+use oarlock_ops::tensor::{row_width, trailing};
 
 use crate::ops::define::{F32, define, input, output};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     for name in ["cross_entropy", "binary_cross_entropy", "squared_error"] {
         define(kernels, name, F32, move |request, queue| {
-            let width = row_width(&request.inputs()[0]);
+            let predictions = &request.inputs()[0];
+            let width =
+                if name == "cross_entropy" { trailing(predictions, 1) } else { row_width(predictions) };
             Ok(Kernel::new(move |args| {
                 let (losses, slopes) = (output(args, 0), output(args, 1));
                 let operands = [input(args, 0), input(args, 1), losses, slopes].map(|slice| slice.address);
