@@ -164,8 +164,8 @@ fn idle() -> Result<()> {
 
 fn memory() -> Result<()> {
     for batch in [128, 1024] {
-        for (peer, reuse) in [("oarlock-no-reuse", false), ("oarlock", true)] {
-            let runtime = Runtime::builder().cpu_places(2).reuse_memory(reuse);
+        for (peer, reuse) in [("oarlock-no-fusion-or-reuse", false), ("oarlock", true)] {
+            let runtime = Runtime::builder().cpu_places(2).fuse_ops(reuse).reuse_memory(reuse);
             let bytes = Steps::new(DEEP, batch, runtime, |training| training)?.plan()?.temporary_bytes;
             report(&format!("temporaries/deep-batch-{batch}"), peer, bytes as f64 / 1024.0, "KiB");
         }
