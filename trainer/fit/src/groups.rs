@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use oarlock_data::Spread;
+use oarlock_data::{Loss, Spread};
 use oarlock_messages::ensure_usage;
 
 use crate::metrics::{Ranked, area_under_curve};
@@ -30,8 +30,9 @@ pub struct GroupScorer {
 /// Fails unless the model's predictions put rows in an order.
 pub fn check_ranks_rows(model: &Model) -> Result<()> {
     ensure_usage!(
-        model.loss != oarlock_data::Loss::Own,
-        "--group ranks a prediction by the label, which a model with its own loss does not name"
+        model.loss != Loss::Own || model.ranker().is_some(),
+        "with a model's own loss, --group needs a label column (see --label), and an output beside the loss \
+         that has one number for each row"
     );
     let classes = model.schema.class_names().len();
     ensure_usage!(
@@ -43,7 +44,7 @@ pub fn check_ranks_rows(model: &Model) -> Result<()> {
 
 impl GroupScorer {
     pub fn new(model: &Model) -> Self {
-        let has_classes = !model.schema.class_names().is_empty();
+        let has_classes = model.schema.has_clicks();
         Self { has_classes, spread: model.schema.amount_spread(), groups: BTreeMap::new() }
     }
 

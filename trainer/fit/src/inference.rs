@@ -7,7 +7,7 @@ use oarlock_engine::{Executable, Feed, Graph, Place, Program, Runtime, SelectedR
 
 use crate::batches::{BySize, for_each_batch};
 use crate::groups::GroupScorer;
-use crate::metrics::{Scorer, Scores};
+use crate::metrics::{Ranked, Scorer, Scores, area_under_curve};
 use crate::model::{LOGITS, Model};
 use crate::own_scores::OwnScorer;
 use crate::sparse::Store;
@@ -73,8 +73,10 @@ impl<'a> Predictor<'a> {
 
     pub fn score(&mut self, data: &Source) -> Result<Scores> {
         if self.model.loss == Loss::Own {
-            return OwnScorer { model: self.model, store: self.store, data, batch: self.batch }
-                .score(self.runtime);
+            let scorer = OwnScorer { model: self.model, store: self.store, data, batch: self.batch };
+            let scores = scorer.score(self.runtime)?;
+            let Some(ranker) = self.model.ranker() else { return Ok(scores) };
+            return Predictor::new(&ranker, self.runtime, self.store, self.batch)?.score_order(data, scores);
         }
         let (mut scorer, mut groups) = (Scorer::new(self.model), GroupScorer::new(self.model));
         let unknown_keys = self.for_each_row(data, |logits, window, row| {
@@ -86,6 +88,27 @@ impl<'a> Predictor<'a> {
             Ok(())
         })?;
         Ok(Scores { gauc: groups.auc(), ndcg: groups.ndcg()?, ..scorer.finish(unknown_keys) })
+    }
+
+    /// Adds the scores that need only the order of the predictions, and not what they mean.
+    fn score_order(&mut self, data: &Source, scores: Scores) -> Result<Scores> {
+        let (mut ranked, mut groups) = (Vec::new(), GroupScorer::new(self.model));
+        let has_clicks = self.model.schema.has_clicks();
+        self.for_each_row(data, |values, window, row| {
+            let (target, weight) = (window.targets[row], window.weights.as_ref().map_or(1.0, |it| it[row]));
+            if has_clicks {
+                ranked.push(Ranked {
+                    score: values[0].into(),
+                    positive: target > 0.0,
+                    weight: weight.into(),
+                });
+            }
+            if let Some(&Some(group)) = window.groups.get(row) {
+                groups.add(group, values, target, weight);
+            }
+            Ok(())
+        })?;
+        Ok(Scores { auc: area_under_curve(ranked), gauc: groups.auc(), ndcg: groups.ndcg()?, ..scores })
     }
 }
 

@@ -76,6 +76,11 @@ impl Export {
         Self { model }
     }
 
+    /// Whether the model has this input. One that only its loss read is gone.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.model.graph.input.iter().any(|input| input.name == name)
+    }
+
     /// A builder of nodes for this model, whose names start with `prefix`.
     pub fn builder(&self, prefix: &str) -> Builder {
         Builder::new(&self.model.graph, prefix)

@@ -74,10 +74,13 @@ impl<'a> Probe<'a> {
 }
 
 impl Network {
-    /// The features that the model casts to whole numbers, of its only input or the one called `dense`.
+    /// The features that the model casts to whole numbers, of the input that gets the dense columns: the one called
+    /// `dense`, or the only one but for a `label`.
     pub fn id_features(&self) -> Result<Vec<usize>> {
-        let is_dense = |input: &&Input| self.inputs().len() == 1 || input.name == "dense";
-        let Some(input) = self.inputs().iter().find(is_dense) else { return Ok(Vec::new()) };
+        let others =
+            || self.inputs().iter().filter(|input| self.inputs().len() == 1 || input.name != "label");
+        let is_dense = |input: &&Input| others().count() == 1 || input.name == "dense";
+        let Some(input) = others().find(is_dense) else { return Ok(Vec::new()) };
         let row_values: usize = self.inputs().iter().map(Input::width).sum();
         let casts = self
             .model

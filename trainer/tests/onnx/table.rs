@@ -26,7 +26,7 @@ fn visits(rows: std::ops::Range<u64>) -> String {
         let (user, item, hour) = (bits % (9 + row / 20), (bits >> 8) % 11, (bits >> 16) % 24);
         let seen: Vec<_> =
             (0..(bits >> 24) % 6).map(|at| ((bits >> (28 + 4 * at)) % 11).to_string()).collect();
-        let (price, label) = ((bits >> 52) % 50, u8::from((user + item + bits % 2) % 3 == 0));
+        let (price, label) = ((bits >> 52) % 50, u8::from((user + item + bits % 2).is_multiple_of(3)));
         format!("u{user},{},{item},{price}.5,{hour},0.{}|-1,{label}\n", seen.join("|"), row % 7)
     };
     format!("user,seen,item,price,hour,pair,label\n{}", rows.map(row).collect::<String>())
@@ -227,4 +227,81 @@ fn the_din_example_learns_from_its_histories_and_is_served() {
     let scores = &scratch.summary("eval run3 --data day4.csv --group user")["eval"];
     assert!(number(&scores["auc"]) > 0.7 && number(&scores["gauc"]) > 0.7, "{scores}");
     check_served(&scratch, "run3", "day4.csv", &["base", "delta2", "delta3"]);
+}
+
+/// [`ALL_INPUTS`] with the loss that the trainer would give it, for each row or as the batch's mean.
+fn with_own_loss(is_mean: bool) -> String {
+    let (shape, last) = if is_mean { ("", "ReduceMean<keepdims = 0>") } else { ("[n,1]", "Identity") };
+    let loss = format!("soft = Softplus(y) hit = Mul(y, label) each = Sub(soft, hit) loss = {last}(each) }}");
+    let ends = format!("pair, float[n,1] label) => (float[n,1] y, float{shape} loss)");
+    ALL_INPUTS.replace("pair) => (float[n,1] y)", &ends).replace("out) }", &format!("out) {loss}"))
+}
+
+#[test]
+fn a_models_own_loss_trains_and_ranks_as_the_built_in_loss() {
+    let scratch = with_visits();
+    // Each is written by itself, and so gets the same random weights.
+    write_models(&scratch, &[("each.onnx", &with_own_loss(false))]);
+    write_models(&scratch, &[("mean.onnx", &with_own_loss(true))]);
+    let train = format!("train {DATA} --no-shuffle --eval-data new.csv --group item --shrink --overwrite");
+    let expected = scratch.summary(&format!("{train} --model all.onnx --out built-in"));
+    for options in ["each.onnx", "mean.onnx --places 3", "mean.onnx --batch 8 --merge-steps 2"] {
+        let found = scratch.summary(&format!("{train} --model {options} --out own"));
+        assert_same_losses(&scratch, "own", "built-in");
+        for score in ["loss", "auc", "gauc", "ndcg"] {
+            assert_close(number(&found["eval"][score]), number(&expected["eval"][score]));
+        }
+        // What shrinking keeps depends on the clicks.
+        assert_eq!(found["table"], expected["table"]);
+    }
+    let unlabelled = |row: &str| format!("{}\n", row.rsplit_once(',').unwrap().0);
+    scratch.write("unlabelled.csv", visits(900..960).lines().map(unlabelled).collect::<String>());
+    scratch.succeeds("export own --out export");
+    check_served(&scratch, "own", "unlabelled.csv", &["export"]);
+}
+
+#[test]
+fn towers_train_without_labels_and_each_needs_only_its_own_columns() {
+    let scratch = with_visits();
+    let model = "g (float[n,1,3] pooled, float[n,1,3] item, float[n,1] dense)
+            => (float[n] loss, float[n,3] of_item, float[n,1] of_price)
+        <float[3] shift = {}, float[1] gain = {}, int64[1] one = {1}> {
+            of_user = Flatten(pooled) flat = Flatten(item) of_item = Add(flat, shift) of_price = Mul(dense, gain)
+            near = Sub(of_user, of_item) off = Add(near, of_price) square = Mul(off, off)
+            loss = ReduceSum<keepdims = 0>(square, one) }";
+    write_models(&scratch, &[("m.onnx", model)]);
+    let options = "--model m.onnx --share-keys user,item --ignore seen,pair,hour --epochs 2";
+    scratch.succeeds(&format!("train {DATA} {options} --out run"));
+    scratch.write("whole.csv", "user,item,price\nu1,3,1\nu2,4,7\n");
+    for (output, part) in [("of_item", "item\n3\n4\n"), ("of_price", "price\n1\n7\n")] {
+        scratch.write("part.csv", part);
+        let [whole, part] = ["whole", "part"].map(|name| {
+            scratch.succeeds(&format!("predict run --data {name}.csv --output {output} --out out.csv"));
+            scratch.text("out.csv")
+        });
+        assert_ne!(whole.lines().nth(1), whole.lines().nth(2));
+        assert_eq!(part, whole);
+    }
+    scratch.fails("eval run --data new.csv --group user", 2, &["needs a label column"]);
+}
+
+#[test]
+fn one_input_beside_the_label_takes_all_the_dense_columns() {
+    let scratch = Scratch::with_points();
+    let plain = "g (float[n,2] x) => (float[n,2] y) <float[2,2] w = {1, 2, -1, 0}> { y = MatMul(x, w) }";
+    let own =
+        "g (int64[n] label, float[n,2] x) => (float loss, float[n,2] y) <float[2,2] w = {1, 2, -1, 0}> {
+        y = MatMul(x, w) loss = SoftmaxCrossEntropyLoss(y, label) }";
+    write_models(&scratch, &[("plain.onnx", plain), ("own.onnx", own)]);
+    for run in ["plain", "own"] {
+        scratch.succeeds(&format!(
+            "train --data data.csv --no-shuffle --steps 5 --model {run}.onnx --out {run}"
+        ));
+    }
+    assert_same_losses(&scratch, "own", "plain");
+    scratch.write("new.csv", "a,b\n1,2\n");
+    scratch.succeeds("predict own --data new.csv --out out.csv");
+    assert_eq!(scratch.text("out.csv").lines().next(), Some("y_0,y_1"));
+    scratch.write("bad.csv", "a,b,label\n1,2,0\n3,4,0.5\n");
+    scratch.fails("eval own --data bad.csv", 1, &["row 2", "0.5"]);
 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use oarlock_messages::{counted, ensure_usage, listed, quoted};
 
-use super::inputs::{FilledInput, Filling, NamedInput};
+use super::header::Header;
+use super::inputs::{FilledInput, Filling, LABEL, NamedInput};
 use super::roles::{Columns, Role, Roles};
 use crate::options::Wanted;
 
@@ -11,20 +12,62 @@ const DENSE: &str = "dense";
 const POOLED: &str = "pooled";
 const MASK_ENDING: &str = "_mask";
 
-/// Whether the model is one that may take all the dense columns, whatever its one input is called.
-pub fn is_plain(inputs: &[NamedInput]) -> bool {
-    matches!(inputs, [only] if only.is_float() && !(only.name == POOLED && only.may_hold_table_rows()))
+/// What an imported model reads. A built-in model has no such inputs.
+#[derive(Clone, Copy, Default)]
+pub struct Signature<'a> {
+    pub inputs: &'a [NamedInput],
+    /// If it has, any labels are among its inputs.
+    pub has_own_loss: bool,
 }
 
-/// Gives the columns that `inputs` name their parts. `values_in` tells how many values a column has in a row.
-pub fn bind(roles: &mut Roles, inputs: &[NamedInput], values_in: impl Fn(usize) -> usize) -> Result<()> {
-    if inputs.is_empty() || roles.wanted.is_dense() && !names_a_column(roles, &inputs[0], values_in) {
+impl Signature<'_> {
+    /// The input that may take all the dense columns or pixels, whatever it is called: the only one, of floats,
+    /// but for a label.
+    pub fn plain_input(&self) -> Option<&NamedInput> {
+        let only = match self.inputs {
+            [only] => only,
+            [only, label] | [label, only] if self.has_own_loss && label.is_label() => only,
+            _ => return None,
+        };
+        (only.is_float() && !(only.name == POOLED && only.may_hold_table_rows())).then_some(only)
+    }
+
+    /// The label's column where `--label` names none. `usual` finds it for a model that needs one.
+    pub fn default_label(
+        &self,
+        header: &Header,
+        usual: impl FnOnce() -> Result<usize>,
+    ) -> Result<Option<usize>> {
+        if !self.has_own_loss || self.inputs.len() == 2 && self.plain_input().is_some() {
+            return usual().map(Some);
+        }
+        let single = self.inputs.iter().filter(|input| input.width() == 1);
+        let read: Vec<_> = single.filter_map(|input| header.find(&input.name).ok()?).collect();
+        Ok([LABEL, "click"].iter().filter_map(|name| header.find(name).ok()?).find(|it| read.contains(it)))
+    }
+}
+
+/// Gives the columns that the model's inputs name their parts. `values_in` tells how many values a column has in
+/// a row.
+pub fn bind(roles: &mut Roles, model: Signature, values_in: impl Fn(usize) -> usize) -> Result<()> {
+    let inputs = model.inputs;
+    // It is no feature, though the model's own loss may do without it.
+    let label = roles.header.find(LABEL).ok().flatten().filter(|_| model.has_own_loss);
+    let is_read =
+        |column| inputs.iter().any(|input| roles.header.find(&input.name).is_ok_and(|it| it == Some(column)));
+    let unread = Vec::from_iter(label.filter(|&column| roles.get(column).is_none() && !is_read(column)));
+    roles.leave_out(&unread, "the model's loss does not read it");
+    let plain = model.plain_input().filter(|_| roles.wanted.is_dense());
+    if inputs.is_empty() || plain.is_some_and(|input| !names_a_column(roles, input, values_in)) {
         return Ok(());
     }
     // A mask goes by its history, which may come after it.
     let mut fillings = Vec::new();
     for input in inputs {
-        fillings.push(by_name(roles, input).with_context(|| format!("the input {}", quoted(&input.name)))?);
+        fillings.push(
+            by_name(roles, input, model.has_own_loss)
+                .with_context(|| format!("the input {}", quoted(&input.name)))?,
+        );
     }
     for (input, filling) in inputs.iter().zip(&fillings) {
         let filling = filling.map_or_else(|| as_mask(roles, input, inputs, &fillings), Ok)?;
@@ -67,7 +110,7 @@ fn names_a_column(roles: &Roles, input: &NamedInput, values_in: impl Fn(usize) -
 }
 
 /// `None` if no column has the input's name.
-fn by_name(roles: &mut Roles, input: &NamedInput) -> Result<Option<Filling>> {
+fn by_name(roles: &mut Roles, input: &NamedInput, has_own_loss: bool) -> Result<Option<Filling>> {
     if input.name == DENSE {
         ensure!(input.is_float(), "it gets the dense columns, so it must be float32");
         return Ok(Some(Filling::Dense));
@@ -78,7 +121,7 @@ fn by_name(roles: &mut Roles, input: &NamedInput) -> Result<Option<Filling>> {
     }
     let Some(column) = roles.header.find(&input.name)? else { return Ok(None) };
     let (role, filling) = match roles.get(column) {
-        Some(Role::Label) => bail!(
+        Some(Role::Label) if !has_own_loss => bail!(
             "it would get the label: name another with --label, or give the model an output called \"loss\""
         ),
         None | Some(Role::Sparse) if input.may_hold_table_rows() => (Role::Sparse, Filling::History(column)),

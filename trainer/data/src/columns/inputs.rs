@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cell::number::{is_in_range, truth_value};
 
+pub(crate) const LABEL: &str = "label";
 /// An `f64` holds every whole number below this one.
 const FIRST_ROUNDED: f64 = (1u64 << 53) as f64;
 
@@ -82,6 +83,11 @@ impl NamedInput {
     /// Whether its elements are floats.
     pub fn is_float(&self) -> bool {
         self.dtype == InputType::Float32
+    }
+
+    /// Whether its name and shape are those of a row's label.
+    pub fn is_label(&self) -> bool {
+        self.name == LABEL && self.width() == 1
     }
 
     /// Whether its type and shape are those of some rows of the sparse table.

@@ -19,7 +19,8 @@ pub struct Columns {
     /// The dense columns.
     pub features: Vec<usize>,
     pub sparse: Vec<usize>,
-    pub label: usize,
+    /// A model with its own loss may have none. Every row's target is then 0.
+    pub label: Option<usize>,
     pub weight: Option<usize>,
     /// The sparse columns that take another's keys, each with that other. It is the first of those that share.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -57,7 +58,7 @@ impl Role {
 pub struct Roles<'a> {
     pub header: &'a Header<'a>,
     pub wanted: Wanted,
-    pub label: usize,
+    pub label: Option<usize>,
     pub inputs: Vec<FilledInput>,
     shared: Vec<(usize, usize)>,
     roles: Vec<Option<Role>>,
@@ -68,18 +69,18 @@ impl<'a> Roles<'a> {
     pub fn claim(
         header: &'a Header,
         options: &ColumnOptions,
-        default_label: impl FnOnce() -> Result<usize>,
+        default_label: impl FnOnce() -> Result<Option<usize>>,
         wanted: Wanted,
     ) -> Result<Self> {
         let label = match &options.label {
-            Some(name) => header.column(name).context("--label")?,
+            Some(name) => Some(header.column(name).context("--label")?),
             None => default_label()?,
         };
         let weight =
             options.weight.as_ref().map(|name| header.column(name)).transpose().context("--weight")?;
         let shared = shared_keys(header, options)?;
         let claims = [
-            (Role::Label, vec![label]),
+            (Role::Label, label.into_iter().collect()),
             (Role::Weight, weight.into_iter().collect()),
             (Role::Dense, header.columns(&options.dense).context("--dense")?),
             (Role::Sparse, header.columns(&options.sparse).context("--sparse")?),
@@ -90,7 +91,7 @@ impl<'a> Roles<'a> {
         for (role, columns) in claims {
             for column in columns {
                 let earlier = roles[column].replace(role).unwrap_or(role);
-                let hint = if column == label { ": choose the label with --label" } else { "" };
+                let hint = if Some(column) == label { ": choose the label with --label" } else { "" };
                 ensure_usage!(
                     earlier == role,
                     "column {} cannot be both {} and {}{hint}",
@@ -210,7 +211,7 @@ impl Columns {
     /// Whether every column is one of `names` and has one part, as those of an edited file may not.
     pub fn are_consistent(&self) -> bool {
         let mut unused = vec![true; self.names.len()];
-        let mut used = self.features.iter().chain(&self.sparse).chain([&self.label]).chain(&self.weight);
+        let mut used = self.features.iter().chain(&self.sparse).chain(&self.label).chain(&self.weight);
         let is_sparse = |column: &usize| self.sparse.contains(column);
         let can_be_filled = |FilledInput { input, filling }: &FilledInput| match filling {
             Filling::Dense => input.is_float(),
@@ -234,9 +235,22 @@ impl Columns {
 
     /// The positions in `sparse` of the columns that are not histories.
     pub fn pooled_slots(&self) -> Vec<usize> {
-        let is_history =
-            |slot: usize| self.inputs.iter().any(|it| it.filling == Filling::History(self.sparse[slot]));
-        (0..self.sparse.len()).filter(|&slot| !is_history(slot)).collect()
+        (0..self.sparse.len()).filter(|&slot| !self.is_history(self.sparse[slot])).collect()
+    }
+
+    fn is_history(&self, column: usize) -> bool {
+        self.inputs.iter().any(|it| [Filling::History(column), Filling::Mask(column)].contains(&it.filling))
+    }
+
+    /// Leaves only these of the model's inputs, and the columns that they need.
+    pub fn keep_inputs(&mut self, inputs: &[NamedInput]) {
+        let pooled: Vec<_> = self.sparse.iter().copied().filter(|&column| !self.is_history(column)).collect();
+        self.inputs.retain(|filled| inputs.contains(&filled.input));
+        let [has_dense, has_pooled] = [Filling::Dense, Filling::Pooled]
+            .map(|filling| self.inputs.iter().any(|it| it.filling == filling));
+        let is_needed = |column: &usize| self.is_history(*column) || has_pooled && pooled.contains(column);
+        self.sparse = self.sparse.iter().copied().filter(is_needed).collect();
+        self.features.retain(|_| has_dense);
     }
 
     /// The first of the columns that share their keys with this one.
@@ -252,7 +266,8 @@ impl Columns {
             let count = *namesakes.entry(plain_name(name)).and_modify(|count| *count += 1).or_insert(1);
             own.insert(column, if count == 1 { name.clone() } else { format!("{name} #{count}") });
         }
-        self.sparse.iter().map(|&column| own[&self.key_owner(column)].clone()).collect()
+        let owners = self.sparse.iter().map(|&column| self.key_owner(column));
+        owners.map(|owner| own.get(&owner).unwrap_or(&self.names[owner]).clone()).collect()
     }
 
     pub fn add(&mut self, name: &str) -> usize {
@@ -265,7 +280,7 @@ impl Columns {
         self.features.iter().for_each(|&column| roles[column] = Role::Dense);
         self.sparse.iter().for_each(|&column| roles[column] = Role::Sparse);
         self.weight.iter().for_each(|&column| roles[column] = Role::Weight);
-        roles[self.label] = Role::Label;
+        self.label.iter().for_each(|&column| roles[column] = Role::Label);
         roles
     }
 

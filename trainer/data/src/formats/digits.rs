@@ -16,7 +16,13 @@ const HELD_OUT_EVERY: usize = 5;
 
 pub fn columns() -> Columns {
     let names = (0..PIXELS).map(|pixel| format!("x{pixel}")).chain(["label".into()]).collect();
-    Columns { names, has_header: true, features: (0..PIXELS).collect(), label: PIXELS, ..Columns::default() }
+    Columns {
+        names,
+        has_header: true,
+        features: (0..PIXELS).collect(),
+        label: Some(PIXELS),
+        ..Columns::default()
+    }
 }
 
 pub fn read(split: Split, labels: Labels) -> Result<Held> {

@@ -1,11 +1,13 @@
-//! The formats of data files. `guess` finds out which one a path has. Those of text then give a reader that
-//! can parse the files again and again, and the others give all their rows at once.
+//! The formats of data files. `guess` finds out which one a path has. Most then give a reader that
+//! can read the files again and again. Images give all their rows at once.
 
 pub mod digits;
 pub mod guess;
 pub mod idx;
 pub mod slots;
 pub mod table;
+mod tensor_file;
+mod tensor_rows;
 pub mod tensors;
 
 use crate::options::{Format, ReadOptions};

@@ -1,24 +1,17 @@
 //! A model's named inputs, and the safetensors files that hold them.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
 use oarlock_messages::{ensure_usage, listed, quoted};
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use safetensors::tensor::{Dtype, TensorInfo, TensorView};
 use serde::{Deserialize, Serialize};
 
 use super::Located;
-use crate::columns::inputs::{InputType, NamedInput};
-use crate::limits;
+use super::tensor_file::Header;
+use crate::columns::inputs::{InputType, LABEL, NamedInput};
 use crate::options::{ColumnOptions, DataOptions, Scale};
-use crate::rows::labels::Labels;
-use crate::rows::raw::{Held, RawRows};
-use crate::text::blocks::TextFile;
-use crate::text::files::DataFile;
-
-const LABEL: &str = "label";
 
 /// The tensors that a model reads.
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,77 +66,6 @@ impl Tensors {
         let floats = self.inputs.iter().filter(|input| input.is_float());
         floats.fold(0, |sum, input| sum.saturating_add(input.width()))
     }
-
-    /// Only data that `trains` must have the weights.
-    pub fn read(&self, Located { name, files, .. }: &Located, labels: Labels, trains: bool) -> Result<Held> {
-        let mut rows = RawRows::new(labels);
-        for TextFile { stored, .. } in files {
-            let append = |bytes: Vec<u8>| self.append(&mut rows, &parse(&bytes)?, &stored.name(), trains);
-            contents(stored).and_then(append).with_context(|| stored.name())?;
-        }
-        ensure!([0, rows.rows].contains(&rows.weights.len()), "{name}: only some of the files have weights");
-        Ok(Held { name: name.clone(), rows })
-    }
-
-    fn append(&self, rows: &mut RawRows, file: &SafeTensors, source: &str, trains: bool) -> Result<()> {
-        let mut count = None;
-        let mut find = |name: &str, dims: &[usize]| {
-            let tensor = file.tensor(name).map_err(|_| {
-                let mut names = file.names();
-                names.sort_unstable();
-                anyhow!("expected a tensor {}, found only [{}]", quoted(name), listed(names))
-            })?;
-            check_shape(tensor.shape(), dims, &mut count)
-                .with_context(|| format!("the tensor {}", quoted(name)))?;
-            anyhow::Ok(tensor)
-        };
-        let (mut floats, mut wholes) = (Vec::new(), Vec::new());
-        for input in &self.inputs {
-            let (tensor, width) = (find(&input.name, &input.dims)?, input.width());
-            let read = match input.dtype {
-                InputType::Float32 => {
-                    finite_floats(&tensor, width).map(|values| floats.push((values, width)))
-                }
-                dtype => keys(&tensor, width, dtype).map(|values| wholes.push((values, width))),
-            };
-            read.with_context(|| format!("the tensor {}", quoted(&input.name)))?;
-        }
-        if rows.labels.kind != Labels::Unread {
-            let first = &self.inputs[0];
-            let texts: Vec<String> = match self.label.as_ref().map(|name| find(name, &[])).transpose()? {
-                None => vec!["0".to_owned(); find(&first.name, &first.dims)?.shape()[0]],
-                Some(tensor) => match whole_numbers(&tensor) {
-                    Some(values) => values.iter().map(i64::to_string).collect(),
-                    None => numbers(&tensor).context("the label")?.iter().map(f32::to_string).collect(),
-                },
-            };
-            for (text, row) in texts.iter().zip(1..) {
-                rows.labels.push(text, || format!("{source}, row {row}"))?;
-            }
-            if let Some(name) = self.weight.as_ref().filter(|name| trains || file.tensor(name).is_ok()) {
-                let weights = finite_floats(&find(name, &[])?, 1).context("--weight")?;
-                if let Some(row) = weights.iter().position(|&weight| weight < 0.0) {
-                    bail!("row {}: expected a weight of 0 or more, found {}", row + 1, weights[row]);
-                }
-                rows.weights.extend(weights);
-            }
-        }
-        if let Some(name) = &self.group {
-            rows.groups.extend(
-                keys(&find(name, &[])?, 1, InputType::Int64).context("--group")?.into_iter().map(Some),
-            );
-        }
-        let count = count.unwrap_or(0);
-        let per_row: usize = wholes.iter().map(|part| part.1).sum();
-        let slots = (0..per_row).step_by(limits::VALUES_PER_SLOT);
-        let counts: Vec<_> =
-            slots.map(|start| (per_row - start).min(limits::VALUES_PER_SLOT) as u16).collect();
-        rows.counts.extend(counts.repeat(count));
-        interleave(&mut rows.features, floats, count);
-        interleave(&mut rows.keys, wholes, count);
-        rows.rows += count;
-        Ok(())
-    }
 }
 
 pub(crate) fn check_options(options: &DataOptions) -> Result<()> {
@@ -163,39 +85,10 @@ pub(crate) fn check_options(options: &DataOptions) -> Result<()> {
 /// The shape after the first axis of each tensor of the first file.
 pub(crate) fn row_shapes(data: &Located) -> Result<BTreeMap<String, Vec<usize>>> {
     let file = &data.files[0].stored;
-    let read = || {
-        let bytes = contents(file)?;
-        let of_row = |(name, tensor): (&str, TensorView)| {
-            (name.to_owned(), tensor.shape().iter().skip(1).copied().collect())
-        };
-        anyhow::Ok(parse(&bytes)?.iter().map(of_row).collect())
-    };
-    read().with_context(|| file.name())
-}
-
-fn contents(file: &DataFile) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve(file.bytes as usize).context("the file does not fit in memory")?;
-    file.open()?.read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn parse(bytes: &[u8]) -> Result<SafeTensors<'_>> {
-    SafeTensors::deserialize(bytes)
-        .map_err(|error| anyhow!("not a safetensors file, or a truncated one ({error})"))
-}
-
-/// Axes of one entry do not matter, and a row may be flat.
-fn check_shape(shape: &[usize], dims: &[usize], rows: &mut Option<usize>) -> Result<()> {
-    let long = |dims: &[usize]| dims.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
-    let fits = |found: &[usize]| long(found) == long(dims) || found == [dims.iter().product::<usize>()];
-    let Some((&count, _)) = shape.split_first().filter(|(_, found)| fits(found)) else {
-        let dims: String = dims.iter().map(|size| format!(", {size}")).collect();
-        bail!("expected the shape [rows{dims}], found {shape:?}");
-    };
-    let expected = *rows.get_or_insert(count);
-    ensure!(count == expected, "it has {count} rows, but the first input has {expected}");
-    Ok(())
+    let tensors = Header::of(file).with_context(|| file.name())?.tensors;
+    let of_row =
+        |(name, tensor): (String, &TensorInfo)| (name, tensor.shape.iter().skip(1).copied().collect());
+    Ok(tensors.tensors().into_iter().map(of_row).collect())
 }
 
 fn decode<const N: usize, T>(tensor: &TensorView, value: impl Fn([u8; N]) -> T) -> Vec<T> {
@@ -238,36 +131,35 @@ fn numbers(tensor: &TensorView) -> Result<Vec<f32>> {
         .with_context(|| format!("cannot read these values of {}", tensor.dtype()))
 }
 
-fn finite_floats(tensor: &TensorView, width: usize) -> Result<Vec<f32>> {
+/// Labels as a table would spell them.
+pub(super) fn label_texts(tensor: &TensorView) -> Result<Vec<String>> {
+    Ok(match whole_numbers(tensor) {
+        Some(values) => values.iter().map(i64::to_string).collect(),
+        None => numbers(tensor)?.iter().map(f32::to_string).collect(),
+    })
+}
+
+/// `first` is the number of the first row, for messages.
+pub(super) fn finite_floats(tensor: &TensorView, width: usize, first: usize) -> Result<Vec<f32>> {
     let values = numbers(tensor)?;
     if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-        bail!("row {}: expected a finite number, found {}", at / width + 1, values[at]);
+        bail!("row {}: expected a finite number, found {}", first + at / width, values[at]);
     }
     Ok(values)
 }
 
-fn keys(tensor: &TensorView, width: usize, dtype: InputType) -> Result<Vec<u64>> {
+pub(super) fn keys(tensor: &TensorView, width: usize, dtype: InputType, first: usize) -> Result<Vec<u64>> {
     let values = whole_numbers(tensor)
         .with_context(|| format!("expected whole numbers below 2^63, found {}", tensor.dtype()))?;
     let range = dtype.range();
     if let Some(at) = values.iter().position(|value| !range.contains(value)) {
         bail!(
             "row {}: expected a number from {} to {}, found {}",
-            at / width + 1,
+            first + at / width,
             range.start(),
             range.end(),
             values[at]
         );
     }
     Ok(values.into_iter().map(i64::cast_unsigned).collect())
-}
-
-/// Appends `rows` rows, each made of a run of every part.
-fn interleave<T: Copy>(output: &mut Vec<T>, mut parts: Vec<(Vec<T>, usize)>, rows: usize) {
-    if let (true, [(only, _)]) = (output.is_empty(), &mut parts[..]) {
-        return std::mem::swap(output, only);
-    }
-    for row in 0..rows {
-        parts.iter().for_each(|(values, width)| output.extend_from_slice(&values[row * width..][..*width]));
-    }
 }

@@ -58,7 +58,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
                 ensure!(tensors::row_shapes(&data)?.contains_key(kept), lacks_weight(&data, kept));
             }
             tensors.weight = weight.map(str::to_owned).or(tensors.weight.take());
-            Splits::of_held(tensors.read(&data, labels, true)?)
+            Splits::of_files(tensors.reader(&data, labels, true)?, options)
         }
         Input::Images { shape } => {
             check_options_for_images(options)?;

@@ -1,10 +1,10 @@
 //! Opening data for an imported model, whose inputs and outputs are given.
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_messages::{counted, listed, quoted};
+use oarlock_messages::{counted, ensure_usage, listed, quoted};
 
 use super::training::{self, Splits, TrainingData};
-use crate::columns::binding;
+use crate::columns::binding::Signature;
 use crate::columns::inputs::NamedInput;
 use crate::formats::Located;
 use crate::formats::guess::{Prior, is_safetensors, locate};
@@ -40,29 +40,35 @@ pub struct ModelEnds<'a> {
 /// As [`load_for_training`](crate::load_for_training), for an imported model.
 pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> Result<TrainingData> {
     let ModelEnds { inputs, id_features, outputs } = model;
+    let signature = Signature { inputs, has_own_loss: loss == Loss::Own };
     let (input, splits) = match tensor_files(options)? {
         Some(data) => {
             let tensors = match loss {
                 Loss::Own => Tensors::without_label(options, inputs)?,
                 _ => Tensors::choose(&data, options, Some(inputs))?,
             };
-            let splits = Splits::of_held(tensors.read(&data, Labels::for_loss(Some(loss)), true)?)?;
+            let splits =
+                Splits::of_files(tensors.reader(&data, Labels::for_loss(Some(loss)), true)?, options)?;
             (Input::Tensors(tensors), splits)
         }
         None => {
+            ensure_usage!(
+                loss != Loss::Own || options.positive.is_empty(),
+                "--positive does not apply: a model with its own loss reads its labels as they stand"
+            );
             let has_keys = !(options.roles.sparse.is_empty() && options.roles.share_keys.is_empty());
             let wanted = match inputs.iter().any(NamedInput::may_hold_table_rows) {
-                _ if binding::is_plain(inputs) && !has_keys => Wanted::Dense,
+                _ if signature.plain_input().is_some() && !has_keys => Wanted::Dense,
                 true => Wanted::Ctr,
                 false => Wanted::AsWritten,
             };
-            training::survey(options, Some(loss), wanted, inputs)?
+            training::survey(options, Some(loss), wanted, signature)?
         }
     };
     let mut schema = Schema::new(input, target(&splits.train.labels, loss, options, outputs)?);
     if !schema.fits(inputs) {
-        let (name, dims, features) =
-            (quoted(&inputs[0].name), &inputs[0].dims, counted(schema.width(), "feature"));
+        let input = signature.plain_input().unwrap_or(&inputs[0]);
+        let (name, dims, features) = (quoted(&input.name), &input.dims, counted(schema.width(), "feature"));
         bail!(
             "{}: found {features} in a row, but the model's input {name} takes {dims:?}",
             splits.train.name
@@ -71,6 +77,7 @@ pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> 
     if let Some(scaling) = schema.fitted_scaling() {
         scaling.keep_raw(id_features);
     }
+    schema.has_clicks = loss == Loss::Own && schema.label_name().is_some() && !splits.train.has_other_amounts;
     schema.trust_constant_features();
     splits.finish(schema, options)
 }

@@ -54,9 +54,9 @@ fn survey(schema: &Schema, data: &Located, labels: Labels, group: Option<&str>) 
                 group.map(|text| slots.adopt_slot(data, text)).transpose().context("--group")?;
             Survey::of_files(slots.reader(data, labels)?)
         }
-        Input::Tensors(tensors) => {
-            Survey::of_held(Tensors { group: group.map(str::to_owned), ..tensors }.read(data, labels, false)?)
-        }
+        Input::Tensors(tensors) => Survey::of_files(
+            Tensors { group: group.map(str::to_owned), ..tensors }.reader(data, labels, false)?,
+        ),
         Input::Images { shape } => {
             ensure_usage!(group.is_none(), "--group needs columns, which IDX files do not have");
             let split = if idx::has_test_split(data) { Split::Test } else { Split::Train };

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use oarlock_messages::{ensure_usage, listed, note};
 
 use super::matching::load_to_score;
-use crate::columns::inputs::NamedInput;
+use crate::columns::binding::Signature;
 use crate::columns::names::names_classes;
 use crate::formats::guess::{Prior, locate};
 use crate::formats::idx::{self, Images, Split};
@@ -43,9 +43,9 @@ pub struct Splits {
 
 /// Opens the training and evaluation data of a fresh model, and fits a schema to the former.
 pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, splits) = survey(options, loss, wanted, &[])?;
+    let (input, splits) = survey(options, loss, wanted, Signature::default())?;
     let has_classes = match &input {
-        Input::Table { columns, .. } => names_classes(&columns.names[columns.label]),
+        Input::Table { columns, .. } => columns.label.is_some_and(|at| names_classes(&columns.names[at])),
         other => matches!(other, Input::Images { .. }),
     };
     let loss = loss.or(has_classes.then_some(Loss::CrossEntropy));
@@ -62,19 +62,19 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
 
 /// The same for a model whose starting weights the user gives. They expect the labels as they are.
 pub fn load_for_weights(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, splits) = survey(options, loss, wanted, &[])?;
+    let (input, splits) = survey(options, loss, wanted, Signature::default())?;
     let target = Target::fit(&splits.train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
     let mut schema = Schema::new(input, target);
     schema.trust_constant_features();
     splits.finish(schema, options)
 }
 
-/// Chooses what the model will read of the training data, and surveys that. `inputs` are an imported model's.
+/// Chooses what the model will read of the training data, and surveys that.
 pub fn survey(
     options: &DataOptions,
     loss: Option<Loss>,
     wanted: Wanted,
-    inputs: &[NamedInput],
+    model: Signature,
 ) -> Result<(Input, Splits)> {
     let (roles, labels) = (&options.roles, Labels::for_loss(loss));
     ensure_usage!(
@@ -85,12 +85,12 @@ pub fn survey(
         !wanted.is_dense() || roles.share_keys.is_empty(),
         "--share-keys needs a model with a sparse table: this one reads only numbers"
     );
-    let needs_columns = !inputs.is_empty() && !wanted.is_dense();
+    let needs_columns = !model.inputs.is_empty() && !wanted.is_dense();
     let without_columns = || {
         format!(
             "the model reads {} by name, from a table, a slot file or a .safetensors file in --data; only one \
              with a single float input can read images",
-            listed(inputs.iter().map(|input| &input.name))
+            listed(model.inputs.iter().map(|input| &input.name))
         )
     };
     let scaling =
@@ -121,18 +121,18 @@ pub fn survey(
         Format::Safetensors => {
             refuse_ctr("safetensors")?;
             let tensors = Tensors::choose(&data, options, None)?;
-            let splits = Splits::of_held(tensors.read(&data, labels, true)?)?;
+            let splits = Splits::of_files(tensors.reader(&data, labels, true)?, options)?;
             (Input::Tensors(tensors), splits)
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
-            let slots = Slots::choose(&data, roles, wanted, inputs)?;
+            let slots = Slots::choose(&data, roles, wanted, model)?;
             let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }
         Format::Table | Format::Criteo => {
             let mut dialect = Dialect::new(&options.read);
             let tables = Tables::open(&data, None, &dialect, true)?;
-            let columns = tables.choose_columns(roles, &mut dialect, wanted, inputs)?;
+            let columns = tables.choose_columns(roles, &mut dialect, wanted, model)?;
             let splits = Splits::of_files(tables.into_reader(&columns, &dialect, labels)?, options)?;
             (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
         }
@@ -140,10 +140,6 @@ pub fn survey(
 }
 
 impl Splits {
-    pub fn of_held(train: Held) -> Result<Self> {
-        Ok(Self { train: Survey::of_held(train)?, held_out: None })
-    }
-
     /// Applies the options that only training data has. Evaluation data may lack the weights, but it may not.
     pub fn of_files(reader: Reader, options: &DataOptions) -> Result<Self> {
         let name = &reader.name;

@@ -7,14 +7,14 @@ use oarlock_messages::quoted;
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cell::number::is_in_range;
+use crate::cell::number::{is_in_range, truth_value};
 use crate::limits;
 use crate::options::Loss;
 
 pub const NOT_CLASSES: &str = "look like ids or measurements, not classes: \
      choose the label with --label, or fit a number with --loss mse";
 
-const AN_AMOUNT: &str = "a finite number for --loss mse";
+const AN_AMOUNT: &str = "a finite number for --loss mse or a model's own loss";
 
 /// What a parser does with labels.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -120,13 +120,18 @@ impl LabelColumn {
             Labels::Unread => {}
             Labels::Classes => self.rows.push(self.census.count(text, 1, location) as u32),
             Labels::Numbers => {
-                let value = number(text).filter(|&number| is_in_range(number));
+                let value = number(text).or_else(|| truth_value(text)).filter(|&number| is_in_range(number));
                 self.numbers.push(value.ok_or_else(|| {
                     Label { text: text.to_owned(), first_seen: location(), rows: 1 }.unexpected(AN_AMOUNT)
                 })?);
             }
         }
         Ok(())
+    }
+
+    /// Adds a row of data that has no labels, since the model's own loss needs none. Its target is 0.
+    pub fn push_none(&mut self) {
+        self.numbers.extend((self.kind == Labels::Numbers).then_some(0.0));
     }
 
     /// Makes the targets, in whichever way the labels were read.

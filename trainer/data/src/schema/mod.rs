@@ -11,6 +11,7 @@ use encoding_rs::{Encoding, WINDOWS_1252};
 use serde::{Deserialize, Serialize};
 
 use crate::cell::keys::KeyRule;
+use crate::columns::binding::Signature;
 use crate::columns::inputs::{FilledInput, Filling, NamedInput};
 use crate::columns::roles::Columns;
 use crate::formats::slots::Slots;
@@ -18,7 +19,7 @@ use crate::formats::table::dialect::Dialect;
 use crate::formats::tensors::Tensors;
 use crate::limits;
 use crate::options::Format;
-use crate::rows::moments::Spread;
+use crate::rows::moments::{Moments, Spread};
 use crate::rows::raw::RawRows;
 use scaling::Scaling;
 use target::Target;
@@ -32,6 +33,9 @@ pub struct Schema {
     /// The encoding of the training data's lines that were not UTF-8, if there were any.
     #[serde(default = "format_1_encoding")]
     pub(crate) encoding: Option<&'static Encoding>,
+    /// For a model with its own loss: whether its first training data had a label column of only 0 and 1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_clicks: bool,
 }
 
 /// Format 1 read all such lines in this encoding, and its keys and column names depend on that.
@@ -50,7 +54,7 @@ pub enum Input {
 
 impl Schema {
     pub(crate) fn new(input: Input, target: Target) -> Self {
-        Self { input, target, encoding: None }
+        Self { input, target, encoding: None, has_clicks: false }
     }
 
     /// Dense features per row. There may be none if there are slots.
@@ -94,7 +98,12 @@ impl Schema {
 
     /// The name of the label's column, if the data has columns.
     pub fn label_name(&self) -> Option<&str> {
-        self.columns().map(|columns| columns.names[columns.label].as_str())
+        self.column_name(self.columns()?.label?)
+    }
+
+    /// Whether a row is a click or not: its label has two classes, or is 0 or 1 for a model's own loss.
+    pub fn has_clicks(&self) -> bool {
+        self.has_clicks || self.class_names().len() == 2
     }
 
     /// Whether the parts agree, as those of an edited file may not.
@@ -117,7 +126,10 @@ impl Schema {
         let has_room = |it: &FilledInput| it.filling != Filling::Dense || it.input.width() == self.width();
         match (&self.input, self.filled_inputs(), inputs) {
             (Input::Tensors(tensors), ..) => tensors.inputs == inputs,
-            (_, [], [only]) => only.is_float() && only.width() == self.width(),
+            (_, [], _) => {
+                let signature = Signature { inputs, has_own_loss: matches!(self.target, Target::Number) };
+                signature.plain_input().is_some_and(|only| only.width() == self.width())
+            }
             (_, filled, _) => filled.iter().map(|it| &it.input).eq(inputs) && filled.iter().all(has_room),
         }
     }
@@ -150,8 +162,18 @@ impl Schema {
     /// The schema for another output of the model, which reads these inputs.
     pub fn for_inputs(&self, inputs: &[NamedInput]) -> Result<Self> {
         let mut schema = self.clone();
-        if let Input::Tensors(tensors) = &mut schema.input {
-            tensors.inputs = inputs.to_vec();
+        match &mut schema.input {
+            Input::Tensors(tensors) => tensors.inputs = inputs.to_vec(),
+            _ if self.filled_inputs().is_empty() => anyhow::ensure!(
+                inputs.len() == 1,
+                "the output needs the label, which is not read for predictions"
+            ),
+            Input::Table { columns, .. } => columns.keep_inputs(inputs),
+            Input::Slots { slots, .. } => slots.keep_inputs(inputs),
+            Input::Images { .. } => {}
+        }
+        if schema.width() == 0 {
+            schema.fitted_scaling().into_iter().for_each(|it| *it = Scaling::new(it.scale, &Moments::new(0)));
         }
         anyhow::ensure!(schema.fits(inputs), "the output needs an input that the training data did not fill");
         Ok(schema)

@@ -36,6 +36,8 @@ pub struct Survey {
     pub labels: LabelCensus,
     /// Of the labels that are numbers, by weight.
     pub amounts: Sums,
+    /// Whether any of them is neither 0 nor 1.
+    pub has_other_amounts: bool,
     pub moments: Moments,
     /// For each slot, the rows in which it has no key.
     empty_slots: Vec<usize>,
@@ -52,7 +54,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn of_held(Held { name, rows }: Held) -> Result<Self> {
-        // Images and tensors have no numbers to scale, and so no moments.
+        // Images have no numbers to scale, and so no moments.
         let moments = Moments::new(rows.numbers.len() / rows.rows.max(1));
         let has_weights = !rows.weights.is_empty();
         let mut survey = Self { name, moments, has_weights, is_held_whole: true, ..Self::default() };
@@ -107,6 +109,7 @@ impl Survey {
         }
         self.labels.add(&rows.labels)?;
         let amounts = rows.labels.numbers();
+        self.has_other_amounts |= amounts.iter().any(|&amount| amount != 0.0 && amount != 1.0);
         let weights = rows.weights.iter().map(|&weight| f64::from(weight)).chain(std::iter::repeat(1.0));
         for (&amount, weight) in amounts.iter().zip(weights).filter(|(_, weight)| *weight > 0.0) {
             self.amounts.add(amount, weight);

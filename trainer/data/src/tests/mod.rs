@@ -10,6 +10,7 @@ mod slots;
 mod spellings;
 mod streaming;
 mod tables;
+mod tensors;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -78,6 +78,21 @@ impl DataFile {
         self.path.display().to_string()
     }
 
+    /// The file itself, to be read at any position, unless it is a pipe or gzip.
+    pub fn open_plain(&self) -> Result<Option<File>> {
+        if self.spool.is_some() {
+            return Ok(None);
+        }
+        let (mut file, mut start) = (File::open(&self.path).context("cannot open the file")?, Vec::new());
+        (&mut file).take(foreign::MAGIC_BYTES).read_to_end(&mut start)?;
+        if start.starts_with(&GZIP_MAGIC) {
+            return Ok(None);
+        }
+        foreign::refuse_binary(&start)?;
+        file.rewind()?;
+        Ok(Some(file))
+    }
+
     /// The contents, unpacked if they are gzip. Errors do not name the file.
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
         let stored: Box<dyn Read + Send> = match &self.spool {

@@ -70,7 +70,7 @@ pub const LEAK: &str = "with --cvm a row would then find its own label in the co
 
 /// Whether the model reads counts that hold labels. Only a label of two classes has clicks.
 pub fn reads_clicks(model: &Model) -> bool {
-    model.table().is_some_and(|table| table.cvm) && model.schema.class_names().len() == 2
+    model.table().is_some_and(|table| table.cvm) && model.schema.has_clicks()
 }
 
 impl Counted {

@@ -100,6 +100,11 @@ impl ModelOptions {
             model.architecture
         );
         ensure_usage!(
+            model.sampling.is_none() || model.loss != Loss::Own,
+            "--negative-rate cannot tell which outputs of a model with its own loss are odds: in the loss, \
+             subtract the rate's logarithm from the logit"
+        );
+        ensure_usage!(
             model.sampling.is_none() || model.schema.class_names().len() == 2,
             "--negative-rate needs a label of two classes: see --positive"
         );

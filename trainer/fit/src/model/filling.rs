@@ -86,11 +86,9 @@ pub fn add_pulls(
     trains: bool,
 ) -> Result<()> {
     let declared = table.declare(program, trains)?;
-    for (input, filled) in inputs.iter().zip(schema.filled_inputs()) {
-        if matches!(filled.filling, Filling::Pooled | Filling::History(_)) {
-            let rows = table.pull(program, &declared, &keys_variable(input), input.dims[0])?;
-            program.name(rows, &input.variable())?;
-        }
+    for input in inputs.iter().filter(|input| pulled_inputs(schema).any(|it| it.name == input.name)) {
+        let rows = table.pull(program, &declared, &keys_variable(input), input.dims[0])?;
+        program.name(rows, &input.variable())?;
     }
     Ok(())
 }
@@ -126,19 +124,19 @@ pub fn feed(
     };
     let slot_of = |column: usize| schema.slot_of(column).context("a history's column is not sparse");
     let mut features = std::mem::take(&mut data.features);
-    for (input, FilledInput { input: named, filling }) in inputs.iter().zip(schema.filled_inputs()) {
+    for FilledInput { input: named, filling } in schema.filled_inputs() {
+        let before = unscaled;
+        unscaled += if matches!(filling, Filling::Column(_)) { named.width() } else { 0 };
+        // One of the model's outputs may need only some of its inputs.
+        let Some(input) = inputs.iter().find(|input| input.name == named.name) else { continue };
         let shape = [&[rows], &input.dims[..]].concat();
         tensors.push(match (*filling, positions) {
             (Filling::Dense, _) => (input.variable(), Tensor::new(shape, std::mem::take(&mut features))?),
-            (Filling::Column(_), _) => {
-                let before = unscaled;
-                unscaled += named.width();
-                (input.variable(), data.unscaled_input(named, before)?)
-            }
+            (Filling::Column(_), _) => (input.variable(), data.unscaled_input(named, before)?),
             (Filling::Mask(column), _) => {
                 let (slot, length) = (slot_of(column)?, named.width());
-                let of_row = |row| (0..length).map(move |place| place < keys_of(row, slot).len());
-                (input.variable(), mask(named.dtype, shape, (0..rows).flat_map(of_row))?)
+                let of_row = |row| (0..length).map(move |place| f32::from(place < keys_of(row, slot).len()));
+                (input.variable(), tensor(named.dtype, shape, (0..rows).flat_map(of_row))?)
             }
             (Filling::Pooled, Some(positions)) => {
                 let pooled = schema.pooled_slots();
@@ -164,12 +162,39 @@ pub fn feed(
     Ok(tensors)
 }
 
-fn mask(dtype: InputType, shape: Vec<usize>, flags: impl Iterator<Item = bool>) -> Result<Tensor> {
+/// The position of the input that gets the dense columns or the pixels, if one does.
+pub fn dense_input(schema: &Schema, inputs: &[NamedInput]) -> Option<usize> {
+    match (schema.filled_inputs(), inputs) {
+        ([], [_]) => Some(0),
+        ([], _) => inputs.iter().position(|input| !input.is_label()),
+        (filled, _) => filled.iter().position(|input| input.filling == Filling::Dense),
+    }
+}
+
+/// The input that gets each row's target: that of a model with its own loss whose other input takes all the
+/// dense columns or pixels.
+pub fn target_input<'a>(schema: &Schema, inputs: &'a [NamedInput]) -> Option<&'a NamedInput> {
+    let is_plain = schema.filled_inputs().is_empty() && schema.tensor_names().is_empty() && inputs.len() == 2;
+    inputs.iter().find(|input| is_plain && input.is_label())
+}
+
+/// Whether the [`target_input`] can hold this label exactly.
+pub fn holds(input: &NamedInput, label: f32) -> bool {
+    let largest = if input.dtype == InputType::Bool { 1.0 } else { ((1 << f32::MANTISSA_DIGITS) - 1) as f32 };
+    input.is_float() || label.fract() == 0.0 && label.abs() <= largest
+}
+
+/// The tensor of the [`target_input`].
+pub fn targets(input: &NamedInput, data: &Dataset) -> Result<Tensor> {
+    tensor(input.dtype, [&[data.rows], &input.dims[..]].concat(), data.targets.iter().copied())
+}
+
+fn tensor(dtype: InputType, shape: Vec<usize>, values: impl Iterator<Item = f32>) -> Result<Tensor> {
     match dtype {
-        InputType::Float32 => Tensor::new(shape, flags.map(f32::from).collect()),
-        InputType::Int32 => Tensor::new(shape, flags.map(i32::from).collect()),
-        InputType::Int64 => Tensor::new(shape, flags.map(i64::from).collect()),
-        InputType::Bool => Tensor::new(shape, flags.map(u8::from).collect()),
+        InputType::Float32 => Tensor::new(shape, values.collect()),
+        InputType::Int32 => Tensor::new(shape, values.map(|it| it as i32).collect()),
+        InputType::Int64 => Tensor::new(shape, values.map(|it| it as i64).collect()),
+        InputType::Bool => Tensor::new(shape, values.map(|it| u8::from(it != 0.0)).collect()),
     }
 }
 

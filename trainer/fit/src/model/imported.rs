@@ -41,12 +41,15 @@ pub fn feed(
     if !schema.filled_inputs().is_empty() {
         return filling::feed(schema, network.inputs(), rows, positions);
     }
-    Ok(network
-        .inputs()
-        .iter()
-        .map(oarlock_onnx::Input::variable)
-        .zip(rows.take_inputs(&inputs(network))?)
-        .collect())
+    let mut named = inputs(network);
+    let target = filling::target_input(schema, &named).cloned();
+    let position = named.iter().position(|input| Some(input) == target.as_ref());
+    named.retain(|input| Some(input) != target.as_ref());
+    let mut tensors = rows.take_inputs(&named)?;
+    if let Some((position, target)) = position.zip(target) {
+        tensors.insert(position, filling::targets(&target, rows)?);
+    }
+    Ok(network.inputs().iter().map(oarlock_onnx::Input::variable).zip(tensors).collect())
 }
 
 impl ModelOptions {
@@ -102,7 +105,9 @@ impl Model {
         let (Some(network), schema) = (self.network(), &self.schema) else { return Ok(()) };
         let mut check = network.id_check()?;
         let may_be_missing = schema.scaling().is_some() && !network.id_features()?.is_empty();
-        if check.is_none() && !may_be_missing {
+        let named = inputs(network);
+        let target = filling::target_input(schema, &named).filter(|input| !input.is_float());
+        if check.is_none() && !may_be_missing && target.is_none() {
             return Ok(());
         }
         let values_per_row: usize = network.inputs().iter().map(oarlock_onnx::Input::width).sum();
@@ -113,6 +118,15 @@ impl Model {
             if let Some(at) = window.features.iter().position(|value| value.is_nan()) {
                 let (row, column) = (first + at / schema.width(), &schema.dense_names()[at % schema.width()]);
                 bail!("{name}, row {row}: the id in {} is missing", quoted(column));
+            }
+            if let Some(at) =
+                target.and_then(|input| window.targets.iter().position(|&it| !filling::holds(input, it)))
+            {
+                bail!(
+                    "{name}, row {}: the model's input \"label\" cannot hold {}",
+                    first + at,
+                    window.targets[at]
+                );
             }
             let Some(check) = &mut check else { continue };
             let tensors = feed(network, schema, &mut window, None)?;

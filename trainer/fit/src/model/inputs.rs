@@ -65,10 +65,10 @@ impl Inputs {
 
 /// A row of weight 2 counts as two shows. Only a label of two classes has clicks.
 fn counts(model: &Model, data: &Dataset) -> Result<Tensor> {
-    let has_clicks = model.schema.class_names().len() == 2;
+    let has_clicks = model.schema.has_clicks();
     let of_row = |(row, &target): (usize, &f32)| {
         let weight = data.weights.as_ref().map_or(1.0, |weights| weights[row]);
-        [weight, if has_clicks { weight * target } else { 0.0 }]
+        [weight, if has_clicks { weight * target.clamp(0.0, 1.0) } else { 0.0 }]
     };
     Tensor::new([data.rows, 2], data.targets.iter().enumerate().flat_map(of_row).collect())
 }

@@ -33,6 +33,17 @@ impl Model {
         }
     }
 
+    /// For a model with its own loss: one that reads the same data, and gives the prediction. There is none
+    /// unless the data has a label column, and the prediction is one number for each row.
+    pub fn ranker(&self) -> Option<Self> {
+        let network = self.network().filter(|_| self.schema.label_name().is_some())?;
+        let network =
+            network.for_output(network.output_names().nth(1)?).ok().filter(|it| it.outputs() == 1)?;
+        // It must do without an input that only it would read, as nothing fills that.
+        self.schema.for_inputs(&imported::inputs(&network)).ok()?;
+        Some(Self { architecture: Architecture::Onnx(Box::new(network)), ..self.clone() })
+    }
+
     /// A model whose logits are the named output as it stands, and which reads only the inputs that lead there.
     pub fn for_output(&self, name: &str) -> Result<Self> {
         ensure_usage!(
@@ -40,12 +51,19 @@ impl Model {
             "--output needs an ONNX model, but the run has {}",
             self.architecture
         );
-        let network = self.network().context("the model is not imported")?.for_output(name)?;
+        let trained = self.network().context("the model is not imported")?;
+        // Only the trained output has odds to correct.
+        let sampling = self.sampling.filter(|_| trained.output_names().next() == Some(name));
+        ensure_usage!(
+            sampling.is_none() || !trained.gives_probabilities(),
+            "that output is not corrected for --negative-rate: leave out --output, to get true probabilities"
+        );
+        let network = trained.for_output(name)?;
         let schema = self.schema.for_inputs(&imported::inputs(&network))?;
         Ok(Self {
             architecture: Architecture::Onnx(Box::new(network)),
             loss: Loss::Own,
-            sampling: None,
+            sampling,
             schema,
             ..self.clone()
         })

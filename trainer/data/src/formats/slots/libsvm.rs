@@ -9,10 +9,9 @@ use oarlock_messages::note;
 use super::Slots;
 use super::line::{self, LABEL, Line, Slot};
 use crate::cell::number::is_gap;
-use crate::columns::binding;
+use crate::columns::binding::{self, Signature};
 use crate::columns::effect::{Outcomes, PEERS};
 use crate::columns::header::Header;
-use crate::columns::inputs::NamedInput;
 use crate::columns::roles::{Columns, Roles};
 use crate::formats::Located;
 use crate::limits;
@@ -74,12 +73,12 @@ pub fn choose(
     Located { name, files, .. }: &Located,
     options: &ColumnOptions,
     wanted: Wanted,
-    inputs: &[NamedInput],
+    model: Signature,
 ) -> Result<Slots> {
     let choose_columns = |names: &[String], sparse: &[usize]| {
         let header = Header::of_slots(names);
-        let mut roles = Roles::claim(&header, options, || Ok(0), wanted)?;
-        binding::bind(&mut roles, inputs, |_| 1)?;
+        let mut roles = Roles::claim(&header, options, || Ok(Some(0)), wanted)?;
+        binding::bind(&mut roles, model, |_| 1)?;
         let is_open = |slot: &usize| roles.inputs.is_empty() || roles.get(*slot).is_none();
         let sparse: Vec<_> = sparse.iter().copied().filter(is_open).collect();
         roles.finish(&sparse, true)

@@ -18,7 +18,7 @@ use oarlock_messages::{ensure_usage, listed, note, quoted};
 use serde::{Deserialize, Serialize};
 
 use super::Located;
-use crate::columns::binding;
+use crate::columns::binding::{self, Signature};
 use crate::columns::header::{Header, numbered_range, split_number};
 use crate::columns::inputs::NamedInput;
 use crate::columns::names::{Meaning, may_be_label, meaning};
@@ -47,15 +47,10 @@ pub struct Slots {
 
 impl Slots {
     /// Finds the slots of training data, and gives each its part.
-    pub fn choose(
-        data: &Located,
-        options: &ColumnOptions,
-        wanted: Wanted,
-        inputs: &[NamedInput],
-    ) -> Result<Self> {
+    pub fn choose(data: &Located, options: &ColumnOptions, wanted: Wanted, model: Signature) -> Result<Self> {
         let &Located { ref name, ref files, format, options: read } = data;
         if format == Format::Libsvm {
-            return libsvm::choose(data, options, wanted, inputs)?.checked(name);
+            return libsvm::choose(data, options, wanted, model)?.checked(name);
         }
         let declared = declared_names(read)?;
         let census = Census::take(files, format)?;
@@ -90,9 +85,10 @@ impl Slots {
             _ => census.slots.iter().filter_map(position).collect::<Vec<_>>(),
         };
         let choose = || {
-            let default_label = || default_label(&header, &contents, &in_line_order);
+            let default_label =
+                || model.default_label(&header, || default_label(&header, &contents, &in_line_order));
             let mut roles = Roles::claim(&header, options, default_label, wanted)?;
-            binding::bind(&mut roles, inputs, |slot| contents[slot].width.max(1))?;
+            binding::bind(&mut roles, model, |slot| contents[slot].width.max(1))?;
             let is_declared =
                 |slot: &usize| declared.as_ref().is_none_or(|declared| declared.contains(&names[*slot]));
             let is_wanted =
@@ -122,6 +118,12 @@ impl Slots {
         );
         binding::check_sizes(&self.columns, &self.dense_names()).with_context(|| name.to_owned())?;
         Ok(self)
+    }
+
+    /// See [`Columns::keep_inputs`].
+    pub fn keep_inputs(&mut self, inputs: &[NamedInput]) {
+        self.columns.keep_inputs(inputs);
+        self.widths.truncate(self.columns.features.len());
     }
 
     /// Features per row.
@@ -169,8 +171,11 @@ impl Slots {
                 );
                 let lacks_label =
                     labels == Labels::Unread && slot_count(files)? == Some(columns.names.len() - 1);
-                let present =
-                    columns.names.iter().enumerate().filter(|(at, _)| !lacks_label || *at != columns.label);
+                let present = columns
+                    .names
+                    .iter()
+                    .enumerate()
+                    .filter(|(at, _)| !lacks_label || Some(*at) != columns.label);
                 present.map(|(_, name)| name.clone()).collect()
             }
             _ => Vec::new(),
@@ -184,10 +189,10 @@ impl Slots {
                 note(format_args!("{name}: there is no slot {}, so every row has weight 1", quoted(weight)));
             }
         }
-        let label = &columns.names[columns.label];
+        let has_labels =
+            || columns.label.map_or(Ok(true), |slot| names_slot(files, format, &columns.names[slot]));
         // With no label to fill it, the line of a row that has no values is blank.
-        let has_blank_rows =
-            labels == Labels::Unread && format != Format::Multislot && !names_slot(files, format, label)?;
+        let has_blank_rows = labels == Labels::Unread && format != Format::Multislot && !has_labels()?;
         let row_bytes = 8 * self.width() + 2 * columns.sparse.len();
         for file in files {
             if format == Format::Libsvm && read.format.is_none() {

@@ -85,8 +85,8 @@ impl SlotParser {
             .zip(0..)
             .for_each(|(&at, dense)| destinations[at] = Destination::Dense(dense));
         columns.sparse.iter().zip(0..).for_each(|(&at, slot)| destinations[at] = Destination::Sparse(slot));
-        if labels != Labels::Unread {
-            destinations[columns.label] = Destination::Label;
+        if let Some(label) = columns.label.filter(|_| labels != Labels::Unread) {
+            destinations[label] = Destination::Label;
         }
         if let (Some(weight), true) = (columns.weight, has_weights) {
             destinations[weight] = Destination::Weight;
@@ -169,6 +169,9 @@ impl SlotParser {
             output.unscaled.append(values);
         }
         output.groups.extend(self.slots.columns.group.map(|_| pending.group.take()));
+        if self.slots.columns.label.is_none() {
+            output.labels.push_none();
+        }
         pending.dense_counts.fill(0);
         (pending.labels, pending.weights) = (0, 0);
         output.rows += 1;
@@ -226,11 +229,9 @@ impl SlotParser {
         let (columns, expected) = (&self.slots.columns, self.in_order.len());
         let name = |column: usize| quoted(&columns.names[column]);
         ensure!(slots == expected, "expected {}, found {slots}", counted(expected, "slot"));
-        ensure!(
-            pending.labels > 0 || self.labels == Labels::Unread,
-            "expected a label in slot {}, but the line has none",
-            name(columns.label)
-        );
+        if let (Some(label), true, 0) = (columns.label, self.labels != Labels::Unread, pending.labels) {
+            bail!("expected a label in slot {}, but the line has none", name(label));
+        }
         if let (Some(weight), true, 0) = (columns.weight, self.has_weights, pending.weights) {
             bail!("expected a weight in slot {}, but the line has none", name(weight));
         }

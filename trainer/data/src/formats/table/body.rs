@@ -97,8 +97,9 @@ impl TableParser {
     }
 
     fn append(&self, output: &mut RawRows, row: &Row) -> Result<()> {
-        if let Some(column) = self.positions.label {
-            self.append_label(output, row, column)?;
+        match self.positions.label {
+            Some(column) => self.append_label(output, row, column)?,
+            None => output.labels.push_none(),
         }
         let has_no_units = self.positions.units.is_empty();
         for &column in &self.positions.features {

@@ -57,7 +57,9 @@ pub fn choose(
 ) -> Result<Vec<usize>> {
     let (names, sample) = (&table.layout.names, Sample::draw(table, tables, roles.label));
     refuse_totals(&sample.columns().next().unwrap_or_default())?;
-    let labels = sample.columns().nth(roles.label).unwrap_or_default();
+    // Without a label, no column is seen to have an effect.
+    let labels = roles.label.and_then(|column| sample.columns().nth(column));
+    let labels = labels.unwrap_or_else(|| sample.row_numbers().map(|_| "").collect());
     let counts_row = if names.len() > NARROW_TABLE { sample.originals() } else { vec![true; labels.len()] };
     let judge = Judge { table, sample: &sample, outcomes: Outcomes::new(&labels), counts_row, wanted };
     let is_unlisted: Vec<_> = (0..names.len()).map(|column| roles.get(column).is_none()).collect();

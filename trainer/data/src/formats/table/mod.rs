@@ -20,9 +20,8 @@ use oarlock_messages::{counted, note, quoted};
 
 use super::Located;
 use crate::cell::number::DecimalMark;
-use crate::columns::binding;
+use crate::columns::binding::{self, Signature};
 use crate::columns::header::Header;
-use crate::columns::inputs::NamedInput;
 use crate::columns::names::{is_surely_label, may_be_label};
 use crate::columns::roles::{Columns, Role, Roles};
 use crate::options::{ColumnOptions, Format, Wanted};
@@ -91,14 +90,14 @@ impl Tables {
         options: &ColumnOptions,
         dialect: &mut Dialect,
         wanted: Wanted,
-        inputs: &[NamedInput],
+        model: Signature,
     ) -> Result<Columns> {
         let table = self.tables.iter().find(|table| table.has_rows());
         let table = table.with_context(|| format!("{}: found no rows of data", self.name))?;
         let (layout, names) = (&table.layout, &table.layout.names);
         let mut choose = || {
             let header = Header::of_table(names);
-            let default_label = || default_label(&header, options);
+            let default_label = || model.default_label(&header, || default_label(&header, options));
             let mut roles = Roles::claim(&header, options, default_label, wanted)?;
             for column in roles.unlisted() {
                 // pandas and R write row numbers in a column with no name.
@@ -107,7 +106,7 @@ impl Tables {
                     roles.set(column, Role::Ignored);
                 }
             }
-            binding::bind(&mut roles, inputs, |_| 1)?;
+            binding::bind(&mut roles, model, |_| 1)?;
             let wanted = roles.wanted;
             let sparse = match layout.is_criteo {
                 true => roles.unlisted().into_iter().filter(|&at| criteo::holds_ids(layout, at)).collect(),

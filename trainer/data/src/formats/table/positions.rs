@@ -71,7 +71,7 @@ impl Positions {
             unscaled: unscaled.collect::<Result<_>>()?,
             features: columns.features.iter().map(require).collect::<Result<_>>()?,
             sparse: columns.sparse.iter().zip(columns.key_names()).map(slot).collect::<Result<_>>()?,
-            label: labelled.then(|| require(&columns.label)).transpose()?,
+            label: columns.label.as_ref().filter(|_| labelled).map(require).transpose()?,
             group: columns.group.as_ref().map(require).transpose()?,
             weight: columns.weight.filter(|_| labelled).map(find).transpose()?.flatten(),
         })
@@ -85,8 +85,8 @@ fn in_file_order(columns: &Columns, width: usize, labelled: bool) -> Result<Vec<
     inputs.extend(columns.features.iter().chain(&columns.sparse));
     if width == all.len() {
         Ok(all.collect())
-    } else if !labelled && width + 1 == all.len() {
-        Ok(all.filter(|&column| column != columns.label).collect())
+    } else if !labelled && columns.label.is_some() && width + 1 == all.len() {
+        Ok(all.filter(|&column| Some(column) != columns.label).collect())
     } else if !labelled && width == inputs.len() {
         Ok(inputs.into_iter().collect())
     } else {

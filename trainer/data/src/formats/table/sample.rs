@@ -27,7 +27,7 @@ pub struct Sample {
 impl Sample {
     /// Draws from `first`, and from others of `tables` that have its columns. Data that is sorted by the
     /// column `label` is read on until a second label has had as many rows as the first.
-    pub fn draw(first: &Table, tables: &[Table], label: usize) -> Self {
+    pub fn draw(first: &Table, tables: &[Table], label: Option<usize>) -> Self {
         let alike: Vec<_> = tables.iter().filter(|table| table.layout.names == first.layout.names).collect();
         let chosen: Vec<_> = alike.iter().step_by(alike.len().div_ceil(MOST_FILES)).collect();
         let size = (CELLS / first.layout.names.len()).clamp(FEWEST_ROWS, MOST_ROWS);
@@ -46,7 +46,7 @@ impl Sample {
                     rows[place] = (seen, text);
                 }
                 (seen, bytes) = (seen + 1, bytes + length);
-                if !has_second_label {
+                if let Some(label) = label.filter(|_| !has_second_label) {
                     has_second_label =
                         first_label.get_or_insert_with(|| row.cell(label).into()) != row.cell(label);
                     most_bytes = most_bytes.max(2 * bytes);

@@ -4,13 +4,12 @@ mod sampling;
 mod scaling;
 
 use anyhow::Result;
-use oarlock_data::Filling;
 use oarlock_engine::{DType, Tensor};
 use oarlock_onnx::{Builder, Export, Input, Network};
 use serde_json::json;
 
 use super::ctr::{Ctr, LINEAR_WEIGHT};
-use super::{FEATURES, LOGITS, Model};
+use super::{FEATURES, LOGITS, Model, filling};
 
 /// The files of `model` in evaluation mode, given its weights as their own file lays them out.
 pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'static str, Vec<u8>)>> {
@@ -39,12 +38,9 @@ pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'stati
 
 fn imported(network: &Network, model: &Model, weights: &[(String, Tensor)]) -> Export {
     let (mut export, schema) = (Export::of(network, weights), &model.schema);
-    // Unless inputs are filled by name, data that is scaled has only one.
-    let dense = match schema.filled_inputs() {
-        [] => Some(0),
-        filled => filled.iter().position(|input| input.filling == Filling::Dense),
-    };
-    if let Some(Input { name, dims, .. }) = dense.map(|position| &network.inputs()[position]) {
+    let dense =
+        filling::dense_input(schema, &super::imported::inputs(network)).map(|at| &network.inputs()[at]);
+    if let Some(Input { name, dims, .. }) = dense.filter(|input| export.has_input(&input.name)) {
         let mut builder = export.builder("scaling");
         scaling::declare_input(&mut export, name, schema);
         let scaled = scaling::add(&mut builder, name, dims, schema);
