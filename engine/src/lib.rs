@@ -65,6 +65,7 @@ pub use oarlock_ir::{Attr, DType, Device, Graph, Init, Layout, Op, Place, Progra
 pub use oarlock_ops::BatchOps;
 pub use oarlock_ops::{Activation, BatchNorm, Ops, Optimizer, PooledPull, Pooling, SparseOps};
 pub use oarlock_ops::{Cell, Conv, Recurrent, States, Window};
+pub use oarlock_ops::{IndexOps, NoiseOps, Order, Padding, Scatter};
 pub use pieces::{AddPiece, Piecewise};
 pub use plan::PlanInfo;
 pub use registry::Registry;

@@ -20,8 +20,7 @@ mod standard;
 pub mod step;
 pub mod tensor;
 
-pub use builder::BatchOps;
-pub use builder::{Ops, PooledPull, SparseOps};
+pub use builder::{BatchOps, IndexOps, NoiseOps, Ops, PooledPull, SparseOps};
 pub use comm::{BarrierOpHandle, PrefetchOpHandle, RecvOpHandle, SendOpHandle, Split};
 pub use handles::*;
 pub use linearity::{is_linear, lends_only_rows};
@@ -30,3 +29,4 @@ pub use random::split_mix;
 pub use scalar::Activation;
 pub use standard::{STANDARD_PREFIX, schemas};
 pub use step::Optimizer;
+pub use tensor::{Order, Padding, Scatter};

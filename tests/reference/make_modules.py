@@ -120,6 +120,48 @@ def tails(h: Tensor) -> list[Tensor]:
     return [small, functional.logsigmoid(h - 60) / 60, functional.elu(h * 1e-7) * 1e7]
 
 
+def of_layer(functions: Callable[[Any, Tensor, Tensor], list[Tensor]], width: int, **parts: object) -> Net:
+    """The functions get a layer's output, and the data as ids below 4."""
+
+    def body(m: Any, x: Tensor) -> Tensor:
+        return torch.cat([part.flatten(1) for part in functions(m, m.first(x / 4), x.long() % 4)], 1)
+
+    return Net(body, width, first=linear(), **parts)
+
+
+def indexing(_m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
+    rows = torch.arange(h.shape[0])
+    hot = functional.one_hot(ids[:, 0], 4)
+    return [h.gather(1, ids), h[rows, ids[:, 1]][:, None], h.scatter_add(1, ids, h * h), h * hot]
+
+
+def assigning(_m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
+    y = h.clone()
+    y[:, 1:3] = h[:, :2] * 2
+    y[torch.arange(h.shape[0]), ids[:, 0]] = h[:, 3]
+    y[h < -0.2] = 0.5
+    return [y]
+
+
+def ordering(_m: Any, h: Tensor, _ids: Tensor) -> list[Tensor]:
+    return [h.topk(2).values, h.sort()[0], h.cumsum(1), h.logsumexp(1, True) * h.argmax(1, True)]
+
+
+def images(_m: Any, h: Tensor, _ids: Tensor) -> list[Tensor]:
+    image = h.view(-1, 1, 2, 2)
+    padded = [functional.pad(image, (1, 0, 0, 1), mode) for mode in ("constant", "reflect", "replicate")]
+    resized = [functional.interpolate(image, (3, 3), mode=mode) for mode in ("nearest", "bilinear", "bicubic")]
+    return [*padded, *resized, functional.pixel_shuffle(h.view(-1, 4, 1, 1), 2)]
+
+
+def bags(padding: int | None) -> Net:
+    def pooled(m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
+        return [m.sums(ids, per_sample_weights=h), m.means(ids), m.largest(ids[:, :2])]
+
+    sums, means, largest = (nn.EmbeddingBag(4, 2, mode=it, padding_idx=padding) for it in ("sum", "mean", "max"))
+    return of_layer(pooled, 6, sums=sums, means=means, largest=largest)
+
+
 def embedding(**options: Any) -> Net:
     return Net(lambda m, x: m.rows(x.long()).mean(1), rows=nn.Embedding(5, WIDTH, **options))
 
@@ -249,6 +291,16 @@ CASES = {
     "rnn": Case(lambda: recurrent(nn.RNN(1, 3, 2, "relu", bias=False)), "folded"),
     "bounds": Case(lambda: on_whole_numbers(bounds, 25), "optimized script"),
     "corners": Case(lambda: on_whole_numbers(corners, 4), "optimized"),
+    "indexing": Case(lambda: of_layer(indexing, 13), "optimized script"),
+    "assigning": Case(lambda: of_layer(assigning, 4), "plain script"),
+    "ordering": Case(lambda: of_layer(ordering, 11), "optimized"),
+    "images": Case(lambda: of_layer(images, 58), "optimized"),
+    "bags": Case(lambda: bags(None), "script"),
+    "padded-bags": Case(lambda: bags(2), "optimized"),
+    "scatter-mean": Case(
+        lambda: of_layer(lambda _, h, ids: [h.scatter_reduce(1, ids, h, "mean")], 4),
+        refused={"optimized": "scatter_reduce"},
+    ),
     "tails": Case(lambda: on_whole_numbers(tails, 12), "optimized"),
 }
 

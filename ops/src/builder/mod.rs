@@ -1,9 +1,11 @@
-//! The methods with which a user adds ops to a program.
-
 mod batch;
+mod indexing;
+mod noise;
 mod ops;
 mod sparse;
 
 pub use batch::BatchOps;
+pub use indexing::IndexOps;
+pub use noise::NoiseOps;
 pub use ops::Ops;
 pub use sparse::{PooledPull, SparseOps};

@@ -7,6 +7,7 @@ pub(crate) mod dropout;
 pub(crate) mod group_norm;
 pub(crate) mod layer_norm;
 pub(crate) mod loss;
+pub(crate) mod noise;
 pub(crate) mod pool;
 pub(crate) mod recurrent;
 pub(crate) mod sequence;
@@ -17,6 +18,7 @@ pub use batch_norm::{BatchNorm, ChannelStatistics, UpdateRunning};
 pub use convolution::{Conv, Convolution};
 pub use dropout::{Advance, Dropout, Masks, position, position_type};
 pub use layer_norm::{LayerNorm, LayerNormGrad};
+pub use noise::{Distribution, Noise};
 pub use pool::Pool;
 pub use recurrent::{Cell, Recurrence, Recurrent, States};
 pub use sequence::{Pooling, SequencePool};
@@ -31,6 +33,7 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_ir::Schemas) -> anyhow::Result<()>]
     loss::register,
     pool::register,
     recurrent::register,
+    noise::register,
     sequence::register,
     softmax::register,
 ];

@@ -7,7 +7,7 @@
 //! at the `Output`; the latter is better, since the input then needs no copy. Write comparisons so
 //! that NaN passes through to the value, where the gate will notice it.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2};
 
 use anyhow::Result;
 use oarlock_ir::{Op, Program, Var};
@@ -119,6 +119,60 @@ activations! {
         gradient: |grad, x: Input| -grad * x.sin(),
     }
 
+    /// The arcsine.
+    Asin = "oarlock.asin" {
+        value: |x| (x / other_leg(x)).atan(),
+        gradient: |grad, x: Input| grad / other_leg(x),
+    }
+
+    /// The arccosine.
+    Acos = "oarlock.acos" {
+        value: |x| 2.0 * ((1.0 - x).sqrt() / (1.0 + x).sqrt()).atan(),
+        gradient: |grad, x: Input| -grad / other_leg(x),
+    }
+
+    /// The arctangent.
+    Atan = "oarlock.atan" {
+        value: |x| x.atan(),
+        gradient: |grad, x: Input| grad / (1.0 + x * x),
+    }
+
+    /// The hyperbolic sine.
+    Sinh = "oarlock.sinh" {
+        value: |x| sinh(x),
+        gradient: |grad, x: Input| grad * cosh(x),
+    }
+
+    /// The hyperbolic cosine.
+    Cosh = "oarlock.cosh" {
+        value: |x| cosh(x),
+        gradient: |grad, x: Input| grad * sinh(x),
+    }
+
+    /// The inverse hyperbolic sine.
+    Asinh = "oarlock.asinh" {
+        value: |x| {
+            let size = x.abs();
+            let near = (size + size * size / (1.0 + (1.0 + size * size).sqrt())).ln_one_plus();
+            // Far out the square would overflow, and the 1 beside it no longer counts.
+            let magnitude = size.above(1e9).select(size.ln() + LN_2, near);
+            x.below(0.0).select(-magnitude, magnitude)
+        },
+        gradient: |grad, x: Input| grad / (1.0 + x * x).sqrt(),
+    }
+
+    /// The inverse hyperbolic cosine.
+    Acosh = "oarlock.acosh" {
+        value: |x| (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln_one_plus(),
+        gradient: |grad, x: Input| grad / ((x - 1.0).sqrt() * (x + 1.0).sqrt()),
+    }
+
+    /// The inverse hyperbolic tangent.
+    Atanh = "oarlock.atanh" {
+        value: |x| 0.5 * (x.ln_one_plus() - (-x).ln_one_plus()),
+        gradient: |grad, x: Input| grad / ((1.0 - x) * (1.0 + x)),
+    }
+
     /// The magnitude.
     Abs = "abs" {
         value: |x| x.abs(),
@@ -131,6 +185,22 @@ activations! {
 pub fn logistic<S: Scalar>(x: Real<S>) -> Real<S> {
     let small = (-x.abs()).exp_of_negative();
     x.below(0.0).select(small, 1.0) / (1.0 + small)
+}
+
+/// `sqrt(1 - x^2)`, in a form that does not cancel near 1.
+#[inline(always)]
+fn other_leg<S: Scalar>(x: Real<S>) -> Real<S> {
+    ((1.0 - x) * (1.0 + x)).sqrt()
+}
+
+#[inline(always)]
+fn sinh<S: Scalar>(x: Real<S>) -> Real<S> {
+    0.5 * (x.exp_minus_one() - (-x).exp_minus_one())
+}
+
+#[inline(always)]
+fn cosh<S: Scalar>(x: Real<S>) -> Real<S> {
+    0.5 * (x.exp() + (-x).exp())
 }
 
 /// The density of a standard normal variable at 0.

@@ -82,10 +82,16 @@ functions! {
     exp_of_negative: ExpOfNegative,
     /// The natural logarithm.
     ln: Ln,
+    /// `e^x - 1`, without cancelling near 0.
+    exp_minus_one: ExpMinusOne,
+    /// `ln(1 + x)`, without rounding a small `x` away.
+    ln_one_plus: LnOnePlus,
     /// The sine, for arguments of any size.
     sin: Sin,
     /// The cosine, for arguments of any size.
     cos: Cos,
+    /// The arctangent.
+    atan: Atan,
     /// The hyperbolic tangent.
     tanh: Tanh,
     /// The error function.

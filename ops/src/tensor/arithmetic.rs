@@ -13,6 +13,9 @@ use crate::plain::plain;
 const F32: &[DType] = &[DType::F32];
 const NUMBERS: &[DType] = &[DType::F32, DType::I32, DType::I64];
 
+/// The kind of the op that keeps the bits which two whole numbers share.
+pub const BITWISE_AND: &str = "oarlock.bitwise_and";
+
 const ORDERED: &[DType] = &[DType::F32, DType::I32, DType::I64, DType::Bool];
 
 attributes! {
@@ -31,6 +34,8 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     schemas.add(schema("sub", NUMBERS).gradient(sub_gradient))?;
     schemas.add(schema("mul", NUMBERS).gradient(mul_gradient))?;
     schemas.add(schema("div", NUMBERS).gradient(div_gradient))?;
+
+    schemas.add(schema(BITWISE_AND, &[DType::I32, DType::I64]))?;
 
     schemas.add(schema("minimum", ORDERED).gradient(|cx| extreme_gradient(cx, 1)))?;
     schemas.add(schema("maximum", ORDERED).gradient(|cx| extreme_gradient(cx, 0)))?;

@@ -43,11 +43,14 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     schemas.add(take_grad.row_wise())
 }
 
+pub(crate) fn wrap_indices(program: &mut Program, indices: Var, height: usize) -> Result<Var> {
+    program.apply(Height { height }.op("wrap_ids"), &[indices])
+}
+
 pub(crate) fn gather(program: &mut Program, x: Var, indices: Var, axis: isize) -> Result<Var> {
     let ty = program.var_type(x)?.clone();
     let dimension = axes::dimension("gather", &ty, axis)?;
-    let ids = program.apply(Height { height: ty.dims()[dimension] }.op("wrap_ids"), &[indices]);
-    let ids = ids.context("gather")?;
+    let ids = wrap_indices(program, indices, ty.dims()[dimension]).context("gather")?;
     if ty.dtype() == DType::F32 && ty.layout() == Layout::Fixed && dimension == 0 {
         return program.apply(Op::new("embedding"), &[x, ids]);
     }

@@ -3,6 +3,7 @@
 mod array;
 mod batch;
 mod modes;
+mod positions;
 mod precision;
 mod recurrent;
 mod sliding;
@@ -11,6 +12,7 @@ mod values;
 
 pub use batch::*;
 pub use modes::*;
+pub use positions::*;
 pub use precision::*;
 pub use recurrent::*;
 pub use sliding::*;
@@ -43,6 +45,14 @@ macro_rules! tensor_op_tests {
             a_loss_of_the_batch_is_exact_on_uneven_places
             a_loss_of_the_batch_is_exact_in_pieces
             rows_meet_as_on_one_device
+            elements_are_gathered_along_any_axis
+            elements_are_scattered_by_every_rule
+            an_index_out_of_range_fails_the_run
+            sorting_is_stable_and_takes_nan_as_largest
+            whole_numbers_share_bits
+            sums_run_along_any_axis
+            padding_fills_or_repeats
+            noise_ignores_places_and_has_its_moments
             batch_norm_uses_the_whole_batch
             batch_norm_survives_a_large_mean_and_a_single_row
             running_statistics_wait_for_the_gate

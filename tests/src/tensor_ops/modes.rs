@@ -1,9 +1,9 @@
-//! Batch norm and dropout, in training and in evaluation.
+//! Batch norm, dropout and noise, in training and in evaluation.
 
 use anyhow::Result;
 use oarlock_engine::{
-    BatchNorm, DType, Executable, Feed, Init, OnNonFinite, Ops, Optimizer, Program, Runtime, RuntimeBuilder,
-    Tensor, TrainStep, Training, Var, VarType,
+    BatchNorm, DType, Executable, Feed, Init, NoiseOps, OnNonFinite, Ops, Optimizer, Program, Runtime,
+    RuntimeBuilder, Tensor, TrainStep, Training, Var, VarType,
 };
 
 use super::array::Array;
@@ -185,5 +185,37 @@ pub fn dropout_keeps_its_share_and_never_repeats(backend: Backend<'_>) -> Outcom
         0.01,
         "shares",
     );
+    Ok(())
+}
+
+/// Uniform, normal and Bernoulli numbers of 50 columns each, around `x`.
+fn three_noises(program: &mut Program, x: Var) -> Result<Var> {
+    let parts = [program.add_uniform_noise(x)?, program.add_normal_noise(x)?, program.bernoulli(x)?];
+    program.concat(&parts, 1)
+}
+
+/// The numbers are the CPU's, whatever the places and merged steps, and evaluation gives their mean.
+pub fn noise_ignores_places_and_has_its_moments(backend: Backend<'_>) -> Outcome {
+    let x = tensor(&[200, 50], |_| 0.25);
+    let expected =
+        Layer::new(Runtime::builder(), &[50], 1, three_noises)?.train(&Feed::new().with("x", &x))?;
+    let (mut layer, mut found) = (Layer::new(backend(3), &[50], 2, three_noises)?, Vec::new());
+    for shares in [[70, 0, 9], [1, 100, 20]] {
+        let feed = Feed::new().with("x", &x).range(0..shares.iter().sum()).split(&shares);
+        found.extend_from_slice(floats(&layer.train(&feed)?));
+    }
+    assert_eq!(found.len(), 200 * 150);
+    assert!(found.iter().zip(floats(&expected)).all(|(found, expected)| (found - expected).abs() < 1e-5));
+    assert!(floats(&layer.evaluate(&x)?).iter().all(|&mean| mean == 0.25));
+
+    // Each distribution's variance and fourth moment about its mean.
+    for (part, moments) in [[1.0 / 12.0, 1.0 / 80.0], [1.0, 3.0], [0.1875, 0.082]].into_iter().enumerate() {
+        let numbers = || found.chunks(50).skip(part).step_by(3).flatten().map(|&y| f64::from(y) - 0.25);
+        let moment = |power| numbers().map(|y| y.powi(power)).sum::<f64>() / 1e4;
+        assert!(moment(1).abs() < 0.04 * f64::sqrt(moments[0]), "part {part}: {}", moment(1));
+        for (power, expected) in [2, 4].into_iter().zip(moments) {
+            assert!((moment(power) / expected - 1.0).abs() < 0.1, "part {part}: {}", moment(power));
+        }
+    }
     Ok(())
 }

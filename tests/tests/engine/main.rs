@@ -13,6 +13,7 @@ mod layers;
 mod masks;
 mod one_step;
 mod optimizers;
+mod position_gradients;
 mod probe;
 mod random_graphs;
 mod random_programs;

@@ -108,6 +108,8 @@ fn bounded_values<'a>(graph: &'a Graph, makers: &HashMap<&str, &Node>) -> HashMa
             "Concat" | "Max" | "Min" => combined(f32::max),
             "Clip" | "ReduceMax" | "ReduceMean" | "ReduceMin" => input(0),
             "AveragePool" | "GlobalAveragePool" | "GlobalMaxPool" | "MaxPool" => input(0),
+            "GatherElements" | "GatherND" | "TopK" => input(0),
+            "CumProd" | "ReduceProd" => input(0).filter(|it| it.most <= 1.0),
             // A mixture of experts weighs their probabilities by a softmax.
             "ReduceSum"
                 if source

@@ -14,6 +14,7 @@ use crate::network::Network;
 use crate::proto::{
     self, DataLocation, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, TypeKind, ValueInfo,
 };
+use crate::randomness;
 use crate::tensor::{FLOAT32, code_of};
 
 /// The name of an exported model's file.
@@ -156,6 +157,7 @@ fn rows(name: &str, dims: &[usize]) -> ValueInfo {
 }
 
 fn leave_training_mode(graph: &mut Graph) {
+    randomness::take_means(graph);
     graph.visit_nodes(&mut |node| match node.op_type.as_str() {
         "Dropout" => node.input.truncate(2),
         "BatchNormalization" => {

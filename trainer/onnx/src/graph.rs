@@ -164,6 +164,8 @@ impl Node {
     pub fn differentiable_inputs(&self) -> &[String] {
         let count = match self.op_type.as_str() {
             "Equal" | "Greater" | "GreaterOrEqual" | "IsNaN" | "Less" | "LessOrEqual" | "Shape" | "Size" => 0,
+            "ArgMax" | "ArgMin" | "Bernoulli" | "EyeLike" | "Hardmax" | "IsInf" | "NonZero" => 0,
+            "RandomNormalLike" | "RandomUniformLike" => 0,
             "Cast" => usize::from(self.attribute("to").is_some_and(|to| to.i() == i64::from(FLOAT32))),
             "CastLike" | "Dropout" => 1,
             _ if self.is_loss() => 2,

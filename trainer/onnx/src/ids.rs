@@ -8,33 +8,31 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use oarlock_engine::{DType, Executable, Feed, Ops, Runtime, Tensor};
 
-use crate::graph::shown;
 use crate::inputs::Input;
+use crate::lower::Bounds;
 use crate::network::Network;
 use crate::proto::Node;
-use crate::reading::Rule;
 
 /// About how many values of the inputs are run at once.
 const WINDOW_VALUES: usize = 1 << 18;
 
 /// Computes some of a graph's values from the inputs alone.
-struct Probe<'a> {
+struct Probe {
     runtime: Runtime,
     program: Executable,
-    watched: Vec<Watched<'a>>,
+    watched: Vec<Watched>,
 }
 
-struct Watched<'a> {
-    node: &'a Node,
+struct Watched {
     /// The program's name for the value, which has an `f32` or `i64` row for each of the data's.
     variable: String,
-    /// The rows of an embedding, or the classes of a loss.
-    height: usize,
+    /// What the node allows there, if the value is indices.
+    bounds: Option<Bounds>,
 }
 
-impl<'a> Probe<'a> {
-    /// Watches the input at `position` of each of the `nodes`. `None` if none follows from the data alone.
-    fn new(network: &'a Network, nodes: Vec<&'a Node>, position: usize) -> Result<Option<Self>> {
+impl Probe {
+    /// Watches the indices of each of the `nodes`, or else its input. `None` if none follows from the data alone.
+    fn new(network: &Network, nodes: Vec<&Node>, indices: bool) -> Result<Option<Self>> {
         if nodes.is_empty() {
             return Ok(None);
         }
@@ -46,13 +44,14 @@ impl<'a> Probe<'a> {
         let mut part = network.lowering(&mut program, &[])?;
         let (mut watched, mut vars) = (Vec::new(), Vec::new());
         for node in nodes {
-            let value = |at: usize| node.input.get(at).and_then(|name| whole.value(name));
-            let (Some(first), Some(own)) = (value(0), value(position)) else { continue };
-            let is_wanted = own.has_rows() && (position > 0) != (own.dtype() == DType::F32);
+            let bounds = whole.bounds(node);
+            let position = bounds.as_ref().map_or(0, |bounds| bounds.input);
+            let Some(own) = node.input.get(position).and_then(|name| whole.value(name)) else { continue };
+            let is_wanted =
+                own.has_rows() && if indices { bounds.is_some() } else { own.dtype() == DType::F32 };
             if is_wanted && let Some(value) = part.part(graph, &node.input[position], &whole)? {
-                let value = if position > 0 { part.cast(&value, DType::I64)? } else { value };
-                let height = first.shape().get(usize::from(node.is_loss())).copied().unwrap_or(0);
-                watched.push(Watched { node, variable: format!("watched {}", vars.len()), height });
+                let value = if indices { part.cast(&value, DType::I64)? } else { value };
+                watched.push(Watched { variable: format!("watched {}", vars.len()), bounds });
                 vars.push(part.any_var(&value)?);
             }
         }
@@ -88,7 +87,7 @@ impl Network {
             .node
             .iter()
             .filter(|node| input.dtype == DType::F32 && node.casts_to_whole_numbers());
-        let Some(mut probe) = Probe::new(self, casts.collect(), 0)? else { return Ok(Vec::new()) };
+        let Some(mut probe) = Probe::new(self, casts.collect(), false)? else { return Ok(Vec::new()) };
         let (width, mut found) = (input.width(), BTreeSet::new());
         let features: Vec<_> = (0..width).collect();
         // A feature counts if changing it changes what is cast. NaN shows through any arithmetic, and a
@@ -115,47 +114,35 @@ impl Network {
         Ok(found.into_iter().collect())
     }
 
-    /// A check of the ids that go into embeddings, and of a loss's labels. `None` if no such ids follow from the data alone.
-    pub fn id_check(&self) -> Result<Option<IdCheck<'_>>> {
-        let is_embedding = |node: &&Node| {
-            let rule = node.output.first().and_then(|name| self.reading.rules.get(name));
-            // Where rows meet, the number of classes may be that of the batch's rows.
-            matches!(rule, Some(Rule::Embedding { .. })) || (node.is_loss() && !self.rows_meet())
-        };
-        Ok(Probe::new(self, self.model.graph.node.iter().filter(is_embedding).collect(), 1)?.map(IdCheck))
+    /// A check of the ids that go into embeddings, gathers and scatters, and of a loss's labels.
+    /// `None` if no such ids follow from the data alone.
+    pub fn id_check(&self) -> Result<Option<IdCheck>> {
+        Ok(Probe::new(self, self.model.graph.node.iter().collect(), true)?.map(IdCheck))
     }
 }
 
-/// Finds the ids in some data that a network's embeddings do not have.
-pub struct IdCheck<'a>(Probe<'a>);
+/// Finds the ids in some data that are out of range for a network.
+pub struct IdCheck(Probe);
 
-impl IdCheck<'_> {
+impl IdCheck {
     /// The first such id in these rows, which are fed as they would be to the network.
     pub fn first_bad_id(&mut self, rows: &Feed) -> Result<Option<BadId>> {
         let mut found = Vec::new();
-        for (tensor, &Watched { node, height, .. }) in self.0.run(rows)?.iter().zip(&self.0.watched) {
+        for (tensor, Watched { bounds, .. }) in self.0.run(rows)?.iter().zip(&self.0.watched) {
             let ids = tensor.as_slice::<i64>()?;
-            let ignored = node.attribute("ignore_index").map(|index| index.i());
-            if let Some(at) = ids.iter().position(|&id| id as u64 >= height as u64 && Some(id) != ignored) {
-                let row = at / (ids.len() / tensor.shape()[0]);
-                let (noun, limit) = match node.is_loss() {
-                    true => ("label", format!("the loss has {height} classes")),
-                    false => ("id", format!("the embedding {} has {height} rows", shown(&node.input[0]))),
-                };
-                found.push(BadId { row, noun, id: ids[at], limit });
+            if let Some((at, cause)) = bounds.as_ref().and_then(|bounds| bounds.first_outside(ids)) {
+                found.push(BadId { row: at / (ids.len() / tensor.shape()[0]), cause });
             }
         }
         Ok(found.into_iter().min_by_key(|bad| bad.row))
     }
 }
 
-/// An id that an embedding does not have, or a label that is no class.
+/// An id that an embedding or another axis does not have, or a label that is no class.
 #[derive(Debug, thiserror::Error)]
-#[error("the {noun} {id} is out of range: {limit}")]
+#[error("{cause}")]
 pub struct BadId {
     /// Its row among those that were fed, counted from 0.
     pub row: usize,
-    noun: &'static str,
-    id: i64,
-    limit: String,
+    cause: String,
 }

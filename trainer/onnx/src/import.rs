@@ -12,7 +12,7 @@ use crate::network::Network;
 use crate::reading::Reading;
 use crate::torch::{self, Origins, Trace};
 use crate::weight::Weight;
-use crate::{file, limits, outputs, proto, roles, survey};
+use crate::{file, limits, outputs, proto, randomness, roles, survey};
 
 /// A model as its file has it.
 pub struct Opened {
@@ -73,7 +73,9 @@ struct Prepared {
 }
 
 fn prepare(mut model: proto::Model, freeze: &[String], row_shape: RowShape) -> Result<Prepared> {
+    torch::rewrite(&mut model);
     survey::survey(&model)?;
+    randomness::name_masks(&mut model.graph);
     let mut origins = Origins::of(&model);
     let has_own_loss = outputs::put_loss_first(&mut model.graph);
     inputs::fill_sizes(&mut model.graph, row_shape)?;

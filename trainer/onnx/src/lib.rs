@@ -9,6 +9,7 @@
 
 mod builder;
 mod closing;
+mod editor;
 mod export;
 mod file;
 mod graph;
@@ -21,6 +22,7 @@ mod network;
 mod outputs;
 mod problems;
 mod proto;
+mod randomness;
 mod reading;
 mod roles;
 mod survey;

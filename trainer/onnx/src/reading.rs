@@ -31,6 +31,8 @@ pub struct Reading {
 pub enum Rule {
     /// A `Gather` whose ids may not be negative, and whose row of padding gets no gradient.
     Embedding { padding: Option<i64> },
+    /// A gather, scatter or one-hot encoding whose indices may not be negative, nor too large.
+    FromStart,
     /// A value that lies on a bound gets no gradient.
     FlatAtBounds,
     /// A root has no gradient at 0, rather than an infinite one.

@@ -119,8 +119,10 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
     }
     let Some(op) = op_named(&node.op_type) else {
         let advice = match node.op_type.as_str() {
-            "Loop" => " (if it is an nn.EmbeddingBag, use nn.Embedding and a sum)",
-            "Unique" | "ScatterND" => " (if it is an embedding's max_norm, leave that out)",
+            "Loop" => {
+                " (if it is an nn.EmbeddingBag, give it ids of the shape [batch, length] and no offsets)"
+            }
+            "Unique" => " (if it is an embedding's max_norm, leave that out)",
             _ => "",
         };
         return vec![format!("the op {name} is not supported{advice}")];
@@ -133,7 +135,7 @@ fn reasons_against(node: &Node, varies: bool) -> Vec<String> {
         let is_known = op.attributes.split(' ').any(|known| known == attribute.name);
         let objection = if !is_known || attribute.name.is_empty() {
             Some(String::new())
-        } else if attribute.r#type() != attribute_kind(&attribute.name) {
+        } else if attribute.r#type() != attribute_kind(op.name, &attribute.name) {
             Some(" with a value of this type".to_owned())
         } else {
             refused_value(attribute, varies).map(|value| format!(" = {value}"))
@@ -158,7 +160,6 @@ fn refused_value(attribute: &Attribute, varies: bool) -> Option<String> {
         }
         "stash_type" | "softmax_precision" => (int != i64::from(FLOAT32)).then(|| dtype_name(int)),
         "approximate" => (text != "none" && text != "tanh").then(|| shown(&text)),
-        "batch_dims" => (int != 0).then(|| int.to_string()),
         "softcap" => (attribute.f() != 0.0).then(|| attribute.f().to_string()),
         "left_window_size" | "right_window_size" => (int != -1).then(|| int.to_string()),
         _ => None,

@@ -116,6 +116,12 @@ const CASES: &[Case] = &[
         training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
     },
     Case {
+        name: "gathers and scatters by data, sorting, running sums, noise",
+        rows: 17,
+        loss: Net::positions,
+        training: |loss| Training::new(loss, Optimizer::sgd(0.1)),
+    },
+    Case {
         name: "top-k gradient compression",
         rows: 29,
         loss: |net| net.classifier(&[41, 3], Program::tanh),

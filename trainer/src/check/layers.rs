@@ -1,7 +1,7 @@
 //! The check's models that use the general tensor ops.
 
 use anyhow::Result;
-use oarlock_engine::{BatchNorm, DType, Init, Ops, Program, Tensor, Var};
+use oarlock_engine::{BatchNorm, DType, IndexOps, Init, NoiseOps, Ops, Order, Program, Scatter, Tensor, Var};
 
 use super::kernels::{FEATURES, Net};
 
@@ -34,6 +34,20 @@ impl Net {
         let picks = program.constant(&Tensor::vector(vec![-1, 0, 4, 0]))?;
         let logits =
             program.gather(normal, picks, 1).and_then(|picked| program.reduce_mean(picked, &[1], false))?;
+        program.cross_entropy(logits, self.class)
+    }
+
+    pub(super) fn positions(&mut self) -> Result<Var> {
+        let (values, program) = (self.projection(FEATURES)?, &mut self.program);
+        // The orders are those of the data, since rounding could turn two computed values round.
+        let order = program.argsort(self.x, 1, Order::Ascending)?;
+        let (_, largest) = program.top_k(self.x, 1, 3, Order::Descending)?;
+        let noisy = program.add_normal_noise(values).and_then(|noisy| program.add_uniform_noise(noisy))?;
+        let sums =
+            program.gather_elements(noisy, order, 1).and_then(|sorted| program.cumsum(sorted, 1, false))?;
+        let picked = program.gather_elements(values, largest, 1)?;
+        let mixed = program.scatter_elements(sums, largest, picked, 1, Scatter::Replace)?;
+        let logits = program.slice(mixed, 1, 0, 3, 1)?;
         program.cross_entropy(logits, self.class)
     }
 

@@ -5,6 +5,7 @@ mod closing;
 mod common;
 mod fashion;
 mod ids;
+mod indexing;
 mod losses;
 mod modules;
 mod refusals;

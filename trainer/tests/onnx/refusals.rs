@@ -6,8 +6,8 @@ fn one_message_lists_all_that_is_unsupported_before_the_data_is_read() {
     let scratch = Scratch::new();
     let model = r#"<ir_version: 9, opset_import: ["": 20, "lab": 1]>
         g (float[n,2] x, float16[n,2] half) => (float[n,2] y) <double[2] wide = {1, 2}> {
-            [first] a = Atan(x)
-            [second] b = Atan(a)
+            [first] a = Det(x)
+            [second] b = Det(a)
             [odd] c = lab.Relu(b)
             [curve] d = Gelu<approximate = "cubic", shift = 1>(c)
             [narrow] e = Cast<to = 3>(d)
@@ -16,7 +16,7 @@ fn one_message_lists_all_that_is_unsupported_before_the_data_is_read() {
     write_models(&scratch, &[("m.onnx", model)]);
     let lines = [
         r#"the dtype float16 is not supported: input "half""#,
-        r#"the op Atan is not supported: node "first", node "second""#,
+        r#"the op Det is not supported: node "first", node "second""#,
         r#"the op Relu of the domain "lab" is not supported: node "odd""#,
         r#"Gelu with the attribute "approximate" = "cubic" is not supported: node "curve""#,
         r#"Gelu with the attribute "shift" is not supported: node "curve""#,

@@ -38,7 +38,7 @@ fn position_kernel(request: &KernelRequest<'_>) -> Result<Kernel> {
 
 /// 24 random bits. The arithmetic is 32 bits wide, which vectorises well.
 #[inline(always)]
-fn draw(row_key: u64, column: u32) -> u32 {
+pub(super) fn draw(row_key: u64, column: u32) -> u32 {
     let x = (row_key as u32).wrapping_add(column.wrapping_mul(0x9e37_79b9));
     let x = (x ^ x >> 16).wrapping_mul(0x85eb_ca6b) ^ (row_key >> 32) as u32;
     let x = (x ^ x >> 13).wrapping_mul(0xc2b2_ae35);

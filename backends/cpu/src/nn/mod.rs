@@ -6,6 +6,7 @@ mod convolution;
 pub(crate) mod dropout;
 pub(crate) mod layer_norm;
 pub(crate) mod loss;
+pub(crate) mod noise;
 mod plane;
 mod pool;
 mod recurrent;
@@ -20,6 +21,7 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result
     loss::register,
     pool::register,
     recurrent::register,
+    noise::register,
     sequence::register,
     softmax::register,
 ];

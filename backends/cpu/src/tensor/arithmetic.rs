@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use oarlock_backend::{Element, Kernel, KernelRequest, Kernels};
 use oarlock_ir::DType;
-use oarlock_ops::tensor::Walk;
+use oarlock_ops::tensor::{BITWISE_AND, Walk};
 
 use crate::define::{INTEGERS, define};
 use crate::strided;
@@ -17,6 +17,7 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     total("add", INTEGERS, i64::wrapping_add)?;
     total("sub", INTEGERS, i64::wrapping_sub)?;
     total("mul", INTEGERS, i64::wrapping_mul)?;
+    total(BITWISE_AND, INTEGERS, |a, b| a & b)?;
     total("minimum", ORDERED, i64::min)?;
     total("maximum", ORDERED, i64::max)?;
     define(kernels, "div", INTEGERS, |request| {

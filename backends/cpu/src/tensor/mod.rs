@@ -3,12 +3,15 @@
 pub(crate) mod arithmetic;
 pub(crate) mod cast;
 pub(crate) mod concat;
+pub(crate) mod cumsum;
+pub(crate) mod elements;
 pub(crate) mod elementwise;
 pub(crate) mod embedding;
 pub(crate) mod joint_product;
 pub(crate) mod logic;
 pub(crate) mod matmul;
 pub(crate) mod merge_rows;
+pub(crate) mod order;
 pub(crate) mod scale;
 pub(crate) mod sums;
 pub(crate) mod take;
@@ -18,11 +21,14 @@ pub(crate) const FAMILIES: &[fn(&mut oarlock_backend::Kernels) -> anyhow::Result
     arithmetic::register,
     cast::register,
     concat::register,
+    cumsum::register,
+    elements::register,
     elementwise::register,
     embedding::register,
     joint_product::register,
     logic::register,
     matmul::register,
+    order::register,
     scale::register,
     sums::register,
     take::register,

@@ -67,7 +67,7 @@ KERNEL(compare_elements, Compare) {
 }
 
 // For `f32`, `operation` picks an op in `arithmetic_formula`, which formulas.rs prints.
-enum Operation { ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM };
+enum Operation { ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM, BITWISE_AND };
 struct Arithmetic { void* values; i64 count; const void* other; i64 operation, dtype; Walk walk; Fault fault; };
 
 // Unsigned arithmetic wraps around.
@@ -76,6 +76,7 @@ DEVICE i64 operate_integers(i64 operation, i64 a, i64 b) {
         case ADD: return (u64)a + (u64)b;
         case SUB: return (u64)a - (u64)b;
         case MUL: return (u64)a * (u64)b;
+        case BITWISE_AND: return a & b;
         case DIV: return b == 0 ? 0 : b == -1 ? (i64)(0 - (u64)a) : a / b;
         default: return extreme(operation == MINIMUM ? MIN : MAX, a, b);
     }

@@ -158,3 +158,29 @@ pub fn swish(to: &mut Lowering, call: &Call) -> Result<Value> {
     let gate = to.map(&gate, Program::sigmoid)?;
     to.binary(Binary::Mul, call.input(0)?, &gate)
 }
+
+pub fn celu(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let alpha = call.float("alpha", 1.0);
+    let negative = to.clip(call.input(0)?, f32::NEG_INFINITY, 0.0)?;
+    let power = to.with_number(Binary::Div, &negative, alpha).and_then(|scaled| to.exp_minus_one(&scaled))?;
+    let low = to.with_number(Binary::Mul, &power, alpha)?;
+    to.keep_above(call.input(0)?, 0.0, &low)
+}
+
+pub fn softsign(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let divisor = to.abs(call.input(0)?).and_then(|magnitude| to.with_number(Binary::Add, &magnitude, 1))?;
+    to.binary(Binary::Div, call.input(0)?, &divisor)
+}
+
+pub fn thresholded_relu(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    to.keep_above(x, call.float("alpha", 1.0), &Value::scalar(x.dtype(), 0.0)?)
+}
+
+pub fn shrink(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let shift = to.sign(x).and_then(|sign| to.with_number(Binary::Mul, &sign, call.float("bias", 0.0)))?;
+    let (shrunk, magnitude) = (to.binary(Binary::Sub, x, &shift)?, to.abs(x)?);
+    let is_small = to.with_number(Binary::LessOrEqual, &magnitude, call.float("lambd", 0.5))?;
+    to.select(&is_small, &Value::scalar(x.dtype(), 0.0)?, &shrunk)
+}

@@ -9,6 +9,7 @@ use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Dim, Value};
 use crate::proto::AttributeType;
+use crate::tensor::dtype_of;
 
 pub fn constant(to: &mut Lowering, call: &Call) -> Result<Value> {
     let [attribute] = &call.node.attribute[..] else { bail!("it must have one value") };
@@ -45,9 +46,12 @@ pub fn size(_: &mut Lowering, call: &Call) -> Result<Value> {
 
 pub fn range(to: &mut Lowering, call: &Call) -> Result<Value> {
     let [start, end, step] = [0, 1, 2].map(|index| call.number(index)?.context("an input is missing"));
-    let (start, step, dtype) = (start?, step?, call.input(0)?.dtype());
+    let (start, end, step, dtype) = (start?, end?, step?, call.input(0)?.dtype());
+    if let (Number::Int(0), Number::Rows(end), Number::Int(step)) = (start, end, step) {
+        return to.row_numbers(end, step, dtype);
+    }
     ensure!(step.float()? != 0.0, "its step is 0");
-    let count = (Binary::Sub.apply(end?, start)?.float()? / step.float()?).ceil() as usize;
+    let count = (Binary::Sub.apply(end, start)?.float()? / step.float()?).ceil() as usize;
     ensure!(to.folds(&[count])?, "{count} numbers are too many");
     let at = |index| Binary::Add.apply(start, Binary::Mul.apply(step, Number::Int(index))?)?.cast(dtype);
     Ok(Value::Known(Known::vector(dtype, (0..count as i64).map(at).collect::<Result<Vec<_>>>()?)))
@@ -62,6 +66,16 @@ pub fn triangle(to: &mut Lowering, call: &Call) -> Result<Value> {
         call.flag("upper", true),
     )?;
     to.select(&mask, x, &Value::scalar(x.dtype(), 0.0)?)
+}
+
+pub fn eye(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    ensure!(x.rank() == 2, "expected a matrix, found the shape {:?}", x.dims());
+    let shape = [x.axis_in_row(0)?, x.axis_in_row(1)?].map(|axis| x.shape()[axis]);
+    let diagonal = call.int("k").unwrap_or(0);
+    let sides = [to.triangle_mask(shape, diagonal, true)?, to.triangle_mask(shape, diagonal, false)?];
+    let is_on = to.binary(Binary::And, &sides[0], &sides[1])?;
+    to.cast(&is_on, call.int("dtype").map_or(Ok(x.dtype()), dtype_of)?)
 }
 
 impl Lowering<'_> {

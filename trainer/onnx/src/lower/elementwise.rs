@@ -1,7 +1,7 @@
 //! Ops on single elements, with broadcasting.
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_engine::{DType, Ops, Program, Var};
+use oarlock_engine::{Activation, DType, IndexOps, Ops, Program, Var};
 
 use super::call::Call;
 use super::known::Known;
@@ -115,7 +115,7 @@ impl Lowering<'_> {
     /// Combines all the inputs of a node.
     pub fn combine(&mut self, op: Binary, call: &Call) -> Result<Value> {
         let inputs = call.all_inputs()?;
-        if !matches!(call.node.op_type.as_str(), "Sum" | "Min" | "Max") {
+        if !matches!(call.node.op_type.as_str(), "Sum" | "Mean" | "Min" | "Max") {
             call.input(1)?;
         }
         inputs[1..].iter().try_fold(inputs[0].clone(), |total, next| self.binary(op, &total, next))
@@ -130,6 +130,7 @@ impl Lowering<'_> {
         if op != Binary::Pow {
             check_same_dtype(a, b)?;
         }
+        ensure!(op != Binary::BitAnd || !a.dtype().is_float(), "expected whole numbers, found {}", a.dtype());
         let (frame, [a, b]) = &self.align([a, b])?;
         let frame = *frame;
         let shape = joint_shape(&[a, b])?;
@@ -165,6 +166,7 @@ impl Lowering<'_> {
             Binary::LessOrEqual => Program::less_or_equal,
             Binary::Greater => Program::greater,
             Binary::GreaterOrEqual => Program::greater_or_equal,
+            Binary::BitAnd => Program::bitwise_and,
             Binary::And => Program::and,
             Binary::Or => Program::or,
             Binary::Remainder | Binary::Modulo => return self.remainder(op, a, b),
@@ -191,9 +193,14 @@ impl Lowering<'_> {
     }
 
     fn remainder(&mut self, op: Binary, a: &Value, b: &Value) -> Result<Value> {
-        ensure!(!a.dtype().is_float(), "on floats it is supported only between constants");
-        let quotient = self.binary(Binary::Div, a, b)?;
-        let whole = self.binary(Binary::Mul, &quotient, b)?;
+        let mut quotient = self.binary(Binary::Div, a, b)?;
+        let mut divisor = b.clone();
+        if a.dtype().is_float() {
+            quotient = self.truncate(&quotient)?;
+            // Nothing is taken from `a` for an infinite divisor, which times 0 would be NaN.
+            divisor = self.clip(b, f32::MIN, f32::MAX)?;
+        }
+        let whole = self.binary(Binary::Mul, &quotient, &divisor)?;
         let rest = self.binary(Binary::Sub, a, &whole)?;
         if op == Binary::Remainder {
             return Ok(rest);
@@ -203,6 +210,26 @@ impl Lowering<'_> {
         let differ = self.with_number(Binary::Less, &agreement, 0)?;
         let shifted = self.binary(Binary::Add, &rest, b)?;
         self.select(&differ, &shifted, &rest)
+    }
+
+    /// Rounds toward 0.
+    fn truncate(&mut self, x: &Value) -> Result<Value> {
+        let (magnitude, sign) = (self.abs(x)?, self.sign(x)?);
+        let whole = self.floor(&magnitude)?;
+        self.binary(Binary::Mul, &whole, &sign)
+    }
+
+    pub fn floor(&mut self, x: &Value) -> Result<Value> {
+        /// From here on every `f64`, and so every `f32`, is whole.
+        const WHOLE: f64 = (1u64 << 52) as f64;
+        let truncated = self.cast(x, DType::I64)?;
+        let truncated = self.cast(&truncated, x.dtype())?;
+        let overshoots = self.binary(Binary::Greater, &truncated, x)?;
+        let correction = self.cast(&overshoots, x.dtype())?;
+        let floor = self.binary(Binary::Sub, &truncated, &correction)?;
+        let magnitude = self.abs(x)?;
+        let is_small = self.with_number(Binary::Less, &magnitude, WHOLE)?;
+        self.select(&is_small, &floor, x)
     }
 
     pub fn sign(&mut self, x: &Value) -> Result<Value> {
@@ -250,9 +277,12 @@ pub fn pow(to: &mut Lowering, call: &Call) -> Result<Value> {
     if exponent.rank() <= base.rank() && exponent.single().map(Number::float).transpose()? == Some(2.0) {
         return to.binary(Binary::Mul, base, base);
     }
-    ensure!(base.dtype().is_float(), "whole numbers can only be squared");
-    let exponent = to.cast(exponent, DType::F32)?;
-    to.binary(Binary::Pow, base, &exponent)
+    if !base.dtype().is_float() && !exponent.dtype().is_float() {
+        return to.whole_power(base, exponent);
+    }
+    let (float_base, exponent) = (to.cast(base, DType::F32)?, to.cast(exponent, DType::F32)?);
+    let power = to.binary(Binary::Pow, &float_base, &exponent)?;
+    to.cast(&power, base.dtype())
 }
 
 pub fn modulo(to: &mut Lowering, call: &Call) -> Result<Value> {
@@ -264,18 +294,32 @@ pub fn is_nan(to: &mut Lowering, call: &Call) -> Result<Value> {
     to.not(&is_number)
 }
 
-pub fn floor(to: &mut Lowering, call: &Call) -> Result<Value> {
-    /// From here on every `f64`, and so every `f32`, is whole.
-    const WHOLE: f64 = (1u64 << 52) as f64;
-    let x = call.input(0)?;
-    let truncated = to.cast(x, DType::I64)?;
-    let truncated = to.cast(&truncated, x.dtype())?;
-    let overshoots = to.binary(Binary::Greater, &truncated, x)?;
-    let correction = to.cast(&overshoots, x.dtype())?;
-    let floor = to.binary(Binary::Sub, &truncated, &correction)?;
-    let magnitude = to.abs(x)?;
-    let is_small = to.with_number(Binary::Less, &magnitude, WHOLE)?;
-    to.select(&is_small, &floor, x)
+pub fn is_infinite(to: &mut Lowering, call: &Call) -> Result<Value> {
+    // No number equals NaN.
+    let [low, high] =
+        [("detect_negative", f64::NEG_INFINITY), ("detect_positive", f64::INFINITY)].map(|(flag, end)| {
+            to.with_number(Binary::Equal, call.input(0)?, if call.flag(flag, true) { end } else { f64::NAN })
+        });
+    to.binary(Binary::Or, &low?, &high?)
+}
+
+pub fn either(to: &mut Lowering, call: &Call) -> Result<Value> {
+    to.combine(Binary::Equal, call).and_then(|agree| to.not(&agree))
+}
+
+pub fn mean(to: &mut Lowering, call: &Call) -> Result<Value> {
+    to.combine(Binary::Add, call).and_then(|sum| to.with_number(Binary::Div, &sum, call.inputs.len() as f64))
+}
+
+pub fn tangent(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let sine = to.function(call.input(0)?, f64::sin, |program, x| Activation::Sin.apply(program, x))?;
+    let cosine = to.function(call.input(0)?, f64::cos, |program, x| Activation::Cos.apply(program, x))?;
+    to.binary(Binary::Div, &sine, &cosine)
+}
+
+pub fn ceil(to: &mut Lowering, call: &Call) -> Result<Value> {
+    let negated = to.with_number(Binary::Mul, call.input(0)?, -1)?;
+    to.floor(&negated).and_then(|floor| to.with_number(Binary::Mul, &floor, -1))
 }
 
 pub fn round(to: &mut Lowering, call: &Call) -> Result<Value> {

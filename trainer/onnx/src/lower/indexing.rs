@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use oarlock_engine::Ops;
 
 use super::call::Call;
@@ -10,7 +10,7 @@ use super::elementwise::check_same_dtype;
 use super::known::{Known, strides};
 use super::lowering::{Batch, Lowering};
 use super::number::Number;
-use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value, among};
+use super::value::{Frame, MIXES_ROWS, Rows, Value, among};
 
 /// Evenly spaced entries of an axis, all of which exist.
 struct Run {
@@ -87,13 +87,13 @@ impl Lowering<'_> {
     }
 
     pub fn gather(&mut self, x: &Value, indices: &Value, axis: i64) -> Result<Value> {
-        let axis = x.axis_in_row(axis)?;
+        let axis = x.axis(axis)?;
+        self.check_own_rows(x, indices, axis..axis + 1)?;
         let shape = [&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat();
         if indices.rows() != Rows::None {
-            ensure!(
-                x.rows() == Rows::None && axis == 0,
-                "indices from the data can only pick along axis 0 of a tensor without the batch"
-            );
+            if x.has_rows() || axis > 0 {
+                return self.gather_by_rows(x, indices, axis);
+            }
             let (table, picks) = (self.var(x, x.shape())?, self.framed(indices, Frame::of(&[indices])?)?);
             let result = self.program.gather(table, picks, 0)?;
             return self.live(result, &shape, indices.rows());
@@ -125,25 +125,6 @@ impl Lowering<'_> {
             x.rows().moved(|batch| if batch < axis { batch } else { batch + indices.rank() - 1 }),
         )
     }
-}
-
-pub fn gather_nd(to: &mut Lowering, call: &Call) -> Result<Value> {
-    if let (indices @ Value::Live(_), Some(&Dim::ONE)) = (call.input(1)?, call.input(1)?.dims().last()) {
-        let picks = to.without_axes(indices, &[indices.rank() - 1])?;
-        return to.gather(call.input(0)?, &picks, 0);
-    }
-    let (x, indices) = (call.input(0)?, call.input(1)?.known()?);
-    let (&depth, shape) = indices.shape.split_last().context("its indices have no axis")?;
-    ensure!((1..=x.rank()).contains(&depth), "it indexes {depth} of {} axes", x.rank());
-    to.count_folded(indices.values.len())?;
-    let offset = |index: &[Number]| {
-        let add =
-            |offset, (index, &size): (&Number, _)| Ok(offset * size + among(size, index.int()?, "index")?);
-        index.iter().zip(x.shape()).try_fold(0, add).map(|offset: usize| offset as i64)
-    };
-    let offsets = indices.values.chunks(depth).map(offset).collect::<Result<Vec<_>>>()?;
-    let merged = to.regroup(x, 0..depth, &[Dim::product(&x.dims()[..depth])?])?;
-    to.gather(&merged, &Value::Known(Known::ints(offsets).shaped(shape)), 0)
 }
 
 pub fn slice(to: &mut Lowering, call: &Call) -> Result<Value> {

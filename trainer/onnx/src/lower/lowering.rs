@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use oarlock_engine::{DType, Ops, Program, Tensor, Var, VarType};
 
 use super::call::Call;
+use super::growth::Growth;
 use super::known::Known;
 use super::value::{Frame, Rows, Value, View};
 use crate::limits;
@@ -91,6 +92,8 @@ pub struct Lowering<'a> {
     pub(super) sequences: HashMap<String, Vec<Value>>,
     /// The names whose values stand for a selection.
     pub(super) selections: HashMap<String, Selection>,
+    /// The variables that follow from the numbers of the rows.
+    pub(super) growths: HashMap<Var, Growth>,
     pub(super) problems: Problems,
     /// The elements of constants that have been computed.
     folded: usize,
@@ -111,6 +114,7 @@ impl<'a> Lowering<'a> {
             values: HashMap::new(),
             sequences: HashMap::new(),
             selections: HashMap::new(),
+            growths: HashMap::new(),
             problems: Problems::default(),
             folded: 0,
             findings: Findings::default(),

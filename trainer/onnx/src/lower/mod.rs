@@ -10,20 +10,32 @@
 
 mod activations;
 mod attention;
+mod blocks;
+mod bounds;
 mod call;
 mod constants;
+mod coordinates;
+mod elements;
 mod elementwise;
 mod gradients;
+mod growth;
 mod indexing;
+mod integers;
 mod known;
 mod layout;
 mod losses;
 mod meeting;
+mod noise;
 mod normalization;
+mod norms;
 mod number;
+mod ordering;
+mod padding;
 mod products;
 mod recurrent;
 mod reductions;
+mod resizing;
+mod row_numbers;
 mod selection;
 mod sequences;
 mod table;
@@ -33,6 +45,7 @@ mod windows;
 mod lowering;
 mod walk;
 
+pub use bounds::Bounds;
 pub use lowering::{Batch, Findings, Lowering};
 #[cfg(test)]
 pub use table::OPS;

@@ -34,6 +34,8 @@ pub enum Binary {
     LessOrEqual,
     Greater,
     GreaterOrEqual,
+    /// The bits that two whole numbers share.
+    BitAnd,
     And,
     Or,
 }
@@ -118,6 +120,7 @@ impl Binary {
             Self::Mul => a.wrapping_mul(b),
             Self::Div => a.wrapping_div(b),
             Self::Pow => u32::try_from(b).map_or((a as f64).powf(b as f64) as i64, |b| a.wrapping_pow(b)),
+            Self::BitAnd => a & b,
             Self::Min | Self::And => a.min(b),
             Self::Max | Self::Or => a.max(b),
             _ => match a.wrapping_rem(b) {

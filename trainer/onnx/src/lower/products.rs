@@ -5,6 +5,7 @@ use oarlock_engine::{Ops, Var};
 
 use super::call::Call;
 use super::elementwise::broadcast;
+use super::known::Known;
 use super::lowering::Lowering;
 use super::number::Binary;
 use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value};
@@ -93,6 +94,26 @@ impl Term {
         self.letters.iter().copied().filter(wanted).collect()
     }
 
+    /// With each letter once. One that repeats takes the entries at which its axes agree.
+    fn along_diagonals(mut self, to: &mut Lowering) -> Result<Self> {
+        let twice = |letters: &[u8]| {
+            (0..letters.len())
+                .find_map(|at| Some([letters[..at].iter().position(|&it| it == letters[at])?, at]))
+        };
+        while let Some(pair) = twice(&self.letters) {
+            let [len, other] = pair.map(|axis| self.value.dims()[axis]);
+            ensure!(len == other, "an index has different sizes in one operand");
+            let order: Vec<_> =
+                (0..self.letters.len()).filter(|axis| !pair.contains(axis)).chain(pair).collect();
+            let (last, moved) = (order.len() - 2, to.transpose(&self.value, &order)?);
+            let square = to.regroup(&moved, last..last + 2, &[Dim::product(&[len, len])?])?;
+            let diagonal = Known::ints((0..len.size).map(|at| (at * (len.size + 1)) as i64));
+            let value = to.gather(&square, &Value::Known(diagonal), -1)?;
+            self = Self { value, letters: order[..=last].iter().map(|&axis| self.letters[axis]).collect() };
+        }
+        Ok(self)
+    }
+
     /// Sums over the letters that are not `kept`.
     fn summed(self, to: &mut Lowering, kept: impl Fn(&u8) -> bool) -> Result<Self> {
         let axes = self.axes(&self.those(|letter| !kept(letter)));
@@ -140,8 +161,6 @@ pub fn einsum(to: &mut Lowering, call: &Call) -> Result<Value> {
             }
             None => text.as_bytes().to_vec(),
         };
-        let repeats = (0..letters.len()).any(|at| letters[..at].contains(&letters[at]));
-        ensure!(!repeats, "an index that repeats within an operand is not supported");
         Ok(letters)
     };
     let (mut terms, mut most_hidden) = (Vec::new(), 0);
@@ -150,7 +169,17 @@ pub fn einsum(to: &mut Lowering, call: &Call) -> Result<Value> {
         let letters = spell(text, hidden)?;
         ensure!(letters.len() == value.rank(), "{text:?} does not fit the shape {:?}", value.dims());
         most_hidden = most_hidden.max(hidden);
-        terms.push(Term { value: value.clone(), letters });
+        terms.push(Term { value: value.clone(), letters }.along_diagonals(to)?);
+    }
+    let is_long = |term: &Term, letter: &u8| term.dims(&[*letter]).iter().any(|&dim| dim != Dim::ONE);
+    for at in 0..terms.len() {
+        // An axis of one entry is repeated for the others' entries, so the operand does not depend on its index.
+        let repeated = terms[at]
+            .those(|letter| !is_long(&terms[at], letter) && terms.iter().any(|term| is_long(term, letter)));
+        if !repeated.is_empty() {
+            let value = to.without_axes(&terms[at].value, &terms[at].axes(&repeated))?;
+            terms[at] = Term { value, letters: terms[at].those(|letter| !repeated.contains(letter)) };
+        }
     }
     let once = ('A'..='z').filter(|&letter| sources.matches(letter).count() == 1);
     let result = spell(result.unwrap_or(&format!("...{}", once.collect::<String>())), most_hidden)?;

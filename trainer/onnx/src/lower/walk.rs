@@ -90,6 +90,7 @@ impl Lowering<'_> {
     fn node(&mut self, node: &Node, needed: &HashSet<&str>) -> Result<()> {
         let inputs = node.input.iter().map(|name| self.values.get(name).cloned()).collect();
         let call = self.detached(Call { node, inputs, needed })?;
+        let growth = self.growth_of(&call)?;
         let rule = op_named(&node.op_type).context("the op is not supported")?.rule;
         let apply = |to: &mut Self, call: &Call| {
             Ok(match (to.as_read(call)?, rule) {
@@ -106,6 +107,7 @@ impl Lowering<'_> {
             self.sequences.insert(call.name().to_owned(), outputs);
             return Ok(());
         }
+        self.note_growth(growth, &outputs);
         let unmade = (outputs.len()..node.output.len()).find(|&output| call.wants(output));
         ensure!(unmade.is_none(), "reading its output {} is not supported", unmade.unwrap_or_default() + 1);
         let named = node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty());

@@ -22,18 +22,24 @@ const SETTINGS: &[(&str, usize)] = &[
     ("Conv", 1),
     ("Dropout", 1),
     ("Expand", 1),
-    ("GatherND", 1),
     ("GRU", 1),
     ("If", 0),
     ("LSTM", 1),
     ("RNN", 1),
+    ("Col2Im", 1),
+    ("Cum", 1),
+    ("NonZero", 0),
+    ("OneHot", 1),
+    ("Pad", 1),
     ("Range", 0),
     ("Reduce", 1),
     ("Reshape", 1),
+    ("Resize", 1),
     ("Slice", 1),
     ("Split", 1),
     ("Squeeze", 1),
     ("Tile", 1),
+    ("TopK", 1),
     ("Trilu", 1),
     ("Unsqueeze", 1),
 ];
@@ -48,7 +54,7 @@ struct Case {
 fn read_case(folder: &Path) -> Result<Case> {
     let mut model = file::read(&folder.join("model.onnx"))?;
     // These have not changed since the old opsets that their cases name.
-    if ["And", "If", "Not", "Or"].contains(&&*model.graph.node[0].op_type) {
+    if ["And", "If", "Not", "Or", "Shrink", "Xor"].contains(&&*model.graph.node[0].op_type) {
         model.opset_import[0].version = model.opset_import[0].version.max(13);
     }
     survey::survey(&model)?;
@@ -185,18 +191,18 @@ fn the_node_tests_pass() {
     }
     // `docs/onnx.md` gives these.
     let expected = [
-        ("passes", 571),
-        ("passes as a row", 557),
-        ("only on constants", 14),
-        ("passes as a batch", 384),
-        ("dtype", 248),
+        ("passes", 778),
+        ("passes as a row", 770),
+        ("only on constants", 8),
+        ("passes as a batch", 508),
+        ("dtype", 288),
         ("Attention's options", 48),
         ("images with 3 axes", 11),
         ("MaxPool's indices", 2),
         ("LSTM's peepholes", 1),
         ("NumPy's random mask", 4),
         ("BatchNormalization's statistics", 2),
-        ("GatherND's batch_dims", 2),
+        ("Resize's options", 12),
         ("opset before 13", 2),
     ];
     assert_eq!(counts, BTreeMap::from(expected));
@@ -214,10 +220,8 @@ fn refusal(name: &str, error: &anyhow::Error) -> &'static str {
         ("only images with 1 or 2 axes", "images with 3 axes"),
         ("MaxPool: reading its output", "MaxPool's indices"),
         ("peepholes", "LSTM's peepholes"),
-        ("batch_dims", "GatherND's batch_dims"),
+        ("Resize", "Resize's options"),
         ("BatchNormalization: reading its output", "BatchNormalization's statistics"),
-        ("Mod: on floats", "only on constants"),
-        ("Pow: whole numbers", "only on constants"),
         ("nothing is fed", "only on constants"),
     ];
     let message = format!("{error:#}");

@@ -5,6 +5,8 @@
 //! notes on each node the call that it stands for (see `record`). The older one, of `dynamo=False`, is called
 //! "script" here. It notes nothing, so only the names of its nodes and tensors give hints.
 
+mod assignments;
+mod bags;
 mod detach;
 mod folding;
 mod layers;
@@ -16,14 +18,45 @@ mod slopes;
 mod trace;
 
 use anyhow::Result;
+use oarlock_engine::DType;
 
+use crate::editor::{Editor, edit};
+use crate::limits;
 use crate::problems::Problems;
+use crate::proto::{Model, Node};
 use crate::reading::Reading;
+use crate::tensor::code_of;
 pub use origins::{Origins, restore_sharing};
 pub use record::drop_paths;
 pub use refusals::warnings;
 pub use slopes::frozen_statistics;
 pub use trace::Trace;
+
+/// Puts plain nodes in the place of what the exporters write with loops, or with shapes that depend on the data.
+pub fn rewrite(model: &mut Model) {
+    let opset = model.opset().unwrap_or(0);
+    // A larger graph is about to be refused.
+    if model.producer_name == "pytorch" && model.graph.node.len() <= limits::NODES {
+        edit(&mut model.graph, "rewritten", |editor| {
+            bags::rewrite(editor, opset);
+            assignments::rewrite(editor, opset);
+            narrow_infinity_tests(editor);
+        });
+    }
+}
+
+/// `dynamo=False` widens a value to float64 only to ask whether it is infinite.
+fn narrow_infinity_tests(editor: &mut Editor) {
+    for test in editor.graph.node.iter().filter(|node| node.op_type == "IsInf") {
+        let widens =
+            |cast: &&Node| cast.attribute("to").is_some_and(|to| to.i() == i64::from(code_of(DType::F64)));
+        if let Some(x) = editor.source(test, 0, "Cast").filter(widens).and_then(|cast| cast.input.first()) {
+            let input = vec![editor.builder.cast(x, DType::F32)];
+            editor.builder.nodes.push(Node { input, ..test.clone() });
+            editor.replace(test);
+        }
+    }
+}
 
 /// How the graph's gradients are to flow. It fails if they cannot flow as PyTorch's do.
 pub fn read(trace: &Trace) -> Result<Reading> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::bags::is_bag;
 use super::layers;
 use super::record::{Frame, Record};
 use super::trace::Trace;
@@ -16,6 +17,7 @@ pub fn check(trace: &Trace, problems: &mut Problems) {
         let reason = match node.op_type.as_str() {
             "BatchNormalization" => against_batch_norm(trace, node),
             "Gather" => against_embedding(trace, node),
+            "ScatterElements" => against_scatter(node),
             _ => None,
         };
         let reason = layers::dropped_option(node).or(reason);
@@ -61,8 +63,9 @@ fn against_batch_norm(trace: &Trace, node: &Node) -> Option<&'static str> {
 fn against_embedding(trace: &Trace, node: &Node) -> Option<&'static str> {
     let table = trace.learning_slots(node).next()?.value();
     match Record::of(node) {
-        Some(record) => (record.function() == "embedding" && record.positional().get(3) == Some(&"True"))
-            .then_some("an embedding with scale_grad_by_freq=True is not supported"),
+        Some(record) => ((record.function() == "embedding" || is_bag(record))
+            && record.positional().get(3) == Some(&"True"))
+        .then_some("an embedding with scale_grad_by_freq=True is not supported"),
         None if trace.origins.is_script && node.attribute("axis").is_none() => {
             let table = trace.initializers.iter().find(|tensor| tensor.name == table)?;
             has_one_zero_row(table).then_some(
@@ -72,6 +75,14 @@ fn against_embedding(trace: &Trace, node: &Node) -> Option<&'static str> {
         }
         None => None,
     }
+}
+
+fn against_scatter(node: &Node) -> Option<&'static str> {
+    let record = Record::of(node).filter(|record| record.function() == "scatter_reduce")?;
+    let is_mean = node.attribute("reduction").is_some_and(|reduction| reduction.s() == b"mean");
+    (record.positional().contains(&"mean") && !is_mean).then_some(
+        "the exporter writes scatter_reduce's mean as a plain scatter (divide one scatter_add by another)",
+    )
 }
 
 fn has_one_zero_row(table: &Tensor) -> bool {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::bags::is_bag;
 use super::layers;
 use super::origins::Origins;
-use super::record::{Record, stem};
+use super::record::{Frame, Record, stem};
 use super::trace::Trace;
 use crate::graph::lookup;
 use crate::proto::{Graph, Node};
@@ -35,8 +36,10 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
         "Clip" if matches!(function, "maximum" | "minimum") => Rule::SharedTies,
         "Clip" | "HardSigmoid" | "HardSwish" => Rule::FlatAtBounds,
         "Max" | "Min" if is_clamp && has_numbers() => Rule::FlatAtBounds,
-        "ReduceMax" | "ReduceMin" if record.is_some_and(|it| it.target.ends_with(".dim")) => Rule::FirstTie,
         "ReduceMax" if layers::is_adaptive_max(node) => Rule::FirstTie,
+        "ReduceMax" | "ReduceMin" if record.is_some_and(|it| it.target.ends_with(".dim") || is_bag(it)) => {
+            Rule::FirstTie
+        }
         "ReduceMax" | "ReduceMin" => Rule::SharedTies,
         // `std` and `norm` are written with plain roots. One of a sum with some epsilon never meets 0.
         "Sqrt" if !is_made_by("Add") => Rule::FlatAtZero,
@@ -48,9 +51,20 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
                 !detached.contains_key(&sigmoid.output[0]) && !detached.contains_key(&node.output[0]);
             Rule::LogSigmoid(sigmoid.input.first().filter(|_| is_open)?.clone())
         }
+        "GatherElements" | "ScatterElements" | "OneHot" if trace.origins.is_pytorch => {
+            // Only an assignment to one entry of an axis may count from the end.
+            (function != "select_scatter").then_some(Rule::FromStart)?
+        }
+        "Equal"
+            if is_made_by("Unsqueeze") && Frame::of(node).is_some_and(|it| it.code.contains("one_hot(")) =>
+        {
+            let classes = trace.maker(node.input.get(1)?).map_or("Range", |maker| &maker.op_type);
+            (classes == "Range" && record?.operands().nth(1).map(stem) == Some("arange"))
+                .then_some(Rule::FromStart)?
+        }
         "Gather" => {
             let is_embedding = match record {
-                Some(_) => matches!(function, "embedding" | "index_select"),
+                Some(record) => matches!(function, "embedding" | "index_select") || is_bag(record),
                 // That exporter names the axis when it indexes, and not for an embedding.
                 None if trace.origins.is_script => node.attribute("axis").is_none(),
                 None => trace.role(node.input.first()?).is_some(),

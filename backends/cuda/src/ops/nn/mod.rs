@@ -3,6 +3,7 @@
 mod convolution;
 mod dropout;
 mod loss;
+mod noise;
 mod normalization;
 mod recurrent;
 mod sequence;
@@ -14,6 +15,7 @@ pub(super) const FAMILIES: &[Register] = &[
     recurrent::register,
     dropout::register,
     loss::register,
+    noise::register,
     normalization::register,
     sequence::register,
 ];

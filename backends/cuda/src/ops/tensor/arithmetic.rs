@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use oarlock_backend::Kernels;
 use oarlock_ir::DType;
-use oarlock_ops::tensor::Walk;
+use oarlock_ops::tensor::{BITWISE_AND, Walk};
 
 use super::movement::walk_words;
 use crate::formulas::FORMULAS;
@@ -20,6 +20,7 @@ const INTEGER_OPERATIONS: &[(&str, &[DType])] = &[
     ("div", INTEGERS),
     ("minimum", ORDERED),
     ("maximum", ORDERED),
+    (BITWISE_AND, INTEGERS),
 ];
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
@@ -43,6 +44,6 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 }
 
 /// A kernel's `DType`.
-fn code(dtype: DType) -> Result<u64> {
+pub(super) fn code(dtype: DType) -> Result<u64> {
     Ok(DType::ALL.iter().position(|&known| known == dtype).context("unknown dtype")? as u64)
 }

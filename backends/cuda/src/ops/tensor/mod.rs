@@ -5,6 +5,7 @@ mod elementwise;
 mod embedding;
 mod matmul;
 mod movement;
+mod positions;
 mod sums;
 
 pub(crate) use self::embedding::{ID_BYTES, Sorter};
@@ -16,5 +17,6 @@ pub(super) const FAMILIES: &[Register] = &[
     embedding::register,
     matmul::register,
     movement::register,
+    positions::register,
     sums::register,
 ];
