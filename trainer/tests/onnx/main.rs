@@ -8,6 +8,7 @@ mod ids;
 mod indexing;
 mod losses;
 mod modules;
+mod recurrent;
 mod refusals;
 mod runs;
 mod serving;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oarlock_engine::{Cell, Ops, Recurrent, Var};
 
 use super::call::Call;
-use super::lowering::Lowering;
+use super::lowering::{Batch, Lowering};
 use super::number::Number;
 use super::value::{Dim, Frame, MIXES_ROWS, Rows, Value};
 
@@ -83,11 +83,12 @@ impl Sequences {
         direction: usize,
         units: usize,
     ) -> Result<Option<Var>> {
-        // A graph for one batch size has the zeros of that many rows.
+        // A graph for one batch size has the zeros of that many rows. It trains on any, but cannot serve them.
+        let is_relaxed = to.batch == Batch::Relaxed;
         let is_zero = |states: &&Value| {
             states.known().is_ok_and(|it| it.values.iter().all(|&it| it == Number::Float(0.0)))
         };
-        let Some(states) = states.filter(|states| !is_zero(states)) else { return Ok(None) };
+        let Some(states) = states.filter(|states| is_relaxed || !is_zero(states)) else { return Ok(None) };
         let axis = states.axis_in_row(self.come_first.into())?;
         ensure!(states.shape()[axis] == self.directions, "it needs an initial state for each direction");
         let own = to.slice(states, axis, direction..direction + 1)?;
