@@ -14,7 +14,7 @@ fn idx(shape: &[u32], values: impl Iterator<Item = u8>) -> Vec<u8> {
 #[test]
 fn the_convolutional_example_learns_and_serves() {
     let scratch = Scratch::new();
-    finish(python().arg(repository("examples/fashion/model.py")).arg(scratch.path("fashion.onnx")), 0);
+    finish(python().arg(repository("examples/fashion_mnist.py")).arg(scratch.path("fashion.onnx")), 0);
     fs::create_dir(scratch.path("images")).unwrap();
     for (split, rows, seed) in [("train", 40, 1), ("t10k", 10, 2)] {
         // A class is a bright band at its own height, over some noise.

@@ -1,4 +1,6 @@
-"""Writes a small convolutional network for Fashion-MNIST, with random weights. Usage: model.py OUT.onnx
+"""Writes a small convolutional network for Fashion-MNIST, with random weights.
+
+Usage: fashion_mnist.py OUT.onnx
 
 It needs only the packages `numpy` and `onnx`. An export of this PyTorch module trains the same way:
 
