@@ -8,12 +8,13 @@ import argparse
 import json
 import subprocess
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 USERS, ITEMS, TASTES, RETRIEVED = 300, 200, 20, 10
-Ids = NDArray[np.int64]
+Ids: TypeAlias = NDArray[np.int64]
 
 
 def clicks(count: int, random: np.random.Generator) -> dict[str, Ids]:

@@ -218,6 +218,22 @@ fn rows_meet_in_a_model_with_a_built_in_loss() {
 }
 
 #[test]
+fn a_loss_of_the_batch_with_dropout_is_the_same_in_merged_steps() {
+    let scratch = with_model("by-row.onnx");
+    let model = "g (float[n,6] x, int64[n] label) => (float loss) <float[6,3] w = {}> {
+        h = MatMul(x, w) rate = Constant<value_float = 0.5>() kept = Dropout(h, rate)
+        loss = SoftmaxCrossEntropyLoss<ignore_index = 1>(kept, label) }";
+    write_models(&scratch, &[("model.onnx", model)]);
+    let losses = |options: &str| {
+        scratch.succeeds(&format!("{TRAIN} {options}"));
+        scratch.losses("run")
+    };
+    let (whole, merged) = (losses("--batch 9 --places 1"), losses("--batch 3 --merge-steps 3 --places 2"));
+    assert_eq!(merged.len(), 5);
+    merged.into_iter().zip(whole).for_each(|(merged, whole)| assert_close(merged, whole));
+}
+
+#[test]
 fn the_two_tower_example_retrieves_what_users_like() {
     let scratch = Scratch::new();
     let mut command = python();
