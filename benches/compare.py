@@ -155,6 +155,13 @@ def memory() -> Iterator[Figure]:
     yield from figures(RELEASE / "measure", "memory")
     yield Figure("peak-memory/deep", "oarlock", peak_mebibytes(train_command("deep", 1)), "MiB")
     yield Figure("peak-memory/deep", "torch-eager", peak_mebibytes([*TORCH, "memory"]), "MiB")
+    script = [*TORCH[:-1], str(HERE / "peers/train_models.py")]
+    for model in ("convolution", "recurrent"):
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = json.loads(subprocess.check_output([*script, "export", model, folder]))
+            ours = peak_mebibytes([str(RELEASE / "oarlock"), *arguments])
+        yield Figure(f"peak-memory/{model}", "oarlock", ours, "MiB")
+        yield Figure(f"peak-memory/{model}", "torch-eager", peak_mebibytes([*script, "memory", model]), "MiB")
 
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
