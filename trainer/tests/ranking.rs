@@ -96,3 +96,22 @@ fn groups_are_scored_by_any_column() {
     }
     scratch.fails("train --group x0", 2, &["--group needs a label of two classes"]);
 }
+
+#[test]
+fn libsvms_queries_are_groups() {
+    let scratch = Scratch::new();
+    scratch.write("train.svm", "0 qid:1 1:0.5\n0 qid:1 1:1.5\n1 qid:2 1:2.5\n1 qid:2 1:3.5\n".repeat(20));
+    scratch.write("test.svm", "1 qid:7 1:3.5\n0 qid:7 1:1.5\n0 qid:7 1:0.5\n1 qid:8 1:0.5\n0 qid:8 1:2.5\n");
+    let trained =
+        scratch.summary("train --data train.svm --eval-data test.svm --group qid --model mlp: --lr 0.1");
+    assert_close(number(&trained["eval"]["gauc"]), 3.0 / 5.0);
+}
+
+#[test]
+fn negative_amounts_have_no_ndcg_and_cost_no_run() {
+    let scratch = Scratch::new();
+    scratch.write("data.csv", format!("user,x,label\n{}", "a,1,-0.5\na,2,1.5\nb,3,2.5\n".repeat(9)));
+    let trained =
+        scratch.summary("train --data data.csv --eval-data data.csv --ignore user --group user --out run");
+    assert!(trained["eval"].get("ndcg").is_none() && scratch.path("run/run.json").exists(), "{trained}");
+}

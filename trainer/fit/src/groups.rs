@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use oarlock_data::{Loss, Spread};
-use oarlock_messages::ensure_usage;
+use oarlock_messages::{ensure_usage, note};
 
 use crate::metrics::{Ranked, area_under_curve};
 use crate::model::Model;
@@ -74,15 +74,17 @@ impl GroupScorer {
         mean(self.groups.values().filter(|_| self.has_classes).filter_map(of_group))
     }
 
-    /// The mean NDCG of the groups that have anything to gain.
-    pub fn ndcg(&mut self) -> Result<Option<f64>> {
-        let has_losses = self.groups.values().flatten().any(|row| row.gain < 0.0);
-        ensure!(!has_losses, "--group takes the labels for gains, so none may be negative");
+    /// The mean NDCG of the groups that have anything to gain. There is none if a label is negative.
+    pub fn ndcg(&mut self) -> Option<f64> {
+        if self.groups.values().flatten().any(|row| row.gain < 0.0) {
+            note(format_args!("There is no NDCG: it takes the labels for gains, and some are negative"));
+            return None;
+        }
         let of_group = |rows: &mut Vec<Row>| {
             let best = discounted_gain(rows, |row| row.gain);
             (best > 0.0).then(|| (discounted_gain(rows, |row| row.score) / best, 1.0))
         };
-        Ok(mean(self.groups.values_mut().filter_map(of_group)))
+        mean(self.groups.values_mut().filter_map(of_group))
     }
 }
 
@@ -121,14 +123,14 @@ mod tests {
         let mut scorer = scorer(&[&right[..], &tied, &[(3, 0.0, 0.0, 1.0), (4, 0.0, 1.0, 1.0)]].concat());
         assert_eq!(scorer.auc(), Some((3.0 * 1.0 + 2.0 * 0.5) / 5.0));
         let shared_places = (1.0 + 1.0 / 3f64.log2()) / 2.0;
-        assert_eq!(scorer.ndcg().unwrap(), Some((1.0 + shared_places + 1.0) / 3.0));
+        assert_eq!(scorer.ndcg(), Some((1.0 + shared_places + 1.0) / 3.0));
     }
 
     #[test]
     fn ndcg_ends_at_the_tenth_row() {
         let ndcg = |place: usize| {
             let rows: Vec<_> = (1..=12).map(|row| (0, -(row as f32), f32::from(row == place), 1.0)).collect();
-            scorer(&rows).ndcg().unwrap()
+            scorer(&rows).ndcg()
         };
         assert_eq!((ndcg(10), ndcg(11)), (Some(1.0 / 11f64.log2()), Some(0.0)));
     }

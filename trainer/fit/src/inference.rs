@@ -87,7 +87,7 @@ impl<'a> Predictor<'a> {
             }
             Ok(())
         })?;
-        Ok(Scores { gauc: groups.auc(), ndcg: groups.ndcg()?, ..scorer.finish(unknown_keys) })
+        Ok(Scores { gauc: groups.auc(), ndcg: groups.ndcg(), ..scorer.finish(unknown_keys) })
     }
 
     /// Adds the scores that need only the order of the predictions, and not what they mean.
@@ -108,7 +108,7 @@ impl<'a> Predictor<'a> {
             }
             Ok(())
         })?;
-        Ok(Scores { auc: area_under_curve(ranked), gauc: groups.auc(), ndcg: groups.ndcg()?, ..scores })
+        Ok(Scores { auc: area_under_curve(ranked), gauc: groups.auc(), ndcg: groups.ndcg(), ..scores })
     }
 }
 

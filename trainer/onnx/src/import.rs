@@ -43,10 +43,15 @@ pub fn open(path: &Path, freeze: &[String], row_shape: RowShape) -> Result<Opene
 }
 
 /// Reads a model only to [compare](Network::has_graph_of) it with a run's, which has settled how it trains.
-pub fn open_to_compare(path: &Path, row_shape: RowShape) -> Result<Opened> {
+/// A run that was stored without its own loss may have logits that are called `loss`.
+pub fn open_to_compare(path: &Path, run_has_own_loss: bool, row_shape: RowShape) -> Result<Opened> {
     let open = || {
         let Prepared { model, weights, has_own_loss, .. } = prepare(file::read(path)?, &[], row_shape)?;
-        assemble(model, weights, Reading { has_own_loss, ..Reading::default() })
+        assemble(
+            model,
+            weights,
+            Reading { has_own_loss: has_own_loss && run_has_own_loss, ..Reading::default() },
+        )
     };
     let Opened { network, .. } = open().with_context(|| path.display().to_string())?;
     Ok(Opened { network, values: Vec::new(), warnings: Vec::new() })

@@ -102,8 +102,8 @@ impl Network {
         };
         ensure!(
             width_for(2 * rows)? == width,
-            "the output {} has an entry for each pair of rows of a batch: compute the loss in the model, as an \
-             output called \"loss\"",
+            "the output {} has an entry for each pair of rows of a batch: it can neither be predicted, nor \
+             trained on except through an output called \"loss\"",
             shown(self.model.graph.first_output())
         );
         self.whole_rows = Some(rows);

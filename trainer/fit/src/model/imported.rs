@@ -54,12 +54,12 @@ pub fn feed(
 
 impl ModelOptions {
     /// Reads the ONNX file, if one is named. A run that goes on from an earlier one can do without it.
-    pub(crate) fn open_onnx(&self, data: &DataOptions, continues: bool) -> Result<Option<Opened>> {
-        let path = self.onnx_file().filter(|path| !continues || path.exists());
+    pub(crate) fn open_onnx(&self, data: &DataOptions, earlier: Option<&Model>) -> Result<Option<Opened>> {
+        let path = self.onnx_file().filter(|path| earlier.is_none() || path.exists());
         let row_shape = |input: &str| oarlock_data::row_shape(data, input);
-        let open = |path: &PathBuf| match continues {
-            true => oarlock_onnx::open_to_compare(path, &row_shape),
-            false => oarlock_onnx::open(path, &self.freeze, &row_shape),
+        let open = |path: &PathBuf| match earlier {
+            Some(model) => oarlock_onnx::open_to_compare(path, model.loss == Loss::Own, &row_shape),
+            None => oarlock_onnx::open(path, &self.freeze, &row_shape),
         };
         path.map(open).transpose()
     }

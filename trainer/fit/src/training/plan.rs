@@ -50,7 +50,7 @@ impl<'a> Plan<'a> {
         let mut earlier_run = earlier_run.transpose().context("--init-from")?;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let earlier = origin.map(|origin| &origin.description);
-        let imported = config.model.open_onnx(data, earlier.is_some())?;
+        let imported = config.model.open_onnx(data, earlier.map(|earlier| &earlier.model))?;
         let warnings = imported.iter().flat_map(|imported| &imported.warnings).filter(|_| ranks.is_first());
         warnings.for_each(|warning| note(format_args!("warning: {warning}")));
         let network = imported.as_ref().map(|imported| &imported.network);

@@ -101,7 +101,11 @@ pub fn batch(to: &mut Lowering, call: &Call) -> Result<Value> {
         .epsilon(call.float("epsilon", DEFAULT_EPSILON))
         .momentum(1.0 - call.float("momentum", 0.9));
     let learns = to.statistics.contains(&mean) && to.statistics.contains(&variance);
-    ensure!(!learns || x.rows() != Rows::None, "its input does not depend on the data");
+    ensure!(
+        !learns || x.rows() != Rows::None,
+        "its input does not depend on the data, or comes after rows have met, as in a concatenation along the \
+         batch: normalise each part by itself"
+    );
     if !learns {
         norm = norm.frozen();
     }

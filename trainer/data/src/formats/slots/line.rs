@@ -9,6 +9,8 @@ use crate::options::Format;
 
 /// The slot of a lone number before a line's pairs.
 pub const LABEL: &str = "label";
+/// What LIBSVM calls the query that a row answers. It is no feature.
+pub const QUERY: &str = "qid";
 /// The slots of the numbers that may stand before a line's pairs, by how many there are.
 /// Of three, the first names the line, and is no slot.
 const LEADING_SLOTS: [&[&str]; 4] = [&[], &[LABEL], &["show", "click"], &["", "show", "click"]];
@@ -36,6 +38,12 @@ pub fn lines(text: &str, first_line: usize) -> impl Iterator<Item = Line<'_>> {
 impl<'a> Line<'a> {
     pub fn fields(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.text.split_ascii_whitespace()
+    }
+
+    /// The query of a LIBSVM line.
+    pub fn query(&self) -> Option<&'a str> {
+        let pairs = self.fields().take_while(|text| !text.starts_with('#')).filter_map(split_pair);
+        pairs.filter_map(|(name, value)| (name == QUERY).then_some(value)).next()
     }
 
     pub fn place(&self, field: usize) -> String {
@@ -125,7 +133,7 @@ impl<'a> Line<'a> {
             *field += 1;
             limits::check_field(text.len())?;
             match split_pair(text) {
-                Some(("qid", _)) => {}
+                Some((QUERY, _)) => {}
                 Some((index, value)) if is_digits(index) && index.parse::<u64>().is_ok() => {
                     let zeros = index[..index.len() - 1].bytes().take_while(|&digit| digit == b'0').count();
                     visit(Slot::Named(&index[zeros..]), value, *field)?;

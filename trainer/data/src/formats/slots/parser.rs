@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oarlock_messages::{counted, quoted};
 use rustc_hash::FxHashMap;
 
-use super::line::{LABEL, Line, Slot};
+use super::line::{LABEL, Line, QUERY, Slot};
 use super::{Slots, libsvm};
 use crate::cell::keys::{WholeFloat, key};
 use crate::cell::number::{is_gap, is_in_range};
@@ -150,8 +150,7 @@ impl SlotParser {
                 pending.unscaled[input].push(element);
             }
             if is_group && !is_gap(value) {
-                let group = id(value).ok().flatten().unwrap_or_else(|| key(0, value));
-                let is_first = pending.group.replace(group).is_none();
+                let is_first = pending.group.replace(group_of(value)).is_none();
                 ensure!(is_first, "{}: expected one value for --group, found more", slot());
             }
             self.store(output, row_start, pending, destination, value, location).with_context(slot)
@@ -167,6 +166,9 @@ impl SlotParser {
             // Only LIBSVM may leave a value out, and then means 0.
             values.resize(input.width(), 0);
             output.unscaled.append(values);
+        }
+        if self.format == Format::Libsvm && self.by_name.get(QUERY).is_some_and(|route| route.is_group) {
+            pending.group = line.query().filter(|query| !is_gap(query)).map(group_of);
         }
         output.groups.extend(self.slots.columns.group.map(|_| pending.group.take()));
         if self.slots.columns.label.is_none() {
@@ -282,6 +284,10 @@ impl Parser for SlotParser {
         }
         Ok(output)
     }
+}
+
+fn group_of(text: &str) -> u64 {
+    id(text).ok().flatten().unwrap_or_else(|| key(0, text))
 }
 
 /// An id, or none for a missing one.
