@@ -147,6 +147,10 @@ def ordering(_m: Any, h: Tensor, _ids: Tensor) -> list[Tensor]:
     return [h.topk(2).values, h.sort()[0], h.cumsum(1), h.logsumexp(1, True) * h.argmax(1, True)]
 
 
+def detours(_m: Any, h: Tensor, _ids: Tensor) -> list[Tensor]:
+    return [torch.hstack([h.tanh().detach(), h]), h @ (1 - torch.eye(4))]
+
+
 def images(_m: Any, h: Tensor, _ids: Tensor) -> list[Tensor]:
     image = h.view(-1, 1, 2, 2)
     padded = [functional.pad(image, (1, 0, 0, 1), mode) for mode in ("constant", "reflect", "replicate")]
@@ -294,6 +298,7 @@ CASES = {
     "indexing": Case(lambda: of_layer(indexing, 13), "optimized script"),
     "assigning": Case(lambda: of_layer(assigning, 4), "plain script"),
     "ordering": Case(lambda: of_layer(ordering, 11), "optimized"),
+    "detours": Case(lambda: of_layer(detours, 12), "plain"),
     "images": Case(lambda: of_layer(images, 58), "optimized"),
     "bags": Case(lambda: bags(None), "script"),
     "padded-bags": Case(lambda: bags(2), "optimized"),

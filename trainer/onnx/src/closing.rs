@@ -136,7 +136,9 @@ pub fn scalars(graph: &Graph) -> HashMap<&str, f32> {
         graph.initializer.iter().filter_map(|tensor| Some((tensor.name.as_str(), single(tensor)?))).collect();
     for node in &graph.node {
         let number = match (node.op_type.as_str(), &node.attribute[..]) {
-            ("Constant", [value]) => value.f.or_else(|| value.t.as_deref().and_then(single)),
+            ("Constant", [value]) => {
+                value.f.or(value.i.map(|whole| whole as f32)).or_else(|| value.t.as_deref().and_then(single))
+            }
             ("Cast" | "CastLike", _) => node.input.first().and_then(|name| numbers.get(&**name).copied()),
             _ => None,
         };

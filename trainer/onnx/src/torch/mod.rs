@@ -8,6 +8,7 @@
 mod assignments;
 mod bags;
 mod detach;
+mod detours;
 mod folding;
 mod layers;
 mod losses;
@@ -18,14 +19,12 @@ mod slopes;
 mod trace;
 
 use anyhow::Result;
-use oarlock_engine::DType;
 
-use crate::editor::{Editor, edit};
+use crate::editor::edit;
 use crate::limits;
 use crate::problems::Problems;
-use crate::proto::{Model, Node};
+use crate::proto::Model;
 use crate::reading::Reading;
-use crate::tensor::code_of;
 pub use origins::{Origins, restore_sharing};
 pub use record::drop_paths;
 pub use refusals::warnings;
@@ -40,21 +39,8 @@ pub fn rewrite(model: &mut Model) {
         edit(&mut model.graph, "rewritten", |editor| {
             bags::rewrite(editor, opset);
             assignments::rewrite(editor, opset);
-            narrow_infinity_tests(editor);
+            detours::rewrite(editor);
         });
-    }
-}
-
-/// `dynamo=False` widens a value to float64 only to ask whether it is infinite.
-fn narrow_infinity_tests(editor: &mut Editor) {
-    for test in editor.graph.node.iter().filter(|node| node.op_type == "IsInf") {
-        let widens =
-            |cast: &&Node| cast.attribute("to").is_some_and(|to| to.i() == i64::from(code_of(DType::F64)));
-        if let Some(x) = editor.source(test, 0, "Cast").filter(widens).and_then(|cast| cast.input.first()) {
-            let input = vec![editor.builder.cast(x, DType::F32)];
-            editor.builder.nodes.push(Node { input, ..test.clone() });
-            editor.replace(test);
-        }
     }
 }
 
