@@ -135,6 +135,18 @@ def indexing(_m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
     return [h.gather(1, ids), h[rows, ids[:, 1]][:, None], h.scatter_add(1, ids, h * h), h * hot]
 
 
+def exporter_slips(m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
+    """What `dynamo=False` writes as another function: repeated and negative indices, and a scale that keeps a size."""
+    rows = torch.arange(h.shape[0])
+    return [
+        h.index_put((rows[:, None], ids), h * h, accumulate=True),
+        h.view(-1, 2, 2)[:, [0, 1, 1], [-1, 0, -2]],
+        h[rows, ids[:, 0] - 2][:, None],
+        m.table.weight[ids[:, 0], ids[:, 1] - 2][:, None],
+        functional.interpolate(h.view(-1, 1, 2, 2), scale_factor=1.4, mode="bilinear"),
+    ]
+
+
 def assigning(_m: Any, h: Tensor, ids: Tensor) -> list[Tensor]:
     y = h.clone()
     y[:, 1:3] = h[:, :2] * 2
@@ -296,6 +308,7 @@ CASES = {
     "bounds": Case(lambda: on_whole_numbers(bounds, 25), "optimized script"),
     "corners": Case(lambda: on_whole_numbers(corners, 4), "optimized"),
     "indexing": Case(lambda: of_layer(indexing, 13), "optimized script"),
+    "slips": Case(lambda: of_layer(exporter_slips, 13, table=nn.Linear(4, 4, bias=False)), "script"),
     "assigning": Case(lambda: of_layer(assigning, 4), "plain script"),
     "ordering": Case(lambda: of_layer(ordering, 11), "optimized"),
     "detours": Case(lambda: of_layer(detours, 12), "plain"),

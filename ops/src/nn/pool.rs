@@ -72,9 +72,19 @@ pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
 }
 
 /// The op's first result, with lines, and its attributes.
+/// A kernel lists a window's taps. So beyond this size, a window may not be mostly padding.
+const LARGE_WINDOW: usize = 1024;
+
 fn apply(program: &mut Program, kind: &str, x: Var, window: &Window) -> Result<(Var, Pool)> {
     let slides @ [down, across] = window.over(window.split(program.var_type(x)?)?.1)?;
     for slide in slides {
+        let most = LARGE_WINDOW.max(2 * slide.image + 1);
+        ensure!(
+            slide.taps <= most,
+            "a window of {} elements is too large for an axis of {}",
+            slide.taps,
+            slide.image
+        );
         let reads_image = |step| slide.taps_within(step, slide.before..slide.before + slide.image) > 0;
         ensure!((0..slide.result).all(reads_image), "a window holds nothing but padding");
     }

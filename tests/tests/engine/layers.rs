@@ -117,3 +117,13 @@ fn the_bits_depend_neither_on_threads_nor_on_fusion() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_huge_window_on_a_small_image_is_refused() -> Result<()> {
+    let mut program = Runtime::builder().build()?.program();
+    let image = program.input("image", VarType::rows(DType::F32, [1, 4, 4]))?;
+    let window = Window::new(&[16_000; 2]).padding(&[7998; 2], &[7998; 2]);
+    let error = program.max_pool(image, &window).unwrap_err();
+    assert!(format!("{error:#}").contains("too large for an axis of 4"), "{error:#}");
+    Ok(())
+}

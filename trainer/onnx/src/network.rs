@@ -251,7 +251,9 @@ impl Network {
         let bare = |network: &Self| {
             // A graph that a run of format 1 stored has not been through these steps, and other tensors of it
             // may have been taken for weights.
-            let mut graph = network.model.graph.clone();
+            let mut model = proto::Model::clone(&network.model);
+            torch::rewrite(&mut model);
+            let mut graph = model.graph;
             torch::restore_sharing(&mut graph, &Origins::of(&network.model));
             torch::drop_paths(&mut graph);
             outputs::put_loss_first(&mut graph);

@@ -50,8 +50,8 @@ pub fn name_masks(graph: &mut Graph) {
             skip_alpha_dropout(editor, node);
         }
     });
-    // As a flag, any probability above 0 would be true. The likelier outcome is nearer the mark.
     edit(graph, "flag", |editor| {
+        let readers = readers(editor.graph);
         for node in editor.graph.node.iter().filter(|node| node.op_type == "Cast" && !casts_to_float(node)) {
             let copied = |&node: &&Node| {
                 editor
@@ -62,6 +62,16 @@ pub fn name_masks(graph: &mut Graph) {
             if let (true, Some(to)) =
                 (way.any(|node| editor.source(node, 0, "Bernoulli").is_some()), node.attribute("to"))
             {
+                let mut uses = Vec::new();
+                if to.i() == i64::from(code_of(DType::Bool))
+                    && follow(editor, &readers, node, LONGEST_WAY, &mut uses).is_some()
+                {
+                    editor.builder.op("Identity", &[&node.input[0]]);
+                    editor.replace(node);
+                    use_as_factor(editor, uses);
+                    continue;
+                }
+                // As a flag, any probability above 0 would be true. The likelier outcome is nearer the mark.
                 let rounded = editor.builder.op("Round", &[&node.input[0]]);
                 editor.builder.op_with("Cast", &[&rounded], "to", to.i());
                 editor.replace(node);
@@ -117,6 +127,12 @@ fn name_mask<'a>(editor: &mut Editor<'a>, readers: &Readers<'a>, uniform: &Node)
     let chances = filled(&mut editor.builder, uniform, chance)?;
     editor.builder.op("Bernoulli", &[&chances]);
     editor.replace(mask);
+    use_as_factor(editor, uses);
+    Some(())
+}
+
+/// Rewrites the nodes that [`follow`] has collected, for a mask that now holds floats.
+fn use_as_factor(editor: &mut Editor, uses: Vec<&Node>) {
     for node in uses {
         let is_zero = [1, 2].map(|branch| editor.scalar(node, branch) == Some(0.0));
         let (builder, flags) = (&mut editor.builder, node.input[0].as_str());
@@ -136,7 +152,6 @@ fn name_mask<'a>(editor: &mut Editor<'a>, readers: &Readers<'a>, uniform: &Node)
         }
         editor.replace(node);
     }
-    Some(())
 }
 
 /// Collects the nodes that a mask goes through. `None` unless every way ends in a factor for floats.

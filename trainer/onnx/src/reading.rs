@@ -33,6 +33,8 @@ pub enum Rule {
     Embedding { padding: Option<i64> },
     /// A gather, scatter or one-hot encoding whose indices may not be negative, nor too large.
     FromStart,
+    /// A `Resize` that leaves an axis as it is if its size stays, whatever the scale.
+    KeepsWithSize,
     /// A value that lies on a bound gets no gradient.
     FlatAtBounds,
     /// A root has no gradient at 0, rather than an infinite one.

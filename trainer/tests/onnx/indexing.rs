@@ -66,7 +66,9 @@ fn random_numbers_ignore_places_and_evaluate_to_their_means() {
         u = RandomUniformLike(h) keeps = Greater(u, rate) mask = Cast<to = 1>(keeps) a = Mul(h, mask) b = Div(a, share)
         v = RandomUniformLike(h) drops = Less(v, rate) c = Where(drops, nothing, b) d = Div(c, share)
         t = RandomUniformLike(h) raised = Add(t, share) kept = Floor(raised) e = Mul(d, kept) f = Div(e, share)
-        z = RandomNormalLike<scale = 0.1>(h) k = Add(f, z) y = ReduceSum(k, last)";
+        size = Shape(h) rates = Expand(rate, size) drawn = Bernoulli(rates) flags = Cast<to = 9>(drawn)
+        g = Where(flags, nothing, f) j = Div(g, share)
+        z = RandomNormalLike<scale = 0.1>(h) k = Add(j, z) y = ReduceSum(k, last)";
     write_models(
         &scratch,
         &[("noisy.onnx", &model(noisy)), ("plain.onnx", &model("y = ReduceSum(h, last)"))],

@@ -8,6 +8,7 @@ use super::known::Known;
 use super::lowering::Lowering;
 use super::number::{Binary, Number};
 use super::value::{Dim, MIXES_ROWS, Value};
+use crate::reading::Rule;
 
 pub const ATTRIBUTES: &str = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside \
     extrapolation_value keep_aspect_ratio_policy mode nearest_mode";
@@ -41,6 +42,9 @@ pub fn resize(to: &mut Lowering, call: &Call) -> Result<Value> {
         let (new, scale) =
             if has_sizes { (target, target / old as f64) } else { ((old as f64 * target).floor(), target) };
         ensure!(old > 0 && new >= 1.0 && to.folds(&[new as usize])?, "it cannot make {new} entries of {old}");
+        if new as usize == old && to.rule(call) == Some(&Rule::KeepsWithSize) {
+            continue;
+        }
         x = to.stretch(&x, axis, &taps(call, Stretch { old, new: new as usize, scale })?)?;
     }
     Ok(x)

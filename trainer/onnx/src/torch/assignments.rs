@@ -12,6 +12,10 @@ pub fn rewrite(editor: &mut Editor, opset: i64) {
     let graph = editor.graph;
     let varying = varying_values(graph);
     for node in &graph.node {
+        if let Some(scatter) = accumulated(editor, node).filter(|_| opset >= SCATTERS_ADD) {
+            editor.builder.nodes.push(adding(scatter));
+            editor.replace(scatter);
+        }
         let rewritten = match node.op_type.as_str() {
             "ScatterND" => by_mask(editor, node, &varying),
             "ScatterElements" if opset >= SCATTERS_ADD => index_add(editor, node),
@@ -65,10 +69,24 @@ fn index_add(editor: &mut Editor, scatter: &Node) -> Option<()> {
     let indexed = editor.source(editor.source(scatter, 1, "Expand")?, 1, "Shape")?;
     let part = editor.source(editor.source(editor.source(scatter, 2, "Expand")?, 1, "Shape")?, 0, "Slice")?;
     let fits = part.input.first() == whole.input.first() && indexed.input.first() == scatter.input.get(2);
-    (fits && scatter.attribute("reduction").is_none()).then(|| {
-        let (name, r#type) = ("reduction".to_owned(), AttributeType::String.into());
-        let mut adding = scatter.clone();
-        adding.attribute.push(Attribute { name, r#type, s: Some("add".into()), ..Attribute::default() });
-        editor.builder.nodes.push(adding);
-    })
+    (fits && scatter.attribute("reduction").is_none()).then(|| editor.builder.nodes.push(adding(scatter)))
+}
+
+/// The scatter into zeros, if this sum is how `dynamo=False` writes `x.index_put(..., accumulate=True)`. It
+/// has the same fault. A scatter of one number is left alone: that is how a mask is made.
+fn accumulated<'a>(editor: &Editor<'a>, sum: &Node) -> Option<&'a Node> {
+    let scatter = editor.source(sum, 1, "ScatterND").filter(|_| sum.op_type == "Add")?;
+    let whole = editor.source(editor.source(scatter, 0, "ConstantOfShape")?, 0, "Shape")?;
+    let is_mask = editor
+        .source(editor.source(scatter, 2, "Reshape")?, 0, "Expand")
+        .is_some_and(|repeated| editor.scalar(repeated, 0).is_some());
+    let fits = whole.input.first() == sum.input.first() && scatter.attribute("reduction").is_none();
+    (fits && !is_mask).then_some(scatter)
+}
+
+fn adding(scatter: &Node) -> Node {
+    let (name, r#type) = ("reduction".to_owned(), AttributeType::String.into());
+    let mut adding = scatter.clone();
+    adding.attribute.push(Attribute { name, r#type, s: Some("add".into()), ..Attribute::default() });
+    adding
 }

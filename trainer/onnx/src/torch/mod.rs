@@ -9,6 +9,7 @@ mod assignments;
 mod bags;
 mod detach;
 mod detours;
+mod flat_indices;
 mod folding;
 mod layers;
 mod losses;
@@ -34,12 +35,14 @@ pub use trace::Trace;
 /// Puts plain nodes in the place of what the exporters write with loops, or with shapes that depend on the data.
 pub fn rewrite(model: &mut Model) {
     let opset = model.opset().unwrap_or(0);
+    let is_done = model.graph.node.iter().any(|node| node.name.starts_with("rewritten/"));
     // A larger graph is about to be refused.
-    if model.producer_name == "pytorch" && model.graph.node.len() <= limits::NODES {
+    if model.producer_name == "pytorch" && !is_done && model.graph.node.len() <= limits::NODES {
         edit(&mut model.graph, "rewritten", |editor| {
             bags::rewrite(editor, opset);
             assignments::rewrite(editor, opset);
             detours::rewrite(editor);
+            flat_indices::rewrite(editor);
         });
     }
 }

@@ -51,6 +51,9 @@ fn rule(trace: &Trace, node: &Node, detached: &Detached) -> Option<Rule> {
                 !detached.contains_key(&sigmoid.output[0]) && !detached.contains_key(&node.output[0]);
             Rule::LogSigmoid(sigmoid.input.first().filter(|_| is_open)?.clone())
         }
+        "Resize" if trace.origins.is_pytorch => {
+            node.attribute("mode").is_none_or(|mode| mode.s() != b"cubic").then_some(Rule::KeepsWithSize)?
+        }
         "GatherElements" | "ScatterElements" | "OneHot" if trace.origins.is_pytorch => {
             // Only an assignment to one entry of an axis may count from the end.
             (function != "select_scatter").then_some(Rule::FromStart)?
