@@ -330,13 +330,20 @@ def export(net: nn.Module, x: Tensor, path: Path, options: dict[str, Any]) -> No
         options = options | {"dynamic_axes": {"x": {0: "batch"}}}
     torch.onnx.export(net, (x[:5],), path, input_names=["x"], **options)
     model = onnx.load(path)
-    for node in model.graph.node:
+    trim_notes(model.graph)
+    onnx.save(model, path)
+
+
+def trim_notes(graph: onnx.GraphProto) -> None:
+    for node in graph.node:
         kept = [entry for entry in node.metadata_props if entry.key.endswith(NOTES)]
         for entry in kept:  # stack traces hold local paths
             entry.value = re.sub(r'File "[^"]*/', 'File "', entry.value)
         del node.metadata_props[:]
         node.metadata_props.extend(kept)
-    onnx.save(model, path)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                trim_notes(attribute.g)
 
 
 def losses(net: nn.Module, x: Tensor, label: Tensor) -> list[float]:
