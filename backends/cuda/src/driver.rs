@@ -1,8 +1,6 @@
 //! The thin layer under the backend: NVIDIA's libraries implement it, and so does the simulator of
 //! the tests. Each method is one or two library calls, with CUDA's meaning.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use oarlock_backend::Reduction;
 use oarlock_ir::DType;
@@ -193,24 +191,20 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// A new id, for one process to make and hand to the others.
     fn nccl_id(&self) -> Result<NcclId>;
 
-    /// Joins a communicator of `size` ranks, as each of `members`. The others may be in other processes.
-    fn nccl_join(
-        &self,
-        id: &NcclId,
-        size: usize,
-        members: &[NcclMember],
-        timeout: Duration,
-    ) -> Result<Vec<Handle>>;
+    /// Starts to join a communicator of `size` ranks, as each of `members`. The others may be in other
+    /// processes. The handles take calls once they are [ready](Self::nccl_is_ready).
+    fn nccl_join(&self, id: &NcclId, size: usize, members: &[NcclMember]) -> Result<Vec<Handle>>;
 
-    /// Enqueues calls as one group.
+    /// Starts to enqueue calls as one group. They are on their streams once their communicators are
+    /// [ready](Self::nccl_is_ready) again.
     ///
     /// # Safety
     ///
     /// As for `enqueue`.
     unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()>;
 
-    /// Reports a communicator's asynchronous failure.
-    fn nccl_check(&self, communicator: Handle) -> Result<()>;
+    /// Whether a communicator has joined and has enqueued its last group, or else its asynchronous failure.
+    fn nccl_is_ready(&self, communicator: Handle) -> Result<bool>;
 
     /// Makes the communicators' pending work give up, and releases them.
     ///

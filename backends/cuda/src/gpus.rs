@@ -12,7 +12,7 @@ use std::{hint, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
-use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclMember, Resource};
+use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
 use crate::faults::{CLAIM_BYTES, Faults};
 use crate::settings::Cuda;
 
@@ -57,6 +57,8 @@ pub(crate) struct Gpus {
     aborted: OnceLock<String>,
     /// The number of threads that are in a call to NCCL. Its lock is held while `aborted` is set.
     nccl_callers: Mutex<usize>,
+    /// The communicators whose group NCCL has yet to put on its streams. After a failure they stay here.
+    launching: Mutex<Vec<Handle>>,
     /// Released on drop, last first.
     lasting: Mutex<Vec<(Resource, Handle)>>,
     /// Released when the streams are next idle.
@@ -76,6 +78,7 @@ impl Gpus {
             recorder: RwLock::default(),
             aborted: OnceLock::new(),
             nccl_callers: Mutex::default(),
+            launching: Mutex::default(),
             lasting: Mutex::default(),
             retired: Mutex::default(),
         };
@@ -87,7 +90,9 @@ impl Gpus {
         // SAFETY: no kernel has been launched yet.
         unsafe { gpus.clear_faults() }?;
         if gpus.settings.uses_nccl() {
-            gpus.communicators = gpus.join().context("cannot connect the GPUs")?;
+            let size = gpus.places.len();
+            let joined = gpus.driver.nccl_id().and_then(|id| gpus.join(&id, size, 0..size));
+            joined.context("cannot connect the GPUs")?;
         }
         Ok(gpus)
     }
@@ -130,14 +135,14 @@ impl Gpus {
         self.drain_all()
     }
 
-    fn join(&self) -> Result<Vec<Handle>> {
-        let members = self.members(0..self.places.len());
-        self.driver.nccl_join(&self.driver.nccl_id()?, members.len(), &members, self.settings.timeout)
-    }
-
-    /// The first places, as these ranks of an NCCL communicator.
-    pub fn members(&self, ranks: Range<usize>) -> Vec<NcclMember> {
-        self.places.iter().zip(ranks).map(|(place, rank)| NcclMember { gpu: place.gpu, rank }).collect()
+    /// Has the first places join an NCCL communicator of `size` ranks, as these `ranks`.
+    pub fn join(&mut self, id: &NcclId, size: usize, ranks: Range<usize>) -> Result<Vec<Handle>> {
+        let member = |(place, rank): (&Streams, _)| NcclMember { gpu: place.gpu, rank };
+        let members: Vec<NcclMember> = self.places.iter().zip(ranks).map(member).collect();
+        let joined = self.driver.nccl_join(id, size, &members)?;
+        self.communicators.extend(&joined);
+        self.wait_for_nccl(joined.iter().copied(), "connect its ranks").map_err(|error| self.abort(error))?;
+        Ok(joined)
     }
 
     /// Keeps a resource for as long as the places last.
@@ -156,6 +161,10 @@ impl Gpus {
 
     /// Waits for all streams and releases what was retired, if anything was.
     pub fn release_retired(&self) -> Result<()> {
+        if !lock(&self.launching).is_empty() {
+            // Nothing waits for an abort, so NCCL's thread could still launch a group on idle streams.
+            self.check_usable()?;
+        }
         let retired = std::mem::take(&mut *lock(&self.retired));
         if !retired.is_empty() {
             self.drain_all()?;
@@ -272,9 +281,10 @@ impl Gpus {
     }
 
     fn check_nccl(&self, waited: Duration) -> Result<()> {
-        for &communicator in &self.communicators {
-            self.with_nccl(|| self.driver.nccl_check(communicator))
-                .with_context(|| format!("on cuda:{}", communicator.gpu))?;
+        // NCCL's query may end a launch, so only the thread that began one asks about it.
+        let launching = lock(&self.launching);
+        for &communicator in self.communicators.iter().filter(|handle| !launching.contains(handle)) {
+            self.is_ready(communicator)?;
         }
         if !self.communicators.is_empty() && waited > self.settings.timeout {
             bail!("the GPUs did not finish within {:?}", self.settings.timeout);
@@ -282,14 +292,40 @@ impl Gpus {
         Ok(())
     }
 
-    /// Enqueues calls on these places' communicators as one group, unless NCCL was aborted.
+    fn is_ready(&self, communicator: Handle) -> Result<bool> {
+        self.with_nccl(|| self.driver.nccl_is_ready(communicator))
+            .with_context(|| format!("on cuda:{}", communicator.gpu))
+    }
+
+    /// Waits for NCCL's own thread, which waits for the other ranks when it joins them, and again
+    /// when a call first needs a connection. It asks no stream, so it works during a capture.
+    fn wait_for_nccl(&self, communicators: impl Iterator<Item = Handle>, task: &str) -> Result<()> {
+        let (start, timeout) = (Instant::now(), self.settings.timeout);
+        for communicator in communicators {
+            while !self.is_ready(communicator)? {
+                let waited = start.elapsed();
+                ensure!(waited <= timeout, "NCCL did not {task} within {timeout:?}");
+                if waited < SPIN { thread::yield_now() } else { thread::sleep(NAP) }
+            }
+        }
+        Ok(())
+    }
+
+    /// Enqueues calls on these places' communicators as one group, unless NCCL was aborted. After a
+    /// failure, the caller aborts it.
     ///
     /// # Safety
     ///
     /// Until the calls are done, their memory is live and nothing conflicts with them.
     pub unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
+        let communicators = || calls.iter().map(|call| call.communicator);
+        lock(&self.launching).extend(communicators());
         // SAFETY: the caller's promise; `with_nccl` keeps the communicators live.
-        self.with_nccl(|| unsafe { self.driver.nccl_group(calls) })
+        self.with_nccl(|| unsafe { self.driver.nccl_group(calls) })?;
+        // Until then, later work on the streams would overtake the calls.
+        self.wait_for_nccl(communicators(), "start a collective")?;
+        lock(&self.launching).retain(|&handle| communicators().all(|own| own != handle));
+        Ok(())
     }
 
     /// Gives up on NCCL for good. Any thread may do so, at any time.
@@ -302,7 +338,7 @@ impl Gpus {
     }
 
     /// An abort frees the communicators, so one that comes during `call` is carried out after it.
-    fn with_nccl(&self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn with_nccl<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut callers = lock(&self.nccl_callers);
         self.check_usable()?;
         *callers += 1;

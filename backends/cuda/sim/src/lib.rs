@@ -11,7 +11,6 @@ mod work;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use oarlock_cuda::seam::{
@@ -68,6 +67,11 @@ impl Simulator {
     /// Keeps NCCL's collectives from finishing until they are aborted.
     pub fn hang_nccl(&self) {
         self.lock().nccl_hangs = true;
+    }
+
+    /// Keeps NCCL from joining its ranks and from putting calls on streams, as a silent peer does.
+    pub fn stall_nccl(&self) {
+        self.lock().nccl_stalls = true;
     }
 
     /// Sets the size of each GPU's memory.
@@ -217,13 +221,7 @@ unsafe impl Driver for Simulator {
         Ok(id)
     }
 
-    fn nccl_join(
-        &self,
-        id: &NcclId,
-        size: usize,
-        members: &[NcclMember],
-        _: Duration,
-    ) -> Result<Vec<Handle>> {
+    fn nccl_join(&self, id: &NcclId, size: usize, members: &[NcclMember]) -> Result<Vec<Handle>> {
         let clique = u64::from_ne_bytes(id.as_chunks().0[0]);
         let join = |&NcclMember { gpu, rank }: &NcclMember| {
             ensure!(members.iter().filter(|member| member.gpu == gpu).count() == 1, "duplicate GPU");
@@ -237,21 +235,40 @@ unsafe impl Driver for Simulator {
     }
 
     unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
-        let (mut streams, mut by_stream) = (self.lock(), HashMap::<Handle, Vec<NcclCall>>::new());
+        let (mut streams, mut by_rank) = (self.lock(), HashMap::<Handle, Vec<NcclCall>>::new());
         ensure!(!streams.nccl_is_aborted, "the communicator was aborted");
         for call in calls {
             ensure!(call.communicator.gpu == call.stream.gpu, "the stream is on another GPU than the rank");
+            ensure!(streams.ready.contains(&call.communicator.raw), "the communicator is not ready");
             streams
                 .counts
                 .nccl_ops
                 .insert(format!("{:?}", call.op).chars().take_while(|c| c.is_alphabetic()).collect());
-            by_stream.entry(call.stream).or_default().push(*call);
+            by_rank.entry(call.communicator).or_default().push(*call);
         }
-        by_stream.into_iter().try_for_each(|(stream, calls)| streams.push(stream, Op::Group(calls)))
+        for (communicator, calls) in by_rank {
+            ensure!(
+                calls.iter().all(|call| call.stream == calls[0].stream),
+                "a rank's group has two streams"
+            );
+            streams.ready.remove(&communicator.raw);
+            streams.unlaunched.insert(communicator.raw, calls);
+        }
+        Ok(())
     }
 
-    fn nccl_check(&self, _: Handle) -> Result<()> {
-        Ok(())
+    /// A group reaches its stream as late as NCCL allows: when the host learns that it has.
+    fn nccl_is_ready(&self, communicator: Handle) -> Result<bool> {
+        let mut streams = self.lock();
+        let (clique, _, size) = streams.ranks[&communicator.raw];
+        if streams.nccl_stalls || streams.ranks.values().filter(|rank| rank.0 == clique).count() < size {
+            return Ok(false);
+        }
+        if let Some(calls) = streams.unlaunched.remove(&communicator.raw) {
+            streams.push(calls[0].stream, Op::Group(calls))?;
+        }
+        streams.ready.insert(communicator.raw);
+        Ok(true)
     }
 
     unsafe fn nccl_abort(&self, communicators: &[Handle]) {

@@ -46,9 +46,14 @@ pub(crate) struct Streams {
     pub roles: HashMap<u64, Role>,
     /// Each communicator's clique, rank and number of ranks.
     pub ranks: HashMap<u64, (u64, usize, usize)>,
+    /// The communicators that the host has seen ready since their last call.
+    pub ready: HashSet<u64>,
+    /// Each communicator's group that is not yet on its stream.
+    pub unlaunched: HashMap<u64, Vec<NcclCall>>,
     pub graphs: HashMap<u64, Queues>,
     pub ignored_wait: Option<(Role, Role)>,
     pub nccl_hangs: bool,
+    pub nccl_stalls: bool,
     pub nccl_is_aborted: bool,
     pub counts: Counts,
     /// Once set, every query fails, as on a real GPU.
@@ -67,9 +72,12 @@ impl Streams {
             heap: Heap::default(),
             roles: HashMap::new(),
             ranks: HashMap::new(),
+            ready: HashSet::new(),
+            unlaunched: HashMap::new(),
             graphs: HashMap::new(),
             ignored_wait: None,
             nccl_hangs: false,
+            nccl_stalls: false,
             nccl_is_aborted: false,
             counts: Counts::default(),
             failure: None,

@@ -6,9 +6,8 @@ mod libraries;
 pub(crate) mod nccl;
 pub(crate) mod nvrtc;
 
-use std::sync::{Arc, LazyLock, OnceLock, mpsc};
-use std::time::Duration;
-use std::{ptr, thread};
+use std::ptr;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::driver::DriverError;
@@ -44,7 +43,6 @@ pub(crate) fn driver() -> Result<Arc<dyn Driver>> {
     Ok(Nvidia::get().context("cannot use CUDA")?)
 }
 
-#[derive(Clone)]
 pub(crate) struct Nvidia {
     /// The newest CUDA that the driver supports.
     pub version: String,
@@ -212,21 +210,8 @@ unsafe impl Driver for Nvidia {
         Nccl::get()?.new_id()
     }
 
-    fn nccl_join(
-        &self,
-        id: &NcclId,
-        size: usize,
-        members: &[NcclMember],
-        timeout: Duration,
-    ) -> Result<Vec<Handle>> {
-        let (nccl, driver, id, members) = (Nccl::get()?, self.clone(), *id, members.to_vec());
-        // Joining blocks until all ranks have come, so a thread does it, and is left behind if late.
-        let (sender, receiver) = mpsc::channel();
-        let join = move || _ = sender.send(nccl.join(id, size, &members, |gpu| driver.enter(gpu).map(drop)));
-        thread::Builder::new().name("oarlock-nccl".to_owned()).spawn(join)?;
-        receiver
-            .recv_timeout(timeout)
-            .map_err(|_| anyhow!("NCCL's {size} ranks did not meet within {timeout:?}"))?
+    fn nccl_join(&self, id: &NcclId, size: usize, members: &[NcclMember]) -> Result<Vec<Handle>> {
+        Nccl::get()?.join(*id, size, members, |gpu| self.enter(gpu).map(drop))
     }
 
     unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
@@ -237,8 +222,8 @@ unsafe impl Driver for Nvidia {
         unsafe { Nccl::get()?.group(calls) }
     }
 
-    fn nccl_check(&self, communicator: Handle) -> Result<()> {
-        Nccl::get()?.check_async(communicator)
+    fn nccl_is_ready(&self, communicator: Handle) -> Result<bool> {
+        Nccl::get()?.is_ready(communicator)
     }
 
     unsafe fn nccl_abort(&self, communicators: &[Handle]) {

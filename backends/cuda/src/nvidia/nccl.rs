@@ -1,6 +1,6 @@
 //! NCCL's functions, which are looked up when a communicator is first needed.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{ptr, thread};
 
 use anyhow::{Result, bail};
@@ -19,13 +19,26 @@ type Status = c_int;
 type Source = *const c_void;
 type Target = *mut c_void;
 
+/// `ncclInProgress`: a thread of NCCL's goes on with the call.
+const IN_PROGRESS: Status = 7;
+
+/// `ncclConfig_t` as NCCL 2.14 has it. Later versions read `size` and `version`, and take their
+/// defaults for the fields that they added.
+#[repr(C)]
+struct Config {
+    size: usize,
+    magic: c_uint,
+    version: c_uint,
+    blocking: c_int,
+}
+
 functions! {
-    Nccl from NCCL, "2.13";
+    Nccl from NCCL, "2.14";
     get_version = "ncclGetVersion" (*mut c_int) -> Status;
     get_unique_id = "ncclGetUniqueId" (*mut ncclUniqueId) -> Status;
     error_string = "ncclGetErrorString" (Status) -> *const c_char;
     last_error = "ncclGetLastError" (ncclComm_t) -> *const c_char;
-    init_rank = "ncclCommInitRank" (*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> Status;
+    init_rank = "ncclCommInitRankConfig" (*mut ncclComm_t, c_int, ncclUniqueId, c_int, *mut Config) -> Status;
     async_error = "ncclCommGetAsyncError" (ncclComm_t, *mut Status) -> Status;
     abort = "ncclCommAbort" (ncclComm_t) -> Status;
     destroy = "ncclCommDestroy" (ncclComm_t) -> Status;
@@ -53,7 +66,7 @@ impl Nccl {
         Ok(bytemuck::cast(id.internal))
     }
 
-    /// Blocks until every rank has joined. `enter` makes a GPU's context current.
+    /// Starts to make communicators that never block. `enter` makes a GPU's context current.
     pub(super) fn join(
         &self,
         id: NcclId,
@@ -62,21 +75,26 @@ impl Nccl {
         enter: impl Fn(usize) -> Result<()>,
     ) -> Result<Vec<Handle>> {
         let id = ncclUniqueId { internal: bytemuck::cast(id) };
-        let mut raws: Vec<ncclComm_t> = vec![ptr::null_mut(); members.len()];
-        let slots = raws.as_mut_ptr();
+        let mut config =
+            Config { size: size_of::<Config>(), magic: 0xcafe_beef, version: 21_400, blocking: 0 };
+        let config = &raw mut config;
+        // NCCL fills these in at once, but older versions go on using them from their own thread.
+        let slots: *mut ncclComm_t = vec![ptr::null_mut(); members.len()].leak().as_mut_ptr();
         self.grouped(|| {
             members.iter().enumerate().try_for_each(|(index, &NcclMember { gpu, rank })| {
                 enter(gpu)?;
-                // SAFETY: the slot stays where it is until the group has ended.
+                // SAFETY: the slot is never freed, and the configuration outlasts the group.
                 self.check(unsafe {
-                    (self.init_rank)(slots.add(index), size.try_into()?, id, rank.try_into()?)
+                    (self.init_rank)(slots.add(index), size.try_into()?, id, rank.try_into()?, config)
                 })
             })
         })?;
+        // SAFETY: there is a slot for each member.
+        let raw = |index| unsafe { slots.add(index).read() } as u64;
         Ok(members
             .iter()
-            .zip(raws)
-            .map(|(member, raw)| Handle { gpu: member.gpu, raw: raw as u64 })
+            .enumerate()
+            .map(|(index, member)| Handle { gpu: member.gpu, raw: raw(index) })
             .collect())
     }
 
@@ -116,11 +134,11 @@ impl Nccl {
         })
     }
 
-    pub(super) fn check_async(&self, communicator: Handle) -> Result<()> {
+    pub(super) fn is_ready(&self, communicator: Handle) -> Result<bool> {
         let mut status = 0;
         // SAFETY: the communicator is live, and the pointer is valid.
         self.check(unsafe { (self.async_error)(communicator.raw as _, &mut status) })?;
-        self.check(status)
+        self.check(status).map(|()| status != IN_PROGRESS)
     }
 
     /// # Safety
@@ -153,7 +171,7 @@ impl Nccl {
     }
 
     fn check(&self, status: Status) -> Result<()> {
-        if status == 0 {
+        if status == 0 || status == IN_PROGRESS {
             return Ok(());
         }
         // SAFETY: both give static strings that end in NUL; `ncclGetLastError` ignores its argument.

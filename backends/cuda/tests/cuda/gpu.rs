@@ -109,10 +109,10 @@ fn all_reduce_as(rank: usize, id_path: &str) -> Result<()> {
     }
     let id =
         wait_until("the id", || Ok(fs::read(id_path).ok().and_then(|bytes| NcclId::try_from(bytes).ok())))?;
-    let (communicator, stream) = (
-        driver.nccl_join(&id, 2, &[NcclMember { gpu, rank }], TIMEOUT)?[0],
-        driver.create_stream(gpu, false)?,
-    );
+    let (communicator, stream) =
+        (driver.nccl_join(&id, 2, &[NcclMember { gpu, rank }])?[0], driver.create_stream(gpu, false)?);
+    let wait_for_nccl = |what| wait_until(what, || Ok(driver.nccl_is_ready(communicator)?.then_some(())));
+    wait_for_nccl("the other rank")?;
     let (host, device) = (driver.allocate_pinned(gpu, bytes)?.raw, driver.allocate(gpu, bytes)?.raw);
     let op = NcclOp::AllReduce(Reduction::Sum);
     let call =
@@ -122,9 +122,10 @@ fn all_reduce_as(rank: usize, id_path: &str) -> Result<()> {
         (0..COUNT).for_each(|index| (host as *mut f32).add(index).write((index * (rank + 1)) as f32));
         driver.enqueue(stream, Command::Copy { from: host, to: device, bytes })?;
         driver.nccl_group(&[call])?;
+        wait_for_nccl("the launch")?;
         driver.enqueue(stream, Command::Copy { from: device, to: host, bytes })?;
         wait_until("the sum", || {
-            Ok(driver.nccl_check(communicator).and(driver.is_idle(stream))?.then_some(()))
+            Ok(driver.nccl_is_ready(communicator).and(driver.is_idle(stream))?.then_some(()))
         })?;
         slice::from_raw_parts(host as *const f32, COUNT)
     };

@@ -1,6 +1,6 @@
 //! NCCL across ranks, each a thread with simulated GPUs of its own, against CPU places in one process.
 
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ use oarlock_engine::{
 use oarlock_rendezvous::{Job, JobOptions, Rendezvous};
 use oarlock_tests::assert_fails;
 use oarlock_tests::ranks::{check_handles, compressed, train};
+
+use crate::pipeline::{Batch, Model};
+use crate::simulated;
 
 const LANE: Lane = Lane::ring(0);
 
@@ -142,7 +145,7 @@ fn calls_that_differ_are_shown_on_both_ranks() {
 
 #[test]
 fn a_rank_that_never_calls_is_named_at_the_timeout() {
-    let is_over = std::sync::Barrier::new(2);
+    let is_over = Barrier::new(2);
     on_ranks(2, 4, |rank, own| {
         let context = own.context()?;
         let result = (rank == 0).then(|| context.barrier(LANE));
@@ -150,6 +153,52 @@ fn a_rank_that_never_calls_is_named_at_the_timeout() {
         result
             .into_iter()
             .for_each(|result| drop(assert_fails(result, &["rank 1 is dead, frozen", "a barrier"])));
+        Ok(())
+    });
+}
+
+#[test]
+fn joining_ends_at_the_timeout() {
+    let (simulator, cuda) = (Simulator::new(2, 0), Cuda::places([0, 1]).timeout(Duration::from_millis(50)));
+    simulator.stall_nccl();
+    assert_fails(cuda.open_on(simulator.clone()), &["NCCL was aborted", "connect its ranks within 50ms"]);
+    assert_eq!(simulator.counts().live, 0);
+
+    on_ranks(2, 120, |rank, own| {
+        own.simulator.stall_nccl();
+        let cuda = Cuda::places([rank]).timeout(Duration::from_millis(50));
+        assert_fails(
+            seam::open_in_job(cuda, own.job, own.simulator),
+            &[&format!("rank {rank} cannot connect"), "connect its ranks within 50ms"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_first_call_ends_at_the_timeout_and_its_memory_is_kept() -> Result<()> {
+    let (simulator, cuda) = (Simulator::new(2, 0), Cuda::places([0, 1]).timeout(Duration::from_millis(50)));
+    let builder = simulated(&simulator, cuda);
+    simulator.stall_nccl();
+    let first_step = Model::new(builder, false, 1).and_then(|mut model| model.run(&Batch::new(0)));
+    assert_fails(first_step, &["NCCL was aborted", "start a collective within 50ms"]);
+    let counts = simulator.counts();
+    assert!(counts.live > counts.allocations, "{counts:?}");
+    Ok(())
+}
+
+#[test]
+fn a_rank_whose_first_call_cannot_connect_names_the_silent_one() {
+    let both = Barrier::new(2);
+    on_ranks(2, 4, |rank, own| {
+        let context = own.context();
+        both.wait();
+        own.simulator.stall_nccl();
+        let result = (rank == 0).then(|| context.and_then(|context| context.barrier(LANE)));
+        both.wait();
+        if let Some(result) = result {
+            assert_fails(result, &["rank 1 is dead, frozen", "start a collective within 4s"]);
+        }
         Ok(())
     });
 }

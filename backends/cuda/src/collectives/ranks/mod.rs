@@ -24,12 +24,8 @@ pub(crate) fn join(gpus: &mut Gpus, job: &Job, places: usize) -> Result<Vec<Hand
     }
     let id =
         job.wait_for(&key)?.and_then(|id| NcclId::try_from(id).ok()).context("rank 0 gave no NCCL id")?;
-    let members = gpus.members(job.rank() * places..(job.rank() + 1) * places);
-    let joined = gpus.driver.nccl_join(&id, job.size() * places, &members, job.patience());
-    let joined =
-        joined.with_context(|| format!("rank {} cannot connect its GPUs to the others'", job.rank()))?;
-    gpus.communicators.extend(&joined);
-    Ok(joined)
+    gpus.join(&id, job.size() * places, job.rank() * places..(job.rank() + 1) * places)
+        .with_context(|| format!("rank {} cannot connect its GPUs to the others'", job.rank()))
 }
 
 /// Tells the other ranks why this one stops, and ends its part in NCCL.
