@@ -3,6 +3,7 @@
 //! Every wait of the host is made here, and so is every release. A resource whose owner is gone is
 //! only *retired*, since enqueued work may still use it. It is released once all streams have been idle.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
@@ -49,6 +50,8 @@ pub(crate) struct Gpus {
     pub faults: Faults,
     /// One for each place if they use NCCL among themselves, and then any that reach other ranks.
     pub communicators: Vec<Handle>,
+    /// In a job: for each stream that has carried data through NCCL, an event after its last group.
+    pub data_ends: Option<Mutex<HashMap<Handle, Handle>>>,
     /// Counts the stretches that were enqueued or recorded.
     pub stretch: AtomicU64,
     /// The thread that is recording a stretch. Copies hold the lock for reading.
@@ -74,6 +77,7 @@ impl Gpus {
             places: Vec::new(),
             faults: Faults::default(),
             communicators: Vec::new(),
+            data_ends: None,
             stretch: AtomicU64::new(0),
             recorder: RwLock::default(),
             aborted: OnceLock::new(),
@@ -326,6 +330,37 @@ impl Gpus {
         self.wait_for_nccl(communicators(), "start a collective")?;
         lock(&self.launching).retain(|&handle| communicators().all(|own| own != handle));
         Ok(())
+    }
+
+    /// Like `nccl_group`, for the calls that `follow_data` waits for.
+    ///
+    /// # Safety
+    ///
+    /// As for `nccl_group`.
+    pub unsafe fn data_group(&self, calls: &[NcclCall]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.nccl_group(calls) }?;
+        // No stream outside a capture may wait for its events. None needs to, since the host waits for a
+        // graph before it enqueues more.
+        let is_recording = || self.recorder.read().unwrap_or_else(PoisonError::into_inner).is_some();
+        let Some(mut ends) = self.data_ends.as_ref().filter(|_| !is_recording()).map(lock) else {
+            return Ok(());
+        };
+        for stream in calls.chunk_by(|a, b| a.stream == b.stream).map(|calls| calls[0].stream) {
+            let end = match ends.get(&stream) {
+                Some(&end) => end,
+                None => self.keep(Resource::Event, self.driver.create_event(stream.gpu)?),
+            };
+            self.record(stream, end)?;
+            ends.insert(stream, end);
+        }
+        Ok(())
+    }
+
+    /// Makes a stream's later work wait for every `data_group` so far on its GPU.
+    pub fn follow_data(&self, stream: Handle) -> Result<()> {
+        let Some(ends) = self.data_ends.as_ref().map(lock) else { return Ok(()) };
+        ends.values().filter(|end| end.gpu == stream.gpu).try_for_each(|&end| self.hold(stream, end))
     }
 
     /// Gives up on NCCL for good. Any thread may do so, at any time.

@@ -39,6 +39,8 @@ pub struct Counts {
     pub replays: usize,
     /// NCCL's collectives that were called or captured, without their arguments.
     pub nccl_ops: BTreeSet<String>,
+    /// NCCL's groups that ran while their GPU was free to start another, which can deadlock a real one.
+    pub unordered_groups: usize,
     /// Allocations of device and pinned memory.
     pub allocations: usize,
     /// Resources that were made and not yet released.
@@ -140,7 +142,9 @@ unsafe impl Driver for Simulator {
 
     fn create_stream(&self, gpu: usize, _: bool) -> Result<Handle> {
         self.create(gpu, |streams| {
-            let (raw, role) = (streams.new_number(), streams.roles.len() % 3);
+            let made = streams.streams_made.entry(gpu).or_default();
+            let role = std::mem::replace(made, *made + 1) % 3;
+            let raw = streams.new_number();
             streams.roles.insert(raw, [Role::Compute, Role::Communication, Role::Transfer][role]);
             Ok(raw)
         })

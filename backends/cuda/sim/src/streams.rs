@@ -44,6 +44,8 @@ struct Capture {
 pub(crate) struct Streams {
     pub heap: Heap,
     pub roles: HashMap<u64, Role>,
+    /// By GPU, since ranks make their streams at the same time.
+    pub streams_made: HashMap<usize, usize>,
     /// Each communicator's clique, rank and number of ranks.
     pub ranks: HashMap<u64, (u64, usize, usize)>,
     /// The communicators that the host has seen ready since their last call.
@@ -71,6 +73,7 @@ impl Streams {
         Self {
             heap: Heap::default(),
             roles: HashMap::new(),
+            streams_made: HashMap::new(),
             ranks: HashMap::new(),
             ready: HashSet::new(),
             unlaunched: HashMap::new(),
@@ -251,6 +254,12 @@ impl Streams {
         if let Some(Op::Group(calls)) = self.queues[&stream].1.front().filter(|_| !self.nccl_is_aborted) {
             let mut groups = Vec::new();
             for peer in self.peers(calls).unwrap_or_default() {
+                let gpu = self.queues[&peer].0;
+                let at_groups = self
+                    .queues
+                    .values()
+                    .filter(|(on, ops)| *on == gpu && matches!(ops.front(), Some(Op::Group(_))));
+                self.counts.unordered_groups += usize::from(at_groups.count() > 1);
                 if let Some((_, Op::Group(calls))) = self.pop(peer) {
                     groups.push(calls);
                 }

@@ -38,7 +38,7 @@ pub(super) fn run(
     }
     // SAFETY: the calls name the part's operands, and the engine has ordered every place's stream.
     // A group that fails may have started on some places, where it would wait for ever.
-    unsafe { gpus.nccl_group(calls) }.map_err(|error| gpus.abort(error))?;
+    unsafe { gpus.data_group(calls) }.map_err(|error| gpus.abort(error))?;
     if !exchange.reduces() || exchange.reduction != Reduction::Mean {
         return Ok(());
     }

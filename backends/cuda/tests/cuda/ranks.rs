@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use oarlock_backend::{Collective, Communicator, Devices, Kernel, Lane, ParallelContext, Reduction, Stream};
 use oarlock_cuda::{Cuda, NcclContext, seam};
-use oarlock_cuda_sim::Simulator;
+use oarlock_cuda_sim::{Role, Simulator};
 use oarlock_engine::handles::AllGatherOpHandle;
 use oarlock_engine::testkit::GraphTester;
 use oarlock_engine::{
@@ -44,11 +44,23 @@ impl Rank {
 }
 
 fn on_ranks<T: Send>(size: usize, seconds: u64, work: impl Fn(usize, Rank) -> Result<T> + Sync) -> Vec<T> {
-    let (folder, simulator) = (tempfile::tempdir().unwrap(), Simulator::new(2 * size, size as u64));
+    let simulator = Simulator::new(2 * size, size as u64);
+    let results = on_ranks_of(&simulator, size, seconds, work);
+    assert_eq!(simulator.counts().unordered_groups, 0);
+    results
+}
+
+fn on_ranks_of<T: Send>(
+    simulator: &Arc<Simulator>,
+    size: usize,
+    seconds: u64,
+    work: impl Fn(usize, Rank) -> Result<T> + Sync,
+) -> Vec<T> {
+    let folder = tempfile::tempdir().unwrap();
     let run = |rank| {
         let options = JobOptions::new(rank, size, Rendezvous::Folder(folder.path().into()));
         let job = Arc::new(options.timeout(Duration::from_secs(seconds)).join()?);
-        work(rank, Rank { job, simulator: Arc::clone(&simulator) })
+        work(rank, Rank { job, simulator: Arc::clone(simulator) })
     };
     thread::scope(|scope| {
         let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
@@ -130,6 +142,54 @@ fn the_context_works_alone_on_either_stream() {
 }
 
 #[test]
+fn headers_wait_for_the_data_before_them_on_any_ring() {
+    for (stream, role) in [(Stream::Compute, Role::Compute), (Stream::Communication, Role::Communication)] {
+        let sums = |_, own: Rank| {
+            let context = own.context()?;
+            let upload = |_| context.upload(&Tensor::scalar(1f32).into());
+            let mut values = (0..60).map(upload).collect::<Result<Vec<_>>>()?;
+            context.wait_for_compute()?;
+            for (index, value) in values.iter_mut().enumerate() {
+                context.all_reduce(value, Reduction::Sum, Lane::ring(index / 2 % 2).on(stream))?;
+            }
+            (0..2).try_for_each(|ring| context.compute_waits_for_communication(ring))?;
+            for value in values {
+                assert_eq!(value.download()?, Tensor::scalar(2f32).into());
+            }
+            Ok(())
+        };
+        on_ranks(2, 120, sums);
+        let careless = Simulator::new(2, 0);
+        careless.ignore_waits(Role::Transfer, role);
+        on_ranks_of(&careless, 2, 120, sums);
+        assert!(careless.counts().unordered_groups > 0);
+    }
+}
+
+#[test]
+fn threads_may_call_their_rings_in_any_order() {
+    on_ranks_of(&Simulator::new(2, 0), 2, 120, |_, own| {
+        let context = &own.context()?;
+        let double = |ring| {
+            let mut value = context.upload(&Tensor::scalar(1i32).into())?;
+            context.wait_for_compute()?;
+            for _ in 0..20 {
+                context.all_reduce(&mut value, Reduction::Sum, Lane::ring(ring).on(Stream::Communication))?;
+            }
+            anyhow::Ok(value)
+        };
+        let values = thread::scope(|scope| {
+            [0, 1].map(|ring| scope.spawn(move || double(ring))).map(|thread| thread.join().unwrap())
+        });
+        for (ring, value) in values.into_iter().enumerate() {
+            context.compute_waits_for_communication(ring)?;
+            assert_eq!(value?.download()?, Tensor::scalar(1i32 << 20).into());
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn calls_that_differ_are_shown_on_both_ranks() {
     on_ranks(2, 120, |rank, own| {
         let context = own.context()?;
@@ -197,7 +257,7 @@ fn a_rank_whose_first_call_cannot_connect_names_the_silent_one() {
         let result = (rank == 0).then(|| context.and_then(|context| context.barrier(LANE)));
         both.wait();
         if let Some(result) = result {
-            assert_fails(result, &["rank 1 is dead, frozen", "start a collective within 4s"]);
+            assert_fails(result, &["rank 1 is dead, frozen", "start a collective within"]);
         }
         Ok(())
     });

@@ -2,7 +2,11 @@
 //! sizes.
 //!
 //! It has a communicator of its own and uses the transfer stream, so the host waits for the other
-//! hosts, but not for its GPU's computing.
+//! hosts and for the collectives before, but not for the computing that feeds this one.
+//!
+//! NCCL's kernels wait for their peers, so two communicators can deadlock if GPUs start them in
+//! different orders. Hence a swap starts after the data of earlier collectives has moved, and the host
+//! has its result before it enqueues more.
 
 use std::sync::Arc;
 
@@ -77,6 +81,7 @@ impl Control {
         pinned.upload(queue, send, count, &mut |bytes| bytes.copy_from_slice(bytemuck::cast_slice(own)))?;
         let (communicator, stream, op) = (self.communicator, queue.lane.stream, NcclOp::AllGather);
         let call = NcclCall { communicator, stream, op, send, receive, count, dtype: DType::Bool };
+        queue.gpus.follow_data(stream)?;
         // SAFETY: the call stays within this control's scratch, which only this stream uses.
         unsafe { queue.gpus.nccl_group(&[call]) }?;
         pinned.download(queue, receive, bytemuck::cast_slice_mut(&mut all))?;

@@ -24,6 +24,7 @@ pub(crate) fn join(gpus: &mut Gpus, job: &Job, places: usize) -> Result<Vec<Hand
     }
     let id =
         job.wait_for(&key)?.and_then(|id| NcclId::try_from(id).ok()).context("rank 0 gave no NCCL id")?;
+    gpus.data_ends.get_or_insert_default();
     gpus.join(&id, job.size() * places, job.rank() * places..(job.rank() + 1) * places)
         .with_context(|| format!("rank {} cannot connect its GPUs to the others'", job.rank()))
 }

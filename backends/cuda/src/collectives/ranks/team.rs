@@ -133,6 +133,6 @@ impl Team {
         gpus.check_usable()?;
         // SAFETY: the calls name the caller's operands and the members' scratch, in the order of their
         // streams. A group that fails may have started on some places, where it would wait for ever.
-        unsafe { gpus.nccl_group(&calls) }.map_err(|error| gpus.abort(error))
+        unsafe { gpus.data_group(&calls) }.map_err(|error| gpus.abort(error))
     }
 }
