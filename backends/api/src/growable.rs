@@ -60,8 +60,10 @@ impl Growable {
         for (buffer, unit) in [(&mut self.values, row_bytes), (&mut self.ids, id_bytes)] {
             let needed = rows.checked_mul(unit).with_context(|| format!("{rows} rows are too many"))?;
             if needed > buffer.bytes() {
-                // Headroom, so that sizes that vary a little soon stop causing allocations.
-                let mut grown = Buffer::zeroed(buffer.memory(), needed.saturating_add(needed / 2))?;
+                // Headroom, so that sizes that vary a little soon stop causing allocations. A nearly full
+                // memory may have room only for what is needed.
+                let mut grown = Buffer::zeroed(buffer.memory(), needed.saturating_add(needed / 2))
+                    .or_else(|_| Buffer::zeroed(buffer.memory(), needed))?;
                 grown.copy_from(buffer, self.rows * unit)?;
                 *buffer = grown;
             }

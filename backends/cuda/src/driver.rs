@@ -52,15 +52,19 @@ pub struct Factor {
     pub address: Address,
     /// The distance between stored columns.
     pub stride: i32,
+    /// The distance between the matrices of a stack, in elements.
+    pub step: i64,
     /// Whether the product takes the transpose.
     pub transposed: bool,
 }
 
-/// `c = a * b` in column-major `f32`, with `c` of `m` by `n` and an inner dimension of `k`.
+/// `c = a * b` in column-major `f32`, with `c` of `m` by `n` and an inner dimension of `k`, for each of
+/// `count` matrices. The results lie end to end.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Gemm {
     pub blas: Handle,
+    pub count: i32,
     pub m: i32,
     pub n: i32,
     pub k: i32,
@@ -145,7 +149,7 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// Makes a GPU ready, with its kernels. It comes before any other use of the GPU.
     fn open(&self, gpu: usize) -> Result<()>;
 
-    /// Allocates device memory, whose contents are undefined.
+    /// Allocates device memory, whose contents are undefined. A full GPU gives an `OutOfMemory`.
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle>;
 
     /// Allocates pinned memory, whose contents are undefined.

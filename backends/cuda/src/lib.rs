@@ -29,6 +29,7 @@ mod queue;
 #[doc(hidden)]
 pub mod seam;
 mod settings;
+mod shortage;
 mod source;
 mod survey;
 

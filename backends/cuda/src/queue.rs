@@ -160,10 +160,13 @@ impl Scratch {
         if let Some(memory) = self.memory.as_ref().filter(|_| self.bytes >= bytes) {
             return Ok(memory.handle.raw);
         }
-        // A size that has changed once will change again.
-        self.bytes =
-            if self.memory.take().is_some() { bytes.saturating_add(bytes / 2) } else { bytes.max(1) };
-        let memory = queue.gpus.own(Resource::Memory, queue.gpus.allocate(queue.gpu(), self.bytes)?);
+        // A size that has changed once will change again, but a nearly full GPU may have no room to spare.
+        let allocate = |bytes| queue.gpus.allocate(queue.gpu(), bytes).map(|handle| (handle, bytes));
+        let has_grown = self.memory.take().is_some();
+        let roomy = has_grown.then(|| allocate(bytes.saturating_add(bytes / 2)).ok()).flatten();
+        let (handle, bytes) = roomy.map_or_else(|| allocate(bytes.max(1)), Ok)?;
+        let memory = queue.gpus.own(Resource::Memory, handle);
+        self.bytes = bytes;
         Ok(self.memory.insert(memory).handle.raw)
     }
 }

@@ -9,6 +9,7 @@ pub use crate::driver::*;
 use crate::nvidia;
 pub use crate::nvidia::nvrtc::compile as compile_kernels;
 pub use crate::open::open_in_job;
+pub use crate::shortage::OutOfMemory;
 pub use crate::source::{kernel_names, kernel_source};
 
 /// NVIDIA's driver, or why it cannot be used.

@@ -21,7 +21,6 @@ const KERNELS: &str = concat!(
     include_str!("../kernels/tensor/arithmetic.cu"),
     include_str!("../kernels/tensor/positions.cu"),
     include_str!("../kernels/tensor/sums.cu"),
-    include_str!("../kernels/tensor/matmul.cu"),
     include_str!("../kernels/step/accumulate.cu"),
     include_str!("../kernels/step/gate.cu"),
     include_str!("../kernels/step/update.cu"),

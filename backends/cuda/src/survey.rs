@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::driver::Driver;
 use crate::nvidia::nccl::Nccl;
-use crate::nvidia::{Nvidia, Properties, blas, nvrtc};
+use crate::nvidia::{Nvidia, Properties, blas, check_gpu, nvrtc};
 
 /// One thing that CUDA places need.
 #[derive(Debug)]
@@ -47,5 +47,6 @@ impl Survey {
 /// The driver must have started.
 fn describe(gpu: usize) -> Result<String> {
     let gpu = Properties::of(gpu)?;
+    check_gpu(&gpu.name, gpu.capability)?;
     Ok(format!("{}, sm_{}, {} MiB", gpu.name, gpu.capability, gpu.memory_bytes >> 20))
 }

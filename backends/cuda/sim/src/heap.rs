@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_cuda::seam::Address;
+use oarlock_cuda::seam::{Address, OutOfMemory};
 
 /// Follows each allocation, to show a write past its end.
 const GUARD_BYTES: usize = 256;
@@ -21,6 +21,8 @@ struct Allocation {
 pub(crate) struct Heap {
     allocations: BTreeMap<Address, Allocation>,
     pub limit: Option<usize>,
+    /// How many more allocations of device memory succeed.
+    pub allocations_left: Option<usize>,
 }
 
 fn layout(bytes: usize) -> Result<Layout> {
@@ -29,10 +31,8 @@ fn layout(bytes: usize) -> Result<Layout> {
 
 impl Heap {
     pub fn allocate(&mut self, gpu: Option<usize>, bytes: usize) -> Result<Address> {
-        if let Some(limit) = self.limit.filter(|_| gpu.is_some()) {
-            let used: usize =
-                self.allocations.values().filter(|other| other.gpu == gpu).map(|other| other.bytes).sum();
-            ensure!(used.saturating_add(bytes) <= limit, "out of memory");
+        if gpu.is_some() {
+            self.find_room(gpu, bytes)?;
         }
         ensure!(bytes > 0, "an allocation of no bytes");
         // SAFETY: the layout is not empty, and is filled only if it was allocated.
@@ -44,6 +44,19 @@ impl Heap {
         };
         self.allocations.insert(address, Allocation { gpu, bytes });
         Ok(address)
+    }
+
+    fn find_room(&mut self, gpu: Option<usize>, needed: usize) -> Result<()> {
+        let used =
+            || self.allocations.values().filter(|other| other.gpu == gpu).map(|other| other.bytes).sum();
+        if let Some(total) = self.limit {
+            let free = total.saturating_sub(used());
+            ensure!(needed <= free, OutOfMemory { needed, free, total });
+        }
+        if let Some(left) = &mut self.allocations_left {
+            *left = left.checked_sub(1).ok_or_else(|| OutOfMemory { needed, free: 0, total: used() })?;
+        }
+        Ok(())
     }
 
     pub fn free(&mut self, address: Address) -> Result<()> {

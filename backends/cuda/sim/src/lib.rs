@@ -35,6 +35,8 @@ pub enum Role {
 pub struct Counts {
     /// Kernels that were launched or captured, by name.
     pub kernels: BTreeMap<&'static str, usize>,
+    /// The number of matrices in each call of cuBLAS that was made or captured.
+    pub products: Vec<usize>,
     /// Launches of graphs.
     pub replays: usize,
     /// NCCL's collectives that were called or captured, without their arguments.
@@ -79,6 +81,11 @@ impl Simulator {
     /// Sets the size of each GPU's memory.
     pub fn limit_memory(&self, bytes: usize) {
         self.lock().heap.limit = Some(bytes);
+    }
+
+    /// Has the GPUs be full after this many more allocations, or with `None` never.
+    pub fn limit_allocations(&self, count: Option<usize>) {
+        self.lock().heap.allocations_left = count;
     }
 
     /// What has been asked so far.
@@ -197,6 +204,7 @@ unsafe impl Driver for Simulator {
             }
             Command::Gemm(gemm) => {
                 ensure!(gemm.blas == stream, "the cuBLAS handle is another stream's");
+                streams.counts.products.push(gemm.count.try_into()?);
                 Work::Gemm(gemm)
             }
         };

@@ -46,7 +46,7 @@ impl Work {
                 };
                 ensure!(is_uniform, "the threads of `{name}` do not all reach the same barriers");
             }
-            Self::Gemm(gemm) => multiply(heap, gpu, gemm)?,
+            Self::Gemm(gemm) => multiply_stacks(heap, gpu, gemm)?,
         }
         Ok(())
     }
@@ -63,6 +63,18 @@ fn write<T>(heap: &Heap, gpu: usize, address: Address, values: &[T]) -> Result<(
     // SAFETY: the range was checked.
     unsafe { ptr::copy_nonoverlapping(values.as_ptr(), address as *mut T, values.len()) };
     Ok(())
+}
+
+/// As cuBLAS defines `cublasSgemmStridedBatched`.
+fn multiply_stacks(heap: &Heap, gpu: usize, gemm: Gemm) -> Result<()> {
+    let Gemm { count, m, n, k, a, b, c, .. } = gemm;
+    ensure!([count, m, n, k].iter().all(|&size| size > 0), "an empty product: {gemm:?}");
+    (0..i64::from(count)).try_for_each(|index| {
+        let skip =
+            |start: Address, step: i64| start.wrapping_add_signed(index * step * size_of::<f32>() as i64);
+        let [a, b] = [a, b].map(|factor| Factor { address: skip(factor.address, factor.step), ..factor });
+        multiply(heap, gpu, Gemm { a, b, c: skip(c, i64::from(m) * i64::from(n)), ..gemm })
+    })
 }
 
 /// As the reference BLAS defines `sgemm`.

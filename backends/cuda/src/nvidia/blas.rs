@@ -1,25 +1,28 @@
 //! Matrix products on cuBLAS. Before any call here, the caller makes the GPU's context current.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_longlong, c_void};
 use std::ptr;
 
 use anyhow::{Result, ensure};
 use cudarc::cublas::sys::{
     cublasHandle_t, cublasMath_t, cublasOperation_t, cublasStatus_t, cudaStream_t, libraryPropertyType,
 };
+use libloading::Library;
 
 use super::libraries::{Wanted, functions};
+use super::needs::{Needs, Release, Wheel};
 use crate::driver::{Address, BLAS_WORKSPACE_BYTES, Factor, Gemm, Handle};
 
 const CUBLAS: Wanted = Wanted {
     title: "cuBLAS",
     files: &["libcublas.so.13", "libcublas.so.12"],
     companion: Some("libcublasLt.so."),
-    wheel: "nvidia-cublas==13.*",
+    wheel: Wheel::OfToolkit("nvidia-cublas"),
+    check: check_copy,
 };
 
 functions! {
-    Blas from CUBLAS, "12.0";
+    Blas from CUBLAS, "12.1";
     get_property = "cublasGetProperty" (libraryPropertyType, *mut c_int) -> cublasStatus_t;
     create = "cublasCreate_v2" (*mut cublasHandle_t) -> cublasStatus_t;
     destroy = "cublasDestroy_v2" (cublasHandle_t) -> cublasStatus_t;
@@ -30,20 +33,44 @@ functions! {
         cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int,
         *const f32, *const f32, c_int, *const f32, c_int, *const f32, *mut f32, c_int
     ) -> cublasStatus_t;
+    sgemm_strided_batched = "cublasSgemmStridedBatched" (
+        cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int,
+        *const f32, *const f32, c_int, c_longlong, *const f32, c_int, c_longlong,
+        *const f32, *mut f32, c_int, c_longlong, c_int
+    ) -> cublasStatus_t;
+}
+
+type GetProperty = unsafe extern "C" fn(libraryPropertyType, *mut c_int) -> cublasStatus_t;
+
+/// `get_property` is cuBLAS's or cuBLASLt's, and its library is loaded.
+fn release(get_property: GetProperty) -> Result<Release> {
+    let mut release = Release(0, 0);
+    // SAFETY: both pointers are valid.
+    unsafe {
+        check(get_property(libraryPropertyType::MAJOR_VERSION, &mut release.0))?;
+        check(get_property(libraryPropertyType::MINOR_VERSION, &mut release.1))?;
+    }
+    Ok(release)
+}
+
+/// The loader binds cuBLAS to any cuBLASLt of the same name that the process already has.
+fn check_copy(library: &Library, needs: &Needs) -> Result<()> {
+    // SAFETY: both functions have this type in their headers.
+    let release_by = |name: &str| release(*unsafe { library.get::<GetProperty>(name) }?);
+    let own = release_by("cublasGetProperty")?;
+    needs.check(own)?;
+    let companion = release_by("cublasLtGetProperty")?;
+    ensure!(own == companion, "it is for CUDA {own}, and the process has loaded cuBLASLt {companion}");
+    Ok(())
 }
 
 /// Loads the library.
 pub(crate) fn version() -> Result<String> {
-    let (api, mut major, mut minor) = (Blas::get()?, 0, 0);
-    // SAFETY: both pointers are valid.
-    unsafe {
-        check((api.get_property)(libraryPropertyType::MAJOR_VERSION, &mut major))?;
-        check((api.get_property)(libraryPropertyType::MINOR_VERSION, &mut minor))?;
-    }
-    Ok(format!("{major}.{minor}"))
+    Ok(release(Blas::get()?.get_property)?.to_string())
 }
 
 fn check(status: cublasStatus_t) -> Result<()> {
+    ensure!(status != cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED, "cuBLAS is out of memory ({status:?})");
     ensure!(status == cublasStatus_t::CUBLAS_STATUS_SUCCESS, "cuBLAS failed with {status:?}");
     Ok(())
 }
@@ -80,28 +107,21 @@ pub(super) unsafe fn destroy(blas: Handle) {
 /// # Safety
 ///
 /// As for `Driver::enqueue`.
-pub(super) unsafe fn gemm(Gemm { blas, m, n, k, a, b, c }: Gemm) -> Result<()> {
+pub(super) unsafe fn gemm(Gemm { blas, count, m, n, k, a, b, c }: Gemm) -> Result<()> {
     let operation = |factor: Factor| match factor.transposed {
         true => cublasOperation_t::CUBLAS_OP_T,
         false => cublasOperation_t::CUBLAS_OP_N,
     };
+    let (api, blas, op_a, op_b) = (Blas::get()?, blas.raw as _, operation(a), operation(b));
+    let (step_a, step_b, step_c) = (a.step, b.step, i64::from(m) * i64::from(n));
+    let (lda, ldb, a, b, c) = (a.stride, b.stride, a.address as _, b.address as _, c as _);
     // SAFETY: the caller vouches for the matrices; cuBLAS reads the two scalars before it returns.
     check(unsafe {
-        (Blas::get()?.sgemm)(
-            blas.raw as _,
-            operation(a),
-            operation(b),
-            m,
-            n,
-            k,
-            &1.0,
-            a.address as _,
-            a.stride,
-            b.address as _,
-            b.stride,
-            &0.0,
-            c as _,
-            m,
-        )
+        match count {
+            1 => (api.sgemm)(blas, op_a, op_b, m, n, k, &1.0, a, lda, b, ldb, &0.0, c, m),
+            _ => (api.sgemm_strided_batched)(
+                blas, op_a, op_b, m, n, k, &1.0, a, lda, step_a, b, ldb, step_b, &0.0, c, m, step_c, count,
+            ),
+        }
     })
 }

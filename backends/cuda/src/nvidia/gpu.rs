@@ -1,44 +1,17 @@
 //! One GPU's primary context, and the kernels loaded in it. Both last as long as the process.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::ptr;
 
 use anyhow::{Context, Result};
-use cudarc::driver::sys::{self, CUdevice_attribute};
+use cudarc::driver::sys;
 
+use super::machine::Properties;
+use super::needs::check_gpu;
 use super::{check, nvrtc};
 use crate::driver::{Handle, MAX_WORDS, THREADS};
 use crate::source::kernel_names;
-
-/// What the driver says of a GPU.
-pub(crate) struct Properties {
-    pub name: String,
-    pub capability: u32,
-    pub memory_bytes: usize,
-    device: sys::CUdevice,
-}
-
-impl Properties {
-    /// The driver must be initialised.
-    pub fn of(ordinal: usize) -> Result<Self> {
-        let (mut device, mut major, mut minor, mut memory_bytes, mut name) = (0, 0, 0, 0, [0u8; 256]);
-        // SAFETY: every pointer is valid, and the name's last byte is left as NUL.
-        unsafe {
-            check(sys::cuDeviceGet(&mut device, ordinal.try_into()?))?;
-            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
-            check(sys::cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
-            for (value, attribute) in [
-                (&mut major, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                (&mut minor, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-            ] {
-                check(sys::cuDeviceGetAttribute(value, attribute, device))?;
-            }
-        }
-        let name = CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned();
-        Ok(Self { name, capability: (10 * major + minor) as u32, memory_bytes, device })
-    }
-}
 
 /// Handles are kept as numbers, since the driver lets any thread use them.
 pub(super) struct Gpu {
@@ -48,7 +21,8 @@ pub(super) struct Gpu {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
-        let Properties { device, capability, .. } = Properties::of(ordinal)?;
+        let Properties { name, device, capability, .. } = Properties::of(ordinal)?;
+        check_gpu(&name, capability)?;
         let cubin = nvrtc::compile(capability)?;
         let (mut context, mut module, mut functions) = (ptr::null_mut(), ptr::null_mut(), HashMap::new());
         // SAFETY: every pointer is valid, and the image is a whole cubin.

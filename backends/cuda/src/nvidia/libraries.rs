@@ -1,10 +1,13 @@
 //! Finds NVIDIA's libraries, which pip installs where the system's loader does not look.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, mem};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use libloading::Library;
+
+use super::machine::Machine;
+use super::needs::{Needs, Wheel};
 
 /// Names more folders to search, separated as in `PATH`.
 const FOLDERS_VARIABLE: &str = "OARLOCK_CUDA_LIBS";
@@ -16,36 +19,39 @@ pub(super) struct Wanted {
     pub files: &'static [&'static str],
     /// How the names begin of the files that it loads from its own folder.
     pub companion: Option<&'static str>,
-    pub wheel: &'static str,
+    pub wheel: Wheel,
+    /// Says why a copy of the library does not suit the machine.
+    pub check: fn(&Library, &Needs) -> Result<()>,
 }
 
 impl Wanted {
-    /// Loads the library for good.
-    pub fn load(&self) -> Result<&'static Library> {
-        let chosen = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
-        let chosen = env::split_paths(&chosen).filter(|folder| folder.is_dir());
-        // The empty folder stands for the loader's own search.
-        let folders: Vec<PathBuf> = chosen.chain([PathBuf::new()]).chain(usual_folders()).collect();
-        let mut broken = String::new();
-        for path in folders.iter().flat_map(|folder| self.files.iter().map(|file| folder.join(file))) {
+    /// Loads, for good, the first copy that suits the machine and in which `bind` finds its functions.
+    pub fn load<T>(&self, bind: impl Fn(&Library) -> Result<T>) -> Result<T> {
+        let (needs, mut refusals) = (Machine::needs(), String::new());
+        for path in folders().iter().flat_map(|folder| self.files.iter().map(|file| folder.join(file))) {
             let folder = path.parent().filter(|folder| folder.is_dir() && path.exists());
-            if let Some((folder, companion)) = folder.zip(self.companion) {
-                children(folder, companion).iter().for_each(|path| _ = open(path));
-            }
-            match open(&path) {
-                Ok(library) => return Ok(library),
-                Err(error) if folder.is_some() => {
-                    broken = format!("; {} does not load: {error}", path.display())
-                }
-                Err(_) => {}
-            }
+            let companions = folder.zip(self.companion).map(|(folder, prefix)| children(folder, prefix));
+            let companions: Vec<_> = companions.iter().flatten().filter_map(|path| open(path).ok()).collect();
+            // A copy that is refused is closed with its companions, or the next would be bound to them.
+            let error = match open(&path) {
+                Ok(library) => match (self.check)(&library, &needs).and_then(|()| bind(&library)) {
+                    Ok(functions) => {
+                        mem::forget((library, companions));
+                        return Ok(functions);
+                    }
+                    Err(error) => error,
+                },
+                Err(error) if folder.is_some() => Error::new(error).context("it does not load"),
+                Err(_) => continue,
+            };
+            let whose = if folder.is_some() { "" } else { "the system's " };
+            refusals += &format!(" Passed over {whose}{}: {error:#}.", path.display());
         }
         bail!(
-            "{} ({}) was not found{broken}. Install it with `pip install '{}'` in an active virtual \
-             environment, or name its folder in {FOLDERS_VARIABLE}",
+            "no usable {} ({}) was found.{refusals} {}. A folder of your own can be named in {FOLDERS_VARIABLE}",
             self.title,
-            self.files[0],
-            self.wheel
+            self.files.join(" or "),
+            needs.advice(self.wheel)
         )
     }
 }
@@ -65,10 +71,12 @@ macro_rules! functions {
             pub fn get() -> anyhow::Result<&'static Self> {
                 use anyhow::Context;
                 static LOADED: std::sync::LazyLock<anyhow::Result<$name>> = std::sync::LazyLock::new(|| {
-                    let library = $wanted.load()?;
                     let too_old = || format!("{} is too old: {} or later is needed", $wanted.title, $oldest);
-                    // SAFETY: the types are those of the library's header, and it is never unloaded.
-                    unsafe { Ok($name { $($field: *library.get($symbol).with_context(too_old)?,)* }) }
+                    // SAFETY: the types are those of the library's header, and `load` returns the
+                    // functions only of a library that is never unloaded.
+                    $wanted.load(|library| unsafe {
+                        Ok($name { $($field: *library.get($symbol).with_context(too_old)?,)* })
+                    })
                 });
                 super::found(&LOADED)
             }
@@ -78,23 +86,29 @@ macro_rules! functions {
 
 pub(super) use functions;
 
-fn open(path: &Path) -> Result<&'static Library, libloading::Error> {
-    // SAFETY: NVIDIA's libraries have sound initialisers, and this one is never unloaded.
-    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
+fn open(path: &Path) -> Result<Library, libloading::Error> {
+    // SAFETY: NVIDIA's libraries have sound initialisers and finalisers.
+    unsafe { Library::new(path) }
 }
 
-/// The toolkit's folder, then those of wheels: in the active Python environment, and in the cache
-/// that `scripts/install-nvrtc` fills.
-fn usual_folders() -> Vec<PathBuf> {
+/// Where to look, with the most deliberate choice first: the user's folders, the wheels of the active
+/// Python environment, the system, the toolkit, and the cache that `scripts/install-nvrtc` fills.
+fn folders() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let wheels =
+        |site: PathBuf| children(&site.join("nvidia"), "").into_iter().map(|wheel| wheel.join("lib"));
+    let chosen = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
     let pythons = environments.flat_map(|root| children(&root.join("lib"), "python3"));
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let sites =
-        pythons.map(|python| python.join("site-packages")).chain(cache.map(|cache| cache.join("oarlock")));
-    let wheels = sites.flat_map(|site| children(&site.join("nvidia"), "")).map(|wheel| wheel.join("lib"));
     let toolkit = variable("CUDA_HOME").unwrap_or_else(|| "/usr/local/cuda".into());
-    [toolkit.join("lib64")].into_iter().chain(wheels).collect()
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    env::split_paths(&chosen)
+        .filter(|folder| folder.is_dir())
+        .chain(pythons.flat_map(|python| wheels(python.join("site-packages"))))
+        // The empty folder stands for the loader's own search.
+        .chain([PathBuf::new(), toolkit.join("lib64")])
+        .chain(cache.into_iter().flat_map(|cache| wheels(cache.join("oarlock"))))
+        .collect()
 }
 
 fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {

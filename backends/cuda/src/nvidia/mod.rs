@@ -3,22 +3,25 @@
 pub(crate) mod blas;
 mod gpu;
 mod libraries;
+mod machine;
 pub(crate) mod nccl;
+mod needs;
 pub(crate) mod nvrtc;
 
 use std::ptr;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
 
 use self::gpu::Gpu;
-pub(crate) use self::gpu::Properties;
+use self::machine::Machine;
+pub(crate) use self::machine::Properties;
 use self::nccl::Nccl;
+pub(crate) use self::needs::check_gpu;
 use crate::driver::{Address, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
-
-const OLDEST_DRIVER: i32 = 12_000;
+use crate::shortage::OutOfMemory;
 
 /// Gives the outcome of something that a process tries once.
 fn found<T>(outcome: &Result<T>) -> Result<&T> {
@@ -56,25 +59,8 @@ impl Nvidia {
     }
 
     fn start() -> Result<Self> {
-        let (mut code, mut count) = (0, 0);
-        // SAFETY: cudarc is called only once its library is known to load; the pointers are valid.
-        let version = unsafe {
-            ensure!(
-                sys::is_culib_present(),
-                "the NVIDIA driver (libcuda.so.1) was not found. Install it with the system's package \
-                 manager, or start the container with its GPUs"
-            );
-            check(sys::cuDriverGetVersion(&mut code)).context("the NVIDIA driver does not answer")?;
-            let version = format!("{}.{}", code / 1000, code % 1000 / 10);
-            ensure!(
-                code >= OLDEST_DRIVER,
-                "the NVIDIA driver is for CUDA {version}, but 12.0 or later is needed"
-            );
-            check(sys::cuInit(0)).context("the NVIDIA driver cannot start")?;
-            check(sys::cuDeviceGetCount(&mut count))?;
-            version
-        };
-        Ok(Self { version, gpus: (0..count).map(|_| OnceLock::new()).collect() })
+        let Machine { release, gpu_count } = Machine::get()?;
+        Ok(Self { version: release.to_string(), gpus: (0..*gpu_count).map(|_| OnceLock::new()).collect() })
     }
 
     fn enter(&self, gpu: usize) -> Result<&Gpu> {
@@ -109,10 +95,13 @@ unsafe impl Driver for Nvidia {
         let (mut raw, mut free, mut total) = (0, 0, 0);
         // SAFETY: the pointers are valid.
         unsafe {
-            check(sys::cuMemAlloc_v2(&mut raw, bytes)).with_context(|| {
-                sys::cuMemGetInfo_v2(&mut free, &mut total);
-                format!("{} of {} MiB are free", free >> 20, total >> 20)
-            })?;
+            let result = sys::cuMemAlloc_v2(&mut raw, bytes);
+            if result == CUresult::CUDA_ERROR_OUT_OF_MEMORY
+                && sys::cuMemGetInfo_v2(&mut free, &mut total) == CUresult::CUDA_SUCCESS
+            {
+                bail!(OutOfMemory { needed: bytes, free, total });
+            }
+            check(result)?;
         }
         Ok(Handle { gpu, raw })
     }

@@ -9,10 +9,16 @@ use oarlock_backend::Reduction;
 use oarlock_ir::DType;
 
 use super::libraries::{Wanted, functions};
+use super::needs::Wheel;
 use crate::driver::{Handle, NcclCall, NcclId, NcclMember, NcclOp};
 
-const NCCL: Wanted =
-    Wanted { title: "NCCL", files: &["libnccl.so.2"], companion: None, wheel: "nvidia-nccl-cu13" };
+const NCCL: Wanted = Wanted {
+    title: "NCCL",
+    files: &["libnccl.so.2"],
+    companion: None,
+    wheel: Wheel::Separate("nvidia-nccl"),
+    check: |_, _| Ok(()),
+};
 
 /// An `ncclResult_t`. It is no enum here, since later versions add values.
 type Status = c_int;

@@ -5,21 +5,24 @@ use std::ptr;
 
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
+use libloading::Library;
 
 use super::libraries::{Wanted, functions};
+use super::needs::{Needs, Release, Wheel};
 use crate::source::kernel_source;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",
     files: &["libnvrtc.so.13", "libnvrtc.so.12"],
     companion: Some("libnvrtc-builtins.so."),
-    wheel: "nvidia-cuda-nvrtc==13.0.*",
+    wheel: Wheel::OfToolkit("nvidia-cuda-nvrtc"),
+    check: check_copy,
 };
 
 type Text = *const c_char;
 
 functions! {
-    Nvrtc from NVRTC, "12.0";
+    Nvrtc from NVRTC, "12.1";
     version = "nvrtcVersion" (*mut c_int, *mut c_int) -> nvrtcResult;
     create = "nvrtcCreateProgram" (*mut nvrtcProgram, Text, Text, c_int, *const Text, *const Text) -> nvrtcResult;
     compile = "nvrtcCompileProgram" (nvrtcProgram, c_int, *const Text) -> nvrtcResult;
@@ -28,6 +31,26 @@ functions! {
     log = "nvrtcGetProgramLog" (nvrtcProgram, *mut c_char) -> nvrtcResult;
     cubin_size = "nvrtcGetCUBINSize" (nvrtcProgram, *mut usize) -> nvrtcResult;
     cubin = "nvrtcGetCUBIN" (nvrtcProgram, *mut c_char) -> nvrtcResult;
+}
+
+/// NVRTC lists the GPUs that it compiles for, which settles the matter for those newer than this code.
+fn check_copy(library: &Library, needs: &Needs) -> Result<()> {
+    type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> nvrtcResult;
+    type Query = unsafe extern "C" fn(*mut c_int) -> nvrtcResult;
+    let (mut release, mut count) = (Release(0, 0), 0);
+    // SAFETY: the types are those of `nvrtc.h`, and the list has the length just reported.
+    let known = unsafe {
+        check(library.get::<Version>("nvrtcVersion")?(&mut release.0, &mut release.1))?;
+        needs.check(release)?;
+        check(library.get::<Query>("nvrtcGetNumSupportedArchs")?(&mut count))?;
+        let mut known = vec![0; count.try_into()?];
+        check(library.get::<Query>("nvrtcGetSupportedArchs")?(known.as_mut_ptr()))?;
+        known
+    };
+    for &gpu in needs.capabilities() {
+        ensure!(known.contains(&gpu.try_into()?), "it is for CUDA {release}, which does not know sm_{gpu}");
+    }
+    Ok(())
 }
 
 /// Loads the library.

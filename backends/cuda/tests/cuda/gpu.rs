@@ -45,7 +45,7 @@ fn bad_data_closes_the_gate() -> Result<()> {
 fn a_full_gpu_is_an_error() -> Result<()> {
     let devices = Cuda::places([0]).open()?;
     let buffer = oarlock_engine::extend::Buffer::zeroed(devices.contexts[0].memory(), 1 << 42);
-    oarlock_tests::assert_fails(buffer, &["cannot allocate", "MiB are free"]);
+    oarlock_tests::assert_fails(buffer, &["cannot allocate", "4096.00 GiB needed"]);
     Ok(())
 }
 

@@ -2,7 +2,10 @@
 
 mod failures;
 mod gpu;
+mod install;
+mod memory;
 mod pipeline;
+mod products;
 mod ranks;
 mod reference;
 mod soundness;
@@ -49,8 +52,10 @@ fn a_trace_shows_streams_replays_and_waits() -> anyhow::Result<()> {
 
 #[test]
 fn nvrtc_compiles_every_kernel() {
-    // The oldest GPUs that CUDA 13 supports, and the H100.
-    for capability in [75, 90] {
+    // The oldest GPUs that both the kernels and this NVRTC support, and the H100.
+    let nvrtc = &oarlock_cuda::Survey::take().libraries[1].outcome;
+    let oldest = if nvrtc.as_ref().is_ok_and(|version| version.starts_with("12.")) { 70 } else { 75 };
+    for capability in [oldest, 90] {
         let cubin = seam::compile_kernels(capability)
             .unwrap_or_else(|error| panic!("{error:#}; try scripts/install-nvrtc"));
         for name in seam::kernel_names() {

@@ -1,4 +1,4 @@
-//! Matrix products: single ones on cuBLAS, and stacks, whose matrices are small, on our own kernel.
+//! Matrix products on cuBLAS: single ones, and stacks as strided batches.
 
 use anyhow::{Context, Result};
 use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
@@ -6,38 +6,19 @@ use oarlock_ir::{Attributes, Layout};
 use oarlock_ops::tensor::Transposes;
 
 use crate::driver::{Command, Factor, Gemm};
-use crate::ops::define::{F32, define, input, output, per_element};
+use crate::ops::define::{F32, define, input, output};
 use crate::queue::Queue;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
-    define(kernels, "matmul", F32, kernel)?;
+    define(kernels, "matmul", F32, |request, queue| {
+        kernel(Stored::whole(request, 0)?, Stored::whole(request, 1)?, queue)
+    })?;
     define(kernels, "batched_matmul", F32, |request, queue| {
-        let (a, b) = (Stacked::new(request, 0)?, Stacked::new(request, 1)?);
-        let rest = [&[a.rows, a.columns, b.columns][..], &a.strides, &b.strides].concat();
-        Ok(per_element(queue, "multiply_stacks", &[0, 1], rest))
+        kernel(Stored::stacked(request, 0)?, Stored::stacked(request, 1)?, queue)
     })
 }
 
-/// Each matrix of a stack, as the product takes it.
-struct Stacked {
-    rows: u64,
-    columns: u64,
-    /// Down its rows, and along its columns.
-    strides: [u64; 2],
-}
-
-impl Stacked {
-    fn new(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
-        let stored = request.inputs()[input].dims().last_chunk().context("expected a stack of matrices")?;
-        let [rows, columns] = stored.map(|size| size as u64);
-        Ok(match Transposes::of(request.op())?.by_input()[input] {
-            true => Self { rows: columns, columns: rows, strides: [1, columns] },
-            false => Self { rows, columns, strides: [columns, 1] },
-        })
-    }
-}
-
-/// A row-major input, whose number of rows may be known only when the kernel runs.
+/// A row-major input, or each matrix of a stack. Its number of rows may be known only when the kernel runs.
 struct Stored {
     input: usize,
     entries: Option<usize>,
@@ -47,7 +28,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn new(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
+    fn whole(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
         let ty = &request.inputs()[input];
         let entries = match ty.layout() {
             Layout::Fixed => Some(1),
@@ -63,6 +44,13 @@ impl Stored {
         })
     }
 
+    fn stacked(request: &KernelRequest<'_>, input: usize) -> Result<Self> {
+        let &[rows, columns] =
+            request.inputs()[input].dims().last_chunk().context("expected a stack of matrices")?;
+        let transposed = Transposes::of(request.op())?.by_input()[input];
+        Ok(Self { input, entries: Some(1), rows_per_entry: rows, columns, transposed })
+    }
+
     fn size(&self, args: &Args<'_>) -> [usize; 2] {
         let rows =
             self.entries.unwrap_or_else(|| args.growable_input(self.input).rows()) * self.rows_per_entry;
@@ -70,9 +58,11 @@ impl Stored {
     }
 
     fn factor(&self, args: &Args<'_>) -> Result<Factor> {
+        let [rows, columns] = self.size(args);
         Ok(Factor {
             address: input(args, self.input).address,
             stride: narrow(self.columns)?,
+            step: (rows * columns).try_into()?,
             transposed: self.transposed,
         })
     }
@@ -82,8 +72,7 @@ fn narrow(size: usize) -> Result<i32> {
     i32::try_from(size).ok().with_context(|| format!("a dimension of {size} is too large for cuBLAS"))
 }
 
-fn kernel(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let (a, b) = (Stored::new(request, 0)?, Stored::new(request, 1)?);
+fn kernel(a: Stored, b: Stored, queue: Queue) -> Result<Kernel> {
     let blas = queue.gpus.blas(queue.place)?;
     Ok(Kernel::new(move |args| {
         let ([rows, inner], [_, columns], product) = (a.size(args), b.size(args), output(args, 0));
@@ -94,6 +83,7 @@ fn kernel(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
         let (m, n, k) = (narrow(columns)?, narrow(rows)?, narrow(inner)?);
         queue.push(Command::Gemm(Gemm {
             blas,
+            count: narrow(product.count / (rows * columns))?,
             m,
             n,
             k,
