@@ -102,6 +102,11 @@ pub(crate) fn dropout(program: &mut Program, x: Var, rate: f32) -> Result<Var> {
 
 fn shape(cx: &ShapeContext<'_>, Dropout { rate, seed, .. }: Dropout) -> Result<Vec<Output>> {
     ensure!((0.0..=1.0).contains(&rate), "the rate must lie between 0 and 1, but is {rate}");
+    random_change_shape(cx, seed)
+}
+
+/// The shape rule of an op that changes a value at random, in place.
+pub(super) fn random_change_shape(cx: &ShapeContext<'_>, seed: Option<i64>) -> Result<Vec<Output>> {
     let x = match cx.inputs() {
         [x] => x,
         [x, position] if *position == position_type() && seed.is_some() => x,

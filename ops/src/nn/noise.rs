@@ -3,13 +3,13 @@
 //! The op changes its input at random, so that the input is the mean of the result. Evaluation leaves the op
 //! out, and so gets that mean.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use oarlock_ir::{
-    AttrValue, Attributes, DType, GradContext, Op, OpSchema, Output, Program, Property, Schemas,
-    ShapeContext, Var, VarType, attributes,
+    AttrValue, Attributes, GradContext, Op, OpSchema, Output, Program, Property, Schemas, ShapeContext, Var,
+    VarType, attributes,
 };
 
-use super::dropout::{Dropout, Masks, position_type};
+use super::dropout::{Dropout, Masks, random_change_shape};
 
 /// How an element is changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,13 +76,7 @@ pub(crate) fn noise(program: &mut Program, x: Var, distribution: Distribution) -
 }
 
 fn shape(cx: &ShapeContext<'_>, Noise { seed, .. }: Noise) -> Result<Vec<Output>> {
-    let x = match cx.inputs() {
-        [x] => x,
-        [x, position] if *position == position_type() && seed.is_some() => x,
-        _ => bail!("expected a value and perhaps a position, which needs a `seed`"),
-    };
-    ensure!(x.dtype() == DType::F32 && !x.is_growable(), "expected f32 with no sequences, found {x}");
-    Ok(vec![Output::InPlace(0)])
+    random_change_shape(cx, seed)
 }
 
 fn gradient(cx: &mut GradContext<'_>) -> Result<()> {
