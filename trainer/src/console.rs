@@ -51,6 +51,11 @@ pub fn print_summary(summary: &Summary, as_json: bool) -> Result<()> {
     if let Some(table) = &summary.table {
         print(format_args!("The table holds {}", counted(table.keys as usize, "key")))?;
     }
+    if let (Some(kept), Some(scores)) =
+        (summary.training.as_ref().and_then(|it| it.kept), &summary.validation)
+    {
+        print(format_args!("Kept epoch {}. Validation {scores}", kept.epoch))?;
+    }
     let Some(scores) = &summary.eval else { return Ok(()) };
     if scores.unknown_keys.are_any() {
         print(&scores.unknown_keys)?;

@@ -68,6 +68,15 @@ activations! {
         },
     }
 
+    /// `x * sigmoid(x)`.
+    Silu = "oarlock.silu" {
+        value: |x| x * logistic(x),
+        gradient: |grad, x: Input| {
+            let share = logistic(x);
+            grad * (share + x * share * (1.0 - share))
+        },
+    }
+
     /// `x * tanh(log(1 + exp(x)))`.
     Mish = "oarlock.mish" {
         value: |x| x * mish_share(x).0,

@@ -34,6 +34,7 @@ mod columns;
 mod rows;
 
 mod formats;
+mod tabular;
 
 mod schema;
 
@@ -44,6 +45,7 @@ mod open;
 #[cfg(test)]
 mod tests;
 
+pub use cell::dates::Temporal;
 pub use cell::keys::KeyRule;
 pub use cell::number::DecimalMark;
 pub use columns::inputs::{FilledInput, Filling, InputType, NamedInput};
@@ -55,8 +57,11 @@ pub use open::training::{TrainingData, load_for_training, load_for_weights};
 pub use options::{ColumnOptions, DataOptions, DialectOptions, Format, Loss, ReadOptions, Scale, Wanted};
 pub use rows::moments::Spread;
 pub use schema::Schema;
+pub use schema::read::ReadColumn;
 pub use schema::scaling::Scaling;
 pub use source::dataset::Dataset;
+pub use source::dealing::Draw;
 pub use source::mixed::Mixed;
 pub use source::windows::{BUDGET_BYTES, SHUFFLE_BYTES_PER_ROW, Source};
+pub use tabular::{Category, DatePart, Features, KeyCount, Level, Number, Origin};
 pub use text::separator::Separator;

@@ -174,6 +174,10 @@ pub enum Wanted {
     AsWritten,
     /// Whatever the data holds.
     ByData,
+    /// A table's numbers, dates and categories, as [`Features`](crate::Features).
+    Tabular,
+    /// `Tabular` for a table that is not too large for that, and `ByData` for other data.
+    TabularIfFit,
 }
 
 impl Wanted {

@@ -37,7 +37,10 @@ pub fn for_each_batch(
     batch: usize,
     mut visit: impl FnMut(&mut Runtime, Batch<'_>) -> Result<()>,
 ) -> Result<UnknownKeys> {
-    let mut unknown = UnknownKeys::new(&model.schema.slot_names());
+    let mut unknown = match model.tabular() {
+        Some(_) => UnknownKeys::counted(data.key_counts()),
+        None => UnknownKeys::new(&model.schema.slot_names()),
+    };
     let (world, mut keys, batch) = (runtime.world(), PassKeys::new(), batch.clamp(1, data.rows().max(1)));
     let row_bytes = data.bytes_per_row() + size_of::<usize>() * history_places(&model.schema);
     let window_rows = (WINDOW_BYTES / row_bytes).max(1).next_multiple_of(batch);

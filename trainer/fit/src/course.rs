@@ -8,8 +8,9 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use oarlock_data::{BUDGET_BYTES, Mixed, SHUFFLE_BYTES_PER_ROW, Source};
 
-use crate::config::Config;
+use crate::config::{Config, ScheduleChoice};
 use crate::model::Model;
+use crate::model::tabular::size;
 use crate::recipe::{Recipe, planned_epochs};
 use crate::schedule::Schedule;
 use crate::settings::{MIXING_SETTING, Settings, WINDOW_SETTING};
@@ -31,6 +32,8 @@ pub struct Course {
     pub total_steps: usize,
     /// `None` if the learning rate never changes.
     pub schedule: Option<Schedule>,
+    /// A small table has many short epochs, and scoring each would take longer than training it.
+    epochs_per_evaluation: usize,
 }
 
 impl Course {
@@ -57,13 +60,18 @@ impl Course {
         let window_rows =
             window_rows.clamp(fewest, rows).div_ceil(update_rows).saturating_mul(update_rows).min(rows);
         let mixes_windows = mixes && window_rows < rows;
-        let planned_steps =
-            rows.div_ceil(update_rows).saturating_mul(planned_epochs(config, model, recipe, data));
+        let (epochs, is_tabular) = (planned_epochs(config, model, recipe, data), model.tabular().is_some());
+        let mut planned_steps = rows.div_ceil(update_rows).saturating_mul(epochs);
+        if is_tabular && config.epochs.is_none() {
+            // Steps past the end of its cosine would change nothing.
+            planned_steps = planned_steps.max(config.steps.unwrap_or(0));
+        }
         let total_steps = match (config.epochs, config.steps) {
             (None, Some(steps)) => steps,
             (_, steps) => planned_steps.min(steps.unwrap_or(usize::MAX)),
         };
-        let schedule = Schedule::new(&config.schedule, recipe.lr, planned_steps)?;
+        let usual = if is_tabular { ScheduleChoice::Cosine } else { ScheduleChoice::Constant };
+        let schedule = Schedule::new(&config.schedule, usual, recipe.lr, planned_steps)?;
         Ok(Self {
             rows,
             batch,
@@ -73,7 +81,15 @@ impl Course {
             planned_steps,
             total_steps,
             schedule,
+            epochs_per_evaluation: if is_tabular { epochs.div_ceil(size::EVALUATIONS) } else { 1 },
         })
+    }
+
+    /// Whether the model is scored after this many updates.
+    pub fn evaluates_after(&self, steps: usize) -> bool {
+        let interval = self.steps_per_epoch().saturating_mul(self.epochs_per_evaluation);
+        steps.is_multiple_of(interval)
+            || steps == self.planned_steps && steps.is_multiple_of(self.steps_per_epoch())
     }
 
     pub fn steps_per_epoch(&self) -> usize {

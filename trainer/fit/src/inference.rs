@@ -25,6 +25,7 @@ pub struct Predictor<'a> {
     /// The rows that are run at once, on all ranks together.
     batch: usize,
     join: Option<Executable>,
+    pub forward: BySize,
 }
 
 impl<'a> Predictor<'a> {
@@ -38,7 +39,7 @@ impl<'a> Predictor<'a> {
         let ranks = runtime.world().size();
         let batch = if model.rows_meet() { trained_batch } else { BATCH_ROWS * ranks };
         let join = (ranks > 1).then(|| load_join(runtime)).transpose()?;
-        Ok(Self { model, runtime, store, batch, join })
+        Ok(Self { model, runtime, store, batch, join, forward: BySize::default() })
     }
 
     /// Calls `visit` for each row in order, with its logits, its window and its position there.
@@ -47,7 +48,7 @@ impl<'a> Predictor<'a> {
         data: &Source,
         mut visit: impl FnMut(&[f32], &Dataset, usize) -> Result<()>,
     ) -> Result<UnknownKeys> {
-        let (model, join, mut forward) = (self.model, &self.join, BySize::default());
+        let (model, join, forward) = (self.model, &self.join, &mut self.forward);
         // An output that is taken as it stands may mask scores with minus infinity.
         let is_valid = |logit: &f32| logit.is_finite() || (model.loss == Loss::Own && *logit < 0.0);
         let add = |model: &Model, program: &mut Program| model.add_logits(program, false).map(drop);

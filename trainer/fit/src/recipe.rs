@@ -1,13 +1,14 @@
 //! The optimizer and the batch: as given, else as in the run that this one continues, else the default.
 
 use anyhow::Result;
-use oarlock_data::Source;
+use oarlock_data::{Loss, Source};
 use oarlock_engine::Optimizer;
 use oarlock_messages::ensure_usage;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, OptimizerChoice};
 use crate::model::Model;
+use crate::model::tabular::size;
 
 const DENSE_BATCH: usize = 64;
 const DENSE_EPOCHS: usize = 20;
@@ -27,22 +28,31 @@ pub struct Recipe {
     pub weight_decay: f64,
     pub clip_norm: Option<f64>,
     pub batch: usize,
+    /// Adam then forgets sooner, and an embedding's rows change only when they are used.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tabular: bool,
 }
 
 impl Recipe {
     /// The optimizers' defaults are those of `torch.optim`.
     pub fn choose(config: &Config, earlier: Option<&Self>, model: &Model, rows: usize) -> Result<Self> {
-        let optimizer = config.optimizer.or(earlier.map(|earlier| earlier.optimizer)).unwrap_or_default();
+        let is_tabular = model.tabular().is_some();
+        let usual = if is_tabular { OptimizerChoice::Adamw } else { OptimizerChoice::default() };
+        let optimizer = config.optimizer.or(earlier.map(|earlier| earlier.optimizer)).unwrap_or(usual);
+        let tabular_lr = size::learning_rate(model.loss == Loss::Mse);
         config.check_optimizer(optimizer)?;
         let alike = earlier.filter(|earlier| earlier.optimizer == optimizer);
         let (lr, momentum, weight_decay) = match (alike, optimizer) {
             (Some(earlier), _) => (earlier.lr, earlier.momentum, earlier.weight_decay),
+            (None, OptimizerChoice::Adamw) if is_tabular => (tabular_lr, 0.0, size::weight_decay()),
+            (None, OptimizerChoice::Adam) if is_tabular => (tabular_lr, 0.0, 0.0),
             (None, OptimizerChoice::Adagrad) => (0.01, 0.0, 0.0),
             (None, OptimizerChoice::Adamw) => (0.001, 0.0, 0.01),
             (None, _) => (0.001, 0.0, 0.0),
         };
         let batch = match model.table() {
             Some(_) => 1 << (rows / CTR_UPDATES).clamp(*CTR_BATCHES.start(), *CTR_BATCHES.end()).ilog2(),
+            None if is_tabular => size::batch(rows),
             None => DENSE_BATCH,
         };
         let recipe = Self {
@@ -52,6 +62,7 @@ impl Recipe {
             weight_decay: config.weight_decay.unwrap_or(weight_decay),
             clip_norm: config.clip_norm.or(earlier.and_then(|earlier| earlier.clip_norm)),
             batch: config.batch.or(earlier.map(|earlier| earlier.batch)).unwrap_or(batch),
+            is_tabular,
         };
         ensure_usage!(recipe.batch > 0, "the earlier run's batch is 0: give --batch");
         Ok(recipe)
@@ -63,6 +74,12 @@ impl Recipe {
             OptimizerChoice::Adagrad => Optimizer::adagrad(self.lr),
             OptimizerChoice::Adam => Optimizer::adam(self.lr),
             OptimizerChoice::Adamw => Optimizer::adamw(self.lr),
+        };
+        let optimizer = match self.optimizer {
+            OptimizerChoice::Adam | OptimizerChoice::Adamw if self.is_tabular => {
+                optimizer.betas(0.9, crate::model::tabular::knob("B2", 0.95)).lazy(true)
+            }
+            _ => optimizer,
         };
         optimizer.weight_decay(self.weight_decay)
     }
@@ -79,6 +96,7 @@ pub fn planned_epochs(config: &Config, model: &Model, recipe: &Recipe, data: &So
     let is_tuned = config.batch.is_some() || config.model.init_from.is_some();
     let needs_close_fit = model.schema.amount_spread().is_some() || model.schema.has_only_guessed_ids();
     config.epochs.unwrap_or(match model.table() {
+        None if recipe.is_tabular => size::epochs(rows),
         None => DENSE_EPOCHS,
         Some(table) if table.cvm || is_tuned => 1,
         Some(_) if needs_close_fit && data.has_only_categories() => {

@@ -26,11 +26,16 @@ enum Decay {
 
 impl Schedule {
     /// `None` if the rate never changes. `planned` is the number of updates in all epochs, whether or
-    /// not `--steps` stops the run there.
-    pub fn new(options: &ScheduleOptions, peak: f64, planned: usize) -> Result<Option<Schedule>> {
+    /// not `--steps` stops the run there. `usual` is the kind unless the options name one.
+    pub fn new(
+        options: &ScheduleOptions,
+        usual: ScheduleChoice,
+        peak: f64,
+        planned: usize,
+    ) -> Result<Option<Schedule>> {
         ensure_usage!(options.lr_min <= Some(peak), "--lr-min is above the learning rate, {peak}");
         let warmup = options.warmup_steps;
-        let decay = match (options.lr_schedule, options.lr_step_every) {
+        let decay = match (options.lr_schedule.unwrap_or(usual), options.lr_step_every) {
             (ScheduleChoice::Step, Some(every)) => {
                 Decay::Step { every, gamma: options.lr_gamma.unwrap_or(DEFAULT_GAMMA) }
             }

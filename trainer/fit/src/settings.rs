@@ -15,6 +15,7 @@ pub const NOT_GIVEN: &str = "not given";
 /// The names of the settings that are read back.
 pub const DATA_SETTING: &str = "the training data";
 pub const DATE_SETTING: &str = "--date";
+pub const HOLDOUT_SETTING: &str = "--validation";
 pub const WINDOW_SETTING: &str = "--shuffle-rows";
 pub const MIXING_SETTING: &str = "the mixing of the rows";
 

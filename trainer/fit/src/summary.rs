@@ -14,6 +14,10 @@ pub struct Summary {
     /// The final model's scores, if there was evaluation data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eval: Option<Scores>,
+    /// Its scores on the rows that were held out of the training data. In the tabular model's own folds, each
+    /// row is scored by the one network that did not train on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation: Option<Scores>,
     /// A click model's table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<TableSummary>,
@@ -37,6 +41,23 @@ pub struct Totals {
     /// The updates that were skipped because every row had the weight 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_weightless: usize,
+    /// Which weights are the best so far, if rows are held out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Kept>,
+}
+
+/// The weights that had the lowest loss on the held-out rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Kept {
+    /// The number of updates that made them.
+    pub step: usize,
+    /// The epoch of the last of those, from 1.
+    pub epoch: usize,
+    /// That loss.
+    pub loss: f64,
+    /// The evaluations since, which found none better.
+    pub evaluations_since: usize,
 }
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -92,7 +92,12 @@ impl TrainedModel {
         model.check_ids(&rows)?;
         self.description.check_evaluation(&rows)?;
         let eval = Some(self.predictor()?.score(&rows)?);
-        Ok(Summary { training: None, eval, table: self.store.as_ref().map(Store::summary).transpose()? })
+        Ok(Summary {
+            training: None,
+            eval,
+            validation: None,
+            table: self.store.as_ref().map(Store::summary).transpose()?,
+        })
     }
 
     /// Calls `visit` for each row in a file or folder, in order. The rows need no labels.

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
 
 use anyhow::{Context, Result};
+use oarlock_data::KeyCount;
 use oarlock_engine::Tensor;
 use oarlock_messages::quoted;
 use serde::{Serialize, Serializer};
 
-/// The share of each sparse column's keys that a click model has never seen. It displays the columns that have
+/// The share of each sparse column's keys that a model has never seen. It displays the columns that have
 /// any, and serializes as a map from names to shares.
 #[derive(Clone, Debug, Default)]
 pub struct UnknownKeys(Vec<Column>);
@@ -39,6 +40,15 @@ impl UnknownKeys {
             Column { name, keys: 0, unknown: 0 }
         };
         Self(slots.iter().map(column).collect())
+    }
+
+    /// From the counts that the data has made.
+    pub(crate) fn counted(counts: &[KeyCount]) -> Self {
+        let mut this = Self::new(&Vec::from_iter(counts.iter().map(|count| &*count.name)));
+        for (column, count) in this.0.iter_mut().zip(counts) {
+            (column.keys, column.unknown) = (count.keys, count.unknown);
+        }
+        this
     }
 
     /// `positions` has each slot's keys, row after row, as indices into `is_known`.

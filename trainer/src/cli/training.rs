@@ -15,16 +15,16 @@ arguments! {
         #[command(flatten)]
         table: TableArguments,
 
-        /// As torch.optim defines it [default: adam]
+        /// As torch.optim defines it [default: adam; for tabular adamw]
         #[arg(long, value_parser = choice::<OptimizerChoice>(), help_heading = "Training")]
         optimizer: Option<OptimizerChoice>,
-        /// Learning rate [default: 0.01 for adagrad, else 0.001]
+        /// Learning rate [default: 0.01 for adagrad, else 0.001; tabular has its own]
         #[arg(long, help_heading = "Training")]
         lr: Option<f64>,
         /// For sgd only [default: 0]
         #[arg(long, help_heading = "Training")]
         momentum: Option<f64>,
-        /// L2 penalty, or decoupled decay for adamw [default: 0.01 for adamw, else 0]
+        /// L2 penalty, or decoupled decay for adamw [default: 0.01 for adamw, else 0; tabular has its own]
         #[arg(long, help_heading = "Training")]
         weight_decay: Option<f64>,
         /// Scale the gradient down to this norm when it is larger
@@ -34,19 +34,26 @@ arguments! {
         #[arg(long, value_parser = choice::<PrecisionChoice>(), help_heading = "Training")]
         #[arg(default_value_t = Config::default().precision)]
         precision: PrecisionChoice,
-        /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data]
+        /// Rows per batch, over all places and ranks [default: 64; for ctr 256, or less on small data; for tabular by the rows]
         #[arg(long, value_name = "N", help_heading = "Training")]
         batch: Option<usize>,
         /// Merge the gradients of K batches into each update
         #[arg(long, value_name = "K", default_value_t = Config::default().merge_steps)]
         #[arg(help_heading = "Training")]
         merge_steps: u32,
-        /// Passes over the data [default: 20; for ctr 1; or as many as --steps needs]
+        /// Passes over the data [default: 20; for ctr 1; for tabular by the rows; or as many as --steps needs]
         #[arg(long, value_name = "N", help_heading = "Training")]
         epochs: Option<usize>,
         /// Stop after this many updates
         #[arg(long, value_name = "N", help_heading = "Training")]
         steps: Option<usize>,
+        /// Hold out this share of the rows, and keep the weights that score best on them [default: 0; each
+        /// network of tabular holds out its own fifth]
+        #[arg(long, value_name = "SHARE", help_heading = "Training")]
+        validation: Option<f64>,
+        /// Stop after this many evaluations of the held-out rows without gain
+        #[arg(long, value_name = "N", help_heading = "Training")]
+        patience: Option<usize>,
         /// Decides the starting weights and the order of the rows
         #[arg(long, value_name = "N", default_value_t = Config::default().seed, help_heading = "Training")]
         seed: u64,
@@ -98,8 +105,8 @@ arguments! {
 
     #[command(next_help_heading = "Model")]
     ModelArguments => ModelOptions {
-        /// mlp: or ctr: and the widths of the ReLU hidden layers, or FILE.onnx [default: ctr:256,128 if the
-        /// data has sparse columns, else mlp:256,128]
+        /// tabular, mlp or ctr, perhaps with hidden widths as in mlp:256,128, or FILE.onnx [default: tabular
+        /// for a table; else, or with the options of click models, ctr if there are sparse columns and mlp if not]
         #[arg(long, value_name = "M")]
         model: Option<ModelChoice>,
         /// Starting weights, named and laid out as torch.nn.Sequential does, or as an ONNX model's
@@ -112,7 +119,7 @@ arguments! {
         /// Initializers of an ONNX model that are not to train; NAME* stands for all that start so
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         freeze: Vec<String>,
-        /// Mean over rows [default: own for an ONNX model with an output called loss; mse for amounts; bce for a ctr model of two classes and an
+        /// Mean over rows [default: own for an ONNX model with an output called loss; mse for amounts; bce for a tabular or ctr model of two classes and an
         /// ONNX model with one output; else cross-entropy]
         #[arg(long, value_parser = choice::<Loss>())]
         loss: Option<Loss>,
@@ -125,10 +132,9 @@ arguments! {
 
     #[command(next_help_heading = "Rate schedule")]
     ScheduleArguments => ScheduleOptions {
-        /// How the learning rate falls from --lr, after any warm-up
+        /// How the learning rate falls from --lr, after any warm-up [default: constant; for tabular cosine]
         #[arg(long, value_parser = choice::<ScheduleChoice>(), value_name = "KIND")]
-        #[arg(default_value_t = ScheduleOptions::default().lr_schedule)]
-        lr_schedule: ScheduleChoice,
+        lr_schedule: Option<ScheduleChoice>,
         /// Rise evenly to --lr over the first N updates
         #[arg(long, value_name = "N", default_value_t = ScheduleOptions::default().warmup_steps)]
         warmup_steps: usize,

@@ -1,5 +1,6 @@
 //! What the text of one cell stands for: a number, a missing value, an amount with its unit, or a key.
 
+pub mod dates;
 pub mod keys;
 pub mod number;
 pub mod spelling;

@@ -20,7 +20,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
     if options.roles.no_weight || options.roles.weight.is_some() {
         schema.forget_weight();
     }
-    check_unchanged(options, &schema)?;
+    check_unchanged(options, &mut schema)?;
     let labels = schema.target.labels();
     let Some(path) = &options.data else {
         let splits = Splits::of_digits(labels, options)?;
@@ -68,14 +68,15 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
     splits?.finish(schema, options)
 }
 
-fn check_unchanged(options: &DataOptions, schema: &Schema) -> Result<()> {
+fn check_unchanged(options: &DataOptions, schema: &mut Schema) -> Result<()> {
     if let Some(columns) = schema.columns() {
         let names = &columns.names;
         let header =
             if schema.format().has_slots() { Header::of_slots(names) } else { Header::of_table(names) };
         columns.check_unchanged(&header, &options.roles)?;
     }
-    if let (Some(given), Some(stored)) = (options.scale, schema.scaling().map(|scaling| scaling.scale)) {
+    if let (Some(given), Some(stored)) = (options.scale, schema.fitted_scaling().map(|scaling| scaling.scale))
+    {
         ensure_usage!(given == stored, "--scale conflicts with the earlier run, which has --scale {stored}");
     }
     schema.target.check_positive(&options.positive)?;

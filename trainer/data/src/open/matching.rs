@@ -19,7 +19,7 @@ use crate::source::windows::Source;
 /// Opens data to score, or if it is not `labelled`, to predict on, without its labels and weights.
 pub fn load(schema: &Schema, path: &Path, options: &ReadOptions, labelled: bool) -> Result<Source> {
     let labels = if labelled { schema.target.labels() } else { Labels::Unread };
-    survey(schema, &locate_for(schema, path, options)?, labels, None)?.into_source(schema)
+    survey(schema, &locate_for(schema, path, options)?, labels, None)?.into_new_source(schema)
 }
 
 /// Opens data to score. With a `group`, each row also tells its value in that column, slot or tensor, which the
@@ -38,7 +38,7 @@ pub fn load_to_score(
             note(format_args!("{name}: GAUC and NDCG leave out {} with no {group}", counted(others, "row")));
         }
     }
-    survey.into_source(schema)
+    survey.into_new_source(schema)
 }
 
 fn survey(schema: &Schema, data: &Located, labels: Labels, group: Option<&str>) -> Result<Survey> {

@@ -1,6 +1,8 @@
 //! Opening the data of a new run, and fitting a schema to it.
 
-use anyhow::{Result, ensure};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
 use oarlock_messages::{ensure_usage, listed, note};
 
 use super::matching::load_to_score;
@@ -22,6 +24,11 @@ use crate::schema::target::Target;
 use crate::schema::{Input, Schema};
 use crate::source::survey::Survey;
 use crate::source::windows::Source;
+use crate::tabular::{self, Features};
+
+/// Beyond either, a table is more likely a click log or a set of images, which the other models suit.
+const TABULAR_COLUMNS: usize = 2000;
+const TABULAR_BYTES: u64 = 2 << 30;
 
 const COLUMN_OPTIONS: &str = "--label, --dense, --sparse, --ignore and --weight";
 
@@ -57,7 +64,41 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
         loss,
         &options.positive,
     )?;
-    splits.finish(Schema::new(input, target), options)
+    let features = tabular_features(&input, train, options.scale)?.map(Arc::new);
+    splits.finish(Schema { features, ..Schema::new(input, target) }, options)
+}
+
+/// None unless the rows were read for the tabular model.
+fn tabular_features(input: &Input, train: &Survey, scale: Option<Scale>) -> Result<Option<Features>> {
+    let Input::Table { columns, dialect: dialect @ Dialect { gives_texts: true, .. }, .. } = input else {
+        return Ok(None);
+    };
+    let table = tabular::Table {
+        rows: train.rows,
+        dense: columns.features.iter().map(|&at| (&*columns.names[at], dialect.temporal(at))).collect(),
+        sparse: columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
+        scale,
+    };
+    tabular::fit(&table, &|visit| train.revisit(visit)).map(Some).with_context(|| train.name.clone())
+}
+
+/// What is wanted of a table with this many columns.
+fn wanted_of_table(wanted: Wanted, data: &Located, columns: usize) -> Wanted {
+    if wanted != Wanted::TabularIfFit {
+        return wanted;
+    }
+    if data.format == Format::Criteo {
+        return Wanted::ByData;
+    }
+    if columns <= TABULAR_COLUMNS
+        && data.files.iter().map(|file| file.stored.bytes).sum::<u64>() <= TABULAR_BYTES
+    {
+        return Wanted::Tabular;
+    }
+    note(
+        "The table is too large for the tabular model to be the default; --model tabular chooses it all the same",
+    );
+    Wanted::ByData
 }
 
 /// The same for a model whose starting weights the user gives. They expect the labels as they are.
@@ -99,7 +140,8 @@ pub fn survey(
         ensure!(!needs_columns, without_columns());
         ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs --data with sparse columns");
         let splits = Splits::of_digits(labels, options)?;
-        let (columns, dialect) = (digits::columns(), Dialect::default());
+        let (columns, dialect) =
+            (digits::columns(), Dialect { gives_texts: wanted == Wanted::Tabular, ..Dialect::default() });
         return Ok((Input::Table { columns, scaling: scaling(&splits), dialect }, splits));
     };
     let wants_ids = wanted == Wanted::Ctr
@@ -109,6 +151,12 @@ pub fn survey(
         ensure_usage!(wanted != Wanted::Ctr, "a ctr model needs sparse columns, which {files} do not have");
         anyhow::Ok(())
     };
+    ensure_usage!(
+        wanted != Wanted::Tabular || data.format.is_table(),
+        "--model tabular needs a table, but {} is in the format {}",
+        data.name,
+        data.format
+    );
     Ok(match data.format {
         Format::Idx => {
             check_options_for_images(options)?;
@@ -125,6 +173,7 @@ pub fn survey(
             (Input::Tensors(tensors), splits)
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
+            let wanted = if wanted == Wanted::TabularIfFit { Wanted::ByData } else { wanted };
             let slots = Slots::choose(&data, roles, wanted, model)?;
             let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
@@ -132,6 +181,8 @@ pub fn survey(
         Format::Table | Format::Criteo => {
             let mut dialect = Dialect::new(&options.read);
             let tables = Tables::open(&data, None, &dialect, true)?;
+            let wanted = wanted_of_table(wanted, &data, tables.width());
+            dialect.gives_texts = wanted == Wanted::Tabular;
             let columns = tables.choose_columns(roles, &mut dialect, wanted, model)?;
             let splits = Splits::of_files(tables.into_reader(&columns, &dialect, labels)?, options)?;
             (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
@@ -172,6 +223,9 @@ impl Splits {
     /// Completes the schema with what the training rows showed, and opens the evaluation data under it.
     pub fn finish(self, mut schema: Schema, options: &DataOptions) -> Result<TrainingData> {
         schema.fitted_scaling().into_iter().for_each(|scaling| scaling.adopt_varying(&self.train.moments));
+        if let Input::Table { dialect, .. } = &mut schema.input {
+            dialect.gives_texts = false;
+        }
         schema.encoding = schema.encoding.or(self.train.encoding);
         let train = self.train.into_source(&schema)?;
         let eval = match &options.eval_data {

@@ -110,6 +110,11 @@ pub fn stem(text: &str) -> &str {
 }
 
 impl LabelColumn {
+    /// Labels that have been encoded already.
+    pub fn of_targets(targets: Vec<f32>) -> Self {
+        Self { targets, ..Self::default() }
+    }
+
     pub fn new(kind: Labels) -> Self {
         Self { kind, ..Self::default() }
     }

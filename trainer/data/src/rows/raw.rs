@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use encoding_rs::Encoding;
 use oarlock_messages::{counted, listed, note};
+use rustc_hash::FxHashMap;
 
 use super::labels::{LabelColumn, Labels};
 
@@ -26,6 +27,8 @@ pub struct RawRows {
     pub unscaled: Vec<u64>,
     /// A hash of each row's group, if it has one. Empty without `--group`.
     pub groups: Vec<Option<u64>>,
+    /// The cell that first gave each key, if the reader was asked for that.
+    pub texts: FxHashMap<u64, String>,
     pub tally: Tally,
 }
 
@@ -47,11 +50,38 @@ impl RawRows {
         self.counts.reserve_exact(rows * slots);
     }
 
+    /// The rows that are marked. They must have been encoded.
+    pub fn chosen(&self, marks: &[bool]) -> Self {
+        fn pick<T: Copy>(values: &[T], marks: &[bool]) -> Vec<T> {
+            let rows = values.chunks_exact((values.len() / marks.len().max(1)).max(1)).zip(marks);
+            let mut picked: Vec<_> =
+                rows.filter(|(_, mark)| **mark).flat_map(|(row, _)| row).copied().collect();
+            picked.shrink_to_fit();
+            picked
+        }
+        let slots = (self.counts.len() / self.rows.max(1)).max(1);
+        let key_marks = self.counts.chunks_exact(slots).zip(marks).flat_map(|(counts, &mark)| {
+            std::iter::repeat_n(mark, counts.iter().map(|&count| usize::from(count)).sum())
+        });
+        Self {
+            rows: marks.iter().filter(|&&mark| mark).count(),
+            features: pick(&self.features, marks),
+            labels: LabelColumn::of_targets(pick(self.labels.targets(), marks)),
+            weights: pick(&self.weights, marks),
+            keys: pick(&self.keys, &key_marks.collect::<Vec<_>>()),
+            counts: pick(&self.counts, marks),
+            unscaled: pick(&self.unscaled, marks),
+            groups: pick(&self.groups, marks),
+            ..Self::default()
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         4 * (self.features.capacity() + self.weights.capacity() + self.rows)
             + 8 * (self.numbers.capacity() + self.keys.capacity() + self.unscaled.capacity())
             + 16 * self.groups.capacity()
             + 2 * self.counts.capacity()
+            + 64 * self.texts.len()
             + self.labels.overhead_bytes()
     }
 }

@@ -3,8 +3,11 @@
 
 mod classes;
 mod order;
+pub mod read;
 pub mod scaling;
 pub mod target;
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use encoding_rs::{Encoding, WINDOWS_1252};
@@ -21,6 +24,7 @@ use crate::limits;
 use crate::options::Format;
 use crate::rows::moments::{Moments, Spread};
 use crate::rows::raw::RawRows;
+use crate::tabular::{Features, KeyCount};
 use scaling::Scaling;
 use target::Target;
 
@@ -36,6 +40,9 @@ pub struct Schema {
     /// For a model with its own loss: whether its first training data had a label column of only 0 and 1.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_clicks: bool,
+    /// For the tabular model, which reads these in place of the scaled numbers and the keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) features: Option<Arc<Features>>,
 }
 
 /// Format 1 read all such lines in this encoding, and its keys and column names depend on that.
@@ -54,11 +61,14 @@ pub enum Input {
 
 impl Schema {
     pub(crate) fn new(input: Input, target: Target) -> Self {
-        Self { input, target, encoding: None, has_clicks: false }
+        Self { input, target, encoding: None, has_clicks: false, features: None }
     }
 
     /// Dense features per row. There may be none if there are slots.
     pub fn width(&self) -> usize {
+        if let Some(features) = &self.features {
+            return features.width();
+        }
         match &self.input {
             Input::Table { columns, .. } => columns.features.len(),
             Input::Slots { slots, .. } => slots.width(),
@@ -67,18 +77,28 @@ impl Schema {
         }
     }
 
-    /// Sparse slots per row.
+    /// Sparse slots per row. The tabular model has none, as its categories are among the features.
     pub fn slots(&self) -> usize {
-        self.columns().map_or(0, |columns| columns.sparse.len())
+        self.columns().filter(|_| self.features.is_none()).map_or(0, |columns| columns.sparse.len())
     }
 
-    /// A name for each sparse slot.
+    /// What the tabular model reads, if that is the model.
+    pub fn features(&self) -> Option<&Features> {
+        self.features.as_deref()
+    }
+
+    pub(crate) fn empty_key_counts(&self) -> Vec<KeyCount> {
+        let (names, slots) = (self.slot_names(), self.features.iter().flat_map(|features| features.sparse()));
+        slots.map(|(slot, _)| KeyCount { name: names[slot].to_owned(), keys: 0, unknown: 0 }).collect()
+    }
+
+    /// A name for each sparse column.
     pub fn slot_names(&self) -> Vec<&str> {
         let names = self.columns().map(|columns| columns.sparse.iter().map(|&at| columns.names[at].as_str()));
         names.into_iter().flatten().collect()
     }
 
-    /// A name for each of a row's features.
+    /// A name for each dense value that is read.
     pub fn dense_names(&self) -> Vec<String> {
         match &self.input {
             Input::Table { columns, .. } => {
@@ -117,6 +137,9 @@ impl Schema {
         parts_agree
             && self.encoding.is_none_or(Encoding::is_ascii_compatible)
             && self.columns().is_none_or(Columns::are_consistent)
+            && self.features.as_ref().is_none_or(|features| {
+                matches!(&self.input, Input::Table { columns, .. } if features.fit(columns.features.len(), columns.sparse.len()))
+            })
             && self.scaling().is_none_or(|scaling| scaling.fits(self.width()))
             && (self.width() > 0 || self.slots() > 0 || !self.filled_inputs().is_empty())
     }
@@ -234,9 +257,10 @@ impl Schema {
         }
     }
 
-    /// How the dense features are scaled. Images and tensors never are.
+    /// How the dense features are scaled. Images and tensors never are, and the tabular model has its own way.
     pub fn scaling(&self) -> Option<&Scaling> {
         match &self.input {
+            _ if self.features.is_some() => None,
             Input::Table { scaling, .. } | Input::Slots { scaling, .. } => Some(scaling),
             Input::Images { .. } | Input::Tensors(_) => None,
         }
@@ -276,7 +300,9 @@ impl Schema {
     /// Makes rows ready for the model: scales their features, and turns their labels into targets.
     pub(crate) fn encoder(&self) -> impl Fn(&mut RawRows) -> Result<()> + Send + Sync + use<> {
         let (scaling, target_of) = (self.scaling().cloned(), self.target.encoder());
+        let make_features = self.features.clone().map(Features::encoder);
         move |rows| {
+            make_features.iter().for_each(|make_features| make_features(rows));
             scaling.iter().for_each(|scaling| scaling.encode(rows));
             rows.labels.encode(|label| target_of.label(label), |number| target_of.number(number))
         }

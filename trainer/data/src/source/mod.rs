@@ -2,7 +2,9 @@
 //! rows that are ready for the model. Data that is too large to shuffle in memory is `mixed` through the disk.
 
 pub mod dataset;
+pub mod dealing;
 pub mod mixed;
+mod parts;
 mod permutation;
 pub mod survey;
 pub mod windows;

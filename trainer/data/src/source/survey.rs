@@ -7,7 +7,7 @@ use oarlock_messages::{counted, listed, note};
 use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::windows::{BUDGET_BYTES, SHUFFLE_BYTES_PER_ROW, Source, Store};
+use super::windows::{BUDGET_BYTES, Files, SHUFFLE_BYTES_PER_ROW, Source, Store};
 use crate::rows::labels::LabelCensus;
 use crate::rows::moments::{Moments, Sums};
 use crate::rows::raw::{Held, RawRows, Tally};
@@ -133,11 +133,16 @@ impl Survey {
         self.report_missing(schema)?;
         let digest = self.digests.finish(schema)?;
         let numbers = schema.width() + 1 + usize::from(self.has_weights);
-        let bytes_per_row =
-            4 * numbers + 8 * (schema.slots() + (self.keys + self.unscaled).div_ceil(self.rows));
+        let keys = if schema.slots() > 0 { self.keys } else { 0 };
+        let bytes_per_row = 4 * numbers + 8 * (schema.slots() + (keys + self.unscaled).div_ceil(self.rows));
         let has_only_categories = self.distinct_keys.len() <= FEW_KEYS.min(self.rows / ROWS_PER_CATEGORY);
         let store = match self.files {
-            Some((reader, stamps)) => Store::Files { reader, stamps, schema: Box::new(schema.clone()) },
+            Some((reader, stamps)) => Store::Files(Files {
+                reader: reader.into(),
+                stamps: stamps.into(),
+                schema: schema.clone().into(),
+                dealing: None,
+            }),
             None => {
                 self.kept.iter_mut().try_for_each(schema.encoder())?;
                 Store::Kept(self.kept)
@@ -152,11 +157,26 @@ impl Survey {
             bytes_per_row,
             is_held_whole: self.is_held_whole,
             has_only_categories,
+            key_counts: Vec::new(),
             store,
         })
     }
 
+    /// The same for rows that a trained model is to read.
+    pub fn into_new_source(self, schema: &Schema) -> Result<Source> {
+        let mut key_counts = schema.empty_key_counts();
+        if let Some(features) = schema.features().filter(|_| !key_counts.is_empty()) {
+            let count = features.key_counter();
+            self.revisit(&mut |rows| count(rows, &mut key_counts))?;
+        }
+        Ok(Source { key_counts, ..self.into_source(schema)? })
+    }
+
     fn report_missing(&self, schema: &Schema) -> Result<()> {
+        if schema.features().is_some() {
+            // The tabular model learns what a missing value means.
+            return Ok(());
+        }
         let name = &self.name;
         let missing: Vec<_> = self.moments.known().map(|known| self.rows - known).collect();
         let slot_names = schema.slot_names();
@@ -224,7 +244,7 @@ impl Digests {
     }
 
     fn finish(&self, schema: &Schema) -> Result<u64> {
-        let is_exact = schema.scaling().is_some_and(|scaling| scaling.exact);
+        let is_exact = schema.features().is_some() || schema.scaling().is_some_and(|scaling| scaling.exact);
         let features = if is_exact { &self.numbers } else { &self.narrowed };
         let labels = if schema.target.spread().is_some() { &self.amounts } else { &self.labels };
         let mut digest = Xxh3::new();

@@ -1,13 +1,16 @@
 //! Opened data, and the runs of rows that it gives.
 
 use std::iter;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
 use super::dataset::{Dataset, Position};
+use super::dealing::Dealing;
 use crate::rows::raw::RawRows;
 use crate::rows::reader::{Reader, Stamp};
 use crate::schema::Schema;
+use crate::tabular::KeyCount;
 
 /// What the rows in memory may take, with their shuffle.
 pub const BUDGET_BYTES: usize = 1 << 30;
@@ -24,17 +27,49 @@ pub struct Source {
     pub(crate) bytes_per_row: usize,
     pub(crate) is_held_whole: bool,
     pub(crate) has_only_categories: bool,
+    pub(crate) key_counts: Vec<KeyCount>,
     pub(crate) store: Store,
 }
 
 pub(crate) enum Store {
     Kept(Vec<RawRows>),
-    /// Read again each time, and compared block by block with what the survey saw.
-    Files {
-        reader: Reader,
-        stamps: Vec<Stamp>,
-        schema: Box<Schema>,
-    },
+    Files(Files),
+}
+
+/// Rows that are read again each time, and compared block by block with what the survey saw.
+#[derive(Clone)]
+pub(crate) struct Files {
+    pub reader: Arc<Reader>,
+    pub stamps: Arc<[Stamp]>,
+    pub schema: Arc<Schema>,
+    pub dealing: Option<Dealing>,
+}
+
+type Blocks<'a> = Box<dyn Iterator<Item = Result<RawRows>> + Send + 'a>;
+
+fn changed(name: &str) -> String {
+    format!("{name} has changed since it was opened, or cannot be read again")
+}
+
+impl Files {
+    pub fn dealt(&self, dealing: Dealing) -> Self {
+        Self { dealing: Some(dealing), ..self.clone() }
+    }
+
+    fn blocks(&self) -> Result<Blocks<'_>> {
+        let (mut blocks, name) = (self.reader.read(self.schema.encoder())?, &self.reader.name);
+        let mut dealer = self.dealing.as_ref().map(Dealing::dealer);
+        Ok(Box::new(self.stamps.iter().enumerate().map(move |(index, expected)| {
+            let block = blocks.next().transpose().with_context(|| changed(name))?;
+            let has_grown = index + 1 == self.stamps.len() && blocks.next().is_some();
+            let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
+            let (_, rows) = block.with_context(|| changed(name))?;
+            Ok(match &mut dealer {
+                Some(deal) => deal(rows),
+                None => rows,
+            })
+        })))
+    }
 }
 
 type Windows<'a> = Box<dyn Iterator<Item = Result<Dataset>> + Send + 'a>;
@@ -75,6 +110,11 @@ impl Source {
         self.has_only_categories
     }
 
+    /// For data that a tabular model is to score or predict: how many of each category's values are new to it.
+    pub fn key_counts(&self) -> &[KeyCount] {
+        &self.key_counts
+    }
+
     /// All the rows at once.
     pub fn whole(&self) -> Result<Dataset> {
         self.windows(self.rows).next().context("there are no rows")?
@@ -96,8 +136,8 @@ impl Source {
     pub fn windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
         match &self.store {
             Store::Kept(blocks) => self.regroup(blocks.iter().map(Ok), rows),
-            Store::Files { reader, stamps, schema } => match reader.read(schema.encoder()) {
-                Ok(blocks) => self.regroup(self.unchanged(blocks, stamps), rows),
+            Store::Files(files) => match files.blocks() {
+                Ok(blocks) => self.regroup(blocks, rows),
                 Err(error) => Box::new(iter::once(Err(error))),
             },
         }
@@ -108,21 +148,12 @@ impl Source {
         Dataset { weights: self.has_weights.then(Vec::new), ..Dataset::default() }
     }
 
-    fn changed(&self) -> String {
-        format!("{} has changed since it was opened, or cannot be read again", self.name)
-    }
-
-    fn unchanged<'a>(
-        &'a self,
-        mut blocks: impl Iterator<Item = Result<(Stamp, RawRows)>> + Send + 'a,
-        stamps: &'a [Stamp],
-    ) -> impl Iterator<Item = Result<RawRows>> + Send + 'a {
-        stamps.iter().enumerate().map(move |(index, expected)| {
-            let block = blocks.next().transpose().with_context(|| self.changed())?;
-            let has_grown = index + 1 == stamps.len() && blocks.next().is_some();
-            let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
-            Ok(block.with_context(|| self.changed())?.1)
-        })
+    /// The blocks, of which those in memory are moved out.
+    pub(super) fn take_blocks(&mut self) -> Result<Blocks<'_>> {
+        match &mut self.store {
+            Store::Kept(blocks) => Ok(Box::new(std::mem::take(blocks).into_iter().map(Ok))),
+            Store::Files(files) => files.blocks(),
+        }
     }
 
     fn regroup<'a, B: std::borrow::Borrow<RawRows> + Send + 'a>(
@@ -139,7 +170,7 @@ impl Source {
                         window.fill_from(B::borrow(block), at, rows);
                     }
                     _ => {
-                        let block = blocks.next().unwrap_or_else(|| Err(anyhow!(self.changed())))?;
+                        let block = blocks.next().unwrap_or_else(|| Err(anyhow!(changed(&self.name))))?;
                         current = Some((block, Position::default()));
                     }
                 }

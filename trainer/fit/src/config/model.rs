@@ -20,7 +20,8 @@ pub(crate) const WIDEST_EMBEDDING: u16 = 4096;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ModelOptions {
-    /// Without one, data with sparse columns gets a click model, and other data an MLP.
+    /// Without one, a table gets the tabular model. Other data, and a table with the options of click models,
+    /// gets a click model if it has sparse columns, and else an MLP.
     pub model: Option<ModelChoice>,
     /// A safetensors file with the starting weights.
     pub init: Option<PathBuf>,
@@ -89,7 +90,7 @@ impl ModelOptions {
     }
 }
 
-/// A kind of model. It parses from `mlp:256,128`, `ctr:256,128` or `FILE.onnx`.
+/// A kind of model. It parses from `tabular`, `mlp:256,128`, `ctr:256,128` or `FILE.onnx`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum ModelChoice {
@@ -97,6 +98,8 @@ pub enum ModelChoice {
     Mlp(HiddenLayers),
     /// A click model: a sparse table under such layers.
     Ctr(HiddenLayers),
+    /// The recipe for tables, with these hidden layers or with those that suit the data.
+    Tabular(Option<HiddenLayers>),
     /// The model in this ONNX file.
     Onnx(PathBuf),
 }
@@ -109,8 +112,14 @@ impl FromStr for ModelChoice {
         match text.split_once(':').map_or((text, None), |(kind, list)| (kind, Some(list))) {
             ("mlp", list) => hidden(list).map(Self::Mlp),
             ("ctr", list) => hidden(list).map(Self::Ctr),
+            ("tabular", Some("")) => {
+                Err(expected("the widths of one or more hidden layers, as in tabular:96,96"))
+            }
+            ("tabular", list) => list.map(str::parse).transpose().map(Self::Tabular),
             _ if text.to_lowercase().ends_with(".onnx") => Ok(Self::Onnx(text.into())),
-            _ => Err(expected("FILE.onnx, or mlp: or ctr: and the hidden widths, as in mlp:256,128")),
+            _ => {
+                Err(expected("tabular, FILE.onnx, or mlp: or ctr: and the hidden widths, as in mlp:256,128"))
+            }
         }
     }
 }

@@ -10,8 +10,8 @@ use super::ranges;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ScheduleOptions {
-    /// How the rate falls after any warm-up.
-    pub lr_schedule: ScheduleChoice,
+    /// How the rate falls after any warm-up. Without one it does not, except for the tabular model.
+    pub lr_schedule: Option<ScheduleChoice>,
     /// The rate rises evenly over this many updates at the start.
     pub warmup_steps: usize,
     /// The number of updates between two falls of a step schedule.
@@ -54,10 +54,10 @@ impl ScheduleOptions {
             ("--decay-steps", self.decay_steps.is_some(), Cosine),
         ];
         for (option, is_given, kind) in belonging {
-            ensure_usage!(!is_given || self.lr_schedule == kind, "{option} needs --lr-schedule {kind}");
+            ensure_usage!(!is_given || self.lr_schedule == Some(kind), "{option} needs --lr-schedule {kind}");
         }
         ensure_usage!(
-            self.lr_schedule != Step || self.lr_step_every.is_some(),
+            self.lr_schedule != Some(Step) || self.lr_step_every.is_some(),
             "--lr-schedule step needs --lr-step-every"
         );
         Ok(())
@@ -65,6 +65,6 @@ impl ScheduleOptions {
 
     /// Whether the schedule's length follows from the number of epochs.
     pub(crate) fn follows_epochs(&self) -> bool {
-        self.lr_schedule == ScheduleChoice::Cosine && self.decay_steps.is_none()
+        self.lr_schedule == Some(ScheduleChoice::Cosine) && self.decay_steps.is_none()
     }
 }

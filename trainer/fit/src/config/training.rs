@@ -46,6 +46,11 @@ pub struct Config {
     pub epochs: Option<usize>,
     /// Training stops after this many updates.
     pub steps: Option<usize>,
+    /// The share of the rows that is held out, to choose the weights that are kept. The tabular model holds out
+    /// its own unless this is given.
+    pub validation: Option<f64>,
+    /// Training stops after this many evaluations of the held-out rows without gain.
+    pub patience: Option<usize>,
     /// Decides the starting weights and the order of the rows.
     pub seed: u64,
     /// Keeps the rows in file order.
@@ -95,6 +100,8 @@ impl Default for Config {
             merge_steps: 1,
             epochs: None,
             steps: None,
+            validation: None,
+            patience: None,
             seed: 0,
             no_shuffle: false,
             on_non_finite: NonFiniteChoice::Stop,
@@ -224,6 +231,8 @@ impl Config {
         ranges::count("--batch", self.batch)?;
         ranges::within("--merge-steps", Some(self.merge_steps), 1..=MOST_MERGE_STEPS)?;
         ranges::count("--epochs", self.epochs)?;
+        ranges::fraction("--validation", self.validation)?;
+        ranges::count("--patience", self.patience)?;
         ranges::count("--bucket-bytes", self.bucket_bytes)?;
         ranges::fraction("--dgc", self.dgc)
     }

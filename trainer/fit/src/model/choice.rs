@@ -1,56 +1,83 @@
 //! From the options, the data and any earlier run to a model.
 
 use anyhow::{Result, bail};
-use oarlock_data::{DataOptions, Loss, Schema, TrainingData, Wanted, load_for_training, load_for_weights};
+use oarlock_data::{
+    DataOptions, Loss, Schema, Source, TrainingData, Wanted, load_for_training, load_for_weights,
+};
 use oarlock_messages::ensure_usage;
 use oarlock_onnx::Network;
 
 use super::ctr::Ctr;
 use super::embeddings::Embeddings;
 use super::sampling::Sampling;
+use super::tabular::Tabular;
 use super::{Architecture, Model, ModelAndData};
-use crate::config::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions};
+use crate::config::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, TableOptions};
 
 impl ModelOptions {
-    fn wanted(&self, is_dated: bool) -> Wanted {
+    fn wanted(&self, data: &DataOptions, table: &TableOptions) -> Wanted {
+        let is_for_clicks = self.ctr != CtrOptions::default()
+            || *table != TableOptions::default()
+            || !(data.roles.sparse.is_empty() && data.roles.share_keys.is_empty())
+            || data.read.list_separator.is_some();
         match (&self.model, &self.init) {
             (Some(ModelChoice::Ctr(_)), _) => Wanted::Ctr,
+            (Some(ModelChoice::Tabular(_)), _) => Wanted::Tabular,
             (Some(_), Some(_)) => Wanted::Dense,
             (Some(_), None) => Wanted::Mlp,
             (None, Some(_)) => Wanted::AsWritten,
             // An id that is in only one row of this day may well come again on the next.
-            (None, None) if is_dated => Wanted::Ctr,
-            (None, None) => Wanted::ByData,
+            (None, None) if table.date.is_some() => Wanted::Ctr,
+            (None, None) if is_for_clicks => Wanted::ByData,
+            (None, None) => Wanted::TabularIfFit,
         }
     }
 
-    /// A built-in model, and its data. `is_dated` says that the data is one day of several.
+    /// A built-in model, and its data.
     pub(crate) fn built_in_model(
         &self,
         data: &DataOptions,
+        table: &TableOptions,
         seed: u64,
-        is_dated: bool,
     ) -> Result<ModelAndData> {
         ensure_usage!(self.loss != Some(Loss::Own), "--loss own needs --model FILE.onnx");
+        let wanted = self.wanted(data, table);
+        ensure_usage!(
+            wanted != Wanted::Tabular || self.init.is_none(),
+            "a tabular model's weights fit only the columns of their own run: go on from that with --init-from"
+        );
+        ensure_usage!(
+            wanted != Wanted::Tabular || data.roles.share_keys.is_empty(),
+            "--share-keys needs a model with a sparse table, which tabular is not"
+        );
         let load = if self.init.is_some() { load_for_weights } else { load_for_training };
-        let TrainingData { schema, train, eval } = load(data, self.loss, self.wanted(is_dated))?;
-        Ok(ModelAndData { model: self.new_model(schema, seed)?, train, eval })
+        let TrainingData { schema, train, eval } = load(data, self.loss, wanted)?;
+        Ok(ModelAndData { model: self.new_model(schema, &train, seed)?, train, eval })
     }
 
-    fn new_model(&self, schema: Schema, seed: u64) -> Result<Model> {
-        let by_data = if schema.slots() > 0 { ModelChoice::Ctr } else { ModelChoice::Mlp };
-        let architecture = match self.model.clone().unwrap_or_else(|| by_data(HiddenLayers::default())) {
+    fn new_model(&self, schema: Schema, train: &Source, seed: u64) -> Result<Model> {
+        let choice = self.model.clone().unwrap_or_else(|| match schema.slots() {
+            _ if schema.features().is_some() => ModelChoice::Tabular(None),
+            0 => ModelChoice::Mlp(HiddenLayers::default()),
+            _ => ModelChoice::Ctr(HiddenLayers::default()),
+        });
+        let classes = schema.class_names().len();
+        let loss = self.loss.unwrap_or(match (&choice, classes) {
+            (_, 0) => Loss::Mse,
+            (ModelChoice::Ctr(_) | ModelChoice::Tabular(_), 2) => Loss::Bce,
+            _ => Loss::CrossEntropy,
+        });
+        let architecture = match choice {
             ModelChoice::Mlp(hidden) => Architecture::Mlp { hidden },
             ModelChoice::Ctr(hidden) => {
                 Architecture::Ctr(Ctr { hidden, table: Embeddings::new(&self.ctr, seed)? })
             }
+            ModelChoice::Tabular(hidden) => {
+                let outputs = if loss == Loss::CrossEntropy { classes } else { 1 };
+                Architecture::Tabular(Tabular::new(hidden, train, classes, outputs)?)
+            }
             ModelChoice::Onnx(_) => bail!("an ONNX model is not made from the data"),
         };
-        let loss = self.loss.unwrap_or(match (&architecture, schema.class_names().len()) {
-            (_, 0) => Loss::Mse,
-            (Architecture::Ctr(_), 2) => Loss::Bce,
-            _ => Loss::CrossEntropy,
-        });
         let sampling = self.negative_rate.map(Sampling::new);
         self.checked(Model { architecture, loss, imported_table: None, sampling, schema })
     }
@@ -61,6 +88,9 @@ impl ModelOptions {
             (None, _) => true,
             (Some(ModelChoice::Mlp(asked)), Architecture::Mlp { hidden }) => asked == hidden,
             (Some(ModelChoice::Ctr(asked)), Architecture::Ctr(ctr)) => *asked == ctr.hidden,
+            (Some(ModelChoice::Tabular(asked)), Architecture::Tabular(tabular)) => {
+                asked.as_ref().is_none_or(|asked| *asked == tabular.hidden)
+            }
             (Some(ModelChoice::Onnx(_)), Architecture::Onnx(network)) => {
                 imported.is_none_or(|imported| imported.has_graph_of(network))
             }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use oarlock_data::{Dataset, Loss};
 use oarlock_engine::{Feed, Lod, PassKeys, Tensor};
 
+use super::tabular::MEMBER_WEIGHTS;
 use super::{COUNTS, FEATURES, LABEL, Model, ROW_WEIGHT, SLOTS, filling, imported};
 
 pub struct Inputs {
@@ -39,6 +40,9 @@ impl Inputs {
         let mut inputs = Self::for_logits(model, &mut data, keys)?.fed;
         if model.schema.slots() > 0 {
             inputs.push((COUNTS.into(), counts(model, &data)?));
+        }
+        if let Some((tabular, _)) = model.tabular() {
+            inputs.push((MEMBER_WEIGHTS.into(), tabular.member_weights(&data)?));
         }
         let labels = match model.loss {
             Loss::CrossEntropy => {

@@ -10,10 +10,11 @@ mod inputs;
 mod layers;
 mod own_loss;
 mod sampling;
+pub mod tabular;
 
 use std::fmt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 pub use ctr::Ctr;
 use ctr::LINEAR_WEIGHT;
 pub use embeddings::Embeddings;
@@ -21,11 +22,12 @@ pub use filling::history_places;
 pub use inputs::{Inputs, gather};
 pub use layers::Layer;
 use layers::add_stack;
-use oarlock_data::{Loss, Schema, Source};
+use oarlock_data::{Features, Loss, Schema, Source};
 use oarlock_engine::{DType, Ops, Program, Var, VarType};
 use oarlock_onnx::{Footprint, Network, Weight};
 use sampling::Sampling;
 use serde::{Deserialize, Serialize};
+use tabular::Tabular;
 
 use crate::config::HiddenLayers;
 
@@ -44,6 +46,7 @@ pub const TABLE: &str = "table";
 pub enum Architecture {
     Mlp { hidden: HiddenLayers },
     Ctr(Ctr),
+    Tabular(Tabular),
     Onnx(Box<Network>),
 }
 
@@ -52,6 +55,7 @@ impl fmt::Display for Architecture {
         match self {
             Self::Mlp { hidden } => write!(f, "mlp:{hidden}"),
             Self::Ctr(ctr) => write!(f, "ctr:{}", ctr.hidden),
+            Self::Tabular(tabular) => write!(f, "tabular:{}", tabular.hidden),
             Self::Onnx(network) => write!(f, "ONNX graph {:08x}", network.digest()),
         }
     }
@@ -95,6 +99,24 @@ impl Model {
         }
     }
 
+    /// The tabular model, and what it reads.
+    pub fn tabular(&self) -> Option<(&Tabular, &Features)> {
+        match &self.architecture {
+            Architecture::Tabular(tabular) => Some((tabular, self.schema.features()?)),
+            _ => None,
+        }
+    }
+
+    /// The model that is to score rows which were held out of the training data: by all its members, or by that
+    /// `member` of a tabular model. Those rows lack as many negatives as the others do.
+    pub fn for_held_out(&self, member: Option<usize>) -> Self {
+        let mut model = Self { sampling: self.sampling.map(Sampling::as_trained), ..self.clone() };
+        if let Architecture::Tabular(tabular) = &mut model.architecture {
+            tabular.only = member;
+        }
+        model
+    }
+
     /// The settings of the model's sparse table, if it has one.
     pub fn table(&self) -> Option<&Embeddings> {
         self.ctr().map(|ctr| &ctr.table).or(self.imported_table.as_ref())
@@ -121,6 +143,12 @@ impl Model {
         let classes = self.schema.class_names().len();
         self.schema.is_consistent()
             && (self.table().is_some() || self.schema.slots() == 0)
+            && match &self.architecture {
+                Architecture::Tabular(it) => {
+                    self.schema.features().is_some() && it.is_consistent(self.outputs())
+                }
+                _ => self.schema.features().is_none(),
+            }
             && filling::fits_table(&self.schema, self.imported_table.as_ref())
             && self.sampling.is_none_or(|sampling| sampling.is_valid() && classes == 2)
             && self
@@ -138,13 +166,16 @@ impl Model {
         match &self.architecture {
             Architecture::Mlp { hidden } => layers::between(hidden, self.schema.width(), self.outputs()),
             Architecture::Ctr(ctr) => ctr.layers(self),
-            Architecture::Onnx(_) => Vec::new(),
+            Architecture::Tabular(_) | Architecture::Onnx(_) => Vec::new(),
         }
     }
 
     pub fn weights(&self) -> Vec<Weight> {
         if let Some(network) = self.network() {
             return network.weights().to_vec();
+        }
+        if let Some((tabular, features)) = self.tabular() {
+            return tabular.weights(features);
         }
         let linear = (self.ctr().is_some() && self.schema.width() > 0)
             .then(|| layers::matrix(LINEAR_WEIGHT.into(), self.schema.width(), self.outputs()));
@@ -158,7 +189,10 @@ impl Model {
 
     /// At least how many values a step holds for each row, and on each place beside the parameters.
     pub fn footprint(&self) -> Footprint {
-        let per_row = || self.linear_layers().iter().map(|layer| layer.outputs).sum();
+        let per_row = || match self.tabular() {
+            Some((tabular, features)) => tabular.values_per_row(features),
+            None => self.linear_layers().iter().map(|layer| layer.outputs).sum(),
+        };
         self.network().map_or_else(|| Footprint { per_row: per_row(), fixed: 0 }, Network::footprint)
     }
 
@@ -167,15 +201,34 @@ impl Model {
         self.add_pulls(program, trains)?;
         let logits = match &self.architecture {
             Architecture::Mlp { .. } => {
-                let features = program.input(FEATURES, VarType::rows(DType::F32, [self.schema.width()]))?;
+                let features = self.add_features(program)?;
                 add_stack(program, features, &self.linear_layers())?
             }
             Architecture::Ctr(ctr) => ctr.add_logits(self, program, trains)?,
+            Architecture::Tabular(_) => {
+                let logits = self.add_members(program)?;
+                Tabular::add_mean(program, &logits)?
+            }
             Architecture::Onnx(network) => network.add_logits(program)?,
         };
-        let logits = self.sampling.map_or(Ok(logits), |it| it.add_shift(program, logits, trains))?;
+        let logits = self.add_shift(program, logits, trains)?;
         program.name(logits, LOGITS)?;
         Ok(logits)
+    }
+
+    fn add_features(&self, program: &mut Program) -> Result<Var> {
+        program.input(FEATURES, VarType::rows(DType::F32, [self.schema.width()]))
+    }
+
+    fn add_shift(&self, program: &mut Program, logits: Var, trains: bool) -> Result<Var> {
+        self.sampling.map_or(Ok(logits), |it| it.add_shift(program, logits, trains))
+    }
+
+    /// The logits of each member of a tabular model.
+    fn add_members(&self, program: &mut Program) -> Result<Vec<Var>> {
+        let ((tabular, features), fed) =
+            (self.tabular().context("the model has no members")?, self.add_features(program)?);
+        tabular.add_members(program, features, fed)
     }
 
     /// Adds the rows of the sparse table that an imported model reads, if it reads any.
@@ -184,10 +237,24 @@ impl Model {
         filling::add_pulls(program, &self.schema, network.inputs(), table, trains)
     }
 
-    /// Adds [`LABEL`] and each row's loss.
-    fn add_loss(&self, program: &mut Program, logits: Var) -> Result<Var> {
+    /// Adds [`LABEL`] and each row's loss, for a model that has none of its own.
+    fn add_loss(&self, program: &mut Program, trains: bool) -> Result<Var> {
         let dtype = if self.loss == Loss::CrossEntropy { DType::I64 } else { DType::F32 };
-        let label = program.input(LABEL, VarType::rows(dtype, []))?;
+        let add_label = |program: &mut Program| program.input(LABEL, VarType::rows(dtype, []));
+        let Some((tabular, _)) = self.tabular() else {
+            let (logits, label) = (self.add_logits(program, trains)?, add_label(program)?);
+            return self.compare(program, logits, label);
+        };
+        // Each member learns by itself, so that their errors differ and partly cancel.
+        let (members, label, mut losses) = (self.add_members(program)?, add_label(program)?, Vec::new());
+        for logits in members {
+            let logits = self.add_shift(program, logits, trains)?;
+            losses.push(self.compare(program, logits, label)?);
+        }
+        tabular.add_loss(program, &losses)
+    }
+
+    fn compare(&self, program: &mut Program, logits: Var, label: Var) -> Result<Var> {
         match self.loss {
             Loss::CrossEntropy => program.cross_entropy(logits, label),
             Loss::Bce => program.binary_cross_entropy(logits, label),

@@ -29,7 +29,7 @@ impl Model {
     pub fn add_objective(&self, program: &mut Program, trains: bool) -> Result<Var> {
         match self.network().filter(|_| self.loss == Loss::Own) {
             Some(network) => self.add_pulls(program, trains).and_then(|()| network.add_loss(program)),
-            None => self.add_logits(program, trains).and_then(|logits| self.add_loss(program, logits)),
+            None => self.add_loss(program, trains),
         }
     }
 

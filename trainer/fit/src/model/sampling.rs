@@ -26,6 +26,11 @@ impl Sampling {
         rate.map(|rate| Self { rate, first_rate }).or(earlier)
     }
 
+    /// The shift under which the model gives the odds of this run's data.
+    pub fn as_trained(self) -> Self {
+        Self::new(self.first_rate / self.rate)
+    }
+
     pub fn is_valid(self) -> bool {
         [self.rate, self.first_rate].iter().all(|&rate| rate > 0.0 && rate <= 1.0)
     }

@@ -11,7 +11,7 @@ use oarlock_messages::cannot;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::{STATE, Stamp, TABLE, read_json};
+use super::layout::{BEST_TABLE, STATE, Stamp, TABLE, read_json};
 use super::origin::Origin;
 use crate::description::Description;
 use crate::disk::{Access, digest_of, head, sync_folder, write_through};
@@ -29,7 +29,8 @@ pub struct OwnFile {
 }
 
 /// The manifest comes last, since it tells whose a half removed checkpoint was.
-pub const FILES: [OwnFile; 3] = [
+pub const FILES: [OwnFile; 4] = [
+    OwnFile { name: BEST_TABLE, start: b"OARTABLE" },
     OwnFile { name: TABLE, start: b"OARTABLE" },
     OwnFile { name: STATE, start: b"OARLOCKSTATE" },
     OwnFile { name: MANIFEST, start: b"{ \"checksum\": \"" },
@@ -130,7 +131,8 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
     let Manifest { totals, metrics_bytes, files, description, .. } =
         serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
     let origin = Origin::new(folder, description, &path)?;
-    for file in [origin.state_file()].into_iter().chain(origin.table_file()) {
+    let best_table = origin.table_file().and(totals.kept).map(|_| origin.best_table_file());
+    for file in [origin.state_file()].into_iter().chain(origin.table_file()).chain(best_table) {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         ensure!(files.get(&*name) == Some(&digest_of(&file)?), damaged(&file));
     }
@@ -144,6 +146,7 @@ pub(super) struct Contents<'a> {
     pub metrics_bytes: u64,
     pub state: &'a Snapshot,
     pub store: Option<&'a Store>,
+    pub best_table: Option<&'a Path>,
 }
 
 /// Writes the files into an empty `folder`, each with the `access` that its name is given.
@@ -160,6 +163,10 @@ pub(super) fn fill(
     files.insert(STATE.into(), write(STATE, &|file| contents.state.write(file))?);
     if let Some(store) = contents.store {
         files.insert(TABLE.into(), write(TABLE, &|file| store.save(file))?);
+    }
+    if let Some(table) = contents.best_table {
+        let copy = |file: &mut dyn Write| Ok(io::copy(&mut File::open(table)?, file).map(drop)?);
+        files.insert(BEST_TABLE.into(), write(BEST_TABLE, &copy)?);
     }
     let manifest = serde_json::to_string_pretty(&Manifest {
         stamp: Stamp::new(FORMAT, FORMAT_VERSION),

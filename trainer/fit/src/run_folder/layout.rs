@@ -14,6 +14,8 @@ pub const METRICS: &str = "metrics.jsonl";
 pub const REPORT: &str = "report.html";
 pub const STATE: &str = "state.bin";
 pub const TABLE: &str = "table.bin";
+/// Only in a checkpoint of a run that holds rows out.
+pub const BEST_TABLE: &str = "best-table.bin";
 /// The files that a run may leave when it finishes. Those of an earlier run never stay.
 pub const RESULTS: &[&str] = &[WEIGHTS, REPORT, STATE, TABLE, oarlock_onnx::FILE, oarlock_onnx::DATA_FILE];
 pub const CLAIM: &str = "run.json.partial";

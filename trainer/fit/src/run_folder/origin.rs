@@ -10,7 +10,7 @@ use oarlock_messages::cannot;
 use oarlock_table::SaveHeader;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::{STATE, TABLE, WEIGHTS};
+use super::layout::{BEST_TABLE, STATE, TABLE, WEIGHTS};
 use crate::description::Description;
 use crate::disk::{digest_of, load};
 use crate::lineage::Parent;
@@ -35,6 +35,10 @@ impl Origin {
     /// Only a click model has one.
     pub fn table_file(&self) -> Option<PathBuf> {
         self.description.model.table().map(|_| self.folder.join(TABLE))
+    }
+
+    pub fn best_table_file(&self) -> PathBuf {
+        self.folder.join(BEST_TABLE)
     }
 
     pub fn read_state(&self) -> Result<Snapshot> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use oarlock_messages::{cannot, note};
 
 use super::checkpoint::{self, Checkpoint, Contents, FILES, MANIFEST};
-use super::layout::{DESCRIPTION, STATE, TABLE, WEIGHTS};
+use super::layout::{BEST_TABLE, DESCRIPTION, STATE, TABLE, WEIGHTS};
 use crate::disk::{Access, create_folder, head, sync_folder, unless_missing};
 
 pub const FOLDER: &str = "checkpoints";
@@ -155,7 +155,7 @@ impl Series {
     fn access(&self, name: &str, previous: Option<&PathBuf>) -> Option<Access> {
         let alike: &[&str] = match name {
             MANIFEST => &[MANIFEST, DESCRIPTION],
-            TABLE => &[TABLE, STATE],
+            TABLE | BEST_TABLE => &[TABLE, STATE],
             _ => &[STATE, WEIGHTS],
         };
         let folders = [&self.run].into_iter().chain(previous);

@@ -91,7 +91,13 @@ impl<'a> RunWriter<'a> {
         self.events.flush()
     }
 
-    pub fn checkpoint(&mut self, totals: &Totals, state: &Snapshot, store: Option<&Store>) -> Result<()> {
+    pub fn checkpoint(
+        &mut self,
+        totals: &Totals,
+        state: &Snapshot,
+        store: Option<&Store>,
+        best_table: Option<&Path>,
+    ) -> Result<()> {
         self.flush()?;
         let metrics_bytes = self.metrics.sync()?;
         self.checkpoints.add(&Contents {
@@ -100,6 +106,7 @@ impl<'a> RunWriter<'a> {
             metrics_bytes,
             state,
             store,
+            best_table,
         })?;
         self.events.remove_earlier();
         // What stays names the earlier run's generation, and so no longer applies.
@@ -107,18 +114,18 @@ impl<'a> RunWriter<'a> {
         Ok(())
     }
 
-    /// The state and the table are those of the newest checkpoint, unless the table has `shrunk` since.
+    /// The state and the table are those of the newest checkpoint, unless the table has `changed` since.
     /// `files` are other results.
     pub fn finish(
         mut self,
         files: &[(&str, Vec<u8>)],
-        shrunk: Option<&Store>,
+        changed: Option<&Store>,
         summary: &Summary,
     ) -> Result<()> {
         self.flush()?;
         self.metrics.sync()?;
         let (folder, swap) = (self.folder, Swap::of(self.folder));
-        let saved = self.stage(&swap.staged, files, shrunk, summary).and_then(|new| {
+        let saved = self.stage(&swap.staged, files, changed, summary).and_then(|new| {
             // Someone may have put a file here during the training.
             let old = own_results(folder)?;
             check_free(folder, &new, &[&old[..], &[METRICS]].concat())?;
@@ -142,7 +149,7 @@ impl<'a> RunWriter<'a> {
         &self,
         staged: &Path,
         files: &[(&'n str, Vec<u8>)],
-        shrunk: Option<&Store>,
+        changed: Option<&Store>,
         summary: &Summary,
     ) -> Result<Vec<&'n str>> {
         fs::create_dir(staged)?;
@@ -160,7 +167,7 @@ impl<'a> RunWriter<'a> {
         let page = report::render(self.folder, self.command, &self.metrics.path, self.description, summary)?;
         checksums.insert(REPORT, write(REPORT, page.as_bytes())?);
         let mut saved = checkpoint::checksums(newest)?;
-        if let Some(store) = shrunk {
+        if let Some(store) = changed {
             checksums.insert(
                 TABLE,
                 write_file(&staged.join(TABLE), access(TABLE).as_ref(), |file| store.save(file))?,

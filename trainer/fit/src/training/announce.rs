@@ -10,15 +10,21 @@ use crate::summary::Totals;
 /// Says how the data was understood, so that a wrong guess is seen.
 pub fn announce(trainer: &Trainer, data: &Source, config: &Config, was_to_resume: bool) {
     let Trainer { model, runtime, course, resumed, .. } = trainer;
-    let (rows, features) = (counted(data.rows(), "row"), counted(model.schema.width(), "feature"));
+    let features = match model.tabular() {
+        Some(_) => counted(model.schema.read_columns().len(), "column"),
+        None => counted(model.schema.width(), "feature"),
+    };
+    let mut rows = counted(data.rows(), "row");
+    if let Some(best) = trainer.best.as_ref().filter(|_| config.validation.is_some()) {
+        rows += &format!(" and {} held out", best.holdout.parts[0].rows.rows());
+    }
+    let sparse = if model.tabular().is_some() { "Categories" } else { "Sparse slots" };
     let mut tensors = model.schema.tensor_names();
     tensors.extend(model.schema.filled_inputs().iter().map(|filled| filled.input.name.as_str()));
     let features = if tensors.is_empty() { features } else { format!("inputs {}", listed(tensors)) };
     let label = model.schema.label_name().map(|name| format!(", label column {}", listed([name])));
     note(format_args!("Read {}: {rows}, {features}{}", data.name(), label.unwrap_or_default()));
-    for (title, names) in
-        [("Sparse slots", model.schema.slot_names()), ("Classes", model.schema.class_names())]
-    {
+    for (title, names) in [(sparse, model.schema.slot_names()), ("Classes", model.schema.class_names())] {
         if !names.is_empty() {
             note(format_args!("{title}: {}", listed(names)));
         }

@@ -7,7 +7,9 @@ use crate::config::PrecisionChoice;
 use crate::course::Course;
 use crate::model::Model;
 use crate::recipe::Recipe;
-use crate::settings::{DATA_SETTING, DATE_SETTING, MIXING_SETTING, Settings, WINDOW_SETTING};
+use crate::settings::{
+    DATA_SETTING, DATE_SETTING, HOLDOUT_SETTING, MIXING_SETTING, Settings, WINDOW_SETTING,
+};
 
 /// Every setting by its name. One that is not in use has no value.
 pub fn named(
@@ -22,6 +24,10 @@ pub fn named(
     }
     let table = model.table();
     let shuffles_windows = !config.no_shuffle && course.window_rows < course.rows;
+    let held_out = match (config.validation, model.tabular()) {
+        (None, Some((tabular, _))) => text(format_args!("{} folds", tabular.members)),
+        (share, _) => share.filter(|&share| share > 0.0).and_then(text),
+    };
     vec![
         ("--model", text(&model.architecture)),
         ("--loss", text(model.loss)),
@@ -37,6 +43,8 @@ pub fn named(
         ),
         ("--clip-norm", recipe.clip_norm.and_then(text)),
         ("--batch times --merge-steps", text(course.update_rows)),
+        (HOLDOUT_SETTING, held_out),
+        ("--patience", config.patience.and_then(text)),
         ("--seed", text(config.seed)),
         ("--no-shuffle", text("given").filter(|_| config.no_shuffle)),
         (WINDOW_SETTING, text(course.window_rows).filter(|_| shuffles_windows)),

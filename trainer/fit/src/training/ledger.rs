@@ -33,6 +33,14 @@ struct StepLine {
     skipped: bool,
 }
 
+/// Another kind of line.
+#[derive(Serialize)]
+struct ValidationLine<'a> {
+    after_step: usize,
+    epoch: usize,
+    validation: &'a Scores,
+}
+
 pub struct Ledger<'a, 'w> {
     pub totals: Totals,
     pub run: Option<&'a mut RunWriter<'w>>,
@@ -103,6 +111,13 @@ impl Ledger<'_, '_> {
         self.run.iter_mut().try_for_each(|run| run.log(&line))?;
         self.flush()?;
         self.observer.evaluated(&line)
+    }
+
+    /// Records the scores of the held-out rows.
+    pub fn log_validation(&mut self, validation: &Scores) -> Result<()> {
+        let after_step = self.totals.steps;
+        let line = ValidationLine { after_step, epoch: self.course.after(after_step - 1).epoch, validation };
+        self.run.iter_mut().try_for_each(|run| run.log(&line))
     }
 
     fn flush(&mut self) -> Result<()> {

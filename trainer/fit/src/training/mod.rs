@@ -3,6 +3,7 @@
 
 mod agreement;
 mod announce;
+mod best;
 mod facts;
 mod ledger;
 mod objective;
@@ -126,29 +127,37 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     Ok(Fitted { summary, model: TrainedModel { description, runtime, store, ranks: Ranks::Alone, files } })
 }
 
-/// Shrinks the table if that was asked for, scores the final model unless the loop has, and saves the run.
+/// Keeps the best weights, shrinks the table if that was asked for, scores the final model unless the loop has, and saves the run.
 fn conclude(
     trainer: &mut Trainer,
-    Trained { totals, scores }: Trained,
+    Trained { mut totals, scores }: Trained,
     config: &Config,
     ranks: &Ranks,
     run: Option<RunWriter<'_>>,
 ) -> Result<Summary> {
     ranks.agree(|| agreement::after_training(trainer))?;
-    let Trainer { model, runtime, store, eval, course, .. } = trainer;
+    let has_gone_back = trainer.keep_best(&mut totals, config, ranks)?;
+    let Trainer { model, runtime, store, eval, course, best, .. } = trainer;
     let store = store.as_ref();
     store.iter().try_for_each(|store| store.finish(&config.table, ranks.is_first()))?;
-    let shrunk = store.filter(|_| config.table.shrink);
-    let eval = match scores.filter(|_| shrunk.is_none()) {
+    let has_changed = has_gone_back || config.table.shrink;
+    let eval = match scores.filter(|_| !has_changed) {
         None => eval
             .as_ref()
             .map(|data| Predictor::new(model, runtime, store, course.batch)?.score(data))
             .transpose()?,
         scores => scores,
     };
-    let summary = Summary { training: Some(totals), eval, table: store.map(Store::summary).transpose()? };
+    let validation =
+        best.as_mut().map(|best| best.holdout.score(runtime, store, course.batch)).transpose()?;
+    let summary =
+        Summary { training: Some(totals), eval, validation, table: store.map(Store::summary).transpose()? };
     if let Some(run) = run {
-        run.finish(&weights::files(model, runtime, model.table().is_none())?, shrunk, &summary)?;
+        run.finish(
+            &weights::files(model, runtime, model.table().is_none() && model.tabular().is_none())?,
+            store.filter(|_| has_changed),
+            &summary,
+        )?;
     }
     Ok(summary)
 }

@@ -10,6 +10,7 @@ use crate::config::{Config, PlaceOptions, StepSize};
 use crate::course::Course;
 use crate::description::Description;
 use crate::groups::check_ranks_rows;
+use crate::holdout::Holdout;
 use crate::memory::check_memory;
 use crate::model::{Model, ModelAndData};
 use crate::ranks::Ranks;
@@ -27,6 +28,7 @@ pub struct Plan<'a> {
     pub settings: Settings,
     pub train: Source,
     pub eval: Option<Source>,
+    pub holdout: Option<Holdout>,
     /// What the run resumes from.
     pub checkpoint: Option<&'a Checkpoint>,
     /// The `--init-from` run, unless a checkpoint has taken its place.
@@ -57,6 +59,7 @@ impl<'a> Plan<'a> {
         let ModelAndData { model, train, eval } =
             open_data(config, data, earlier.map(|earlier| &earlier.model), network)?;
         data.group.iter().try_for_each(|_| check_ranks_rows(&model))?;
+        let (train, holdout) = Holdout::take(config, &model, train)?;
         let recipe = Recipe::choose(config, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;
         let lay_out = |resumed| {
             let course = Course::new(config, &recipe, &model, &train, data.shuffle_rows, resumed)?;
@@ -81,7 +84,19 @@ impl<'a> Plan<'a> {
             values_per_row: model.footprint().per_row,
         });
         check_memory(&model, &recipe, config, &places, train.rows())?;
-        Ok(Self { model, recipe, places, course, settings, train, eval, checkpoint, earlier_run, imported })
+        Ok(Self {
+            model,
+            recipe,
+            places,
+            course,
+            settings,
+            train,
+            eval,
+            holdout,
+            checkpoint,
+            earlier_run,
+            imported,
+        })
     }
 }
 
@@ -103,7 +118,7 @@ fn open_data(
         if let Some(network) = network {
             return config.model.imported_model(network, data, config.seed);
         }
-        return config.model.built_in_model(data, config.seed, config.table.date.is_some());
+        return config.model.built_in_model(data, &config.table, config.seed);
     };
     let model = config.model.continued_model(earlier.clone(), network)?;
     let TrainingData { schema, train, eval } = oarlock_data::load_for_continuing(data, model.schema.clone())?;

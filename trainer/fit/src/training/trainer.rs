@@ -5,6 +5,7 @@ use oarlock_data::Source;
 use oarlock_engine::{Compression, OnNonFinite, Precision, Runtime, Strategy, TrainStep, Training};
 use oarlock_messages::{cannot, note};
 
+use super::best::Best;
 use super::objective::Objective;
 use super::plan::Plan;
 use crate::config::{Config, NonFiniteChoice, PrecisionChoice, StrategyChoice};
@@ -12,7 +13,8 @@ use crate::course::Course;
 use crate::model::Model;
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
-use crate::run_folder::Origin;
+use crate::run_folder::{self, Origin};
+use crate::settings::HOLDOUT_SETTING;
 use crate::sparse::Store;
 use crate::summary::Totals;
 use crate::weights;
@@ -25,6 +27,8 @@ pub struct Trainer {
     pub step: TrainStep,
     pub store: Option<Store>,
     pub eval: Option<Source>,
+    /// Only if rows are held out.
+    pub best: Option<Best>,
     /// How far the checkpoint that this goes on from had come.
     pub resumed: Option<Totals>,
 }
@@ -32,7 +36,19 @@ pub struct Trainer {
 impl Trainer {
     /// Compiles the step and loads its state. Gives the training data too, which the loop consumes.
     pub fn compile(plan: Plan<'_>, config: &Config, ranks: &Ranks) -> Result<(Self, Source)> {
-        let Plan { model, recipe, places, course, train, eval, checkpoint, earlier_run, imported, .. } = plan;
+        let Plan {
+            model,
+            recipe,
+            places,
+            course,
+            train,
+            eval,
+            holdout,
+            checkpoint,
+            earlier_run,
+            imported,
+            ..
+        } = plan;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let mut runtime = ranks.runtime(&places, config)?;
         let objective = Objective {
@@ -46,7 +62,8 @@ impl Trainer {
         let table_file = origin.and_then(Origin::table_file);
         let store = Store::open(&model, &config.table, table_file.as_deref(), ranks.servers())?;
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
-        let mut trainer = Self { model, recipe, course, runtime, step, store, eval, resumed };
+        let best = holdout.map(|holdout| Best::new(holdout, &model, config)).transpose()?;
+        let mut trainer = Self { model, recipe, course, runtime, step, store, eval, best, resumed };
         match (origin, &config.model.init) {
             (Some(origin), _) => trainer.continue_from(origin, ranks)?,
             (None, Some(path)) => weights::initialize(path, &trainer.model, &mut trainer.runtime)?,
@@ -57,6 +74,10 @@ impl Trainer {
 
     fn continue_from(&mut self, origin: &Origin, ranks: &Ranks) -> Result<()> {
         let mut state = origin.read_state()?;
+        let has_kept = self.resumed.as_ref().is_some_and(|totals| totals.kept.is_some());
+        if let Some(best) = self.best.as_mut().filter(|_| has_kept) {
+            best.resume(origin, &state).with_context(cannot("load", &origin.folder))?;
+        }
         if self.resumed.is_none() {
             self.store.iter().try_for_each(Store::start_delta)?;
             let fresh = self.step.save(&mut self.runtime)?;
@@ -77,7 +98,30 @@ impl Trainer {
             }
         }
         let restored = self.step.restore(&mut self.runtime, &state);
-        restored.with_context(cannot("load", &origin.state_file()))
+        restored.with_context(cannot("load", &origin.state_file()))?;
+        // The state has the weights with which the earlier run ended, and those need not be the ones that it kept.
+        if self.resumed.is_none() && origin.description.settings.contains_key(HOLDOUT_SETTING) {
+            weights::load(&origin.folder.join(run_folder::WEIGHTS), &self.model, &mut self.runtime)?;
+        }
+        Ok(())
+    }
+
+    /// Goes back to the weights and the table that scored best, if rows are held out. Says whether they differ
+    /// from the last ones.
+    pub fn keep_best(&mut self, totals: &mut Totals, config: &Config, ranks: &Ranks) -> Result<bool> {
+        let Some(best) = &mut self.best else { return Ok(false) };
+        // This comes after the last checkpoint, so that a run which is extended goes on as if it had not paused.
+        if totals.kept.is_none() || !self.course.evaluates_after(totals.steps) {
+            best.judge(&mut self.runtime, self.store.as_ref(), &self.course, totals)?;
+        }
+        if totals.kept.is_none_or(|kept| kept.step == totals.steps) {
+            return Ok(false);
+        }
+        best.set_weights(&mut self.runtime)?;
+        // Two tables at once might not fit.
+        self.store = None;
+        self.store = Store::open(&self.model, &config.table, best.table(), ranks.servers())?;
+        Ok(true)
     }
 }
 

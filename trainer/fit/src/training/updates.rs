@@ -8,6 +8,7 @@ use anyhow::Result;
 use oarlock_data::Source;
 use oarlock_engine::{Runtime, TrainStep};
 
+use super::best::Best;
 use super::ledger::{Ledger, Pool};
 use super::objective::variant_for;
 use super::passes::{Feeder, Pass, Passes};
@@ -46,7 +47,7 @@ pub fn train(
     run: Option<&mut RunWriter<'_>>,
     caller: &mut Caller<'_>,
 ) -> Result<Trained> {
-    let Trainer { model, runtime, step, store, eval, course, resumed, .. } = trainer;
+    let Trainer { model, runtime, step, store, eval, course, resumed, best, .. } = trainer;
     let (model, course, store) = (&*model, *course, store.as_ref());
     let totals = resumed.clone().unwrap_or_default();
     let feeder = Feeder {
@@ -64,7 +65,9 @@ pub fn train(
     };
     std::thread::scope(|scope| {
         let steps = totals.steps;
-        let passes = (steps < course.total_steps).then(|| feeder.start(scope, data, steps)).transpose()?;
+        let is_over = best.as_ref().is_some_and(|best| best.has_lost_patience(&totals));
+        let passes =
+            (steps < course.total_steps && !is_over).then(|| feeder.start(scope, data, steps)).transpose()?;
         let pauses = Pauses::new(runtime, config, caller.cancel, run.is_some(), steps)?;
         let start = Start {
             total_steps: course.total_steps,
@@ -82,8 +85,8 @@ pub fn train(
                 loss_factor: model.schema.loss_factor(),
             };
             let (eval, saved) = (eval.as_ref(), resumed.is_some().then_some(steps));
-            let (submitted, scores, clock) = (steps, None, Instant::now());
-            Loop { model, runtime, step, store, eval, ledger, pauses, submitted, saved, scores, clock }
+            let (submitted, scores, clock, best) = (steps, None, Instant::now(), best.as_mut());
+            Loop { model, runtime, step, store, eval, best, ledger, pauses, submitted, saved, scores, clock }
                 .run(passes.as_ref())
         });
         caller.observer.stopped();
@@ -97,6 +100,7 @@ struct Loop<'a, 'w> {
     step: &'a mut TrainStep,
     store: Option<&'a Store>,
     eval: Option<&'a Source>,
+    best: Option<&'a mut Best>,
     ledger: Ledger<'a, 'w>,
     pauses: Pauses<'a>,
     /// Updates handed to the engine. The last may not have been counted yet.
@@ -112,7 +116,7 @@ struct Loop<'a, 'w> {
 impl Loop<'_, '_> {
     /// There are no `passes` if no update is left to make.
     fn run(mut self, passes: Option<&Passes>) -> Result<Trained> {
-        while let Some(passes) = passes.filter(|_| self.submitted < self.ledger.course.total_steps) {
+        while let Some(passes) = passes.filter(|_| !self.is_over()) {
             self.train_on(&passes.next()?, passes)?;
         }
         self.settle()?;
@@ -121,6 +125,11 @@ impl Loop<'_, '_> {
         self.checkpoint()?;
         let scores = self.scores.filter(|(steps, _)| *steps == self.submitted).map(|(_, scores)| scores);
         Ok(Trained { totals: self.ledger.totals, scores })
+    }
+
+    fn is_over(&self) -> bool {
+        self.submitted >= self.ledger.course.total_steps
+            || self.best.as_ref().is_some_and(|best| best.has_lost_patience(&self.ledger.totals))
     }
 
     fn train_on(&mut self, pass: &Pass, passes: &Passes) -> Result<()> {
@@ -174,11 +183,19 @@ impl Loop<'_, '_> {
             self.settle()?;
             self.step.end_pass(self.runtime, TABLE, store.table())?;
         }
-        let Course { total_steps, .. } = self.ledger.course;
-        let ends_epoch = self.submitted.is_multiple_of(self.ledger.course.steps_per_epoch());
-        if let Some(eval) = self.eval.filter(|_| ends_epoch && self.pauses.evaluates) {
+        let is_due = self.ledger.course.evaluates_after(self.submitted);
+        let eval = self.eval.filter(|_| is_due && self.pauses.evaluates);
+        if eval.is_some() || is_due && self.best.is_some() {
             self.settle()?;
             self.step.synchronize(self.runtime)?;
+        }
+        if let Some(best) = self.best.as_mut().filter(|_| is_due) {
+            let scores =
+                best.judge(self.runtime, self.store, &self.ledger.course, &mut self.ledger.totals)?;
+            self.ledger.log_validation(&scores)?;
+            self.clock = Instant::now();
+        }
+        if let Some(eval) = eval {
             let batch = self.ledger.course.batch;
             let scores = match Predictor::new(self.model, self.runtime, self.store, batch)?.score(eval) {
                 Ok(scores) => scores,
@@ -194,7 +211,7 @@ impl Loop<'_, '_> {
             self.ledger.log_scores(&scores)?;
             (self.scores, self.clock) = (Some((self.submitted, scores)), Instant::now());
         }
-        if stops || (self.submitted < total_steps && self.pauses.wants_checkpoint(self.submitted)) {
+        if stops || (!self.is_over() && self.pauses.wants_checkpoint(self.submitted)) {
             self.checkpoint()?;
         }
         Ok(())
@@ -214,9 +231,11 @@ impl Loop<'_, '_> {
         self.settle()?;
         if self.pauses.keeps_run {
             if self.saved.replace(self.submitted) != Some(self.submitted) {
-                let state = self.step.save(self.runtime)?;
+                let mut state = self.step.save(self.runtime)?;
+                let best = self.best.as_deref().filter(|_| self.ledger.totals.kept.is_some());
+                best.inspect(|best| best.add_to(&mut state));
                 if let Some(run) = &mut self.ledger.run {
-                    run.checkpoint(&self.ledger.totals, &state, self.store)?;
+                    run.checkpoint(&self.ledger.totals, &state, self.store, best.and_then(Best::table))?;
                 }
             }
             self.pauses.after_checkpoint(self.runtime)?;

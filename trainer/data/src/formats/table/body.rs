@@ -108,11 +108,11 @@ impl TableParser {
                 None => self.other_feature(row, column)?,
             });
         }
-        let has_lists = self.dialect.list_separator.is_some();
+        let is_plain = self.dialect.list_separator.is_none() && !self.dialect.gives_texts;
         for slot in &self.positions.sparse {
             let tail = row.tail(slot.column);
             // Eight hex digits are their own spelling, unless they are to be padded.
-            if tail.is_hex_or_empty() & (slot.digits <= 8) & !has_lists {
+            if tail.is_hex_or_empty() & (slot.digits <= 8) & is_plain {
                 // An empty cell's key is made and taken back, which is quicker than a mispredicted branch.
                 output.keys.push(ascii_key(slot.seed, &tail.bytes));
                 output.keys.truncate(output.keys.len() - usize::from(tail.length == 0));
@@ -180,19 +180,19 @@ impl TableParser {
         let (cell, first_key) = (row.cell(slot.column), output.keys.len());
         if let Some(separator) = &self.dialect.list_separator {
             for value in cell.split(separator).map(trim) {
-                output.keys.extend(self.key(row, slot, value)?);
+                self.append_key(output, row, slot, value)?;
             }
             check_value_count(output.keys.len() - first_key)
                 .with_context(|| self.table.location(row, slot.column))?;
         } else {
-            output.keys.extend(self.key(row, slot, cell)?);
+            self.append_key(output, row, slot, cell)?;
         }
         output.counts.push((output.keys.len() - first_key) as u16);
         Ok(())
     }
 
     #[inline]
-    fn key(&self, row: &Row, slot: &Slot, value: &str) -> Result<Option<u64>> {
+    fn append_key(&self, output: &mut RawRows, row: &Row, slot: &Slot, value: &str) -> Result<()> {
         let text = self
             .dialect
             .keys
@@ -202,7 +202,12 @@ impl TableParser {
             let error = self.unexpected(row, slot.column, "an id of up to 16 hex digits");
             bail!("{error}: correct it, or pass --format table if ids may be any text");
         }
-        Ok(text.map(|text| key(slot.seed, &text)))
+        let Some(key) = text.map(|text| key(slot.seed, &text)) else { return Ok(()) };
+        if self.dialect.gives_texts {
+            output.texts.entry(key).or_insert_with(|| value.to_owned());
+        }
+        output.keys.push(key);
+        Ok(())
     }
 
     fn append_label(&self, output: &mut RawRows, row: &Row, column: usize) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cell::dates::Temporal;
 use crate::cell::keys::KeyRule;
 use crate::cell::number::DecimalMark;
 use crate::columns::roles::Columns;
@@ -24,6 +25,12 @@ pub struct Dialect {
     pub units: Vec<(usize, String)>,
     /// Whether all the sparse columns hold numbers that were judged to be ids. Never so in format 1.
     pub has_only_guessed_ids: bool,
+    /// The dense columns that hold dates or times.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub temporal: Vec<(usize, Temporal)>,
+    /// Whether rows are to tell the text of each key, as they must while a tabular model's levels are learnt.
+    #[serde(skip)]
+    pub gives_texts: bool,
 }
 
 impl Dialect {
@@ -44,6 +51,10 @@ impl Dialect {
             self.digits.retain(|entry| entry.0 != column && entry.0 != first);
             self.digits.extend([(first, digits), (column, digits)].into_iter().filter(|_| digits > 0));
         }
+    }
+
+    pub fn temporal(&self, column: usize) -> Option<Temporal> {
+        self.temporal.iter().find(|entry| entry.0 == column).map(|entry| entry.1)
     }
 
     pub fn key_digits(&self, column: usize) -> usize {

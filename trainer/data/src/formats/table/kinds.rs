@@ -136,7 +136,9 @@ impl Judge<'_> {
                     quoted(found.words.first().unwrap_or(&""))
                 );
             }
-            let is_left_out = is_named && is_unique && matches!(self.wanted, Wanted::Mlp | Wanted::ByData);
+            let is_left_out = is_named
+                && is_unique
+                && matches!(self.wanted, Wanted::Mlp | Wanted::ByData | Wanted::Tabular);
             return Ok(if is_left_out { Kind::RowIds } else { Kind::Text });
         }
         // Such as the seats `12G` to `12T`: no amount comes in that many units of one letter.

@@ -84,6 +84,11 @@ impl Tables {
         Ok(Self { name: name.clone(), tables, decimal: options.dialect.decimal })
     }
 
+    /// The number of columns in the first file.
+    pub fn width(&self) -> usize {
+        self.tables[0].layout.names.len()
+    }
+
     /// Gives each column of the first file with rows its part.
     pub fn choose_columns(
         &self,

@@ -1,0 +1,47 @@
+//! The data's columns, and where each ends up in a row that the model reads.
+
+use std::collections::BTreeMap;
+
+use super::{Input, Schema};
+use crate::cell::dates::Temporal;
+use crate::tabular::Origin;
+
+/// A column that the model reads.
+pub struct ReadColumn {
+    /// As the training data had it.
+    pub name: String,
+    /// Which of the dense or the sparse columns it is.
+    pub origin: Origin,
+    /// Whether it holds dates or times.
+    pub temporal: Option<Temporal>,
+    /// The positions among a row's features that come from it. A column with none is a slot of keys.
+    pub features: Vec<usize>,
+}
+
+impl Schema {
+    /// The columns that become features or slots, in the training data's order. Images and tensors have none.
+    pub fn read_columns(&self) -> Vec<ReadColumn> {
+        let Some(columns) = self.columns() else { return Vec::new() };
+        let (dense_names, slot_names) = (self.dense_names(), self.slot_names());
+        let dialect = if let Input::Table { dialect, .. } = &self.input { Some(dialect) } else { None };
+        let origins: Vec<_> = match &self.features {
+            Some(features) => features.origins().collect(),
+            None => (0..self.width()).map(Origin::Dense).collect(),
+        };
+        let slots = (0..self.slots()).map(|slot| (Origin::Sparse(slot), None));
+        let mut read = BTreeMap::new();
+        for (origin, feature) in origins.into_iter().zip((0..).map(Some)).chain(slots) {
+            let (name, position) = match origin {
+                // A slot format may have many dense values under one name.
+                Origin::Dense(at) => (&*dense_names[at], dialect.map_or(at, |_| columns.features[at])),
+                Origin::Sparse(at) => {
+                    (slot_names[at], dialect.map_or(self.width() + at, |_| columns.sparse[at]))
+                }
+            };
+            let temporal = dialect.and_then(|dialect| dialect.temporal(position));
+            let new = || ReadColumn { name: name.to_owned(), origin, temporal, features: Vec::new() };
+            read.entry(position).or_insert_with(new).features.extend(feature);
+        }
+        read.into_values().collect()
+    }
+}

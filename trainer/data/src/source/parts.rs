@@ -1,0 +1,71 @@
+//! Holding rows out of training.
+
+use anyhow::{Result, ensure};
+
+use super::dealing::{Dealing, Draw, with_folds, within};
+use super::windows::{Source, Store};
+use crate::rows::raw::RawRows;
+
+impl Source {
+    /// The rows to train on, and this share of them held out.
+    pub fn split(mut self, share: f64, draw: Draw) -> Result<(Self, Self)> {
+        let (ranges, mut lots) = ([share..1.0, 0.0..share], draw.lots());
+        let (mut rows, mut kept) = ([0; 2], [Vec::new(), Vec::new()]);
+        let is_kept = matches!(self.store, Store::Kept(_));
+        for block in self.take_blocks()? {
+            let block = block?;
+            let lots = lots(&block);
+            for (part, range) in ranges.iter().enumerate() {
+                rows[part] += lots.iter().filter(|lot| range.contains(lot)).count();
+                kept[part].extend(is_kept.then(|| within(&block, &lots, range)));
+            }
+        }
+        ensure!(
+            rows.iter().all(|&rows| rows > 0),
+            "{}: --validation {share} of {} rows leaves none to {}",
+            self.name,
+            self.rows,
+            if rows[0] == 0 { "train on" } else { "validate with" }
+        );
+        let [train, held] = [0, 1].map(|part| {
+            let store = match &self.store {
+                Store::Kept(_) => Store::Kept(std::mem::take(&mut kept[part])),
+                Store::Files(files) => Store::Files(files.dealt(Dealing::Keep(draw, ranges[part].clone()))),
+            };
+            self.part(rows[part], store)
+        });
+        Ok((train, held))
+    }
+
+    /// All the rows, each with the number of its fold as its one unscaled value. And a copy of each fold, or of
+    /// about `most` of its rows. A fold that got no rows has no copy.
+    pub fn in_folds(mut self, folds: usize, most: usize, draw: Draw) -> Result<(Self, Vec<Option<Self>>)> {
+        let (share, mut lots) = ((1.0 / folds as f64).min(most as f64 / self.rows as f64), draw.lots());
+        let (mut marked, mut copies) = (Vec::new(), Vec::from_iter((0..folds).map(|_| Vec::new())));
+        let is_kept = matches!(self.store, Store::Kept(_));
+        for block in self.take_blocks()? {
+            let block = block?;
+            let lots = lots(&block);
+            for (fold, copy) in copies.iter_mut().enumerate() {
+                let start = fold as f64 / folds as f64;
+                copy.push(within(&block, &lots, &(start..start + share)));
+            }
+            marked.extend(is_kept.then(|| with_folds(block, &lots, folds)));
+        }
+        let copy = |blocks: Vec<RawRows>| {
+            let rows = blocks.iter().map(|block| block.rows).sum();
+            (rows > 0).then(|| self.part(rows, Store::Kept(blocks)))
+        };
+        let copies = copies.into_iter().map(copy).collect();
+        let store = match &self.store {
+            Store::Kept(_) => Store::Kept(marked),
+            Store::Files(files) => Store::Files(files.dealt(Dealing::Mark(draw, folds))),
+        };
+        let bytes_per_row = self.bytes_per_row + size_of::<u64>();
+        Ok((Self { bytes_per_row, ..self.part(self.rows, store) }, copies))
+    }
+
+    fn part(&self, rows: usize, store: Store) -> Self {
+        Self { name: self.name.clone(), key_counts: Vec::new(), rows, store, ..*self }
+    }
+}

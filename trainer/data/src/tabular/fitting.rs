@@ -1,0 +1,115 @@
+//! Learning a table's features in one pass over the training rows.
+
+use anyhow::{Result, ensure};
+use oarlock_messages::{listed, note};
+
+use super::category::{Census, Origin, number_key};
+use super::number::{DatePart, Extent, Number};
+use super::{Features, for_each_row};
+use crate::cell::dates::Temporal;
+use crate::options::Scale;
+use crate::rows::lots::Lots;
+use crate::rows::raw::RawRows;
+
+/// The most rows, and the most values, that quantiles are taken from.
+const SAMPLE_ROWS: usize = 1 << 16;
+const SAMPLE_VALUES: usize = 1 << 23;
+/// The pieces of all numbers together. In a wide table each gets fewer.
+const ALL_PIECES: usize = 512;
+/// The levels of all categories together.
+const ALL_LEVELS: usize = 1 << 19;
+const LIST_LEVELS: usize = 256;
+
+pub fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(format!("X_{name}")).map_or(default, |it| it.parse().unwrap())
+}
+
+/// What is known of the training table.
+pub struct Table<'a> {
+    pub rows: usize,
+    /// Each dense column's name, and whether it holds dates or times.
+    pub dense: Vec<(&'a str, Option<Temporal>)>,
+    pub sparse: Vec<&'a str>,
+    pub scale: Option<Scale>,
+}
+
+type Revisit<'a> = &'a dyn Fn(&mut dyn FnMut(&RawRows)) -> Result<()>;
+
+/// `revisit` shows all the training rows, as they were parsed.
+pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
+    let width = table.dense.len();
+    let mut extents = Vec::new();
+    for (column, &(_, temporal)) in table.dense.iter().enumerate() {
+        let scale = table.scale.filter(|_| temporal.is_none());
+        let parts = DatePart::ALL.map(Some).into_iter().filter(|_| temporal == Some(Temporal::Date));
+        extents.extend([None].into_iter().chain(parts).map(|part| Extent::new(column, part, scale)));
+    }
+    let mut censuses = Vec::from_iter(table.sparse.iter().map(|_| Census::default()));
+    let share = SAMPLE_ROWS.min(SAMPLE_VALUES / width.max(1)) as f64 / table.rows as f64;
+    let (mut lots, mut sample) = (Lots::new(0), vec![Vec::new(); width]);
+    revisit(&mut |rows| {
+        let text_of = |key| rows.texts.get(&key).cloned().unwrap_or_default();
+        for_each_row(rows, |numbers, cells| {
+            extents.iter_mut().for_each(|extent| extent.add(numbers));
+            censuses.iter_mut().zip(cells).for_each(|(census, keys)| census.add(keys, text_of));
+            if lots.draw(0) < share {
+                sample.iter_mut().zip(numbers).for_each(|(values, &value)| values.push(value));
+            }
+        });
+    })?;
+
+    let pieces = (knob("PIECES", 8.0) as usize).min(ALL_PIECES / extents.len().max(1));
+    let mut features = Features { numbers: Vec::new(), lists: Vec::new(), categories: Vec::new() };
+    for extent in extents {
+        let values = &sample[extent.column];
+        let mut sorted: Vec<_> = values.iter().map(|&it| extent.take(it)).filter(|it| !it.is_nan()).collect();
+        sorted.sort_unstable_by(f64::total_cmp);
+        // Each month and each hour may differ from its neighbours.
+        let pieces = if extent.part.is_some() { 3 * pieces } else { pieces };
+        let Some(number) = Number::fit(extent, &sorted, table.rows, pieces) else { continue };
+        // An amount such as a fee may say by its exact value what kind of row this is.
+        let has_other_values = sorted.chunk_by(|a, b| a == b).count() > number.knots.len();
+        let is_amount = table.dense[extent.column].1.is_none();
+        if table.rows >= knob("REPROWS", 10_000.0) as usize
+            && is_amount
+            && !number.knots.is_empty()
+            && has_other_values
+        {
+            let mut census = Census::default();
+            values.iter().for_each(|&value| census.add(number_key(value).as_slice(), |_| String::new()));
+            features.categories.extend(census.finish(
+                Origin::Dense(extent.column),
+                knob("REPMIN", 10.0) as usize,
+                knob("REPMOST", 128.0) as usize,
+            ));
+        }
+        features.numbers.push(number);
+    }
+    let most_levels = (ALL_LEVELS / censuses.len().max(1)).max(LIST_LEVELS);
+    for (slot, census) in censuses.into_iter().enumerate() {
+        // In a handful of rows, a value that comes once is all that there is to learn from.
+        let fewest = if table.rows < 20 { 1 } else { 2 };
+        match census.has_lists {
+            true => features.lists.extend(census.finish(Origin::Sparse(slot), fewest, LIST_LEVELS)),
+            false => features.categories.extend(census.finish(Origin::Sparse(slot), fewest, most_levels)),
+        }
+    }
+    report_unread(table, &features).map(|()| features)
+}
+
+fn report_unread(table: &Table<'_>, features: &Features) -> Result<()> {
+    let (mut dense, mut sparse) = (vec![false; table.dense.len()], vec![false; table.sparse.len()]);
+    features.origins().for_each(|origin| match origin {
+        Origin::Dense(column) => dense[column] = true,
+        Origin::Sparse(slot) => sparse[slot] = true,
+    });
+    let names = table.dense.iter().map(|column| &column.0).chain(&table.sparse);
+    let unread: Vec<_> =
+        names.zip(dense.into_iter().chain(sparse)).filter(|it| !it.1).map(|it| it.0).collect();
+    let why = "have one value in all rows, or another in every row";
+    ensure!(features.width() > 0, "there is nothing to learn from: the columns {} {why}", listed(&unread));
+    if !unread.is_empty() {
+        note(format_args!("Left out, as they {why}: {}", listed(&unread)));
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Keeping the weights that score best on the held-out rows.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use oarlock_engine::{Runtime, Snapshot, Tensor};
+use oarlock_messages::cannot;
+use tempfile::NamedTempFile;
+
+use crate::config::Config;
+use crate::course::Course;
+use crate::holdout::Holdout;
+use crate::metrics::Scores;
+use crate::model::Model;
+use crate::run_folder::Origin;
+use crate::sparse::Store;
+use crate::summary::{Kept, Totals};
+
+pub struct Best {
+    pub holdout: Holdout,
+    patience: Option<usize>,
+    names: Vec<String>,
+    /// In the order of the names, once there has been an evaluation.
+    weights: Vec<Tensor>,
+    /// The sparse table as it was then. It may be larger than memory.
+    table: Option<NamedTempFile>,
+}
+
+/// The name under which a checkpoint's state holds the best values of a weight.
+fn stored_name(weight: &str) -> String {
+    format!("{weight}@best")
+}
+
+impl Best {
+    pub fn new(holdout: Holdout, model: &Model, config: &Config) -> Result<Self> {
+        let folder = config.table.storage.table_folder.clone().unwrap_or_else(std::env::temp_dir);
+        let table = model.table().map(|_| NamedTempFile::with_prefix_in("oarlock-best-", &folder));
+        let table = table.transpose().with_context(cannot("write to", &folder))?;
+        let names = model.weights().into_iter().map(|weight| weight.name).collect();
+        Ok(Self { holdout, patience: config.patience, names, weights: Vec::new(), table })
+    }
+
+    /// Takes over what a checkpoint has kept.
+    pub fn resume(&mut self, checkpoint: &Origin, state: &Snapshot) -> Result<()> {
+        let find = |name: &String| state.get(&stored_name(name)).cloned();
+        self.weights =
+            self.names.iter().map(find).collect::<Option<_>>().context("the best weights are missing")?;
+        let Some(table) = &mut self.table else { return Ok(()) };
+        let path = checkpoint.best_table_file();
+        File::open(&path)
+            .and_then(|mut file| io::copy(&mut file, table))
+            .with_context(cannot("copy", &path))?;
+        Ok(())
+    }
+
+    /// Scores the weights of the moment, and keeps them if none were better.
+    pub fn judge(
+        &mut self,
+        runtime: &mut Runtime,
+        store: Option<&Store>,
+        course: &Course,
+        totals: &mut Totals,
+    ) -> Result<Scores> {
+        let scores =
+            self.holdout.score(runtime, store, course.batch).context("cannot score the held-out rows")?;
+        anyhow::ensure!(
+            !scores.loss.is_nan(),
+            "every held-out row has the weight 0: give a larger --validation"
+        );
+        if let Some(kept) = totals
+            .kept
+            .as_mut()
+            .filter(|kept| kept.loss * crate::model::tabular::knob("LATE", 1.0) <= scores.loss)
+        {
+            kept.evaluations_since += 1;
+            return Ok(scores);
+        }
+        self.weights = self.names.iter().map(|name| runtime.parameter(name)).collect::<Result<_>>()?;
+        // The ranks share the servers' table, which the first alone saves and loads.
+        let is_own = |store: &&Store| matches!(store, Store::Local(_)) || runtime.world().rank() == 0;
+        if let Some((store, table)) = store.filter(is_own).zip(self.table()) {
+            let mut file = BufWriter::new(File::create(table).with_context(cannot("write", table))?);
+            store.save(&mut file).and_then(|()| Ok(file.flush()?)).with_context(cannot("write", table))?;
+        }
+        let (step, loss) = (totals.steps, scores.loss.min(totals.kept.map_or(f64::INFINITY, |it| it.loss)));
+        let epoch = course.after(step.saturating_sub(1)).epoch;
+        totals.kept = Some(Kept { step, epoch, loss, evaluations_since: 0 });
+        Ok(scores)
+    }
+
+    pub fn has_lost_patience(&self, totals: &Totals) -> bool {
+        totals.kept.zip(self.patience).is_some_and(|(kept, patience)| kept.evaluations_since >= patience)
+    }
+
+    /// The file with the best table, if the model has a table.
+    pub fn table(&self) -> Option<&Path> {
+        self.table.as_ref().map(NamedTempFile::path)
+    }
+
+    pub fn add_to(&self, state: &mut Snapshot) {
+        for (name, tensor) in self.names.iter().zip(&self.weights) {
+            state.insert(&stored_name(name), tensor.clone());
+        }
+    }
+
+    pub fn set_weights(&self, runtime: &mut Runtime) -> Result<()> {
+        self.names
+            .iter()
+            .zip(&self.weights)
+            .try_for_each(|(name, tensor)| runtime.set_parameter(name, tensor))
+    }
+}
