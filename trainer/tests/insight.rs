@@ -123,9 +123,22 @@ fn tensorboard_and_the_report_have_each_step_once_after_a_resume() {
     }
 
     let page = scratch.text("run/report.html");
-    for (title, points) in [("Loss", 16), ("Accuracy", 4), ("AUC", 4), ("Learning rate", 12)] {
-        let chart = page.split("<figure>").find(|chart| chart.contains(&format!("<b>{title}</b>")));
+    for (title, points) in [("Loss", 16), ("AUC", 4), ("Learning rate", 12)] {
+        let chart = page.split("<figure>").find(|chart| chart.contains(&format!("<h3>{title}</h3>")));
         assert_eq!(chart.map(|chart| chart.matches("<circle").count()), Some(points), "{title}");
+    }
+}
+
+#[test]
+fn tensorboard_has_the_validation_curves_of_an_amount() {
+    let scratch = Scratch::with_points();
+    let summary = scratch.summary(&format!("train {SMALL} --loss mse --validation 0.3 --epochs 3 --out run"));
+    let scalars: Value = serde_json::from_str(&scratch.python(READ_SCALARS, &["run/tensorboard"])).unwrap();
+    let kept = number(&summary["kept"]["epoch"]) as usize - 1;
+    for score in ["loss", "rmse", "mae", "r2"] {
+        let curve = scalars[format!("validation/{score}")].as_array().unwrap();
+        assert_eq!((curve.len(), &curve[kept][0]), (3, &summary["kept"]["step"]));
+        assert_close(number(&curve[kept][1]), number(&summary["validation"][score]));
     }
 }
 
@@ -161,8 +174,9 @@ fn users_text_in_the_report_stays_text() {
     let scratch = Scratch::new();
     let [run, file, column, class] = ["<i>'run", "<u>&amp;.csv", "<script>alert(1)</script>", "<img src=x>é"];
     scratch.write(file, format!("{column},label\n1,{class}\n2,other\n"));
-    for steps in [0, 1] {
-        scratch.succeeds(&format!("train --data {file} --steps {steps} --out {run} --overwrite"));
+    scratch.write("new.csv", format!("{column},label\n{}", format!("1,{class}\n3,other\n").repeat(30)));
+    for options in ["--steps 0", "--steps 2 --eval-data new.csv"] {
+        scratch.succeeds(&format!("train --data {file} {options} --out {run} --overwrite"));
         let (names, text): (Vec<String>, String) =
             serde_json::from_str(&scratch.python(READ_PAGE, &[&format!("{run}/report.html")])).unwrap();
         for name in ["i", "u", "script", "img", "link", "src", "href"] {

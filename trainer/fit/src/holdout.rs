@@ -5,9 +5,8 @@ use oarlock_data::{Draw, Source};
 use oarlock_engine::Runtime;
 use oarlock_messages::ensure_usage;
 
-use crate::batches::BySize;
 use crate::config::Config;
-use crate::inference::Predictor;
+use crate::inference::{Predictor, Programs, Watch};
 use crate::metrics::{Scorer, Scores};
 use crate::model::Model;
 use crate::model::tabular::size::{FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT};
@@ -19,20 +18,46 @@ pub struct Part {
     pub model: Model,
     pub rows: Source,
     /// The rows are scored many times, and the program is compiled once.
-    forward: BySize,
+    programs: Programs,
 }
 
-/// The share of `--validation`, or a fold for each member of the tabular model. There is at least one part.
+impl Part {
+    fn new(model: Model, rows: Source) -> Self {
+        Self { model, rows, programs: Programs::default() }
+    }
+
+    /// Lends `work` a predictor for the model, and the rows.
+    pub fn predict<T>(
+        &mut self,
+        runtime: &mut Runtime,
+        store: Option<&Store>,
+        batch: usize,
+        work: impl FnOnce(&mut Predictor<'_>, &Source) -> Result<T>,
+    ) -> Result<T> {
+        let mut predictor = Predictor::new(&self.model, runtime, store, batch)?;
+        predictor.programs = std::mem::take(&mut self.programs);
+        let result = work(&mut predictor, &self.rows);
+        self.programs = predictor.programs;
+        result
+    }
+}
+
+/// The share of `--validation`, a fold for each member of the tabular model, or the evaluation data. There is at
+/// least one part.
 pub struct Holdout {
     pub parts: Vec<Part>,
 }
 
 impl Holdout {
+    /// Rows that were never among the training data.
+    pub fn of_other_data(model: &Model, rows: Source) -> Self {
+        Self { parts: vec![Part::new(model.clone(), rows)] }
+    }
+
     /// The rows to train on, and any that are held out.
     pub fn take(config: &Config, model: &Model, data: Source) -> Result<(Source, Option<Self>)> {
         let draw = Draw { seed: config.seed, by_class: !model.schema.class_names().is_empty() };
-        let part =
-            |member, rows| Part { model: model.for_held_out(member), rows, forward: BySize::default() };
+        let part = |member, rows| Part::new(model.for_held_out(member), rows);
         match (config.validation, model.tabular()) {
             (Some(share), _) if share > 0.0 => {
                 let (train, held) = data.split(share, draw)?;
@@ -59,20 +84,31 @@ impl Holdout {
 
     /// The scores of all the parts' rows together.
     pub fn score(&mut self, runtime: &mut Runtime, store: Option<&Store>, batch: usize) -> Result<Scores> {
-        if let [Part { model, rows, .. }] = &self.parts[..]
-            && model.tabular().is_none()
-        {
-            return Predictor::new(model, runtime, store, batch)?.score(rows);
+        self.score_watched(runtime, store, batch, &mut |_, _, _| ())
+    }
+
+    pub fn score_watched(
+        &mut self,
+        runtime: &mut Runtime,
+        store: Option<&Store>,
+        batch: usize,
+        watch: Watch<'_>,
+    ) -> Result<Scores> {
+        if let [only] = &mut self.parts[..] {
+            return only
+                .predict(runtime, store, batch, |predictor, rows| predictor.score_watched(rows, watch));
         }
         let mut scorer = Scorer::new(&self.parts[0].model);
-        for Part { model, rows, forward } in &mut self.parts {
-            let mut predictor = Predictor::new(model, runtime, store, batch)?;
-            std::mem::swap(&mut predictor.forward, forward);
-            predictor.for_each_row(rows, |logits, window, row| {
-                scorer.add(logits, window.targets[row], window.weights.as_ref().map_or(1.0, |it| it[row]));
-                Ok(())
+        for part in &mut self.parts {
+            part.predict(runtime, store, batch, |predictor, rows| {
+                predictor.for_each_row(rows, |logits, window, row| {
+                    let (target, weight) =
+                        (window.targets[row], window.weights.as_ref().map_or(1.0, |it| it[row]));
+                    scorer.add(logits, target, weight);
+                    watch(logits, target, weight);
+                    Ok(())
+                })
             })?;
-            *forward = predictor.forward;
         }
         Ok(scorer.finish(UnknownKeys::default()))
     }

@@ -58,7 +58,7 @@ pub use observer::{AlreadyTrained, Cancel, Cancelled, Evaluation, Observer, Prog
 pub use ranks::{TOKEN_VARIABLE, check_spans_ranks};
 pub use run_folder::{Position, newest_checkpoint};
 pub use serve::serve;
-pub use summary::{Kept, Summary, TableSummary, Totals};
+pub use summary::{Importance, Kept, Summary, TableSummary, Totals};
 pub use trained::{Prediction, TrainedModel};
 pub use training::{Fitted, fit};
 pub use unknown_keys::UnknownKeys;

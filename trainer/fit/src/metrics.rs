@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use oarlock_data::Loss;
+use oarlock_data::{Loss, Spread};
 use oarlock_messages::counted;
 use serde::Serialize;
 
@@ -32,6 +32,15 @@ pub struct Scores {
     /// The predicted rate of positives over the actual one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calibration: Option<f64>,
+    /// For an amount: the root of the mean squared error, in the label's own units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rmse: Option<f64>,
+    /// For an amount: the mean absolute error, in the label's own units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mae: Option<f64>,
+    /// For an amount that is not the same in all the rows: 1 less the squared error over that of the rows' mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub r2: Option<f64>,
     /// The rows' keys that a click model has never seen.
     #[serde(skip_serializing_if = "UnknownKeys::has_no_columns")]
     pub unknown_keys: UnknownKeys,
@@ -49,6 +58,9 @@ impl Scores {
             gauc: None,
             ndcg: None,
             calibration: None,
+            rmse: None,
+            mae: None,
+            r2: None,
         }
     }
 }
@@ -69,6 +81,12 @@ impl Display for Scores {
         }
         if let Some(calibration) = self.calibration {
             write!(f, "calibration {calibration:.3}, ")?;
+        }
+        if let Some((rmse, mae)) = self.rmse.zip(self.mae) {
+            write!(f, "RMSE {}, MAE {}, ", oarlock_messages::loss(rmse), oarlock_messages::loss(mae))?;
+        }
+        if let Some(r2) = self.r2 {
+            write!(f, "R² {}, ", oarlock_messages::loss(r2))?;
         }
         write!(f, "loss {} on {}", oarlock_messages::loss(self.loss), counted(self.rows, "row"))
     }
@@ -98,6 +116,11 @@ impl<'a> Classification<'a> {
         self.below_best(class) - self.log_total
     }
 
+    /// Of class 1 against class 0.
+    pub fn log_odds(&self) -> f64 {
+        self.logit(1) - self.logit(0)
+    }
+
     fn below_best(&self, class: usize) -> f64 {
         self.logit(class) - self.logit(self.class)
     }
@@ -111,9 +134,23 @@ impl<'a> Classification<'a> {
     }
 }
 
+/// What turns a model's outputs and targets into amounts in the label's own units.
+pub fn amount_units(model: &Model) -> Spread {
+    model.schema.amount_spread().unwrap_or(Spread { mean: 0.0, deviation: 1.0 })
+}
+
+/// One row's loss, for a model that has none of its own. That of an amount is in the model's units.
+pub fn row_loss(loss: Loss, logits: &[f32], target: f32) -> f64 {
+    match loss {
+        Loss::Mse => (f64::from(logits[0]) - f64::from(target)).powi(2),
+        _ => -Classification::new(logits).log_probability(target as usize),
+    }
+}
+
 /// Gathers scores row by row.
 pub struct Scorer {
-    is_classifier: bool,
+    /// A classifier has none.
+    amounts: Option<Amounts>,
     loss_factor: f64,
     /// Kept for two classes only.
     ranked: Option<Vec<Ranked>>,
@@ -127,6 +164,32 @@ pub struct Scorer {
     expected_positives: f64,
 }
 
+/// Sums by weight, in the model's units.
+struct Amounts {
+    spread: Spread,
+    absolute_errors: f64,
+    /// The mean of the targets so far, and their squared distances from it. A sum of the squares themselves would
+    /// lose a small variance beside a large mean.
+    mean: f64,
+    squares: f64,
+}
+
+impl Amounts {
+    /// `all` is the weight of the rows so far, this one included.
+    fn add(&mut self, predicted: f64, target: f64, weight: f64, all: f64) {
+        let distance = target - self.mean;
+        self.absolute_errors += weight * (predicted - target).abs();
+        self.mean += distance * (weight / all);
+        self.squares += weight * distance * (target - self.mean);
+    }
+
+    /// Labels that differ only by rounding, such as 0.3 and 0.1 + 0.2, leave nothing to explain.
+    fn vary(&self, weight: f64) -> bool {
+        let Spread { mean, deviation } = self.spread;
+        deviation * (self.squares / weight).sqrt() > 4.0 * f64::EPSILON * (mean + deviation * self.mean).abs()
+    }
+}
+
 pub struct Ranked {
     /// Log-odds, since probabilities round to 0 or 1 and would tie.
     pub score: f64,
@@ -136,10 +199,11 @@ pub struct Ranked {
 
 impl Scorer {
     pub fn new(model: &Model) -> Self {
+        let amounts = Amounts { spread: amount_units(model), absolute_errors: 0.0, mean: 0.0, squares: 0.0 };
         Self {
             positives: 0.0,
             expected_positives: 0.0,
-            is_classifier: model.loss != Loss::Mse,
+            amounts: (model.loss == Loss::Mse).then_some(amounts),
             loss_factor: model.schema.loss_factor(),
             ranked: (model.schema.class_names().len() == 2).then(Vec::new),
             rows: 0,
@@ -153,8 +217,11 @@ impl Scorer {
         let weight = f64::from(weight);
         self.rows += 1;
         self.weight += weight;
-        if !self.is_classifier {
-            self.loss += weight * (f64::from(logits[0]) - f64::from(target)).powi(2);
+        if let Some(amounts) = &mut self.amounts {
+            if weight > 0.0 {
+                self.loss += weight * row_loss(Loss::Mse, logits, target);
+                amounts.add(logits[0].into(), target.into(), weight, self.weight);
+            }
             return;
         }
         let (verdict, class) = (Classification::new(logits), target as usize);
@@ -165,16 +232,20 @@ impl Scorer {
         if let Some(ranked) = &mut self.ranked {
             self.positives += weight * f64::from(target);
             self.expected_positives += weight * verdict.log_probability(1).exp();
-            ranked.push(Ranked { score: verdict.logit(1) - verdict.logit(0), positive: class == 1, weight });
+            ranked.push(Ranked { score: verdict.log_odds(), positive: class == 1, weight });
         }
     }
 
     pub fn finish(self, unknown_keys: UnknownKeys) -> Scores {
+        let (amounts, loss) = (self.amounts.as_ref(), self.loss / self.weight);
         Scores {
             unknown_keys,
             rows: self.rows,
             loss: self.loss_factor * self.loss / self.weight,
-            accuracy: self.is_classifier.then(|| self.correct / self.weight),
+            rmse: amounts.map(|it| it.spread.deviation * loss.sqrt()),
+            mae: amounts.map(|it| it.spread.deviation * (it.absolute_errors / self.weight)),
+            r2: amounts.filter(|it| it.vary(self.weight)).map(|it| 1.0 - self.loss / it.squares),
+            accuracy: amounts.is_none().then(|| self.correct / self.weight),
             calibration: (self.positives > 0.0).then(|| self.expected_positives / self.positives),
             auc: self.ranked.and_then(area_under_curve),
             gauc: None,

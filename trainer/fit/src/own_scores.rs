@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use oarlock_data::Source;
-use oarlock_engine::{DType, Feed, Layout, Ops, Program, Runtime, Var, VarType};
+use oarlock_engine::{AddPiece, DType, Feed, Layout, Ops, Piecewise, Program, Runtime, Var, VarType};
 
 use crate::batches::{Batch, BySize, for_each_batch};
 use crate::metrics::Scores;
@@ -13,6 +13,31 @@ use crate::unknown_keys::UnknownKeys;
 const LOSS: &str = "batch loss";
 const WEIGHT: &str = "batch weight";
 
+/// The loss that one batch of many pieces would have. It is compiled when it is first needed.
+#[derive(Default)]
+pub struct WholeLoss(Option<Piecewise>);
+
+impl WholeLoss {
+    /// The model, and whether its rows have weights, must be the same each time.
+    pub fn evaluate(
+        &mut self,
+        model: &Model,
+        has_weights: bool,
+        runtime: &mut Runtime,
+        pieces: impl FnMut(&mut Runtime, AddPiece<'_>) -> Result<()>,
+    ) -> Result<f64> {
+        let compiled = match self.0.take() {
+            Some(compiled) => compiled,
+            None => {
+                let mut program = runtime.program();
+                let loss = add_loss(model, has_weights, &mut program)?;
+                runtime.compile_piecewise(&program, loss)?
+            }
+        };
+        Ok(self.0.insert(compiled).evaluate(runtime, pieces)?.as_slice::<f32>()?[0].into())
+    }
+}
+
 pub struct OwnScorer<'a> {
     pub model: &'a Model,
     pub store: Option<&'a Store>,
@@ -22,31 +47,29 @@ pub struct OwnScorer<'a> {
 }
 
 impl OwnScorer<'_> {
-    pub fn score(&self, runtime: &mut Runtime) -> Result<Scores> {
+    pub fn score(&self, runtime: &mut Runtime, whole: &mut WholeLoss) -> Result<Scores> {
         let (loss, unknown_keys) =
-            if self.model.rows_meet() { self.by_batch(runtime) } else { self.as_one_batch(runtime) }?;
+            if self.model.rows_meet() { self.by_batch(runtime) } else { self.as_one_batch(runtime, whole) }?;
         ensure!(loss.is_finite(), "{}: the model's loss on these rows is {loss}", self.data.name());
         Ok(Scores::of_loss(self.data.rows(), loss, unknown_keys))
     }
 
     /// The loss that one batch of all the rows would have.
-    fn as_one_batch(&self, runtime: &mut Runtime) -> Result<(f64, UnknownKeys)> {
-        let mut program = runtime.program();
-        let loss = self.add_loss(self.model, &mut program)?;
+    fn as_one_batch(&self, runtime: &mut Runtime, whole: &mut WholeLoss) -> Result<(f64, UnknownKeys)> {
         let mut unknown = UnknownKeys::default();
-        let loss = runtime.compile_piecewise(&program, loss)?.evaluate(runtime, |runtime, add| {
+        let loss = whole.evaluate(self.model, self.data.has_weights(), runtime, |runtime, add| {
             let visit = |runtime: &mut Runtime, batch: Batch<'_>| add(runtime, &self.weighed(&batch));
             for_each_batch(self.model, runtime, self.store, self.data, self.batch, visit)
                 .map(|it| unknown = it)
         })?;
-        Ok((loss.as_slice::<f32>()?[0].into(), unknown))
+        Ok((loss, unknown))
     }
 
     /// The mean of the batches' losses, by their rows.
     fn by_batch(&self, runtime: &mut Runtime) -> Result<(f64, UnknownKeys)> {
         let (mut programs, mut total, mut weight) = (BySize::default(), 0.0, 0.0);
         let add = |model: &Model, program: &mut Program| {
-            self.add_loss(model, program).and_then(|loss| program.name(loss, LOSS))
+            add_loss(model, self.data.has_weights(), program).and_then(|loss| program.name(loss, LOSS))
         };
         programs.get(self.model, runtime, self.batch.min(self.data.rows()), add)?;
         let unknown =
@@ -68,19 +91,19 @@ impl OwnScorer<'_> {
     fn weighed<'a>(&self, batch: &Batch<'a>) -> Feed<'a> {
         batch.weights.into_iter().fold(batch.feed.clone(), |feed, weights| feed.with(ROW_WEIGHT, weights))
     }
+}
 
-    /// Adds the loss as one number.
-    fn add_loss(&self, model: &Model, program: &mut Program) -> Result<Var> {
-        let loss = model.add_objective(program, false)?;
-        if program.var_type(loss)?.layout() == Layout::Fixed {
-            return Ok(loss);
-        }
-        if !self.data.has_weights() {
-            return program.reduce_mean(loss, &[0], false);
-        }
-        let weights = program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?;
-        let (weighted, weight) = (program.mul(loss, weights)?, program.sum_rows(weights)?);
-        program.name(weight, WEIGHT)?;
-        program.sum_rows(weighted).and_then(|total| program.div(total, weight))
+/// Adds the loss as one number.
+fn add_loss(model: &Model, has_weights: bool, program: &mut Program) -> Result<Var> {
+    let loss = model.add_objective(program, false)?;
+    if program.var_type(loss)?.layout() == Layout::Fixed {
+        return Ok(loss);
     }
+    if !has_weights {
+        return program.reduce_mean(loss, &[0], false);
+    }
+    let weights = program.input(ROW_WEIGHT, VarType::rows(DType::F32, []))?;
+    let (weighted, weight) = (program.mul(loss, weights)?, program.sum_rows(weights)?);
+    program.name(weight, WEIGHT)?;
+    program.sum_rows(weighted).and_then(|total| program.div(total, weight))
 }

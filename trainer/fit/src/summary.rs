@@ -21,6 +21,21 @@ pub struct Summary {
     /// A click model's table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<TableSummary>,
+    /// How much each column that the model reads matters to it, in the training data's order. Only a run with a
+    /// folder has them, and only if it has evaluation data or holds rows out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub importances: Vec<Importance>,
+}
+
+/// A column's permutation importance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Importance {
+    /// The column's name in the training data.
+    pub column: String,
+    /// How much the loss rises when each row gets that column's value from another row. By chance, it can be
+    /// below 0 for a column that does not matter.
+    pub value: f64,
 }
 
 /// How much has been trained since the run's start, over all the processes that have resumed it.

@@ -96,6 +96,7 @@ impl TrainedModel {
             training: None,
             eval,
             validation: None,
+            importances: Vec::new(),
             table: self.store.as_ref().map(Store::summary).transpose()?,
         })
     }

@@ -121,6 +121,11 @@ impl Schema {
         self.column_name(self.columns()?.label?)
     }
 
+    /// The name of the column of the rows' weights, if there is one.
+    pub fn weight_name(&self) -> Option<&str> {
+        self.column_name(self.columns()?.weight?)
+    }
+
     /// Whether a row is a click or not: its label has two classes, or is 0 or 1 for a model's own loss.
     pub fn has_clicks(&self) -> bool {
         self.has_clicks || self.class_names().len() == 2

@@ -17,16 +17,17 @@ pub struct Line {
     pub loss: Option<f64>,
     pub lr: Option<f64>,
     pub after_step: Option<u64>,
-    pub epoch: Option<u64>,
-    #[serde(default)]
-    pub eval: BTreeMap<String, Value>,
+    eval: Option<BTreeMap<String, Value>>,
+    validation: Option<BTreeMap<String, Value>>,
 }
 
 impl Line {
-    /// An evaluation's scores by name.
-    pub fn scores(&self) -> impl Iterator<Item = (&str, f64)> {
-        let scores = self.eval.iter().filter(|(name, _)| *name != "rows");
-        scores.filter_map(|(name, value)| Some((name.as_str(), value.as_f64()?)))
+    /// Each score, with the kind of rows that it is of, and its name.
+    pub fn scores(&self) -> impl Iterator<Item = (&'static str, &str, f64)> {
+        [("eval", &self.eval), ("validation", &self.validation)].into_iter().flat_map(|(kind, scores)| {
+            let scores = scores.iter().flatten().filter(|(name, _)| *name != "rows");
+            scores.filter_map(move |(name, value)| Some((kind, name.as_str(), value.as_f64()?)))
+        })
     }
 }
 

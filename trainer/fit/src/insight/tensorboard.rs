@@ -99,7 +99,7 @@ impl EventWriter {
         let Some(step) = line.step.or(line.after_step) else { return Ok(()) };
         let training = [("train/loss", line.loss), ("train/lr", line.lr)].into_iter();
         let values: Vec<Scalar> = (training.filter_map(|(tag, value)| Some((tag.to_owned(), value?))))
-            .chain(line.scores().map(|(name, value)| (format!("eval/{name}"), value)))
+            .chain(line.scores().map(|(kind, name, value)| (format!("{kind}/{name}"), value)))
             .map(|(tag, value)| Scalar { tag, simple_value: Some(value as f32) })
             .collect();
         if values.is_empty() {

@@ -22,7 +22,7 @@ use super::series::{self, Listed, Series};
 use super::swap::Swap;
 use crate::description::Description;
 use crate::disk::{Access, copy_file, create_folder, unless_missing};
-use crate::insight::{EventWriter, report};
+use crate::insight::{EventWriter, Findings, report};
 use crate::sparse::Store;
 use crate::summary::{Summary, Totals};
 
@@ -120,12 +120,12 @@ impl<'a> RunWriter<'a> {
         mut self,
         files: &[(&str, Vec<u8>)],
         changed: Option<&Store>,
-        summary: &Summary,
+        findings: Findings<'_>,
     ) -> Result<()> {
         self.flush()?;
         self.metrics.sync()?;
         let (folder, swap) = (self.folder, Swap::of(self.folder));
-        let saved = self.stage(&swap.staged, files, changed, summary).and_then(|new| {
+        let saved = self.stage(&swap.staged, files, changed, findings).and_then(|new| {
             // Someone may have put a file here during the training.
             let old = own_results(folder)?;
             check_free(folder, &new, &[&old[..], &[METRICS]].concat())?;
@@ -150,7 +150,7 @@ impl<'a> RunWriter<'a> {
         staged: &Path,
         files: &[(&'n str, Vec<u8>)],
         changed: Option<&Store>,
-        summary: &Summary,
+        findings: Findings<'_>,
     ) -> Result<Vec<&'n str>> {
         fs::create_dir(staged)?;
         let newest = self.checkpoints.newest().context("the run has no checkpoint")?;
@@ -164,7 +164,8 @@ impl<'a> RunWriter<'a> {
         for (name, bytes) in files {
             checksums.insert(*name, write(*name, bytes)?);
         }
-        let page = report::render(self.folder, self.command, &self.metrics.path, self.description, summary)?;
+        let page = report::Page { command: self.command, description: self.description, findings };
+        let page = report::render(&page, self.folder, &self.metrics.path)?;
         checksums.insert(REPORT, write(REPORT, page.as_bytes())?);
         let mut saved = checkpoint::checksums(newest)?;
         if let Some(store) = changed {
@@ -185,7 +186,8 @@ impl<'a> RunWriter<'a> {
             checksums.insert(name, checksum);
         }
         let stamp = Stamp::new(FORMAT, FORMAT_VERSION);
-        let finished = Finished { stamp, summary, files: &checksums, description: self.description };
+        let finished =
+            Finished { stamp, summary: findings.summary, files: &checksums, description: self.description };
         write(DESCRIPTION, (serde_json::to_string_pretty(&finished)? + "\n").as_bytes())?;
 
         let mut names = Vec::from_iter(checksums.into_keys());

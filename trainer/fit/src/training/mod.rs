@@ -24,7 +24,8 @@ use oarlock_messages::ensure_usage;
 
 use crate::config::Config;
 use crate::description::Description;
-use crate::inference::Predictor;
+use crate::holdout::Holdout;
+use crate::insight::{Assessor, Basis, Findings};
 use crate::observer::{AlreadyTrained, Cancel, Cancelled, Observer};
 use crate::ranks::Ranks;
 use crate::run_folder::{self, Destination, RunWriter, parent_keys, start_digest};
@@ -33,6 +34,7 @@ use crate::summary::Summary;
 use crate::trained::TrainedModel;
 use crate::weights;
 use announce::announce;
+use pause::Pauses;
 pub use plan::{Found, Plan};
 use repeats::{Role, Verdict};
 pub use trainer::Trainer;
@@ -127,7 +129,7 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     Ok(Fitted { summary, model: TrainedModel { description, runtime, store, ranks: Ranks::Alone, files } })
 }
 
-/// Keeps the best weights, shrinks the table if that was asked for, scores the final model unless the loop has, and saves the run.
+/// Keeps the best weights, shrinks the table if that was asked for, scores the final model, and saves the run.
 fn conclude(
     trainer: &mut Trainer,
     Trained { mut totals, scores }: Trained,
@@ -141,23 +143,34 @@ fn conclude(
     let store = store.as_ref();
     store.iter().try_for_each(|store| store.finish(&config.table, ranks.is_first()))?;
     let has_changed = has_gone_back || config.table.shrink;
-    let eval = match scores.filter(|_| !has_changed) {
-        None => eval
-            .as_ref()
-            .map(|data| Predictor::new(model, runtime, store, course.batch)?.score(data))
-            .transpose()?,
-        scores => scores,
+    let mut other_data = eval.take().map(|rows| Holdout::of_other_data(model, rows));
+    let mut held_out = best.as_mut().map(|best| &mut best.holdout);
+
+    // Only a run's folder shows the assessment. One rank has that, but all take part.
+    let keeps_run = Pauses::new(runtime, config, &Cancel::new(), run.is_some(), totals.steps)?.keeps_run;
+    let trained_rows = totals.steps.saturating_mul(course.update_rows.min(course.rows));
+    let assessor = Assessor { runtime, store, course, seed: config.seed, trained_rows };
+    let assessment = keeps_run.then(|| assessor.assess(other_data.as_mut(), held_out.as_deref_mut()));
+    let assessment = assessment.transpose()?.flatten();
+
+    let (eval, validation) = match &assessment {
+        Some(it) if it.basis != Basis::Validation => (Some(it.scores.clone()), None),
+        it => (scores.filter(|_| !has_changed), it.as_ref().map(|it| it.scores.clone())),
     };
-    let validation =
-        best.as_mut().map(|best| best.holdout.score(runtime, store, course.batch)).transpose()?;
-    let summary =
-        Summary { training: Some(totals), eval, validation, table: store.map(Store::summary).transpose()? };
+    let mut score = |known: Option<_>, rows: Option<&mut Holdout>| {
+        known.map(Ok).or_else(|| Some(rows?.score(runtime, store, course.batch))).transpose()
+    };
+    let summary = Summary {
+        training: Some(totals),
+        eval: score(eval, other_data.as_mut())?,
+        validation: score(validation, held_out)?,
+        table: store.map(Store::summary).transpose()?,
+        importances: assessment.iter().flat_map(|it| it.importances.columns.clone()).collect(),
+    };
     if let Some(run) = run {
-        run.finish(
-            &weights::files(model, runtime, model.table().is_none() && model.tabular().is_none())?,
-            store.filter(|_| has_changed),
-            &summary,
-        )?;
+        let files = weights::files(model, runtime, model.table().is_none() && model.tabular().is_none())?;
+        let findings = Findings { summary: &summary, course, assessment: assessment.as_ref() };
+        run.finish(&files, store.filter(|_| has_changed), findings)?;
     }
     Ok(summary)
 }

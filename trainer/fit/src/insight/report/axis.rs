@@ -1,31 +1,28 @@
-//! Scales with round ticks, and numbers as people read them.
+//! Scales with round ticks.
+
+use super::text::{number, number_to};
 
 /// An axis whose largest value is this many times its smallest is logarithmic.
 const LOGARITHMIC_RATIO: f64 = 100.0;
 /// More decades than this leave the interesting ones no room, so smaller values lie on the edge.
 const MAX_DECADES: f64 = 6.0;
 
+#[derive(Clone)]
 pub struct Axis {
     /// Exponents, if the axis is logarithmic.
-    low: f64,
-    high: f64,
+    pub low: f64,
+    pub high: f64,
     pub is_logarithmic: bool,
     pub ticks: Vec<(f64, String)>,
 }
 
 impl Axis {
-    /// From step 0 to the last.
-    pub fn of_steps(last: u64) -> Self {
-        let high = last.max(1) as f64;
+    /// From 0 to the last step or epoch, with whole numbers for ticks.
+    pub fn of_counts(last: f64) -> Self {
+        let high = last.max(1.0);
         let spacing = round_spacing(high / 5.0).max(1.0);
-        let (unit, suffix) =
-            [(1e6, "M"), (1e3, "k")].into_iter().find(|unit| high >= unit.0).unwrap_or((1.0, ""));
-        let tick = |index: u32| {
-            let step = f64::from(index) * spacing;
-            (step, if index == 0 { "0".into() } else { format!("{}{suffix}", step / unit) })
-        };
-        let ticks = (0..=(high / spacing) as u32).map(tick).collect();
-        Self { low: 0.0, high, is_logarithmic: false, ticks }
+        let ticks = (0..=(high / spacing) as u32).map(|index| f64::from(index) * spacing);
+        Self { low: 0.0, high, is_logarithmic: false, ticks: labelled(ticks, high) }
     }
 
     /// Around values from `least` to `most`.
@@ -34,8 +31,8 @@ impl Axis {
             let (low, high) = (least.log10().floor(), most.log10().ceil());
             let low = low.max((high - MAX_DECADES).min(-MAX_DECADES));
             let exponents = (low as i32..=high as i32).step_by(1 + (high - low) as usize / 8);
-            let ticks =
-                exponents.map(|exponent| 10f64.powi(exponent)).map(|tick| (tick, number(tick))).collect();
+            let ticks = exponents.map(|exponent| 10f64.powi(exponent));
+            let ticks = ticks.flat_map(|tick| labelled([tick].into_iter(), tick)).collect();
             return Self { low, high, is_logarithmic: true, ticks };
         }
         let size = least.abs().max(most.abs());
@@ -44,15 +41,42 @@ impl Axis {
         let spacing = round_spacing((most - least + 2.0 * margin) / 5.0);
         let (first, last) = (((least - margin) / spacing).floor(), ((most + margin) / spacing).ceil());
         let ticks = (0..=((last - first) as u32).min(10)).map(|index| (first + f64::from(index)) * spacing);
-        let ticks = ticks.map(|tick| (tick, number_to(tick, 6))).collect();
-        Self { low: first * spacing, high: last * spacing, is_logarithmic: false, ticks }
+        Self {
+            low: first * spacing,
+            high: last * spacing,
+            is_logarithmic: false,
+            ticks: labelled(ticks, size),
+        }
+    }
+
+    /// The same in percent, for shares.
+    pub fn of_shares(least: f64, most: f64) -> Self {
+        let mut axis = Self::of_values(least, most.min(1.0), false);
+        axis.ticks.iter_mut().for_each(|(share, label)| *label = format!("{}%", number(100.0 * *share)));
+        axis
     }
 
     /// Where a value lies, from 0 to 100.
     pub fn percent(&self, value: f64) -> f64 {
-        let value = if self.is_logarithmic { value.log10() } else { value };
+        let value = if self.is_logarithmic { value.max(f64::MIN_POSITIVE).log10() } else { value };
         (100.0 * (value - self.low) / (self.high - self.low)).clamp(0.0, 100.0)
     }
+}
+
+/// In thousands, millions or billions if the ticks are of that `size`.
+fn labelled(ticks: impl Iterator<Item = f64>, size: f64) -> Vec<(f64, String)> {
+    let (unit, suffix) = match size {
+        1e4..1e6 => (1e3, "k"),
+        1e6..1e9 => (1e6, "M"),
+        1e9..1e12 => (1e9, "B"),
+        _ => (1.0, ""),
+    };
+    let label = |tick: f64| match tick {
+        0.0 => "0".into(),
+        _ if size >= 1e12 => format!("{:e}", format!("{tick:.5e}").parse().unwrap_or(tick)),
+        _ => number_to(tick / unit, 6) + suffix,
+    };
+    ticks.map(|tick| (tick, label(tick))).collect()
 }
 
 /// 1, 2 or 5 times a power of ten, and at least `least`.
@@ -65,28 +89,6 @@ fn round_spacing(least: f64) -> f64 {
         .unwrap_or(10.0 * power)
 }
 
-/// With four significant digits.
-pub fn number(value: f64) -> String {
-    number_to(value, 4)
-}
-
-fn number_to(value: f64, digits: usize) -> String {
-    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
-    match rounded.abs() {
-        0.0 => "0".into(),
-        1e-4..1e6 => rounded.to_string(),
-        _ => format!("{rounded:e}"),
-    }
-}
-
-/// With commas between thousands.
-pub fn whole_number(value: u64) -> String {
-    match value {
-        ..1000 => value.to_string(),
-        _ => format!("{},{:03}", whole_number(value / 1000), value % 1000),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -97,13 +99,16 @@ mod tests {
 
     #[test]
     fn ticks_are_round_at_any_size() {
-        assert_eq!(labels(Axis::of_steps(1)), "0 1");
-        assert_eq!(labels(Axis::of_steps(460)), "0 100 200 300 400");
-        assert_eq!(labels(Axis::of_steps(10_000_000)), "0 2M 4M 6M 8M 10M");
+        assert_eq!(labels(Axis::of_counts(1.0)), "0 1");
+        assert_eq!(labels(Axis::of_counts(460.0)), "0 100 200 300 400");
+        assert_eq!(labels(Axis::of_counts(1e7)), "0 2M 4M 6M 8M 10M");
         assert_eq!(labels(Axis::of_values(0.91, 0.987, true)), "0.9 0.92 0.94 0.96 0.98 1");
         assert_eq!(labels(Axis::of_values(0.002, 2.3, true)), "0.001 0.01 0.1 1 10");
         assert_eq!(labels(Axis::of_values(0.0, 0.0, true)), "-1 -0.5 0 0.5 1");
         assert_eq!(labels(Axis::of_values(1.0, 1.0, true)), "0.94 0.96 0.98 1 1.02 1.04 1.06");
+        assert_eq!(labels(Axis::of_values(-9e3, 35e3, false)), "-10k 0 10k 20k 30k 40k");
+        assert_eq!(labels(Axis::of_values(1e13, 3e13, false)), "1e13 1.5e13 2e13 2.5e13 3e13");
+        assert_eq!(labels(Axis::of_shares(0.0, 0.07)), "0% 2% 4% 6% 8%");
     }
 
     #[test]

@@ -32,28 +32,26 @@ impl Point {
     }
 }
 
-#[derive(Default)]
 pub struct Series {
     pub points: Vec<Point>,
-    halvings: u32,
+    /// The number of values in each point but the last. It doubles whenever there are too many points.
+    pub width: u64,
 }
 
 impl Series {
-    /// The number of values in each point but the last.
-    pub fn width(&self) -> u64 {
-        1 << self.halvings
+    pub fn new(width: u64) -> Self {
+        Self { points: Vec::new(), width }
     }
 
     pub fn push(&mut self, step: u64, value: f64) {
         let new =
             Point { first_step: step, last_step: step, least: value, most: value, mean: value, count: 1 };
-        let width = self.width();
-        if let Some(last) = self.points.last_mut().filter(|last| last.count < width) {
+        if let Some(last) = self.points.last_mut().filter(|last| last.count < self.width) {
             return *last = last.join(new);
         }
         if self.points.len() == MAX_POINTS {
             self.points = self.points.as_chunks().0.iter().map(|&[a, b]| a.join(b)).collect();
-            self.halvings += 1;
+            self.width *= 2;
         }
         self.points.push(new);
     }
@@ -65,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_long_curve_stays_small_and_keeps_its_spike() {
-        let mut series = Series::default();
+        let mut series = Series::new(1);
         (1..=1_000_000).for_each(|step| series.push(step, if step == 654_321 { 9.0 } else { 1.0 }));
         let points = &series.points;
         assert!((MAX_POINTS / 2..=MAX_POINTS).contains(&points.len()));
@@ -73,6 +71,6 @@ mod tests {
         assert!(points.windows(2).all(|pair| pair[0].last_step + 1 == pair[1].first_step));
         let spikes: Vec<_> = points.iter().filter(|point| point.most == 9.0).collect();
         assert_eq!(spikes.len(), 1);
-        assert!((spikes[0].mean - 1.0 - 8.0 / series.width() as f64).abs() < 1e-9);
+        assert!((spikes[0].mean - 1.0 - 8.0 / series.width as f64).abs() < 1e-9);
     }
 }
