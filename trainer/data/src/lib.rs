@@ -24,9 +24,15 @@
 mod limits;
 mod settings;
 
+mod workers;
+
 mod cell;
 
 mod text;
+
+mod frames;
+
+mod data;
 
 mod options;
 
@@ -45,14 +51,18 @@ mod open;
 #[cfg(test)]
 mod tests;
 
-pub use cell::dates::Temporal;
+pub use cell::dates::{DateOrder, Temporal};
+pub use cell::flags::TRUTH_SPELLINGS;
 pub use cell::keys::KeyRule;
 pub use cell::number::DecimalMark;
 pub use columns::inputs::{FilledInput, Filling, InputType, NamedInput};
+pub use data::Data;
+pub use formats::table::kept::KeptColumns;
 pub use formats::tensors::floats;
+pub use oarlock_messages::{Cancel, Cancelled};
 pub use open::continuing::load_for_continuing;
 pub use open::imported::{ModelEnds, load_for_network, row_shape};
-pub use open::matching::{load, load_to_score};
+pub use open::matching::{load, load_keeping, load_to_score};
 pub use open::training::{TrainingData, load_for_training, load_for_weights};
 pub use options::{ColumnOptions, DataOptions, DialectOptions, Format, Loss, ReadOptions, Scale, Wanted};
 pub use rows::moments::Spread;

@@ -4,27 +4,34 @@
 //! same name, and messages call it by that name.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
+use oarlock_messages::Cancel;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
+use crate::cell::dates::DateOrder;
 use crate::cell::number::DecimalMark;
+use crate::data::Data;
 use crate::text::separator::Separator;
 
 /// The training and evaluation data.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct DataOptions {
-    /// A file or folder to train on. Without one, the built-in digits are used.
-    pub data: Option<PathBuf>,
+    /// The rows to train on. Without them, the built-in digits are used.
+    pub data: Option<Data>,
     /// The rows to score after training. Without them, the data's own test split is used, if it has one.
-    pub eval_data: Option<PathBuf>,
+    pub eval_data: Option<Data>,
     /// The column of the evaluation data within whose values the rows are ranked.
     pub group: Option<String>,
     /// Which columns play which part.
     pub roles: ColumnOptions,
     /// If there are any, these labels become class 1, and all others class 0.
     pub positive: Vec<String>,
+    /// If there are any, these are the classes, in this order, whichever of them occur and whatever they look like.
+    pub classes: Vec<String>,
+    /// Whether the labels are classes even if they look like amounts. The command line has `--loss` for that.
+    pub labels_are_classes: bool,
     /// How the dense columns are scaled.
     pub scale: Option<Scale>,
     /// The most training rows to hold in memory at a time.
@@ -36,6 +43,7 @@ pub struct DataOptions {
 /// Which columns or slots play which part. A column goes by its name or its number from 1, and an entry of a
 /// list may hold several, as in `id,4..14`.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct ColumnOptions {
     /// The column to predict. Without one, it is the column `label`, or else the last.
     pub label: Option<String>,
@@ -53,8 +61,9 @@ pub struct ColumnOptions {
     pub no_weight: bool,
 }
 
-/// How the files are written.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// How the files are written, and what stops their reading.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct ReadOptions {
     /// The kind of files.
     pub format: Option<Format>,
@@ -66,10 +75,25 @@ pub struct ReadOptions {
     pub slots: Option<String>,
     /// An id that stands for no value in a slot format.
     pub padding_id: Option<u64>,
+    /// Stops the reading of the data, and any scoring or predicting on it. Training has its own.
+    pub cancel: Cancel,
+}
+
+impl ReadOptions {
+    /// Whether they say anything about the files.
+    pub(crate) fn are_any(&self) -> bool {
+        let Self { format, dialect, list_separator, slots, padding_id, cancel: _ } = self;
+        format.is_some()
+            || *dialect != DialectOptions::default()
+            || list_separator.is_some()
+            || slots.is_some()
+            || padding_id.is_some()
+    }
 }
 
 /// Overrides for what is otherwise worked out from each table.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct DialectOptions {
     /// What stands between cells.
     pub separator: Option<Separator>,
@@ -77,6 +101,8 @@ pub struct DialectOptions {
     pub decimal: Option<DecimalMark>,
     /// Whether the first row names the columns.
     pub header: Option<bool>,
+    /// The order in the columns of dates that do not show theirs.
+    pub date_order: Option<DateOrder>,
 }
 
 /// What training minimises. It decides whether labels are read as classes or as amounts.
@@ -85,6 +111,7 @@ pub struct DialectOptions {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Loss {
     /// Cross-entropy, over one logit for each class.
     CrossEntropy,
@@ -112,9 +139,12 @@ pub enum Loss {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Format {
     /// CSV, TSV and the like
     Table,
+    /// A table with typed columns, in one file or a folder of partitions
+    Parquet,
     /// No header: a label, 13 integers and 26 hex ids
     Criteo,
     /// For each slot in turn, a count and that many values
@@ -142,7 +172,7 @@ impl Format {
     }
 
     pub(crate) fn is_table(self) -> bool {
-        matches!(self, Format::Table | Format::Criteo)
+        matches!(self, Format::Table | Format::Parquet | Format::Criteo)
     }
 }
 
@@ -152,6 +182,7 @@ impl Format {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Scale {
     /// Less the mean, over the standard deviation.
     Standard,

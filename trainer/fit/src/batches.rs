@@ -54,6 +54,7 @@ pub fn for_each_batch(
         }
         let weights = window.weights.clone().map(Tensor::vector);
         for start in (0..window.rows).step_by(batch) {
+            data.cancel().check()?;
             let rows = start..window.rows.min(start + batch);
             let feed = inputs.feed().range(own_share(rows.clone(), world));
             visit(runtime, Batch { feed, weights: weights.as_ref(), window: &window, rows, first })?;

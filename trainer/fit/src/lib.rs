@@ -47,7 +47,7 @@ mod training;
 mod unknown_keys;
 mod weights;
 
-pub use oarlock_data::{DataOptions, ReadOptions};
+pub use oarlock_data::{Data, DataOptions, DateOrder, ReadOptions};
 pub use oarlock_messages::UsageError;
 
 pub use config::Config;
@@ -55,10 +55,11 @@ pub use draw::draw;
 pub use export::export;
 pub use metrics::Scores;
 pub use observer::{AlreadyTrained, Cancel, Cancelled, Evaluation, Observer, Progress, Start};
+pub use outputs::{Prediction, WriteOptions};
 pub use ranks::{TOKEN_VARIABLE, check_spans_ranks};
 pub use run_folder::{Position, newest_checkpoint};
 pub use serve::serve;
 pub use summary::{Importance, Kept, Summary, TableSummary, Totals};
-pub use trained::{Prediction, TrainedModel};
+pub use trained::TrainedModel;
 pub use training::{Fitted, fit};
 pub use unknown_keys::UnknownKeys;

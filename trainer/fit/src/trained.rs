@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use oarlock_data::{Loss, ReadOptions, Source};
+use oarlock_data::{Data, Loss, ReadOptions, Source};
 use oarlock_engine::{Runtime, Tensor};
 use oarlock_messages::{counted, note};
 
@@ -14,11 +14,12 @@ use crate::groups::check_ranks_rows;
 use crate::inference::Predictor;
 use crate::metrics::Classification;
 use crate::model::Model;
+use crate::outputs::{self, Columns, Prediction, WriteOptions};
 use crate::ranks::Ranks;
 use crate::sparse::Store;
 use crate::summary::Summary;
 use crate::unknown_keys::UnknownKeys;
-use crate::{outputs, run_folder, weights};
+use crate::{run_folder, weights};
 
 /// A model with its weights, from [`fit`](crate::fit) or from a run's folder.
 ///
@@ -31,23 +32,6 @@ pub struct TrainedModel {
     pub(crate) ranks: Ranks,
     /// The files that it was loaded from, which no output may replace.
     pub(crate) files: Vec<PathBuf>,
-}
-
-/// What a model says of one row.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Prediction<'a> {
-    /// The verdict of a classifier.
-    Class {
-        /// The most likely class, as a position in [`TrainedModel::classes`].
-        index: usize,
-        /// The probability of each class.
-        probabilities: &'a [f32],
-    },
-    /// An amount, in the label's own units.
-    Amount(f64),
-    /// An output of an ONNX model as it stands. One with its own loss predicts its first other output.
-    Values(&'a [f32]),
 }
 
 impl TrainedModel {
@@ -74,21 +58,21 @@ impl TrainedModel {
         weights::tensors(&self.description.model, &self.runtime)
     }
 
-    /// Scores the model on the labelled rows in a file or folder.
-    pub fn evaluate(&mut self, data: &Path, read: &ReadOptions) -> Result<Summary> {
+    /// Scores the model on the labelled rows in a file, a folder or a frame.
+    pub fn evaluate(&mut self, data: impl Into<Data>, read: &ReadOptions) -> Result<Summary> {
         self.evaluate_in_groups(data, read, None)
     }
 
     /// The same. With a `group`, it also scores the order of the rows that have one value in that column.
     pub fn evaluate_in_groups(
         &mut self,
-        data: &Path,
+        data: impl Into<Data>,
         read: &ReadOptions,
         group: Option<&str>,
     ) -> Result<Summary> {
         let model = &self.description.model;
         group.iter().try_for_each(|_| check_ranks_rows(model))?;
-        let rows = oarlock_data::load_to_score(&model.schema, data, read, group)?;
+        let rows = oarlock_data::load_to_score(&model.schema, &data.into(), read, group)?;
         model.check_ids(&rows)?;
         self.description.check_evaluation(&rows)?;
         let eval = Some(self.predictor()?.score(&rows)?);
@@ -101,19 +85,14 @@ impl TrainedModel {
         })
     }
 
-    /// Calls `visit` for each row in a file or folder, in order. The rows need no labels.
+    /// Calls `visit` for each row of the data, in order. The rows need no labels.
     pub fn predict(
         &mut self,
-        data: &Path,
+        data: impl Into<Data>,
         read: &ReadOptions,
-        mut visit: impl FnMut(Prediction<'_>) -> Result<()>,
+        visit: impl FnMut(Prediction<'_>) -> Result<()>,
     ) -> Result<UnknownKeys> {
-        if self.description.model.loss == Loss::Own {
-            let name = outputs::predicted(&self.description.model)?.to_owned();
-            return self.predict_output(&name, data, read, |values| visit(Prediction::Values(values)));
-        }
-        let rows = self.read_unlabelled(data, read)?;
-        self.predict_rows(&rows, visit)
+        self.predict_as(None, &data.into(), read, visit)
     }
 
     /// As [`predict`](Self::predict), for the named output of an ONNX model. The rows need only the inputs
@@ -121,64 +100,66 @@ impl TrainedModel {
     pub fn predict_output(
         &mut self,
         name: &str,
-        data: &Path,
+        data: impl Into<Data>,
         read: &ReadOptions,
         mut visit: impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<UnknownKeys> {
-        let model = self.description.model.for_output(name)?;
-        let rows = read_rows(&model, data, read)?;
-        let mut predictor =
-            Predictor::new(&model, &mut self.runtime, self.store.as_ref(), self.description.recipe.batch)?;
-        predictor.for_each_row(&rows, |values, _, _| visit(values))
+        self.predict_as(Some(name), &data.into(), read, |prediction| match prediction {
+            Prediction::Values(values) => visit(values),
+            _ => Ok(()),
+        })
     }
 
-    /// Writes a CSV file with a line for each row, and a column for each value of the named output.
-    pub fn write_output(&mut self, name: &str, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
-        output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
-        let model = self.description.model.for_output(name)?;
-        let (rows, mut unknown_keys) = (read_rows(&model, data, read)?, UnknownKeys::default());
-        let mut predictor =
-            Predictor::new(&model, &mut self.runtime, self.store.as_ref(), self.description.recipe.batch)?;
-        let written = output::write(out, |file| {
-            outputs::write_csv(&mut predictor, &model, name, &rows, file).map(|it| unknown_keys = it)
-        })?;
-        announce(written, unknown_keys, &rows, out);
-        Ok(())
-    }
-
-    /// Writes a CSV file with a line for each row: the prediction, and then the probabilities of any classes.
-    pub fn write_predictions(&mut self, data: &Path, read: &ReadOptions, out: &Path) -> Result<()> {
-        if self.description.model.loss == Loss::Own {
-            let name = outputs::predicted(&self.description.model)?.to_owned();
-            return self.write_output(&name, data, read, out);
-        }
-        output::check_apart("--out", out, self.files.iter().chain([&data.to_owned()]))?;
-        let rows = self.read_unlabelled(data, read)?;
-        let classes: Vec<_> = self.classes().into_iter().map(as_plain_text).collect();
-        let is_narrow = self.description.model.schema.amount_spread().is_none_or(|spread| spread.fits_f32());
+    /// Writes a file with a row for each row of the data: any kept columns, the prediction, and then the
+    /// probabilities of any classes. It is Parquet if `out` ends in `.parquet`, and otherwise CSV.
+    pub fn write_predictions(
+        &mut self,
+        data: impl Into<Data>,
+        read: &ReadOptions,
+        out: &Path,
+        options: &WriteOptions,
+    ) -> Result<()> {
+        let data = data.into();
+        output::check_apart("--out", out, self.files.iter().chain(&data.path().map(Path::to_owned)))?;
+        let output = self.output(options.output.as_deref())?;
+        let model = output.as_ref().map_or(&self.description.model, |(_, model)| model);
+        let (rows, kept) = match &options.keep[..] {
+            [] => (oarlock_data::load(&model.schema, &data, read, false)?, None),
+            keep => oarlock_data::load_keeping(&model.schema, &data, read, keep, outputs::is_parquet(out))
+                .map(|(rows, kept)| (rows, Some(kept)))?,
+        };
+        model.check_ids(&rows)?;
+        let columns = Columns::of(model, output.as_ref().map(|(name, _)| name.as_str()));
         let mut unknown_keys = UnknownKeys::default();
         let written = output::write(out, |file| {
-            let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
-            csv.write_field("prediction")?;
-            csv.write_record(self.classes().iter().map(|class| format!("p_{class}")))?;
-            unknown_keys = self.predict_rows(&rows, |prediction| {
-                Ok(match prediction {
-                    Prediction::Class { index, probabilities } => {
-                        csv.serialize((&classes[index], probabilities))
-                    }
-                    Prediction::Amount(amount) if is_narrow => csv.serialize([amount as f32]),
-                    Prediction::Amount(amount) => csv.serialize([amount]),
-                    Prediction::Values(values) => csv.serialize(values),
-                }?)
-            })?;
-            Ok(csv.flush()?)
+            let mut sink = outputs::open(out, file, columns, kept)?;
+            unknown_keys = self.predict_rows(output.as_ref(), &rows, |prediction| sink.add(prediction))?;
+            sink.finish()
         })?;
         announce(written, unknown_keys, &rows, out);
         Ok(())
     }
 
-    fn read_unlabelled(&self, data: &Path, read: &ReadOptions) -> Result<Source> {
-        read_rows(&self.description.model, data, read)
+    /// The output to give as it stands, if one is named or the model has its own loss, and the model that ends in it.
+    fn output(&self, named: Option<&str>) -> Result<Option<(String, Model)>> {
+        let model = &self.description.model;
+        let usual = || (model.loss == Loss::Own).then(|| outputs::predicted(model));
+        let name = named.map(Ok).or_else(usual).transpose()?;
+        name.map(|name| Ok((name.to_owned(), model.for_output(name)?))).transpose()
+    }
+
+    fn predict_as(
+        &mut self,
+        output: Option<&str>,
+        data: &Data,
+        read: &ReadOptions,
+        visit: impl FnMut(Prediction<'_>) -> Result<()>,
+    ) -> Result<UnknownKeys> {
+        let output = self.output(output)?;
+        let model = output.as_ref().map_or(&self.description.model, |(_, model)| model);
+        let rows = oarlock_data::load(&model.schema, data, read, false)?;
+        model.check_ids(&rows)?;
+        self.predict_rows(output.as_ref(), &rows, visit)
     }
 
     fn predictor(&mut self) -> Result<Predictor<'_>> {
@@ -188,9 +169,19 @@ impl TrainedModel {
 
     fn predict_rows(
         &mut self,
+        output: Option<&(String, Model)>,
         rows: &Source,
         mut visit: impl FnMut(Prediction<'_>) -> Result<()>,
     ) -> Result<UnknownKeys> {
+        if let Some((_, model)) = output {
+            return Predictor::new(
+                model,
+                &mut self.runtime,
+                self.store.as_ref(),
+                self.description.recipe.batch,
+            )?
+            .for_each_row(rows, |values, _, _| visit(Prediction::Values(values)));
+        }
         let (classes, spread) = (self.classes().len(), self.description.model.schema.amount_spread());
         let mut probabilities = Vec::new();
         self.predictor()?.for_each_row(rows, |logits, _, _| {
@@ -207,11 +198,6 @@ impl TrainedModel {
     }
 }
 
-fn read_rows(model: &Model, data: &Path, read: &ReadOptions) -> Result<Source> {
-    let rows = oarlock_data::load(&model.schema, data, read, false)?;
-    model.check_ids(&rows).map(|()| rows)
-}
-
 fn announce(written: Written, unknown_keys: UnknownKeys, rows: &Source, out: &Path) {
     if written == Written::All {
         if unknown_keys.are_any() {
@@ -219,11 +205,4 @@ fn announce(written: Written, unknown_keys: UnknownKeys, rows: &Source, out: &Pa
         }
         note(format_args!("Wrote {} to {}", counted(rows.rows(), "prediction"), out.display()));
     }
-}
-
-/// Keeps a spreadsheet from running a class name as a formula.
-fn as_plain_text(name: &str) -> String {
-    let is_number = name.parse::<f64>().is_ok_and(f64::is_finite);
-    let is_formula = name.len() > 1 && name.starts_with(['=', '+', '-', '@']) && !is_number;
-    if is_formula { format!("'{name}") } else { name.to_owned() }
 }

@@ -30,7 +30,7 @@ fn small_run(folder: &Path) -> Result<(Config, DataOptions)> {
     config.places.places = Some(Places::Cpu(2));
     (config.batch, config.epochs, config.lr) = (Some(10), Some(3), Some(0.05));
     let mut data = DataOptions::default();
-    (data.data, data.eval_data) = (Some(path.clone()), Some(path));
+    (data.data, data.eval_data) = (Some(path.clone().into()), Some(path.into()));
     Ok((config, data))
 }
 

@@ -1,10 +1,14 @@
-//! How Oarlock's training libraries word their errors and notes.
+//! How Oarlock's training libraries word their errors and notes, and hear that they are to stop.
 //!
 //! The libraries never print. What a user should know, such as what was guessed about a file, goes to the
 //! [`log`] crate under [`TARGET`], and the program decides where to show it.
 
+mod cancel;
+
 use std::fmt::Display;
 use std::path::Path;
+
+pub use cancel::{Cancel, Cancelled, Reprieve};
 
 /// The `log` target of all notes.
 pub const TARGET: &str = "oarlock";

@@ -1,21 +1,22 @@
 //! The options that say where the data is and how to read it.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use oarlock_data::*;
+use oarlock_fit::WriteOptions;
 
 use super::convert::{arguments, choice, described_choice};
 
 arguments! {
     #[command(next_help_heading = "Data")]
     DataArguments => DataOptions {
-        /// A file of rows, plain or gzip, or a folder of them or of IDX files [default: the built-in digits]
-        #[arg(long, value_name = "PATH")]
-        data: Option<PathBuf>,
+        /// CSV, Parquet or another file of rows, or a folder of such files [default: the built-in digits]
+        #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().map(Data::from))]
+        data: Option<Data>,
         /// Rows to score after training [default: the data's own test split, if it has one]
-        #[arg(long, value_name = "PATH")]
-        eval_data: Option<PathBuf>,
+        #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().map(Data::from))]
+        eval_data: Option<Data>,
         /// Also score how --eval-data is ranked within each value of this column: GAUC and NDCG
         #[arg(long, value_name = "COL")]
         group: Option<String>,
@@ -24,6 +25,9 @@ arguments! {
         /// Make the label binary: 1 for these values
         #[arg(long, value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
         positive: Vec<String>,
+        /// The classes and their order, whether or not all occur [default: the labels that occur]
+        #[arg(long, value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
+        classes: Vec<String>,
         /// How to scale the dense columns; stored with the model [default: standard]
         #[arg(long, value_parser = choice::<Scale>())]
         scale: Option<Scale>,
@@ -89,6 +93,19 @@ arguments! {
         #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new())]
         #[arg(hide_possible_values = true)]
         header: Option<bool>,
+        /// The order of day, month and year, in columns whose dates do not show it
+        #[arg(long, value_parser = choice::<DateOrder>(), value_name = "ORDER")]
+        date_order: Option<DateOrder>,
+    }
+
+    /// What `predict` writes.
+    WriteArguments => WriteOptions {
+        /// Columns of the data to copy before the predictions, such as an id
+        #[arg(long, value_name = "COLS")]
+        keep: Vec<String>,
+        /// Write this output of an ONNX model as it stands, such as a tower's embedding
+        #[arg(long, value_name = "NAME")]
+        output: Option<String>,
     }
 }
 

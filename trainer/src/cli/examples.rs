@@ -35,7 +35,10 @@ const BY_COMMAND: &[(&str, &str)] = &[
     (
         "predict",
         "
-  oarlock predict run --data unknown.csv --out predictions.csv",
+  oarlock predict run --data unknown.csv --out predictions.csv
+  # Each row's id before its prediction, on standard output or as Parquet
+  oarlock predict run --data more-flowers.csv --keep id --out -
+  oarlock predict run --data more-flowers.csv --keep id --out predictions.parquet",
     ),
     (
         "export",

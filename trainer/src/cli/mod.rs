@@ -14,7 +14,7 @@ use clap::{ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, 
 use clap_complete::Shell;
 use oarlock_fit::{Config, DataOptions};
 
-use data::{DataArguments, ReadArguments};
+use data::{DataArguments, ReadArguments, WriteArguments};
 use places::{PlaceArguments, ServeArguments};
 use training::{SelectionArguments, StorageArguments, TrainingArguments};
 
@@ -89,7 +89,7 @@ pub enum Command {
     Train(TrainArguments),
     /// Score a finished run's model on labelled data
     Eval(EvalArguments),
-    /// Write a finished run's predictions as CSV
+    /// Write a finished run's predictions as CSV or Parquet
     Predict(PredictArguments),
     /// Write a finished run's dense part and sparse table for serving elsewhere
     Export(ExportArguments),
@@ -170,12 +170,11 @@ pub struct EvalArguments {
 
 #[derive(Args)]
 pub struct PredictArguments {
-    /// CSV file to write: the prediction, then the class probabilities
-    #[arg(long, value_name = "FILE.csv")]
+    /// CSV or .parquet file to write, or - for standard output: the prediction, then the class probabilities
+    #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
-    /// Write this output of an ONNX model as it stands, such as a tower's embedding
-    #[arg(long, value_name = "NAME")]
-    pub output: Option<String>,
+    #[command(flatten)]
+    pub written: WriteArguments,
     #[command(flatten)]
     pub inference: InferenceArguments,
 }
@@ -185,7 +184,7 @@ pub struct PredictArguments {
 pub struct InferenceArguments {
     /// The --out folder of a finished run
     pub run: PathBuf,
-    /// A table, a folder of tables, or a folder of IDX files (its test split)
+    /// A CSV or Parquet file, a folder of them, or a folder of IDX files (its test split)
     #[arg(long, value_name = "PATH")]
     pub data: PathBuf,
     #[command(flatten)]

@@ -4,6 +4,7 @@ mod check;
 mod launch;
 mod train;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -24,12 +25,10 @@ pub fn eval(EvalArguments { json, group, inference }: &EvalArguments) -> Result<
     print_summary(&open(inference)?.evaluate_in_groups(data, &read, group.as_deref())?, *json)
 }
 
-pub fn predict(PredictArguments { out, output, inference }: &PredictArguments) -> Result<()> {
-    let (mut model, read) = (open(inference)?, inference.read.clone().into());
-    match output {
-        Some(name) => model.write_output(name, &inference.data, &read, out),
-        None => model.write_predictions(&inference.data, &read, out),
-    }
+pub fn predict(PredictArguments { out, written, inference }: &PredictArguments) -> Result<()> {
+    let out = if out == Path::new("-") { Path::new("/dev/stdout") } else { out };
+    let (read, options) = (inference.read.clone().into(), written.clone().into());
+    open(inference)?.write_predictions(&inference.data, &read, out, &options)
 }
 
 fn open(arguments: &InferenceArguments) -> Result<TrainedModel> {

@@ -106,7 +106,8 @@ fn names_a_column(roles: &Roles, input: &NamedInput, values_in: impl Fn(usize) -
     let Ok(Some(column)) = roles.header.find(&input.name) else { return false };
     let dense = [roles.unlisted(), roles.having(Some(Role::Dense))].concat();
     let fits_column = input.may_hold_table_rows() || input.width() == values_in(column);
-    fits_column && dense.into_iter().map(values_in).sum::<usize>() != input.width()
+    let is_list = roles.header.is_table && values_in(column) > 1;
+    is_list || fits_column && dense.into_iter().map(values_in).sum::<usize>() != input.width()
 }
 
 /// `None` if no column has the input's name.

@@ -15,6 +15,8 @@ const COUNTS: &str = "COUNT COUNTS CNT N NUM TOTAL SUM MEAN AVG PER OF LINES DIS
 const AMOUNTS: &str = "AGE YEAR YEARS YR MONTHS DAYS HOURS MINUTES SECONDS MS DATE TIME TIMESTAMP TS AT DURATION \
     PRICE COST AMOUNT AMT FEE INCOME SALARY REVENUE SALES BALANCE CENTS QUANTITY QTY SIZE LENGTH WIDTH HEIGHT \
     WEIGHT AREA SQFT DISTANCE SPEED POPULATION SCORE RATE TEMPERATURE TEMP PIXEL VIEWS VISITS CLICKS";
+const DATES: &str = "DATE DATES DATETIME DATEKEY DATEID DATUM DT DS DAY DOB BIRTH BIRTHDAY BIRTHDATE MONTH PERIOD \
+    TIMESTAMP YMD YYYYMMDD YYYYMM";
 const LABELS: &str = "LABELS TARGET CLICK CLICKED";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,6 +73,11 @@ pub fn meaning(name: &str) -> Meaning {
 /// Whether an id's name could be an amount's too, as `account` could be a balance and `order_num` a count.
 pub fn may_be_measured(name: &str) -> bool {
     words(name).last().is_some_and(|last| is_among(last, THINGS) || is_among(last, NUMBERINGS))
+}
+
+/// Whether digits such as 20251231 under this name are a date.
+pub fn names_dates(name: &str) -> bool {
+    words(name).iter().any(|word| is_among(word, DATES))
 }
 
 /// Whether a label of this name numbers classes, however many there are.

@@ -9,11 +9,13 @@ use oarlock_messages::{ensure_usage, note};
 
 use super::{Located, idx, slots, table};
 use crate::cell::spelling::trim;
+use crate::data::{Data, Whereabouts};
+use crate::frames::{Frame, partitions};
 use crate::options::{DialectOptions, Format, ReadOptions};
 use crate::text::blocks::TextFile;
 use crate::text::decoding::Charset;
 use crate::text::files::{self, DataFile};
-use crate::text::foreign;
+use crate::text::{folders, foreign};
 
 /// What is known before the files are looked at.
 #[derive(Clone, Copy, Default)]
@@ -26,15 +28,38 @@ pub struct Prior {
     pub wants_ids: bool,
 }
 
-pub fn locate<'a>(path: &Path, options: &'a ReadOptions, prior: Prior) -> Result<Located<'a>> {
-    let name = path.display().to_string();
-    let stored = files::list(path)?.iter().map(|path| DataFile::new(path)).collect::<Result<Vec<_>>>()?;
+pub fn locate<'a>(data: &Data, options: &'a ReadOptions, prior: Prior) -> Result<Located<'a>> {
+    let (name, cancel) = (data.to_string(), &options.cancel);
+    cancel.check()?;
+    let of_frames = |frames: Vec<Frame>| {
+        check_options(Format::Parquet, options)?;
+        let frames = frames.into_iter().map(Arc::new).collect();
+        Ok(Located { name: data.to_string(), files: Vec::new(), frames, format: Format::Parquet, options })
+    };
+    let stored = match &data.0 {
+        Whereabouts::Frame(name, batches) => {
+            return of_frames(vec![Frame::of_batches(name, batches, cancel).context(name.clone())?]);
+        }
+        Whereabouts::Tensors(name, contents) => vec![DataFile::in_memory(name, contents, cancel)?],
+        Whereabouts::Path(path) => {
+            folders::list(path)?.iter().map(|path| DataFile::new(path, cancel)).collect::<Result<Vec<_>>>()?
+        }
+    };
+    // The options on text may be meant for the run's other data.
+    let is_parquet = options.format.is_none_or(Format::is_table) && stored[0].is_parquet();
+    if let Some(root) = data.path().filter(|_| is_parquet || options.format == Some(Format::Parquet)) {
+        let open = |file: &DataFile| {
+            cancel.check()?;
+            Frame::of_parquet(file, partitions::of(root, &file.path)).with_context(|| file.name())
+        };
+        return of_frames(stored.iter().map(open).collect::<Result<_>>()?);
+    }
     let charset = Arc::new(Charset::new(stored.clone(), prior.encoding));
     let as_text = |stored| TextFile { stored, charset: charset.clone(), separator: None, row_bytes: 0 };
     let files: Vec<_> = stored.into_iter().map(as_text).collect();
     let format = match (options.format, prior.format) {
+        _ if is_safetensors(data, options) => Format::Safetensors,
         (Some(format), _) => format,
-        _ if is_safetensors(path, options) => Format::Safetensors,
         _ if files.iter().any(|file| idx::is_idx(&file.stored)) => Format::Idx,
         (_, Some(format)) if format.has_slots() => format,
         _ => guess(&files, options, prior)?,
@@ -43,11 +68,12 @@ pub fn locate<'a>(path: &Path, options: &'a ReadOptions, prior: Prior) -> Result
         note(format_args!("{name}: reading it as --format {format}"));
     }
     check_options(format, options)?;
-    Ok(Located { name, files, format, options })
+    Ok(Located { name, files, frames: Vec::new(), format, options })
 }
 
 /// Whether the options say so, or else the name of the file, or of any in a folder.
-pub fn is_safetensors(path: &Path, options: &ReadOptions) -> bool {
+pub fn is_safetensors(data: &Data, options: &ReadOptions) -> bool {
+    let Some(path) = data.path() else { return matches!(data.0, Whereabouts::Tensors(..)) };
     let is_named = |path: &Path| files::name(path).trim_end_matches(".gz").ends_with(".safetensors");
     let by_name = || match std::fs::read_dir(path) {
         Ok(entries) => entries.flatten().any(|entry| is_named(&entry.path())),
@@ -93,7 +119,7 @@ fn check_options(format: Format, options: &ReadOptions) -> Result<()> {
     ensure_usage!(
         format.is_table()
             || (options.dialect == DialectOptions::default() && options.list_separator.is_none()),
-        "--separator, --decimal, --header and --list-separator are for tables, not --format {format}"
+        "--separator, --decimal, --header, --date-order and --list-separator are for tables, not --format {format}"
     );
     ensure_usage!(
         format != Format::Criteo || options.dialect.header != Some(true),

@@ -10,6 +10,9 @@ mod tensor_file;
 mod tensor_rows;
 pub mod tensors;
 
+use std::sync::Arc;
+
+use crate::frames::Frame;
 use crate::options::{Format, ReadOptions};
 use crate::text::blocks::TextFile;
 
@@ -17,8 +20,9 @@ use crate::text::blocks::TextFile;
 pub struct Located<'a> {
     /// The path, for messages.
     pub name: String,
-    /// There is at least one.
+    /// There is at least one of these, or else of the frames.
     pub files: Vec<TextFile>,
+    pub frames: Vec<Arc<Frame>>,
     pub format: Format,
     pub options: &'a ReadOptions,
 }

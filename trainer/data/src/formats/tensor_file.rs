@@ -1,15 +1,14 @@
 //! One safetensors file, of which only the header and the rows that are asked for are in memory.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use oarlock_messages::{listed, quoted};
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 
 use crate::text::files::DataFile;
+use crate::text::pieces::Pieces;
 
 const DAMAGED: &str = "not a safetensors file, or a truncated one";
 /// The format's own limit.
@@ -48,7 +47,7 @@ impl Header {
 
 pub struct TensorFile {
     pub header: Header,
-    file: File,
+    file: Pieces,
 }
 
 /// Consecutive rows of one tensor.
@@ -66,20 +65,16 @@ impl Part {
 impl TensorFile {
     /// A row's values lie in several places, so a gzip file or a pipe is first copied to a nameless file.
     pub fn open(stored: &DataFile) -> Result<Self> {
-        let mut file = match stored.open_plain()? {
+        let file = match stored.open_plain()? {
             Some(file) => file,
             None => {
-                let mut copy = tempfile::tempfile().context("cannot make a temporary copy (see TMPDIR)")?;
                 // What is no safetensors file is not unpacked, nor is more than its header tells of.
                 let Header { tensors, end } = Header::of(stored)?;
-                let most = end.saturating_add(tensors.data_len() as u64).saturating_add(1);
-                io::copy(&mut stored.open()?.take(most), &mut copy)
-                    .context("cannot unpack it into a temporary file (see TMPDIR)")?;
-                copy.rewind().map(|()| copy)?
+                stored.copy(end.saturating_add(tensors.data_len() as u64).saturating_add(1))?
             }
         };
-        let header = Header::read(&mut file)?;
-        let values = file.metadata()?.len().saturating_sub(header.end);
+        let header = Header::read(&mut file.read_from(0))?;
+        let values = file.length()?.saturating_sub(header.end);
         let expected = header.tensors.data_len();
         ensure!(values == expected as u64, "{DAMAGED} (its tensors have {values} bytes, not {expected})");
         Ok(Self { header, file })
@@ -92,7 +87,9 @@ impl TensorFile {
         ensure!(info.dtype.bitsize() >= 8, "cannot read these values of {}", info.dtype);
         let row_bytes = (end - start) / std::mem::replace(&mut info.shape[0], rows.len());
         let mut bytes = vec![0; rows.len() * row_bytes];
-        self.file.read_exact_at(&mut bytes, self.header.end + (start + rows.start * row_bytes) as u64)?;
+        self.file
+            .read_from(self.header.end + (start + rows.start * row_bytes) as u64)
+            .read_exact(&mut bytes)?;
         Ok(Part { info, bytes })
     }
 }

@@ -1,6 +1,5 @@
 //! Reads safetensors files as blocks of rows.
 
-use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +18,7 @@ use crate::rows::raw::RawRows;
 use crate::rows::reader::{Blocks, Decoder, Reader, Stamp};
 use crate::text::blocks::TextFile;
 use crate::text::files::DataFile;
+use crate::workers;
 
 const BLOCK_BYTES: usize = 4 << 20;
 
@@ -57,18 +57,18 @@ impl Tensors {
 }
 
 impl Decoder for TensorDecoder {
-    fn files(&self) -> &[TextFile] {
-        &self.files
+    fn stored_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.stored.bytes).sum()
     }
 
-    fn blocks(&self) -> Blocks {
+    fn is_in_memory(&self) -> bool {
+        self.files.iter().all(|file| file.stored.is_in_memory())
+    }
+
+    fn blocks(&self) -> Result<Blocks> {
         let this = self.clone();
-        Box::new((0..self.files.len()).flat_map(move |file| {
-            let stored = &this.files[file].stored;
-            let (name, blocks) = (stored.name(), this.clone().blocks_of(stored));
-            let blocks = blocks.unwrap_or_else(|error| Box::new(iter::once(Err(error))));
-            blocks.map(move |block| block.with_context(|| name.clone()))
-        }))
+        let open = move |file: &TextFile| this.clone().blocks_of(&file.stored);
+        Ok(Box::new(workers::chained(self.files.to_vec(), TextFile::name, open).map(|block| Ok(block?.1))))
     }
 }
 
@@ -78,8 +78,11 @@ impl TensorDecoder {
         let (rows, bytes) = self.measure(&file.header)?;
         let row_bytes = (bytes / rows.max(1)).max(1);
         let step = (stored.block_bytes.unwrap_or(BLOCK_BYTES) / row_bytes).max(1);
-        let block =
-            move |start: usize| self.decode(&file, &name, &(start..rows.min(start.saturating_add(step))));
+        let cancel = stored.cancel.clone();
+        let block = move |start: usize| {
+            cancel.check()?;
+            self.decode(&file, &name, &(start..rows.min(start.saturating_add(step))))
+        };
         Ok(Box::new((0..rows).step_by(step).map(block)))
     }
 

@@ -43,7 +43,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
             let tables = Tables::open(&data, Some(columns), dialect, true)?;
             let weight = weight.map(|text| tables.adopt_column(columns, text)).transpose();
             set_weight(columns, weight.context("--weight")?)?;
-            of_files(tables.into_reader(columns, dialect, labels)?)
+            of_files(tables.reader(columns, dialect, labels)?)
         }
         Input::Slots { slots, .. } => {
             let known = weight.map(|text| Header::of_slots(&slots.columns.names).find(text)).transpose()?;
@@ -80,6 +80,7 @@ fn check_unchanged(options: &DataOptions, schema: &mut Schema) -> Result<()> {
         ensure_usage!(given == stored, "--scale conflicts with the earlier run, which has --scale {stored}");
     }
     schema.target.check_positive(&options.positive)?;
+    schema.target.check_classes(&options.classes)?;
     Ok(())
 }
 

@@ -84,12 +84,15 @@ pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> 
 
 fn target(labels: &LabelCensus, loss: Loss, options: &DataOptions, outputs: usize) -> Result<Target> {
     let is_numbered = labels.distinct.iter().all(|label| label.class_index().is_some());
+    let fit = || {
+        Target::given(options, Some(loss))?.map_or_else(|| Target::fit(labels, loss, &options.positive), Ok)
+    };
     match loss {
-        Loss::CrossEntropy if is_numbered && options.positive.is_empty() => {
+        Loss::CrossEntropy if is_numbered && options.positive.is_empty() && options.classes.is_empty() => {
             Ok(Target::Classes((0..outputs).map(|class| class.to_string()).collect()))
         }
         Loss::CrossEntropy => {
-            let target = Target::fit(labels, loss, &options.positive)?;
+            let target = fit()?;
             let classes = target.class_names();
             ensure!(
                 classes.len() == outputs,
@@ -98,8 +101,9 @@ fn target(labels: &LabelCensus, loss: Loss, options: &DataOptions, outputs: usiz
             );
             Ok(target)
         }
-        Loss::Bce => Target::fit(labels, loss, &options.positive)
-            .context("a model with one output is trained with --loss bce, or on numbers with --loss mse"),
-        Loss::Mse | Loss::Own => Ok(Target::Number),
+        Loss::Bce => {
+            fit().context("a model with one output is trained with --loss bce, or on numbers with --loss mse")
+        }
+        Loss::Mse | Loss::Own => fit(),
     }
 }

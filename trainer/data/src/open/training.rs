@@ -1,5 +1,6 @@
 //! Opening the data of a new run, and fitting a schema to it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -15,16 +16,16 @@ use crate::formats::table::Tables;
 use crate::formats::table::dialect::Dialect;
 use crate::formats::tensors::Tensors;
 use crate::formats::{Located, digits};
-use crate::options::{ColumnOptions, DataOptions, Format, Loss, ReadOptions, Scale, Wanted};
+use crate::options::{ColumnOptions, DataOptions, Format, Loss, Scale, Wanted};
 use crate::rows::labels::Labels;
-use crate::rows::raw::Held;
+use crate::rows::raw::{Held, RawRows};
 use crate::rows::reader::Reader;
 use crate::schema::scaling::Scaling;
 use crate::schema::target::Target;
 use crate::schema::{Input, Schema};
 use crate::source::survey::Survey;
 use crate::source::windows::Source;
-use crate::tabular::{self, Features};
+use crate::tabular::{self, Features, Origin};
 
 /// Beyond either, a table is more likely a click log or a set of images, which the other models suit.
 const TABULAR_COLUMNS: usize = 2000;
@@ -50,21 +51,28 @@ pub struct Splits {
 
 /// Opens the training and evaluation data of a fresh model, and fits a schema to the former.
 pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
-    let (input, splits) = survey(options, loss, wanted, Signature::default())?;
+    let given = Target::given(options, loss)?;
+    let (mut input, splits) = survey(options, loss, wanted, Signature::default())?;
     let has_classes = match &input {
         Input::Table { columns, .. } => columns.label.is_some_and(|at| names_classes(&columns.names[at])),
         other => matches!(other, Input::Images { .. }),
     };
-    let loss = loss.or(has_classes.then_some(Loss::CrossEntropy));
+    let loss = loss.or((has_classes || options.labels_are_classes).then_some(Loss::CrossEntropy));
     let train = &splits.train;
-    let target = Target::choose(
-        &train.labels,
-        &train.amounts,
-        &|visit| train.revisit(visit),
-        loss,
-        &options.positive,
-    )?;
+    let revisit = &|visit: &mut dyn FnMut(&RawRows)| train.revisit(visit);
+    let choose = || Target::choose(&train.labels, &train.amounts, revisit, loss, &options.positive);
+    let target = given.map_or_else(choose, Ok)?;
     let features = tabular_features(&input, train, options.scale)?.map(Arc::new);
+    if let (Input::Table { columns, dialect, .. }, Some(features)) = (&mut input, &features) {
+        let mut unread = BTreeSet::from_iter(columns.features.iter().chain(&columns.sparse));
+        for origin in features.origins() {
+            unread.remove(match origin {
+                Origin::Dense(at) => &columns.features[at],
+                Origin::Sparse(at) => &columns.sparse[at],
+            });
+        }
+        dialect.unread = unread.into_iter().copied().collect();
+    }
     splits.finish(Schema { features, ..Schema::new(input, target) }, options)
 }
 
@@ -82,17 +90,15 @@ fn tabular_features(input: &Input, train: &Survey, scale: Option<Scale>) -> Resu
     tabular::fit(&table, &|visit| train.revisit(visit)).map(Some).with_context(|| train.name.clone())
 }
 
-/// What is wanted of a table with this many columns.
-fn wanted_of_table(wanted: Wanted, data: &Located, columns: usize) -> Wanted {
+/// What is wanted of these tables.
+fn wanted_of_table(wanted: Wanted, data: &Located, tables: &Tables) -> Wanted {
     if wanted != Wanted::TabularIfFit {
         return wanted;
     }
     if data.format == Format::Criteo {
         return Wanted::ByData;
     }
-    if columns <= TABULAR_COLUMNS
-        && data.files.iter().map(|file| file.stored.bytes).sum::<u64>() <= TABULAR_BYTES
-    {
+    if tables.width() <= TABULAR_COLUMNS && tables.bytes() <= TABULAR_BYTES {
         return Wanted::Tabular;
     }
     note(
@@ -103,8 +109,10 @@ fn wanted_of_table(wanted: Wanted, data: &Located, columns: usize) -> Wanted {
 
 /// The same for a model whose starting weights the user gives. They expect the labels as they are.
 pub fn load_for_weights(options: &DataOptions, loss: Option<Loss>, wanted: Wanted) -> Result<TrainingData> {
+    let given = Target::given(options, loss)?;
     let (input, splits) = survey(options, loss, wanted, Signature::default())?;
-    let target = Target::fit(&splits.train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive)?;
+    let fit = || Target::fit(&splits.train.labels, loss.unwrap_or(Loss::CrossEntropy), &options.positive);
+    let target = given.map_or_else(fit, Ok)?;
     let mut schema = Schema::new(input, target);
     schema.trust_constant_features();
     splits.finish(schema, options)
@@ -178,13 +186,13 @@ pub fn survey(
             let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }
-        Format::Table | Format::Criteo => {
-            let mut dialect = Dialect::new(&options.read);
+        Format::Table | Format::Parquet | Format::Criteo => {
+            let mut dialect = Dialect::new(options);
             let tables = Tables::open(&data, None, &dialect, true)?;
-            let wanted = wanted_of_table(wanted, &data, tables.width());
+            let wanted = wanted_of_table(wanted, &data, &tables);
             dialect.gives_texts = wanted == Wanted::Tabular;
             let columns = tables.choose_columns(roles, &mut dialect, wanted, model)?;
-            let splits = Splits::of_files(tables.into_reader(&columns, &dialect, labels)?, options)?;
+            let splits = Splits::of_files(tables.reader(&columns, &dialect, labels)?, options)?;
             (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
         }
     })
@@ -199,25 +207,28 @@ impl Splits {
             "{name}: expected the column of --weight"
         );
         let kept_rows = options.shuffle_rows.map_or(usize::MAX, usize::from);
-        Ok(Self { train: Survey::of_files(Reader { kept_rows, ..reader })?, held_out: None })
+        Ok(Self {
+            train: Survey::of_files(Reader { kept_rows, ..reader }, &options.read.cancel)?,
+            held_out: None,
+        })
     }
 
     pub fn of_digits(labels: Labels, options: &DataOptions) -> Result<Self> {
         ensure_usage!(options.roles == ColumnOptions::default(), "{COLUMN_OPTIONS} need a table in --data");
         ensure_usage!(
-            options.read == ReadOptions::default() || options.eval_data.is_some(),
+            !options.read.are_any() || options.eval_data.is_some(),
             "--format and the other options on the file format need --data"
         );
-        let survey = |split| Survey::of_held(digits::read(split, labels)?);
+        let survey = |split| Survey::of_held(digits::read(split, labels)?, &options.read.cancel);
         Ok(Self { train: survey(Split::Train)?, held_out: Some(survey(Split::Test)?) })
     }
 
     /// Adds the folder's test split, if it has one and the options name no other.
     pub fn of_images(train: Held, folder: &Located, shape: &[usize], options: &DataOptions) -> Result<Self> {
-        let labels = train.rows.labels.kind;
-        let test = || Survey::of_held(idx::read_of_shape(folder, Split::Test, shape, labels)?);
+        let (labels, cancel) = (train.rows.labels.kind, &options.read.cancel);
+        let test = || Survey::of_held(idx::read_of_shape(folder, Split::Test, shape, labels)?, cancel);
         let is_wanted = options.eval_data.is_none() && idx::has_test_split(folder);
-        Ok(Self { train: Survey::of_held(train)?, held_out: is_wanted.then(test).transpose()? })
+        Ok(Self { train: Survey::of_held(train, cancel)?, held_out: is_wanted.then(test).transpose()? })
     }
 
     /// Completes the schema with what the training rows showed, and opens the evaluation data under it.

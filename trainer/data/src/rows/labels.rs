@@ -123,7 +123,7 @@ impl LabelColumn {
     pub fn push(&mut self, text: &str, location: impl FnOnce() -> String) -> Result<()> {
         match self.kind {
             Labels::Unread => {}
-            Labels::Classes => self.rows.push(self.census.count(text, 1, location) as u32),
+            Labels::Classes => self.rows.push(self.census.count(text, canonical, 1, location) as u32),
             Labels::Numbers => {
                 let value = number(text).or_else(|| truth_value(text)).filter(|&number| is_in_range(number));
                 self.numbers.push(value.ok_or_else(|| {
@@ -132,6 +132,16 @@ impl LabelColumn {
             }
         }
         Ok(())
+    }
+
+    /// Adds a row's class, which has no other spelling.
+    pub fn push_literal(&mut self, class: &str, location: impl FnOnce() -> String) {
+        self.rows.push(self.census.count(class, str::to_owned, 1, location) as u32);
+    }
+
+    /// Adds a row's amount, which is in range.
+    pub fn push_number(&mut self, amount: f64) {
+        self.numbers.push(amount);
     }
 
     /// Adds a row of data that has no labels, since the model's own loss needs none. Its target is 0.
@@ -178,12 +188,18 @@ impl LabelColumn {
 }
 
 impl LabelCensus {
-    /// Counts `rows` more of a label, and gives its position.
-    fn count(&mut self, text: &str, rows: usize, location: impl FnOnce() -> String) -> usize {
+    /// Counts `rows` more of a label under the name that `spell` gives it, and gives its position.
+    fn count(
+        &mut self,
+        text: &str,
+        spell: fn(&str) -> String,
+        rows: usize,
+        location: impl FnOnce() -> String,
+    ) -> usize {
         // With two classes, comparing is quicker than hashing.
         let early = self.distinct.iter().take(2).position(|label| label.text == text);
         let index = early.or_else(|| self.index_of.get(text).copied()).unwrap_or_else(|| {
-            let canonical = canonical(text);
+            let canonical = spell(text);
             let index = *self.index_of.entry(canonical.clone()).or_insert_with(|| {
                 self.distinct.push(Label { text: canonical, first_seen: location(), rows: 0 });
                 self.distinct.len() - 1
@@ -203,7 +219,7 @@ impl LabelCensus {
                 self.rows += label.rows;
                 continue;
             }
-            self.count(&label.text, label.rows, || label.first_seen.clone());
+            self.count(&label.text, str::to_owned, label.rows, || label.first_seen.clone());
             if self.distinct.len() > limits::CLASSES {
                 self.overflow.get_or_insert_with(|| label.first_seen.clone());
                 if self.distinct.iter().any(|label| label.amount().is_err()) {

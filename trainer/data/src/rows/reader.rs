@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::raw::RawRows;
 use crate::text::blocks::{self, TextFile};
+use crate::workers::Stream;
 
 /// Turns one file's text into rows.
 pub trait Parser: Send + Sync {
@@ -17,14 +18,18 @@ pub trait Parser: Send + Sync {
 }
 
 /// The rows of each block in turn.
-pub type Blocks = Box<dyn Iterator<Item = Result<(Stamp, RawRows)>> + Send>;
+pub type Blocks = Stream<(Stamp, RawRows)>;
 
 /// Turns files that are not text into rows.
 pub trait Decoder: Send + Sync {
-    fn files(&self) -> &[TextFile];
+    /// What the [`Stamp`]s of all its blocks add up to, about.
+    fn stored_bytes(&self) -> u64;
+
+    /// Whether it reads the caller's memory rather than files.
+    fn is_in_memory(&self) -> bool;
 
     /// Errors name the file.
-    fn blocks(&self) -> Blocks;
+    fn blocks(&self) -> Result<Blocks>;
 }
 
 pub struct Reader {
@@ -63,11 +68,14 @@ impl Reader {
         }
     }
 
+    /// The files of text.
     pub fn files(&self) -> impl Iterator<Item = &TextFile> {
-        self.parsers
-            .iter()
-            .map(|parser| parser.file())
-            .chain(self.decoder.iter().flat_map(|decoder| decoder.files()))
+        self.parsers.iter().map(|parser| parser.file())
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        let decoded = self.decoder.iter().map(|decoder| decoder.stored_bytes());
+        self.files().map(|file| file.stored.bytes).chain(decoded).sum()
     }
 
     /// Every block's rows in order, after `finish` has worked on them.
@@ -77,15 +85,14 @@ impl Reader {
     {
         if let Some(decoder) = &self.decoder {
             let finished = move |(stamp, mut rows)| finish(&mut rows).map(|()| (stamp, rows));
-            return Ok(Box::new(decoder.blocks().map(move |block| block.and_then(&finished))));
+            return Ok(Box::new(decoder.blocks()?.map(move |block| block.and_then(&finished))));
         }
         let parsers = self.parsers.clone();
-        let blocks = blocks::map(self.files().cloned().collect(), move |file, block| {
+        blocks::map(self.files().cloned().collect(), move |file, block| {
             let mut rows = parsers[file].parse(&block.text, block.first_line)?;
             rows.tally.legacy_lines = block.legacy_lines;
             finish(&mut rows)?;
             Ok((Stamp { bytes: block.text.len(), hash: xxh3_64(block.text.as_bytes()) }, rows))
-        })?;
-        Ok(Box::new(blocks))
+        })
     }
 }

@@ -14,6 +14,8 @@ pub struct ReadColumn {
     pub origin: Origin,
     /// Whether it holds dates or times.
     pub temporal: Option<Temporal>,
+    /// Whether it is a dense column that the training data had as truth values, or as words for yes and no.
+    pub is_truth: bool,
     /// The positions among a row's features that come from it. A column with none is a slot of keys.
     pub features: Vec<usize>,
 }
@@ -39,7 +41,15 @@ impl Schema {
                 }
             };
             let temporal = dialect.and_then(|dialect| dialect.temporal(position));
-            let new = || ReadColumn { name: name.to_owned(), origin, temporal, features: Vec::new() };
+            let is_truth =
+                || dialect.is_some_and(|dialect| dialect.flags.binary_search(&(position, true)).is_ok());
+            let new = || ReadColumn {
+                name: name.to_owned(),
+                origin,
+                temporal,
+                is_truth: is_truth(),
+                features: Vec::new(),
+            };
             read.entry(position).or_insert_with(new).features.extend(feature);
         }
         read.into_values().collect()

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::classes::{self, FEW_CLASSES};
 use super::order::{Evidence, Verdict};
-use crate::options::Loss;
+use crate::limits;
+use crate::options::{DataOptions, Loss};
 use crate::rows::labels::{Label, LabelCensus, Labels, NOT_CLASSES, canonical, folded, stem};
 use crate::rows::moments::{Spread, Sums};
 use crate::rows::raw::RawRows;
@@ -74,6 +75,41 @@ impl Target {
         let mean = sums.mean();
         let constant = Spread { mean, deviation: if mean == 0.0 { 1.0 } else { mean.abs().min(1.0) } };
         Ok(Target::Amount(sums.spread().unwrap_or(constant)))
+    }
+
+    /// The classes of `--classes`, if that is given.
+    pub(crate) fn given(options: &DataOptions, loss: Option<Loss>) -> Result<Option<Self>> {
+        let classes = &options.classes;
+        if classes.is_empty() {
+            return Ok(None);
+        }
+        ensure_usage!(options.positive.is_empty(), "--classes cannot be used with --positive");
+        let most = match loss {
+            Some(Loss::Mse | Loss::Own) => 0,
+            Some(Loss::Bce) => 2,
+            _ => limits::CLASSES,
+        };
+        ensure_usage!(most > 0, "--classes cannot be used with a loss that takes the label as a number");
+        let count = classes.len();
+        ensure_usage!(
+            (2..=most).contains(&count),
+            "--classes takes 2 to {most} classes for this loss, not {count}"
+        );
+        let mut seen = HashSet::new();
+        for class in classes {
+            ensure_usage!(seen.insert(class), "--classes has {} twice", quoted(class));
+        }
+        Ok(Some(Target::Classes(classes.clone())))
+    }
+
+    /// Refuses a `--classes` that differs from the stored ones.
+    pub fn check_classes(&self, classes: &[String]) -> Result<()> {
+        ensure_usage!(
+            classes.is_empty() || classes == self.class_names(),
+            "--classes conflicts with the earlier run, which has [{}]",
+            listed(self.class_names())
+        );
+        Ok(())
     }
 
     fn fit_positive(labels: &LabelCensus, positive: &[String]) -> Result<Self> {
@@ -146,6 +182,8 @@ impl Target {
     pub fn encoder(&self) -> Encoder {
         let names = self.named();
         let stems = names.iter().map(|name| stem(name).to_owned()).zip(0usize..);
+        // Only the classes of `--classes` can have another spelling than the one that labels are given.
+        let respelled = names.iter().map(|name| canonical(name.trim())).zip(0usize..);
         let mut by_folded = HashMap::new();
         if !matches!(self, Target::Positive(_)) {
             for (name, class) in names.iter().zip(0..) {
@@ -155,7 +193,7 @@ impl Target {
         }
         Encoder {
             target: self.clone(),
-            exact: stems.chain(names.iter().cloned().zip(0..)).collect(),
+            exact: respelled.chain(stems).chain(names.iter().cloned().zip(0..)).collect(),
             by_folded,
         }
     }

@@ -66,6 +66,13 @@ impl Source {
     }
 
     fn part(&self, rows: usize, store: Store) -> Self {
-        Self { name: self.name.clone(), key_counts: Vec::new(), rows, store, ..*self }
+        Self {
+            name: self.name.clone(),
+            key_counts: Vec::new(),
+            rows,
+            store,
+            cancel: self.cancel.clone(),
+            ..*self
+        }
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
 use encoding_rs::Encoding;
-use oarlock_messages::{counted, listed, note};
+use oarlock_messages::{Cancel, counted, listed, note};
 use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -13,7 +13,9 @@ use crate::rows::moments::{Moments, Sums};
 use crate::rows::raw::{Held, RawRows, Tally};
 use crate::rows::reader::{Reader, Stamp};
 use crate::schema::Schema;
+use crate::schema::read::ReadColumn;
 use crate::settings;
+use crate::tabular::Origin;
 
 /// More different keys than this are ids, however many rows there are.
 const FEW_KEYS: usize = 4096;
@@ -21,6 +23,8 @@ const FEW_KEYS: usize = 4096;
 const ROWS_PER_CATEGORY: usize = 5;
 /// After this much text, its share of the files shows whether the rows will fit.
 const TEXT_BYTES_TO_FORECAST: usize = 8 << 20;
+/// Rows in the caller's memory are quick to read again, so only this much of them is held a second time.
+const KEPT_BYTES_OF_MEMORY: usize = 32 << 20;
 
 /// What the rows so far hold. Sums are taken row after row, so that they do not depend on where blocks end.
 #[derive(Default)]
@@ -50,29 +54,34 @@ pub struct Survey {
     is_held_whole: bool,
     /// If the rows are not kept.
     files: Option<(Reader, Vec<Stamp>)>,
+    cancel: Cancel,
 }
 
 impl Survey {
-    pub fn of_held(Held { name, rows }: Held) -> Result<Self> {
+    pub fn of_held(Held { name, rows }: Held, cancel: &Cancel) -> Result<Self> {
         // Images have no numbers to scale, and so no moments.
         let moments = Moments::new(rows.numbers.len() / rows.rows.max(1));
         let has_weights = !rows.weights.is_empty();
-        let mut survey = Self { name, moments, has_weights, is_held_whole: true, ..Self::default() };
+        let cancel = cancel.clone();
+        let mut survey = Self { name, moments, has_weights, is_held_whole: true, cancel, ..Self::default() };
         survey.add(&rows)?;
         survey.kept.push(rows);
         survey.checked()
     }
 
-    pub fn of_files(reader: Reader) -> Result<Self> {
+    pub fn of_files(reader: Reader, cancel: &Cancel) -> Result<Self> {
         let mut survey = Self {
             name: reader.name.clone(),
             moments: Moments::new(reader.width),
             empty_slots: vec![0; reader.slots],
             has_weights: reader.has_weights,
+            cancel: cancel.clone(),
             ..Self::default()
         };
-        let limit = settings::get(settings::KEPT_BYTES)?.unwrap_or(BUDGET_BYTES) as f64;
-        let stored_bytes: u64 = reader.files().map(|file| file.stored.bytes).sum();
+        let is_in_memory = reader.decoder.as_ref().is_some_and(|decoder| decoder.is_in_memory());
+        let usual = if is_in_memory { KEPT_BYTES_OF_MEMORY } else { BUDGET_BYTES };
+        let (limit, stored_bytes) =
+            (settings::get(settings::KEPT_BYTES)?.unwrap_or(usual) as f64, reader.stored_bytes());
         let (mut stamps, mut text_bytes, mut parsed_bytes, mut fits) = (Vec::new(), 0, 0, true);
         for block in reader.read(|_| Ok(()))? {
             let (stamp, rows) = block?;
@@ -144,7 +153,11 @@ impl Survey {
                 dealing: None,
             }),
             None => {
-                self.kept.iter_mut().try_for_each(schema.encoder())?;
+                let encode = schema.encoder();
+                for rows in &mut self.kept {
+                    self.cancel.check()?;
+                    encode(rows)?;
+                }
                 Store::Kept(self.kept)
             }
         };
@@ -159,17 +172,34 @@ impl Survey {
             has_only_categories,
             key_counts: Vec::new(),
             store,
+            cancel: self.cancel,
         })
     }
 
     /// The same for rows that a trained model is to read.
     pub fn into_new_source(self, schema: &Schema) -> Result<Source> {
         let mut key_counts = schema.empty_key_counts();
+        self.warn_of_empty_columns(schema);
         if let Some(features) = schema.features().filter(|_| !key_counts.is_empty()) {
             let count = features.key_counter();
             self.revisit(&mut |rows| count(rows, &mut key_counts))?;
         }
         Ok(Source { key_counts, ..self.into_source(schema)? })
+    }
+
+    /// The tabular model is silent about missing values, but a whole column of them is more likely a slip.
+    fn warn_of_empty_columns(&self, schema: &Schema) {
+        let known: Vec<_> = self.moments.known().collect();
+        let is_empty = |column: &&ReadColumn| match column.origin {
+            Origin::Dense(at) => known.get(at) == Some(&0),
+            Origin::Sparse(at) => self.empty_slots.get(at) == Some(&self.rows),
+        };
+        let read =
+            if schema.features().is_some() && self.rows > 1 { schema.read_columns() } else { Vec::new() };
+        let empty: Vec<_> = read.iter().filter(is_empty).map(|column| &column.name).collect();
+        if !empty.is_empty() {
+            note(format_args!("warning: {}: no row has a value in {}", self.name, listed(empty)));
+        }
     }
 
     fn report_missing(&self, schema: &Schema) -> Result<()> {
@@ -199,7 +229,7 @@ impl Survey {
 
     /// Shows `visit` all the rows again, as they were parsed.
     pub fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
-        self.kept.iter().for_each(&mut *visit);
+        self.kept.iter().try_for_each(|rows| self.cancel.check().map(|()| visit(rows)))?;
         let Some((reader, _)) = &self.files else { return Ok(()) };
         reader.read(|_| Ok(()))?.try_for_each(|block| block.map(|(_, rows)| visit(&rows)))
     }

@@ -4,6 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use oarlock_messages::{Cancel, Cancelled};
 
 use super::dataset::{Dataset, Position};
 use super::dealing::Dealing;
@@ -29,6 +30,7 @@ pub struct Source {
     pub(crate) has_only_categories: bool,
     pub(crate) key_counts: Vec<KeyCount>,
     pub(crate) store: Store,
+    pub(crate) cancel: Cancel,
 }
 
 pub(crate) enum Store {
@@ -60,8 +62,12 @@ impl Files {
         let (mut blocks, name) = (self.reader.read(self.schema.encoder())?, &self.reader.name);
         let mut dealer = self.dealing.as_ref().map(Dealing::dealer);
         Ok(Box::new(self.stamps.iter().enumerate().map(move |(index, expected)| {
-            let block = blocks.next().transpose().with_context(|| changed(name))?;
-            let has_grown = index + 1 == self.stamps.len() && blocks.next().is_some();
+            let mut next = || match blocks.next().transpose() {
+                Err(error) if !error.is::<Cancelled>() => Err(error.context(changed(name))),
+                block => block,
+            };
+            let block = next()?;
+            let has_grown = index + 1 == self.stamps.len() && next()?.is_some();
             let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
             let (_, rows) = block.with_context(|| changed(name))?;
             Ok(match &mut dealer {
@@ -78,6 +84,11 @@ impl Source {
     /// Where the rows come from, for messages.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What stops work on these rows.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
     }
 
     /// The number of rows.
@@ -150,8 +161,9 @@ impl Source {
 
     /// The blocks, of which those in memory are moved out.
     pub(super) fn take_blocks(&mut self) -> Result<Blocks<'_>> {
+        let unless_cancelled = |block| Ok(self.cancel.check().map(|()| block)?);
         match &mut self.store {
-            Store::Kept(blocks) => Ok(Box::new(std::mem::take(blocks).into_iter().map(Ok))),
+            Store::Kept(blocks) => Ok(Box::new(std::mem::take(blocks).into_iter().map(unless_cancelled))),
             Store::Files(files) => files.blocks(),
         }
     }
@@ -170,6 +182,7 @@ impl Source {
                         window.fill_from(B::borrow(block), at, rows);
                     }
                     _ => {
+                        self.cancel.check()?;
                         let block = blocks.next().unwrap_or_else(|| Err(anyhow!(changed(&self.name))))?;
                         current = Some((block, Position::default()));
                     }

@@ -59,6 +59,6 @@ fn an_idx_file_is_read_only_as_far_as_its_header_says() {
     let sample = Sample::new("");
     let path = sample.0.path().join("train-images-idx3-ubyte");
     std::fs::write(&path, bomb(&[0, 0, 8, 2, 0, 0, 0, 1, 0, 0, 0, 1], 0)).unwrap();
-    let options = DataOptions { data: Some(path), ..sample.options("") };
+    let options = DataOptions { data: Some(path.into()), ..sample.options("") };
     assert_says(crate::load_for_training(&options, None, Wanted::ByData), &["too long"]);
 }

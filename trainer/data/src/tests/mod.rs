@@ -1,8 +1,11 @@
 //! Files go in, and the rows that come out are compared with the right ones.
 
 mod continuing;
+mod damage;
+mod dates;
 mod encodings;
 mod formats;
+mod frames;
 mod fuzz;
 mod kinds;
 mod limits;
@@ -10,6 +13,7 @@ mod slots;
 mod spellings;
 mod streaming;
 mod tables;
+mod tabular;
 mod tensors;
 
 use std::io::Write;
@@ -41,7 +45,7 @@ impl Sample {
 
     /// `words` are options as the command line spells them.
     fn options(&self, words: &str) -> DataOptions {
-        let mut options = DataOptions { data: Some(self.path()), ..DataOptions::default() };
+        let mut options = DataOptions { data: Some(self.path().into()), ..DataOptions::default() };
         let (roles, read) = (&mut options.roles, &mut options.read);
         let mut words = words.split_whitespace();
         while let Some(name) = words.next() {
@@ -55,6 +59,8 @@ impl Sample {
                 "--weight" => roles.weight = Some(value()),
                 "--no-weight" => roles.no_weight = true,
                 "--positive" => options.positive.extend(value().split(',').map(str::to_owned)),
+                "--classes" => options.classes.extend(value().split(',').map(str::to_owned)),
+                "--date-order" => read.dialect.date_order = Some(value().parse().unwrap()),
                 "--scale" => options.scale = Some(value().parse().unwrap()),
                 "--shuffle-rows" => options.shuffle_rows = Some(value().parse().unwrap()),
                 "--format" => read.format = Some(value().parse().unwrap()),
@@ -74,8 +80,12 @@ impl Sample {
         super::load_for_training(&self.options(words), None, Wanted::ByData)
     }
 
+    fn tabular(&self, words: &str) -> Result<TrainingData> {
+        super::load_for_training(&self.options(words), None, Wanted::Tabular)
+    }
+
     fn load(&self, schema: &Schema, words: &str, labelled: bool) -> Result<Source> {
-        super::load(schema, &self.path(), &self.options(words).read, labelled)
+        super::load(schema, &self.path().into(), &self.options(words).read, labelled)
     }
 }
 

@@ -1,21 +1,21 @@
 //! Cuts text files into blocks of whole records, and works on the blocks in parallel.
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex};
-use std::{iter, thread};
+use std::iter;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memchr::{memchr, memrchr};
+use oarlock_messages::Cancel;
 
 use super::decoding::{Charset, TextStream, count_lines};
 use super::files::DataFile;
 use super::separator::Separator;
 use super::splitter::end_of_last_record;
-use crate::{limits, settings};
+use crate::limits;
+use crate::workers::{self, Stream};
 
 /// Small enough to be still in the core's cache when it is parsed.
 const BLOCK_BYTES: usize = 512 << 10;
-const MOST_THREADS: usize = 16;
 const HEAD_LINES: usize = 1100;
 const HEAD_STEP_BYTES: usize = 128 << 10;
 
@@ -68,8 +68,12 @@ impl TextFile {
 
     /// The blocks in order, read on this thread. The caller stops at the first error.
     pub fn blocks(&self) -> Result<impl Iterator<Item = Result<Block>>> {
+        Ok(self.cuts()?.map(|cut| self.decode(cut?)))
+    }
+
+    fn cuts(&self) -> Result<Stream<Cut>> {
         let mut cutter = Cutter::new(self)?;
-        Ok(iter::from_fn(move || cutter.next_cut().transpose()).map(|cut| self.decode(cut?)))
+        Ok(Box::new(iter::from_fn(move || cutter.next_cut().transpose())))
     }
 
     /// Each line is judged alone, so that it does not matter where blocks end, and so that files of two
@@ -120,6 +124,7 @@ struct Cutter {
     block_bytes: usize,
     rest: Vec<u8>,
     line: usize,
+    cancel: Cancel,
 }
 
 impl Cutter {
@@ -132,10 +137,12 @@ impl Cutter {
             block_bytes: file.stored.block_bytes.unwrap_or(affordable).clamp(1, limits::LINE_BYTES),
             rest: Vec::new(),
             line: 1,
+            cancel: file.stored.cancel.clone(),
         })
     }
 
     fn next_cut(&mut self) -> Result<Option<Cut>> {
+        self.cancel.check()?;
         let mut length = self.block_bytes;
         let end = loop {
             let is_full = self.stream.fill(&mut self.rest, length)?;
@@ -159,68 +166,14 @@ impl Cutter {
     }
 }
 
-/// What the workers share. The one whose turn it is cuts a block, and books its place in the output.
-struct Supply<T> {
-    /// The index of the file that is being cut.
-    file: usize,
-    cutter: Option<Cutter>,
-    bookings: SyncSender<Receiver<Result<T>>>,
-}
-
-/// A block or an error, its file's index, and where its result goes.
-struct Job<T> {
-    cut: Result<Cut>,
-    file: usize,
-    result: SyncSender<Result<T>>,
-}
-
-impl<T> Supply<T> {
-    fn take(&mut self, files: &[TextFile]) -> Option<Job<T>> {
-        let cut = loop {
-            match self.cut(files.get(self.file)?).transpose() {
-                Some(cut) => break cut,
-                None => (self.file, self.cutter) = (self.file + 1, None),
-            }
-        };
-        let (file, (result, receiver)) = (self.file, sync_channel(1));
-        if self.bookings.send(receiver).is_err() || cut.is_err() {
-            self.file = files.len();
-        }
-        Some(Job { cut, file, result })
-    }
-
-    fn cut(&mut self, file: &TextFile) -> Result<Option<Cut>> {
-        match &mut self.cutter {
-            Some(cutter) => cutter.next_cut(),
-            empty => empty.insert(Cutter::new(file)?).next_cut(),
-        }
-    }
-}
-
-/// The result of `work` on every block, in order; it is also given the index of the block's file. Threads
-/// work a few blocks ahead, and end when the iterator is dropped. Errors name the file.
+/// The result of `work` on every block, in order; it is also given the index of the block's file. Errors name
+/// the file.
 pub fn map<T: Send + 'static>(
     files: Vec<TextFile>,
     work: impl Fn(usize, Block) -> Result<T> + Send + Sync + 'static,
-) -> Result<impl Iterator<Item = Result<T>> + Send + 'static> {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = settings::get(settings::THREADS)?.unwrap_or(cores).clamp(1, MOST_THREADS);
-    let (bookings, results) = sync_channel(4 * threads);
-    let supply = Mutex::new(Supply { file: 0, cutter: None, bookings });
-    let work_through = Arc::new(move || {
-        while let Some(Job { cut, file, result }) = supply.lock().ok().and_then(|mut it| it.take(&files)) {
-            let done = cut.and_then(|cut| work(file, files[file].decode(cut)?));
-            // Nobody waits for the result once an earlier block has failed.
-            let _ = result.send(done.with_context(|| files[file].name()));
-        }
-    });
-    let mut workers = Vec::new();
-    for _ in 0..threads {
-        let work_through = work_through.clone();
-        let worker = thread::Builder::new().name("oarlock-read".into()).spawn(move || work_through());
-        workers.push(worker.context("cannot start a thread to read the data")?);
-    }
-    let lost = || anyhow!("a thread that reads the data has failed");
-    let failures = workers.into_iter().filter_map(move |worker| worker.join().err().map(|_| Err(lost())));
-    Ok(results.into_iter().map(move |result| result.recv().unwrap_or_else(|_| Err(lost()))).chain(failures))
+) -> Result<Stream<T>> {
+    workers::in_order(workers::chained(files.clone(), TextFile::name, TextFile::cuts), move |(index, cut)| {
+        let file = &files[index];
+        file.decode(cut).and_then(|block| work(index, block)).with_context(|| file.name())
+    })
 }

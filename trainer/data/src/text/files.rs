@@ -1,47 +1,21 @@
-//! Finding data files, and reading them whether or not they are compressed.
+//! Reading data files, whether or not they are compressed.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::GzDecoder;
-use oarlock_messages::{cannot, note};
+use oarlock_messages::{Cancel, cannot};
 
 use super::foreign;
+use super::pieces::Pieces;
 use crate::settings;
 
-const DOCUMENTS: [&str; 3] = ["readme", "license", "licence"];
+const COPY_BYTES: u64 = 4 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const GZIP_BUFFER_BYTES: usize = 32 << 10;
-
-/// `path` itself, or the files of that folder in name order.
-///
-/// Names that start with `.` or `_` are other programs' bookkeeping, such as `.DS_Store` and `_SUCCESS`.
-pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
-    let cannot_read = cannot("read", path);
-    if !fs::metadata(path).with_context(cannot_read)?.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = Vec::new();
-    for entry in fs::read_dir(path).with_context(cannot_read)? {
-        let file = entry.with_context(cannot_read)?.path();
-        if name(&file).starts_with(['.', '_']) {
-            continue;
-        }
-        if file.is_dir() {
-            note(format_args!("{}: not read, as it is a folder", file.display()));
-        } else if DOCUMENTS.iter().any(|document| name(&file).split('.').next() == Some(document)) {
-            note(format_args!("{}: not read, as its name is a document's", file.display()));
-        } else {
-            files.push(file);
-        }
-    }
-    ensure!(!files.is_empty(), "{}: the folder holds no data files", path.display());
-    files.sort();
-    Ok(files)
-}
 
 /// The last part of `path`, in lower case.
 pub fn name(path: &Path) -> String {
@@ -56,56 +30,107 @@ pub struct DataFile {
     pub bytes: u64,
     /// The size of the blocks to cut it into, if one is set.
     pub block_bytes: Option<usize>,
-    spool: Option<Arc<Mutex<Spool>>>,
+    /// Whoever reads much of it looks at this now and then.
+    pub cancel: Cancel,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    Path,
+    Pipe(Arc<Mutex<Spool>>),
+    Memory(Pieces),
 }
 
 impl DataFile {
-    pub fn new(path: &Path) -> Result<Self> {
+    pub fn new(path: &Path, cancel: &Cancel) -> Result<Self> {
         let cannot_read = cannot("read", path);
         let file = File::open(path).with_context(cannot_read)?;
         let metadata = file.metadata().with_context(cannot_read)?;
-        let block_bytes = settings::get(settings::BLOCK_BYTES)?;
         if metadata.is_file() {
-            return Ok(Self { path: path.to_owned(), bytes: metadata.len(), block_bytes, spool: None });
+            return Self::of(path, metadata.len(), Source::Path, cancel);
         }
         let copy = tempfile::tempfile()
             .with_context(|| format!("cannot make a temporary copy of {} (see TMPDIR)", path.display()))?;
         let spool = Spool { pipe: file, copy, copied: 0, ended: false };
-        Ok(Self { path: path.to_owned(), bytes: 0, block_bytes, spool: Some(Arc::new(Mutex::new(spool))) })
+        Self::of(path, 0, Source::Pipe(Arc::new(Mutex::new(spool))), cancel)
+    }
+
+    pub fn in_memory(name: &str, contents: &Pieces, cancel: &Cancel) -> Result<Self> {
+        Self::of(name.as_ref(), contents.length()?, Source::Memory(contents.clone()), cancel)
+    }
+
+    fn of(path: &Path, bytes: u64, source: Source, cancel: &Cancel) -> Result<Self> {
+        let block_bytes = settings::get(settings::BLOCK_BYTES)?;
+        Ok(Self { path: path.to_owned(), bytes, block_bytes, cancel: cancel.clone(), source })
     }
 
     pub fn name(&self) -> String {
         self.path.display().to_string()
     }
 
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.source, Source::Memory(_))
+    }
+
+    /// By its start, or by its name, so that a damaged one is called that.
+    pub fn is_parquet(&self) -> bool {
+        name(&self.path).ends_with(".parquet")
+            || self.unpack().is_ok_and(|(start, _)| start.starts_with(foreign::PARQUET))
+    }
+
     /// The file itself, to be read at any position, unless it is a pipe or gzip.
-    pub fn open_plain(&self) -> Result<Option<File>> {
-        if self.spool.is_some() {
-            return Ok(None);
-        }
-        let (mut file, mut start) = (File::open(&self.path).context("cannot open the file")?, Vec::new());
-        (&mut file).take(foreign::MAGIC_BYTES).read_to_end(&mut start)?;
+    pub fn open_plain(&self) -> Result<Option<Pieces>> {
+        let (file, mut start) = match &self.source {
+            Source::Path => (File::open(&self.path).context("cannot open the file")?, Vec::new()),
+            Source::Pipe(_) => return Ok(None),
+            Source::Memory(contents) => return Ok(Some(contents.clone())),
+        };
+        (&file).take(foreign::MAGIC_BYTES).read_to_end(&mut start)?;
         if start.starts_with(&GZIP_MAGIC) {
             return Ok(None);
         }
         foreign::refuse_binary(&start)?;
-        file.rewind()?;
-        Ok(Some(file))
+        Ok(Some(Pieces::File(file.into())))
+    }
+
+    /// Up to `most` bytes of the contents in a nameless file, to be read at any position.
+    pub fn copy(&self, most: u64) -> Result<Pieces> {
+        let mut copy = tempfile::tempfile().context("cannot make a temporary copy (see TMPDIR)")?;
+        let mut contents = self.unpack()?.1.take(most);
+        loop {
+            self.cancel.check()?;
+            let count = io::copy(&mut contents.by_ref().take(COPY_BYTES), &mut copy);
+            if count.context("cannot unpack it into a temporary file (see TMPDIR)")? == 0 {
+                return Ok(Pieces::File(copy.into()));
+            }
+        }
     }
 
     /// The contents, unpacked if they are gzip. Errors do not name the file.
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
-        let stored: Box<dyn Read + Send> = match &self.spool {
-            Some(spool) => Box::new(SpoolReader { spool: spool.clone(), position: 0 }),
-            None => Box::new(File::open(&self.path).context("cannot open the file")?),
-        };
-        let (mut start, mut contents) = peek(stored, foreign::MAGIC_BYTES)?;
-        if start.starts_with(&GZIP_MAGIC) {
-            let member = GzDecoder::new(BufReader::with_capacity(GZIP_BUFFER_BYTES, contents));
-            (start, contents) = peek(Box::new(Gzip(Some(member))), foreign::MAGIC_BYTES)?;
-        }
+        let (start, contents) = self.unpack()?;
+        ensure!(
+            !start.starts_with(foreign::PARQUET),
+            "found a Parquet file where another format was expected"
+        );
         foreign::refuse_binary(&start)?;
         Ok(contents)
+    }
+
+    /// The first bytes of the contents, and all of them.
+    fn unpack(&self) -> Result<(Vec<u8>, Box<dyn Read + Send>)> {
+        let stored: Box<dyn Read + Send> = match &self.source {
+            Source::Path => Box::new(File::open(&self.path).context("cannot open the file")?),
+            Source::Pipe(spool) => Box::new(SpoolReader { spool: spool.clone(), position: 0 }),
+            Source::Memory(contents) => return Ok((Vec::new(), Box::new(contents.read_from(0)))),
+        };
+        let (start, contents) = peek(stored, foreign::MAGIC_BYTES)?;
+        if !start.starts_with(&GZIP_MAGIC) {
+            return Ok((start, contents));
+        }
+        let member = GzDecoder::new(BufReader::with_capacity(GZIP_BUFFER_BYTES, contents));
+        Ok(peek(Box::new(Gzip(Some(member))), foreign::MAGIC_BYTES)?)
     }
 }
 

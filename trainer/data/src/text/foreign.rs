@@ -8,14 +8,14 @@ use crate::cell::spelling::{is_digits, trim};
 /// Where a tar archive has its mark.
 const TAR_OFFSET: usize = 257;
 pub const MAGIC_BYTES: u64 = TAR_OFFSET as u64 + 8;
-const MAGIC: [(&[u8], &str); 15] = [
+pub const PARQUET: &[u8] = b"PAR1\x15";
+const MAGIC: [(&[u8], &str); 14] = [
     (b"PK\x03\x04", "a zip archive, such as an Excel workbook (xlsx) or NumPy's npz"),
     (b"\xd0\xcf\x11\xe0\xa1\xb1", "an Excel workbook (xls)"),
     (b"\xfd7zXZ", "xz compression"),
     (b"\x28\xb5\x2f\xfd", "zstd compression"),
     (b"\x04\x22\x4d\x18", "lz4 compression"),
     (b"7z\xbc\xaf\x27\x1c", "a 7z archive"),
-    (b"PAR1\x15", "a Parquet file"),
     (b"ARROW1\0", "an Arrow or Feather file"),
     (b"Obj\x01", "an Avro file"),
     (b"\x93NUMPY", "a NumPy array (npy)"),

@@ -6,7 +6,9 @@
 pub mod blocks;
 pub mod decoding;
 pub mod files;
+pub mod folders;
 pub mod foreign;
+pub mod pieces;
 pub mod row;
 pub mod separator;
 pub mod splitter;

@@ -78,6 +78,11 @@ impl Row {
         trim(&self.text[self.range(column)])
     }
 
+    /// A cell's text without its quotes, but with any spaces.
+    pub fn written(&self, column: usize) -> &str {
+        self.text[self.range(column)].trim_matches(['\u{feff}', '\u{1a}'])
+    }
+
     #[inline]
     pub fn tail(&self, column: usize) -> Tail {
         let range = self.range(column);

@@ -117,6 +117,7 @@ fn scan(
     let separates = |at: usize| text[at] == separator[0] && text[at..].starts_with(separator);
     let mut at = start;
     loop {
+        let start = at;
         while is_blank(at) && (by_blanks || !separates(at)) {
             at += 1;
         }
@@ -130,7 +131,7 @@ fn scan(
             at += 1;
         }
         if !by_blanks || at > first {
-            visit(first..at, closing);
+            visit(if by_blanks || closing.is_some() { first } else { start }..at, closing);
         }
         if ends_line(at) {
             return if at < text.len() { Ending::Line(at + 1) } else { Ending::Text };
@@ -159,7 +160,7 @@ pub fn end_of_last_record(text: &[u8], separator: &Separator) -> Option<usize> {
 fn unquote(written: &str, closing: Option<usize>, column: usize) -> Result<Cow<'_, str>> {
     ensure!(column < limits::COLUMNS, "past the limit of {} columns", limits::COLUMNS);
     limits::check_field(written.len())?;
-    let Some(closing) = closing else { return Ok(trim(written).into()) };
+    let Some(closing) = closing else { return Ok(written.into()) };
     if !trim(&written[closing + 1..]).is_empty() {
         // As in `"Weird Al" Yankovic`, the quotes are part of the text.
         ensure!(
@@ -168,6 +169,6 @@ fn unquote(written: &str, closing: Option<usize>, column: usize) -> Result<Cow<'
         );
         return Ok(trim(written).into());
     }
-    let inner = trim(&written[1..closing]);
+    let inner = &written[1..closing];
     Ok(if inner.contains('"') { inner.replace("\"\"", "\"").into() } else { inner.into() })
 }

@@ -269,7 +269,8 @@ impl Config {
 
     /// The files and folders that training reads, but for those of an earlier run.
     pub(crate) fn inputs(&self, data: &DataOptions) -> Vec<PathBuf> {
-        let named = [&data.data, &data.eval_data, &self.model.init];
-        named.into_iter().flatten().chain(self.model.onnx_file()).cloned().collect()
+        let rows =
+            [&data.data, &data.eval_data].into_iter().flatten().filter_map(|data| Some(data.path()?.into()));
+        rows.chain(self.model.init.iter().chain(self.model.onnx_file()).cloned()).collect()
     }
 }

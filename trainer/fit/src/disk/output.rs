@@ -32,8 +32,12 @@ pub fn check_apart<'a>(
         let real = resolve(input);
         let (output, input) = (output.display(), input.display());
         ensure_usage!(resolved != real, "{option} {output} would overwrite the input {input}");
+        // A Parquet data set goes on in folders such as `day=31`.
+        let is_partition = |folder: &&Path| {
+            *folder != real && folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+        };
         ensure_usage!(
-            resolved.parent() != Some(&real),
+            resolved.ancestors().skip(1).find(|folder| !is_partition(folder)) != Some(&real),
             "{option} {output} is among the input files in {input}"
         );
     }
@@ -55,8 +59,8 @@ pub enum Written {
 
 /// Has `fill` write `path`. A [stream](is_stream) is added to. A file is replaced only if `fill`
 /// succeeds, and keeps its [`Access`].
-pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Written> {
-    let write_to = |output: &mut dyn Write| {
+pub fn write(path: &Path, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>) -> Result<Written> {
+    let write_to = |output: &mut (dyn Write + Send)| {
         let mut writer = BufWriter::new(output);
         fill(&mut writer)?;
         Ok(writer.flush()?)

@@ -49,7 +49,7 @@ impl Inputs {
                 Some(Tensor::vector(data.targets.iter().map(|&class| class as i64).collect()))
             }
             Loss::Bce | Loss::Mse => Some(Tensor::vector(data.targets)),
-            Loss::Own => None,
+            _ => None,
         };
         inputs.extend(labels.map(|labels| (LABEL.into(), labels)));
         inputs.extend(data.weights.map(|weights| (ROW_WEIGHT.into(), Tensor::vector(weights))));

@@ -134,7 +134,7 @@ impl Model {
         match self.loss {
             Loss::CrossEntropy => self.schema.class_names().len(),
             Loss::Bce | Loss::Mse => 1,
-            Loss::Own => self.network().map_or(1, Network::outputs),
+            _ => self.network().map_or(1, Network::outputs),
         }
     }
 
@@ -157,7 +157,7 @@ impl Model {
             && match self.loss {
                 Loss::CrossEntropy => classes >= 2,
                 Loss::Bce => classes == 2,
-                Loss::Mse | Loss::Own => classes == 0,
+                _ => classes == 0,
             }
             && (self.loss == Loss::Own) == self.network().is_some_and(Network::has_own_loss)
     }
@@ -259,7 +259,7 @@ impl Model {
             Loss::CrossEntropy => program.cross_entropy(logits, label),
             Loss::Bce => program.binary_cross_entropy(logits, label),
             Loss::Mse => program.squared_error(logits, label),
-            Loss::Own => bail!("only an ONNX model can have its own loss"),
+            _ => bail!("only an ONNX model can have its own loss"),
         }
     }
 }

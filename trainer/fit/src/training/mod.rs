@@ -66,7 +66,9 @@ pub fn fit(
 ) -> Result<Fitted> {
     config.check(data)?;
     trace::check(config, data)?;
-    let ranks = Ranks::join(config)?;
+    let (mut data, cancel) = (data.clone(), &cancel.listener());
+    data.read.cancel = cancel.clone();
+    let (data, ranks) = (&data, Ranks::join(config)?);
     let mut fitted = fit_as_rank(config, data, &ranks, Caller { observer, cancel }).inspect_err(|error| {
         let is_agreed = error.downcast_ref().is_some_and(|cancelled: &Cancelled| cancelled.is_agreed);
         if !is_agreed && !error.is::<AlreadyTrained>() {
@@ -120,7 +122,12 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     let trained = updates::train(&mut trainer, train, config, ranks, run.as_mut(), &mut caller);
     // A trace that cannot be written fails the run, but only once that is saved.
     let traced = trace::finish(&config.trace, &mut trainer.runtime);
-    let summary = conclude(&mut trainer, trained?, config, ranks, run)?;
+    let (trained, _reprieve) = (trained?, pause::reprieve(caller.cancel, ranks.size() > 1));
+    let saved_step = run.is_some().then_some(trained.totals.steps);
+    let summary = conclude(&mut trainer, trained, config, ranks, run).map_err(|mut error| {
+        error.downcast_mut().into_iter().for_each(|it: &mut Cancelled| it.saved_step = saved_step);
+        error
+    })?;
     out.iter().for_each(|out| parent_keys::remove_others(out.folder, description.parent()));
     caller.observer.finished(&summary).and(traced)?;
 

@@ -5,9 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use oarlock_engine::handles::{AllReduceOpHandle, Reduction};
 use oarlock_engine::{Executable, Feed, Graph, Place, Runtime, Tensor};
+use oarlock_messages::Reprieve;
 
 use crate::config::{Config, Interval};
 use crate::observer::{Cancel, Cancelled};
@@ -15,9 +16,16 @@ use crate::observer::{Cancel, Cancelled};
 /// Ranks vote about this often. Each vote is a round trip, and empties a GPU's queue.
 const VOTE_INTERVAL: Duration = Duration::from_millis(200);
 const BALLOT: &str = "pause@BALLOT";
+/// A scoring that ends this soon after a run was cancelled is not given up.
+const SHORT_SCORING: Duration = Duration::from_millis(300);
+
+/// Lets reading and scoring go on though the run is cancelled: for a moment, or to their end.
+pub fn reprieve(cancel: &Cancel, to_the_end: bool) -> Reprieve {
+    cancel.reprieve(if to_the_end { Duration::MAX } else { SHORT_SCORING })
+}
 
 pub struct Pauses<'a> {
-    cancel: &'a Cancel,
+    pub cancel: &'a Cancel,
     /// Whether some rank writes a run folder.
     pub keeps_run: bool,
     /// Whether some rank has anything to save or to clear away. Otherwise the ranks do without votes.
@@ -91,6 +99,13 @@ impl<'a> Pauses<'a> {
         }
         self.stop = (code != 0).then_some(code as usize);
         self.is_time |= is_time != 0;
+        Ok(())
+    }
+
+    /// Makes a reason to stop of an error that is only the cancelling of this rank's reading or scoring.
+    pub fn stop_for(&mut self, error: Error) -> Result<()> {
+        let code = error.downcast_ref().map(|cancelled: &Cancelled| cancelled.code);
+        self.stop = Some(code.filter(|_| self.ballot.is_none()).ok_or(error)?);
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use super::best::Best;
 use super::ledger::{Ledger, Pool};
 use super::objective::variant_for;
 use super::passes::{Feeder, Pass, Passes};
-use super::pause::Pauses;
+use super::pause::{Pauses, reprieve};
 use super::trainer::Trainer;
 use crate::config::{Config, Interval};
 use crate::course::Course;
@@ -69,6 +69,8 @@ pub fn train(
         let passes =
             (steps < course.total_steps && !is_over).then(|| feeder.start(scope, data, steps)).transpose()?;
         let pauses = Pauses::new(runtime, config, caller.cancel, run.is_some(), steps)?;
+        // From here on, ranks stop only where they have agreed to.
+        let _reprieve = (ranks.size() > 1).then(|| reprieve(caller.cancel, true));
         let start = Start {
             total_steps: course.total_steps,
             is_first_rank: ranks.is_first(),
@@ -117,7 +119,10 @@ impl Loop<'_, '_> {
     /// There are no `passes` if no update is left to make.
     fn run(mut self, passes: Option<&Passes>) -> Result<Trained> {
         while let Some(passes) = passes.filter(|_| !self.is_over()) {
-            self.train_on(&passes.next()?, passes)?;
+            match passes.next() {
+                Ok(pass) => self.train_on(&pass, passes)?,
+                Err(error) => self.pauses.stop_for(error).and_then(|()| self.checkpoint())?,
+            }
         }
         self.settle()?;
         self.step.synchronize(self.runtime)?;
@@ -190,15 +195,20 @@ impl Loop<'_, '_> {
             self.step.synchronize(self.runtime)?;
         }
         if let Some(best) = self.best.as_mut().filter(|_| is_due) {
+            // A resumed run would not make up for this score, which may decide the weights that are kept.
+            let _reprieve = reprieve(self.pauses.cancel, self.pauses.keeps_run);
             let scores =
                 best.judge(self.runtime, self.store, &self.ledger.course, &mut self.ledger.totals)?;
             self.ledger.log_validation(&scores)?;
             self.clock = Instant::now();
         }
         if let Some(eval) = eval {
-            let batch = self.ledger.course.batch;
+            let (batch, _reprieve) = (self.ledger.course.batch, reprieve(self.pauses.cancel, false));
             let scores = match Predictor::new(self.model, self.runtime, self.store, batch)?.score(eval) {
                 Ok(scores) => scores,
+                Err(error) if error.is::<Cancelled>() => {
+                    return self.pauses.stop_for(error).and_then(|()| self.checkpoint());
+                }
                 // Bad evaluation data must not cost the training.
                 Err(error) if self.pauses.keeps_run && self.checkpoint().is_ok() => {
                     return Err(error.context(format!(

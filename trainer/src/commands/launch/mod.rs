@@ -68,7 +68,7 @@ fn check_command(arguments: &LaunchArguments) -> Result<Config> {
         arguments.max_restarts == 0 || config.run.out.is_some(),
         "--max-restarts needs train's --out, where the checkpoints are kept"
     );
-    for path in [&data.data, &data.eval_data].into_iter().flatten() {
+    for path in [&data.data, &data.eval_data].into_iter().flatten().filter_map(|data| data.path()) {
         let is_stream = path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
         let is_read_again = arguments.ranks > 1 || arguments.max_restarts > 0;
         ensure_usage!(

@@ -48,7 +48,7 @@ pub struct Slots {
 impl Slots {
     /// Finds the slots of training data, and gives each its part.
     pub fn choose(data: &Located, options: &ColumnOptions, wanted: Wanted, model: Signature) -> Result<Self> {
-        let &Located { ref name, ref files, format, options: read } = data;
+        let &Located { ref name, ref files, format, options: read, .. } = data;
         if format == Format::Libsvm {
             return libsvm::choose(data, options, wanted, model)?.checked(name);
         }
@@ -160,7 +160,7 @@ impl Slots {
 
     /// Prepares to read these slots from files in any of the slot formats.
     pub fn reader(&self, data: &Located, labels: Labels) -> Result<Reader> {
-        let &Located { ref name, ref files, format, options: read } = data;
+        let &Located { ref name, ref files, format, options: read, .. } = data;
         let columns = &self.columns;
         let order = match (format, declared_names(read)?) {
             (Format::Multislot, Some(order)) => order,

@@ -31,7 +31,7 @@ pub struct Contents<'a> {
     /// Words such as `None`, which are missing values if the others are numbers.
     gaps: usize,
     pub units: BTreeSet<String>,
-    has_list: bool,
+    pub has_list: bool,
     /// How many numbers start with a needless zero, and the lengths of all plain runs of digits.
     padded: usize,
     lengths: BTreeSet<usize>,

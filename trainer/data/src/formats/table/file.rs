@@ -1,22 +1,59 @@
 //! One table whose layout is known, and what only its rows can tell.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use oarlock_messages::quoted;
+use anyhow::{Context, Result, ensure};
+use oarlock_messages::{Cancelled, quoted};
 
 use super::layout::Layout;
+use super::record::{FrameRow, Record};
 use crate::cell::number::{self, Amount, DecimalMark, Evidence};
+use crate::frames::Frame;
+use crate::frames::column::Type;
 use crate::text::blocks::{Block, TextFile};
 use crate::text::row::Row;
 use crate::text::splitter::Rows;
 
 pub struct Table {
-    pub file: TextFile,
+    pub body: Body,
     pub layout: Layout,
 }
 
+pub enum Body {
+    Text(TextFile),
+    Frame(Arc<Frame>),
+}
+
 impl Table {
+    pub fn of_frame(frame: &Arc<Frame>) -> Self {
+        let layout = Layout::of_names(frame.fields.iter().map(|field| field.name.clone()).collect());
+        Self { body: Body::Frame(frame.clone()), layout }
+    }
+
+    pub fn name(&self) -> String {
+        match &self.body {
+            Body::Text(file) => file.name(),
+            Body::Frame(frame) => frame.name.clone(),
+        }
+    }
+
+    pub fn frame(&self) -> Option<&Arc<Frame>> {
+        if let Body::Frame(frame) = &self.body { Some(frame) } else { None }
+    }
+
+    pub fn column_type(&self, column: usize) -> Type {
+        self.frame().and_then(|frame| frame.fields.get(column)).map_or(Type::Unknown, |field| field.kind())
+    }
+
+    /// About the length of its text. A frame counts eight bytes a cell, however well it is packed.
+    pub fn bytes(&self) -> u64 {
+        match &self.body {
+            Body::Text(file) => file.stored.bytes,
+            Body::Frame(frame) => (frame.rows as u64).saturating_mul(8 * frame.fields.len() as u64),
+        }
+    }
+
     /// A comment, or the header again, as files that were joined together have it.
     pub fn is_remark(&self, row: &Row) -> bool {
         let names = &self.layout.names;
@@ -27,23 +64,42 @@ impl Table {
         }
     }
 
-    pub fn location(&self, row: &Row, column: usize) -> String {
-        let noun = if self.layout.is_criteo { "field" } else { "column" };
-        let position = format!("line {}, {noun} {}", row.line, column + 1);
-        match self.layout.names.get(column).filter(|_| self.layout.has_header) {
-            Some(name) => format!("{position} ({})", quoted(name)),
-            None => position,
+    pub fn location(&self, row: &impl Record, column: usize) -> String {
+        let name = self.layout.names.get(column).filter(|_| self.layout.has_header).map(|name| quoted(name));
+        let (line, noun) = (row.line(), if self.layout.is_criteo { "field" } else { "column" });
+        match name {
+            Some(name) if self.frame().is_some() => format!("row {line}, column {name}"),
+            Some(name) => format!("line {line}, {noun} {} ({name})", column + 1),
+            None => format!("line {line}, {noun} {}", column + 1),
         }
     }
 
-    /// Shows `visit` the rows of data until it has an answer. A fault just ends the search: it comes up
-    /// again when the rows are parsed.
-    pub fn search<T>(&self, visit: impl FnMut(&Row) -> ControlFlow<T>) -> Option<T> {
-        self.try_search(visit).ok()?
+    /// Shows `visit` the rows of data, of which it may read these columns, until it has an answer. A fault in
+    /// a text just ends the search: it comes up again when the rows are parsed.
+    pub fn search<T>(
+        &self,
+        columns: &[usize],
+        mut visit: impl FnMut(&dyn Record) -> ControlFlow<T>,
+    ) -> Result<Option<T>> {
+        let Some(frame) = self.frame() else {
+            return self
+                .search_text(visit)
+                .or_else(|it| if it.is::<Cancelled>() { Err(it) } else { Ok(None) });
+        };
+        for block in frame.blocks(columns)? {
+            let block = block?;
+            let (columns, first_row) = (&block.columns(), block.first_row);
+            if let Break(answer) =
+                (0..block.rows).try_for_each(|row| visit(&FrameRow { columns, first_row, row }))
+            {
+                return Ok(Some(answer));
+            }
+        }
+        Ok(None)
     }
 
-    fn try_search<T>(&self, mut visit: impl FnMut(&Row) -> ControlFlow<T>) -> Result<Option<T>> {
-        self.for_each_row(|row| {
+    fn search_text<T>(&self, mut visit: impl FnMut(&dyn Record) -> ControlFlow<T>) -> Result<Option<T>> {
+        self.for_each_line(|row| {
             if row.used_width() == 0 || self.is_remark(row) {
                 return Ok(Continue(()));
             }
@@ -52,8 +108,9 @@ impl Table {
         })
     }
 
-    fn for_each_row<T>(&self, mut visit: impl FnMut(&Row) -> Result<ControlFlow<T>>) -> Result<Option<T>> {
-        for block in self.file.blocks()? {
+    fn for_each_line<T>(&self, mut visit: impl FnMut(&Row) -> Result<ControlFlow<T>>) -> Result<Option<T>> {
+        let Body::Text(file) = &self.body else { return Ok(None) };
+        for block in file.blocks()? {
             let Block { text, first_line, .. } = block?;
             let mut rows = Rows::new(&text, first_line, &self.layout.separator);
             while let Some(row) = rows.next_row()? {
@@ -69,7 +126,8 @@ impl Table {
 
     /// Whether there is anything below the header, if only a fault.
     pub fn has_rows(&self) -> bool {
-        !matches!(self.try_search(|_| Break(())), Ok(None))
+        self.frame()
+            .map_or_else(|| !matches!(self.search_text(|_| Break(())), Ok(None)), |frame| frame.rows > 0)
     }
 
     /// The mark of the first number in these columns that can be read only one way.
@@ -78,22 +136,37 @@ impl Table {
             let amount = number::is_word(cell).then(|| Amount::read(cell)).flatten();
             number::evidence(amount.as_ref().map_or(cell, |amount| &amount.number))
         };
-        self.search(|row| {
-            columns.iter().try_for_each(|&column| match evidence(row.cell(column)) {
+        let found = self.search(columns, |row| {
+            columns.iter().try_for_each(|&column| match evidence(&row.text(column)) {
                 Evidence::Proves(mark) => Break(mark),
                 Evidence::None | Evidence::Ambiguous => Continue(()),
             })
-        })
+        });
+        // A fault comes up again when these columns are parsed.
+        found.ok()?
     }
 
     /// The line on which the last row starts.
     pub fn last_row_line(&self) -> usize {
         let mut last = 0;
         // A fault comes up again when the rows are parsed.
-        let _ = self.for_each_row(|row| {
+        let _ = self.for_each_line(|row| {
             last = if self.is_remark(row) { last } else { row.line };
             Ok(Continue::<()>(()))
         });
         last
     }
+}
+
+/// Shows `visit` a column's cells until it has seen enough. Each table comes with its position of the column.
+pub fn search_column<'a>(
+    tables: impl IntoIterator<Item = (&'a Table, usize)>,
+    mut visit: impl FnMut(&str) -> ControlFlow<()>,
+) -> Result<()> {
+    for (table, column) in tables {
+        if table.search(&[column], |row| visit(&row.text(column))).with_context(|| table.name())?.is_some() {
+            break;
+        }
+    }
+    Ok(())
 }

@@ -32,6 +32,14 @@ pub struct Layout {
     pub skipped_rows: usize,
 }
 
+impl Layout {
+    /// For a frame, which has no lines.
+    pub fn of_names(names: Vec<String>) -> Self {
+        let separator = Separator::COMMA;
+        Self { separator, names, has_header: true, is_criteo: false, first_data_line: 1, skipped_rows: 0 }
+    }
+}
+
 /// What is known before a file is looked at.
 pub struct Hints<'a> {
     pub options: &'a DialectOptions,

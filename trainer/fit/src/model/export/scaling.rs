@@ -91,7 +91,7 @@ fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &S
             let logarithm = builder.op("Log", &[&shifted]);
             builder.op("Mul", &[&sign, &logarithm])
         }
-        Scale::None => raw.to_owned(),
+        _ => raw.to_owned(),
     };
     let mut fillers = scaling.apply(&vec![f64::NAN; means.len()]);
     scaling.raw.iter().for_each(|&feature| fillers[feature] = 0.0);
