@@ -53,7 +53,7 @@ mod tests;
 
 pub use cell::dates::{DateOrder, Temporal};
 pub use cell::flags::TRUTH_SPELLINGS;
-pub use cell::keys::KeyRule;
+pub use cell::keys::{KeyRule, NO_KEY};
 pub use cell::number::DecimalMark;
 pub use columns::inputs::{FilledInput, Filling, InputType, NamedInput};
 pub use data::Data;

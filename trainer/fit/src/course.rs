@@ -32,8 +32,7 @@ pub struct Course {
     pub total_steps: usize,
     /// `None` if the learning rate never changes.
     pub schedule: Option<Schedule>,
-    /// A small table has many short epochs, and scoring each would take longer than training it.
-    epochs_per_evaluation: usize,
+    is_tabular: bool,
 }
 
 impl Course {
@@ -63,14 +62,14 @@ impl Course {
         let (epochs, is_tabular) = (planned_epochs(config, model, recipe, data), model.tabular().is_some());
         let mut planned_steps = rows.div_ceil(update_rows).saturating_mul(epochs);
         if is_tabular && config.epochs.is_none() {
-            // Steps past the end of its cosine would change nothing.
+            // Steps past the end of its schedule would change nothing.
             planned_steps = planned_steps.max(config.steps.unwrap_or(0));
         }
         let total_steps = match (config.epochs, config.steps) {
             (None, Some(steps)) => steps,
             (_, steps) => planned_steps.min(steps.unwrap_or(usize::MAX)),
         };
-        let usual = if is_tabular { ScheduleChoice::Cosine } else { ScheduleChoice::Constant };
+        let usual = if is_tabular { ScheduleChoice::Cycles } else { ScheduleChoice::Constant };
         let schedule = Schedule::new(&config.schedule, usual, recipe.lr, planned_steps)?;
         Ok(Self {
             rows,
@@ -81,15 +80,16 @@ impl Course {
             planned_steps,
             total_steps,
             schedule,
-            epochs_per_evaluation: if is_tabular { epochs.div_ceil(size::EVALUATIONS) } else { 1 },
+            is_tabular,
         })
     }
 
     /// Whether the model is scored after this many updates.
     pub fn evaluates_after(&self, steps: usize) -> bool {
-        let interval = self.steps_per_epoch().saturating_mul(self.epochs_per_evaluation);
-        steps.is_multiple_of(interval)
-            || steps == self.planned_steps && steps.is_multiple_of(self.steps_per_epoch())
+        let is_scored = !self.is_tabular
+            || size::is_scored(steps / self.steps_per_epoch())
+            || steps == self.planned_steps;
+        is_scored && steps.is_multiple_of(self.steps_per_epoch())
     }
 
     pub fn steps_per_epoch(&self) -> usize {

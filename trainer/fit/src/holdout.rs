@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::inference::{Predictor, Programs, Watch};
 use crate::metrics::{Scorer, Scores};
 use crate::model::Model;
-use crate::model::tabular::size::{FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT};
+use crate::model::tabular::size::{FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT, tolerance};
 use crate::sparse::Store;
 use crate::unknown_keys::UnknownKeys;
 
@@ -46,12 +46,14 @@ impl Part {
 /// least one part.
 pub struct Holdout {
     pub parts: Vec<Part>,
+    /// Later weights replace the best ones if their loss is higher by less than this share.
+    pub tolerance: f64,
 }
 
 impl Holdout {
     /// Rows that were never among the training data.
     pub fn of_other_data(model: &Model, rows: Source) -> Self {
-        Self { parts: vec![Part::new(model.clone(), rows)] }
+        Self { parts: vec![Part::new(model.clone(), rows)], tolerance: 0.0 }
     }
 
     /// The rows to train on, and any that are held out.
@@ -61,16 +63,17 @@ impl Holdout {
         match (config.validation, model.tabular()) {
             (Some(share), _) if share > 0.0 => {
                 let (train, held) = data.split(share, draw)?;
-                Ok((train, Some(Self { parts: vec![part(None, held)] })))
+                Ok((train, Some(Self { parts: vec![part(None, held)], tolerance: 0.0 })))
             }
             (None, Some(_)) if data.rows() < FEWEST_ROWS_TO_HOLD_OUT => Ok((data, None)),
             (None, Some((tabular, _))) => {
                 let (train, folds) = data.in_folds(tabular.members, MOST_HELD_OUT, draw)?;
+                let tolerance = tolerance(folds.iter().flatten().map(Source::rows).sum());
                 let parts = folds
                     .into_iter()
                     .enumerate()
                     .filter_map(|(member, rows)| Some(part(Some(member), rows?)));
-                Ok((train, Some(Self { parts: parts.collect() })))
+                Ok((train, Some(Self { parts: parts.collect(), tolerance })))
             }
             _ => {
                 ensure_usage!(

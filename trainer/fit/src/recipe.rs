@@ -44,7 +44,7 @@ impl Recipe {
         let alike = earlier.filter(|earlier| earlier.optimizer == optimizer);
         let (lr, momentum, weight_decay) = match (alike, optimizer) {
             (Some(earlier), _) => (earlier.lr, earlier.momentum, earlier.weight_decay),
-            (None, OptimizerChoice::Adamw) if is_tabular => (tabular_lr, 0.0, size::weight_decay()),
+            (None, OptimizerChoice::Adamw) if is_tabular => (tabular_lr, 0.0, size::WEIGHT_DECAY),
             (None, OptimizerChoice::Adam) if is_tabular => (tabular_lr, 0.0, 0.0),
             (None, OptimizerChoice::Adagrad) => (0.01, 0.0, 0.0),
             (None, OptimizerChoice::Adamw) => (0.001, 0.0, 0.01),
@@ -77,7 +77,7 @@ impl Recipe {
         };
         let optimizer = match self.optimizer {
             OptimizerChoice::Adam | OptimizerChoice::Adamw if self.is_tabular => {
-                optimizer.betas(0.9, crate::model::tabular::knob("B2", 0.95)).lazy(true)
+                optimizer.betas(0.9, 0.95).lazy(true)
             }
             _ => optimizer,
         };

@@ -9,6 +9,7 @@ use oarlock_messages::{counted, ensure_usage};
 use crate::config::{ScheduleChoice, ScheduleOptions};
 
 const DEFAULT_GAMMA: f64 = 0.1;
+const CYCLES: i32 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
@@ -22,6 +23,7 @@ enum Decay {
     None,
     Step { every: usize, gamma: f64 },
     Cosine { length: usize, floor: f64 },
+    Cycles { length: usize },
 }
 
 impl Schedule {
@@ -49,6 +51,7 @@ impl Schedule {
                 );
                 Decay::Cosine { length, floor: options.lr_min.unwrap_or(0.0) }
             }
+            (ScheduleChoice::Cycles, _) => Decay::Cycles { length: planned.saturating_sub(warmup).max(1) },
             _ if warmup == 0 => return Ok(None),
             _ => Decay::None,
         };
@@ -68,6 +71,11 @@ impl Schedule {
                 let angle = PI * done.min(length) as f64 / length as f64;
                 floor + (self.peak - floor) * (1.0 + angle.cos()) / 2.0
             }
+            Decay::Cycles { length } => {
+                let progress = ((done as f64 + 0.5) / length as f64).min(1.0);
+                let cycles = (1.0 + (2f64.powi(CYCLES) - 1.0) * progress).log2();
+                self.peak * (PI * cycles).sin().powi(2)
+            }
         }
     }
 }
@@ -78,6 +86,7 @@ impl Display for Schedule {
         write!(f, "--warmup-steps {}", self.warmup)?;
         match self.decay {
             Decay::None => Ok(()),
+            Decay::Cycles { length } => write!(f, " --lr-schedule cycles over {length} updates"),
             Decay::Step { every, gamma } => {
                 write!(f, " --lr-schedule step --lr-step-every {every} --lr-gamma {gamma}")
             }

@@ -61,7 +61,8 @@ pub struct Totals {
     pub kept: Option<Kept>,
 }
 
-/// The weights that had the lowest loss on the held-out rows.
+/// The weights that had the lowest loss on the held-out rows. With its own folds, the tabular model keeps the last
+/// that came close to it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kept {
@@ -69,9 +70,9 @@ pub struct Kept {
     pub step: usize,
     /// The epoch of the last of those, from 1.
     pub epoch: usize,
-    /// That loss.
+    /// The lowest loss.
     pub loss: f64,
-    /// The evaluations since, which found none better.
+    /// The evaluations since that loss, which found none better.
     pub evaluations_since: usize,
 }
 

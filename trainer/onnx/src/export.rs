@@ -1,18 +1,20 @@
 //! Trained models as ONNX files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use oarlock_engine::{DType, Tensor};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use crate::builder::Builder;
+use crate::builder::{Builder, ML_DOMAIN};
+use crate::graph::fresh;
 use crate::limits;
 use crate::lower::Batch;
 use crate::network::Network;
 use crate::proto::{
-    self, DataLocation, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, TypeKind, ValueInfo,
+    self, DataLocation, DataType, Dimension, Entry, Graph, Opset, Shape, Size, TensorType, Type, TypeKind,
+    ValueInfo,
 };
 use crate::randomness;
 use crate::tensor::{FLOAT32, code_of};
@@ -26,8 +28,23 @@ const LARGE_BYTES: usize = 1024;
 /// Old enough for any runtime of the last years.
 const OPSET: i64 = 13;
 const IR_VERSION: i64 = 7;
+/// The first that can split strings, with its version of the format.
+const TEXT_OPSET: i64 = 20;
+const TEXT_IR_VERSION: i64 = 9;
+const ML_OPSET: i64 = 2;
 /// The name of the size that a served model leaves open.
 const BATCH: &str = "batch";
+
+/// What a column of a table holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ColumnKind {
+    /// A `float64`.
+    Number,
+    /// A string.
+    Text,
+    /// Strings, padded with empty ones.
+    List,
+}
 
 /// A model on its way to a file. Its weights are given by name, laid out as the file is to have them.
 pub struct Export {
@@ -92,9 +109,29 @@ impl Export {
         self.model.graph.input.push(rows(name, dims));
     }
 
+    /// Declares an input for one column, under its name or, if that is taken, a like one, which it gives.
+    /// A row has one value, or for a list any number.
+    pub fn add_column(&mut self, name: &str, kind: ColumnKind, taken: &mut HashSet<String>) -> String {
+        let name = fresh(taken, name);
+        let mut input = rows(&name, &[1]);
+        if let (ColumnKind::List, [_, length]) = (kind, &mut *input.dims_mut()) {
+            length.value = Some(Size::DimParam(format!("{name} length")));
+        }
+        let dtype = if kind == ColumnKind::Number { DataType::Double } else { DataType::String };
+        input.tensor_type_mut().into_iter().for_each(|ty| ty.elem_type = dtype.into());
+        self.model.graph.input.push(input);
+        name
+    }
+
     /// Adds the builder's nodes. The last one's result becomes an output, declared as an input would be.
     pub fn add_output(&mut self, name: &str, dims: &[usize], mut builder: Builder) -> Result<()> {
         builder.nodes.last_mut().context("no node makes the output")?.output = vec![name.to_owned()];
+        if builder.nodes.iter().any(|node| node.op_type == "StringSplit") {
+            (self.model.opset_import[0].version, self.model.ir_version) = (TEXT_OPSET, TEXT_IR_VERSION);
+        }
+        if builder.nodes.iter().any(|node| node.domain == ML_DOMAIN) {
+            self.model.opset_import.push(Opset { domain: ML_DOMAIN.to_owned(), version: ML_OPSET });
+        }
         self.model.graph.node.append(&mut builder.nodes);
         self.model.graph.output.push(rows(name, dims));
         Ok(())

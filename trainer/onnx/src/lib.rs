@@ -33,7 +33,7 @@ mod torch;
 mod weight;
 
 pub use builder::Builder;
-pub use export::{DATA_FILE, Export, FILE};
+pub use export::{ColumnKind, DATA_FILE, Export, FILE};
 pub use ids::{BadId, IdCheck};
 pub use import::{Opened, open, open_to_compare};
 pub use inputs::{Input, RowShape};

@@ -48,7 +48,7 @@ arguments! {
         #[arg(long, value_name = "N", help_heading = "Training")]
         steps: Option<usize>,
         /// Hold out this share of the rows, and keep the weights that score best on them [default: 0; each
-        /// network of tabular holds out its own fifth]
+        /// network of tabular holds out its own rows]
         #[arg(long, value_name = "SHARE", help_heading = "Training")]
         validation: Option<f64>,
         /// Stop after this many evaluations of the held-out rows without gain
@@ -132,7 +132,7 @@ arguments! {
 
     #[command(next_help_heading = "Rate schedule")]
     ScheduleArguments => ScheduleOptions {
-        /// How the learning rate falls from --lr, after any warm-up [default: constant; for tabular cosine]
+        /// How the learning rate falls from --lr, after any warm-up [default: constant; for tabular cycles]
         #[arg(long, value_parser = choice::<ScheduleChoice>(), value_name = "KIND")]
         lr_schedule: Option<ScheduleChoice>,
         /// Rise evenly to --lr over the first N updates

@@ -18,6 +18,10 @@ const LONGEST_ID: usize = 20;
 const ROUNDED_DIGITS: usize = 6;
 const SHORTEST_ROUNDED_ID: usize = 12;
 
+/// The spellings of a missing value among keys.
+pub const NO_KEY: [&str; 12] =
+    ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"];
+
 /// Which text of a cell is hashed.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -36,9 +40,7 @@ impl KeyRule {
         let text = match (self, text) {
             (_, "") => return Ok(None),
             (Self::Text, _) => return Ok(Some(text.into())),
-            (_, "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NaN" | "nan" | "NaT" | "NULL" | "null" | "\\N") => {
-                return Ok(None);
-            }
+            _ if NO_KEY.contains(&text) => return Ok(None),
             (_, "True" | "TRUE") => "true".into(),
             (_, "False" | "FALSE") => "false".into(),
             _ => match WholeFloat::read(text) {

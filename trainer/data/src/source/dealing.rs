@@ -19,8 +19,21 @@ pub struct Draw {
 pub(crate) enum Dealing {
     /// Only those with a lot in this range stay.
     Keep(Draw, Range<f64>),
-    /// Each gets the number of its fold, of this many, as its one unscaled value.
-    Mark(Draw, usize),
+    /// Each gets its fold as its one unscaled value.
+    Mark(Draw, Folds),
+}
+
+/// Each fold has this `share` of the rows. Any that are left get `count` in place of a fold's number.
+#[derive(Clone, Copy)]
+pub(crate) struct Folds {
+    pub count: usize,
+    pub share: f64,
+}
+
+impl Folds {
+    pub fn of(self, lot: f64) -> u64 {
+        ((lot / self.share) as u64).min(self.count as u64)
+    }
 }
 
 impl Draw {
@@ -36,8 +49,8 @@ pub(super) fn within(block: &RawRows, lots: &[f64], range: &Range<f64>) -> RawRo
     block.chosen(&Vec::from_iter(lots.iter().map(|lot| range.contains(lot))))
 }
 
-pub(super) fn with_folds(block: RawRows, lots: &[f64], folds: usize) -> RawRows {
-    RawRows { unscaled: lots.iter().map(|lot| (lot * folds as f64) as u64).collect(), ..block }
+pub(super) fn with_folds(block: RawRows, lots: &[f64], folds: Folds) -> RawRows {
+    RawRows { unscaled: lots.iter().map(|&lot| folds.of(lot)).collect(), ..block }
 }
 
 impl Dealing {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::dealing::{Dealing, Draw, with_folds, within};
+use super::dealing::{Dealing, Draw, Folds, with_folds, within};
 use super::windows::{Source, Store};
 use crate::rows::raw::RawRows;
 
@@ -37,18 +37,18 @@ impl Source {
         Ok((train, held))
     }
 
-    /// All the rows, each with the number of its fold as its one unscaled value. And a copy of each fold, or of
-    /// about `most` of its rows. A fold that got no rows has no copy.
-    pub fn in_folds(mut self, folds: usize, most: usize, draw: Draw) -> Result<(Self, Vec<Option<Self>>)> {
-        let (share, mut lots) = ((1.0 / folds as f64).min(most as f64 / self.rows as f64), draw.lots());
-        let (mut marked, mut copies) = (Vec::new(), Vec::from_iter((0..folds).map(|_| Vec::new())));
+    /// All the rows, each with the number of its fold as its one unscaled value, and a copy of each fold that got
+    /// any. A fold has about `most` rows at most, and the rows of none have the number `count`.
+    pub fn in_folds(mut self, count: usize, most: usize, draw: Draw) -> Result<(Self, Vec<Option<Self>>)> {
+        let folds = Folds { count, share: (1.0 / count as f64).min(most as f64 / self.rows as f64) };
+        let (mut lots, mut marked) = (draw.lots(), Vec::new());
+        let mut copies = Vec::from_iter((0..count).map(|_| Vec::new()));
         let is_kept = matches!(self.store, Store::Kept(_));
         for block in self.take_blocks()? {
             let block = block?;
             let lots = lots(&block);
-            for (fold, copy) in copies.iter_mut().enumerate() {
-                let start = fold as f64 / folds as f64;
-                copy.push(within(&block, &lots, &(start..start + share)));
+            for (copy, fold) in copies.iter_mut().zip(0..) {
+                copy.push(block.chosen(&Vec::from_iter(lots.iter().map(|&lot| folds.of(lot) == fold))));
             }
             marked.extend(is_kept.then(|| with_folds(block, &lots, folds)));
         }

@@ -2,6 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::cell::keys::{KeyRule, NO_KEY};
 
 /// A census with more values than this forgets the rarest.
 const MOST_COUNTED: usize = 1 << 21;
@@ -9,7 +12,7 @@ const MOST_COUNTED: usize = 1 << 21;
 const MOST_RARE_KEYS: usize = 10_000;
 
 /// A column, by its position among those of its kind.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     /// A column of numbers. As a category, its keys are the bits of each `f32`.
@@ -54,6 +57,22 @@ pub struct Level {
     pub text: String,
     /// The share of the training rows that have it.
     pub share: f32,
+}
+
+impl Level {
+    /// The usual ways to write it, for a program that looks text up as it stands. The likeliest come first.
+    pub fn spellings(&self) -> Vec<String> {
+        let Ok(Some(plain)) = KeyRule::Value.spelling(&self.text, 0) else {
+            return NO_KEY.map(String::from).into();
+        };
+        let others = match (&*plain, plain.parse::<i64>()) {
+            ("true", _) => vec!["True".into(), "TRUE".into()],
+            ("false", _) => vec!["False".into(), "FALSE".into()],
+            (_, Ok(number)) => vec![format!("{number}"), format!("{number}.0")],
+            _ => vec![plain.nfkc().collect(), plain.nfd().collect()],
+        };
+        [self.text.clone(), plain.into()].into_iter().chain(others).collect()
+    }
 }
 
 impl Category {

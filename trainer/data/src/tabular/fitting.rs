@@ -14,15 +14,16 @@ use crate::rows::raw::RawRows;
 /// The most rows, and the most values, that quantiles are taken from.
 const SAMPLE_ROWS: usize = 1 << 16;
 const SAMPLE_VALUES: usize = 1 << 23;
-/// The pieces of all numbers together. In a wide table each gets fewer.
+/// The pieces between a number's knots, and those of all numbers together. In a wide table each gets fewer.
+const PIECES: usize = 8;
 const ALL_PIECES: usize = 512;
 /// The levels of all categories together.
 const ALL_LEVELS: usize = 1 << 19;
 const LIST_LEVELS: usize = 256;
-
-pub fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(format!("X_{name}")).map_or(default, |it| it.parse().unwrap())
-}
+/// From this many rows on, a number's commonest values are levels too, if the sample has them this often.
+const ROWS_FOR_REPEATS: usize = 10_000;
+const FEWEST_REPEATS: usize = 10;
+const REPEATED_LEVELS: usize = 128;
 
 /// What is known of the training table.
 pub struct Table<'a> {
@@ -58,7 +59,7 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         });
     })?;
 
-    let pieces = (knob("PIECES", 8.0) as usize).min(ALL_PIECES / extents.len().max(1));
+    let pieces = PIECES.min(ALL_PIECES / extents.len().max(1));
     let mut features = Features { numbers: Vec::new(), lists: Vec::new(), categories: Vec::new() };
     for extent in extents {
         let values = &sample[extent.column];
@@ -70,17 +71,13 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         // An amount such as a fee may say by its exact value what kind of row this is.
         let has_other_values = sorted.chunk_by(|a, b| a == b).count() > number.knots.len();
         let is_amount = table.dense[extent.column].1.is_none();
-        if table.rows >= knob("REPROWS", 10_000.0) as usize
-            && is_amount
-            && !number.knots.is_empty()
-            && has_other_values
-        {
+        if table.rows >= ROWS_FOR_REPEATS && is_amount && !number.knots.is_empty() && has_other_values {
             let mut census = Census::default();
             values.iter().for_each(|&value| census.add(number_key(value).as_slice(), |_| String::new()));
             features.categories.extend(census.finish(
                 Origin::Dense(extent.column),
-                knob("REPMIN", 10.0) as usize,
-                knob("REPMOST", 128.0) as usize,
+                FEWEST_REPEATS,
+                REPEATED_LEVELS,
             ));
         }
         features.numbers.push(number);

@@ -7,6 +7,8 @@ use crate::options::Scale;
 
 /// A value beyond this many spreads from the centre tells no more than one at that distance.
 const FARTHEST: f64 = 1e6;
+/// New values are followed past the training range by this share of its inner 98%.
+const MARGIN: f64 = 0.5;
 /// Values that differ by less than this share are the same value, rounded in two ways.
 const ROUNDING: f64 = 1e-12;
 
@@ -128,8 +130,7 @@ impl Number {
         let spread = if spread.is_normal() { spread } else { 1.0 };
         let scaled = |value: f64| ((value - centre) / spread).clamp(-FARTHEST, FARTHEST);
         let [mean, deviation] = moments(sorted.iter().map(|&value| scaled(value)));
-        let margin =
-            crate::tabular::fitting::knob("MARGIN", 0.5) * (scaled(quantile(0.99)) - scaled(quantile(0.01)));
+        let margin = MARGIN * (scaled(quantile(0.99)) - scaled(quantile(0.01)));
         let bounds = if varies { [scaled(least) - margin, scaled(greatest) + margin] } else { [0.0; 2] };
         let mut knots: Vec<_> = knots(sorted, pieces).into_iter().map(|it| scaled(it) as f32).collect();
         knots.dedup_by(|next, last| !(*next - *last).recip().is_normal());

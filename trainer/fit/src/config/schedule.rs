@@ -36,6 +36,9 @@ pub enum ScheduleChoice {
     Step,
     /// Along half a period of a cosine.
     Cosine,
+    /// It rises and falls five times, and each cycle is twice as long as the last. So a model that soon has learnt
+    /// all that it can also gets a low rate to settle at.
+    Cycles,
 }
 
 impl ScheduleOptions {

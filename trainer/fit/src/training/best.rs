@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oarlock_engine::{Runtime, Snapshot, Tensor};
 use oarlock_messages::cannot;
-use tempfile::NamedTempFile;
 
 use crate::config::Config;
 use crate::course::Course;
@@ -24,8 +24,9 @@ pub struct Best {
     names: Vec<String>,
     /// In the order of the names, once there has been an evaluation.
     weights: Vec<Tensor>,
-    /// The sparse table as it was then. It may be larger than memory.
-    table: Option<NamedTempFile>,
+    /// The sparse table as it was then. It may be larger than memory. The file has no name, so that a kill leaves
+    /// nothing behind, and the path reaches it through its descriptor.
+    table: Option<(PathBuf, File)>,
 }
 
 /// The name under which a checkpoint's state holds the best values of a weight.
@@ -36,8 +37,9 @@ fn stored_name(weight: &str) -> String {
 impl Best {
     pub fn new(holdout: Holdout, model: &Model, config: &Config) -> Result<Self> {
         let folder = config.table.storage.table_folder.clone().unwrap_or_else(std::env::temp_dir);
-        let table = model.table().map(|_| NamedTempFile::with_prefix_in("oarlock-best-", &folder));
+        let table = model.table().map(|_| tempfile::tempfile_in(&folder));
         let table = table.transpose().with_context(cannot("write to", &folder))?;
+        let table = table.map(|file| (format!("/proc/self/fd/{}", file.as_raw_fd()).into(), file));
         let names = model.weights().into_iter().map(|weight| weight.name).collect();
         Ok(Self { holdout, patience: config.patience, names, weights: Vec::new(), table })
     }
@@ -47,7 +49,7 @@ impl Best {
         let find = |name: &String| state.get(&stored_name(name)).cloned();
         self.weights =
             self.names.iter().map(find).collect::<Option<_>>().context("the best weights are missing")?;
-        let Some(table) = &mut self.table else { return Ok(()) };
+        let Some((_, table)) = &mut self.table else { return Ok(()) };
         let path = checkpoint.best_table_file();
         File::open(&path)
             .and_then(|mut file| io::copy(&mut file, table))
@@ -55,7 +57,7 @@ impl Best {
         Ok(())
     }
 
-    /// Scores the weights of the moment, and keeps them if none were better.
+    /// Scores the weights of the moment, and keeps them if none were better by more than the tolerance.
     pub fn judge(
         &mut self,
         runtime: &mut Runtime,
@@ -65,28 +67,27 @@ impl Best {
     ) -> Result<Scores> {
         let scores =
             self.holdout.score(runtime, store, course.batch).context("cannot score the held-out rows")?;
-        anyhow::ensure!(
-            !scores.loss.is_nan(),
-            "every held-out row has the weight 0: give a larger --validation"
-        );
-        if let Some(kept) = totals
-            .kept
-            .as_mut()
-            .filter(|kept| kept.loss * crate::model::tabular::knob("LATE", 1.0) <= scores.loss)
-        {
+        ensure!(!scores.loss.is_nan(), "every held-out row has the weight 0: give a larger --validation");
+        let (step, mut loss, mut evaluations_since) = (totals.steps, scores.loss, 0);
+        if let Some(kept) = totals.kept.as_mut().filter(|kept| kept.loss <= scores.loss) {
             kept.evaluations_since += 1;
-            return Ok(scores);
+            if scores.loss >= kept.loss * (1.0 + self.holdout.tolerance) {
+                return Ok(scores);
+            }
+            (loss, evaluations_since) = (kept.loss, kept.evaluations_since);
         }
         self.weights = self.names.iter().map(|name| runtime.parameter(name)).collect::<Result<_>>()?;
         // The ranks share the servers' table, which the first alone saves and loads.
         let is_own = |store: &&Store| matches!(store, Store::Local(_)) || runtime.world().rank() == 0;
         if let Some((store, table)) = store.filter(is_own).zip(self.table()) {
             let mut file = BufWriter::new(File::create(table).with_context(cannot("write", table))?);
-            store.save(&mut file).and_then(|()| Ok(file.flush()?)).with_context(cannot("write", table))?;
+            store
+                .save(&mut file)
+                .and_then(|()| Ok(file.flush()?))
+                .context("cannot keep the best table in a temporary file: see --table-folder")?;
         }
-        let (step, loss) = (totals.steps, scores.loss.min(totals.kept.map_or(f64::INFINITY, |it| it.loss)));
         let epoch = course.after(step.saturating_sub(1)).epoch;
-        totals.kept = Some(Kept { step, epoch, loss, evaluations_since: 0 });
+        totals.kept = Some(Kept { step, epoch, loss, evaluations_since });
         Ok(scores)
     }
 
@@ -96,7 +97,7 @@ impl Best {
 
     /// The file with the best table, if the model has a table.
     pub fn table(&self) -> Option<&Path> {
-        self.table.as_ref().map(NamedTempFile::path)
+        self.table.as_ref().map(|(path, _)| path.as_path())
     }
 
     pub fn add_to(&self, state: &mut Snapshot) {

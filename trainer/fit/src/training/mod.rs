@@ -175,7 +175,7 @@ fn conclude(
         importances: assessment.iter().flat_map(|it| it.importances.columns.clone()).collect(),
     };
     if let Some(run) = run {
-        let files = weights::files(model, runtime, model.table().is_none() && model.tabular().is_none())?;
+        let files = weights::files(model, runtime, model.table().is_none())?;
         let findings = Findings { summary: &summary, course, assessment: assessment.as_ref() };
         run.finish(&files, store.filter(|_| has_changed), findings)?;
     }

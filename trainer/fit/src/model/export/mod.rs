@@ -1,5 +1,8 @@
 //! Trained models as ONNX files, which take features as the data's files have them.
 
+mod columns;
+mod dates;
+mod members;
 mod sampling;
 mod scaling;
 
@@ -10,6 +13,7 @@ use serde_json::json;
 
 use super::ctr::{Ctr, LINEAR_WEIGHT};
 use super::{FEATURES, LOGITS, Model, filling};
+use columns::Columns;
 
 /// The files of `model` in evaluation mode, given its weights as their own file lays them out.
 pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'static str, Vec<u8>)>> {
@@ -23,7 +27,11 @@ pub fn files(model: &Model, weights: &[(String, Tensor)]) -> Result<Vec<(&'stati
             sampling::correct(builder, output, model.outputs(), sampling, are_probabilities)
         });
     }
-    let columns = if model.schema.scaling().is_some() { model.schema.dense_names() } else { Vec::new() };
+    let columns = match model.schema.scaling() {
+        _ if model.tabular().is_some() => model.schema.read_columns().into_iter().map(|it| it.name).collect(),
+        Some(_) => model.schema.dense_names(),
+        None => Vec::new(),
+    };
     let output = match model.schema.class_names().len() {
         0 => "value",
         _ if model.network().is_some_and(Network::gives_probabilities) => "probabilities",
@@ -52,13 +60,20 @@ fn imported(network: &Network, model: &Model, weights: &[(String, Tensor)]) -> E
 const POOLED: &str = "pooled";
 const DENSE: &str = "dense";
 
-/// The graph of an `mlp` or `ctr` model.
+/// The graph of a built-in model.
 fn built_in(model: &Model, weights: &[(String, Tensor)]) -> Result<Export> {
     let mut export = Export::new(weights)?;
+    let columns =
+        model.tabular().map(|(_, features)| Columns::declare(&mut export, &model.schema, features, weights));
     let mut builder = export.builder("model");
-    let logits = match model.ctr() {
-        Some(ctr) => add_ctr(&mut export, &mut builder, model, ctr),
-        None => {
+    let logits = match (model.ctr(), model.tabular().zip(columns)) {
+        (Some(ctr), _) => add_ctr(&mut export, &mut builder, model, ctr),
+        (_, Some(((tabular, features), columns))) => {
+            let fed = columns.add_features(&mut builder);
+            let logits = members::add(&mut builder, tabular, features, &fed.features);
+            fed.faults.iter().fold(logits, |logits, fault| builder.op("Add", &[&logits, fault]))
+        }
+        _ => {
             let features = add_features(&mut export, &mut builder, model, FEATURES);
             add_layers(&mut builder, model, features)
         }

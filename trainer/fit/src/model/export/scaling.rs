@@ -29,7 +29,7 @@ pub fn restore_amount(builder: &mut Builder, scaled: &str, spread: Spread) -> St
     let mut offset = builder.op("Mul", &[scaled, &deviation]);
     let mean = if spread.needs_f64() {
         offset = builder.cast(&offset, DType::F64);
-        wide_constant(builder, &[], &[spread.mean])
+        builder.doubles(&[], &[spread.mean])
     } else {
         builder.constant(&[], &[spread.mean as f32])
     };
@@ -43,17 +43,6 @@ fn narrowed(values: &[f64]) -> Vec<f32> {
 /// What is left of each value after [`narrowed`].
 fn remainders(values: &[f64]) -> Vec<f64> {
     values.iter().map(|&value| value - f64::from(value as f32)).collect()
-}
-
-/// An `f64` constant, as the exact sum of three `f32` ones.
-fn wide_constant(builder: &mut Builder, dims: &[usize], values: &[f64]) -> String {
-    let middle = remainders(values);
-    let [high, middle, low] = [values, &middle, &remainders(&middle)].map(|part| {
-        let part = builder.constant(dims, &narrowed(part));
-        builder.cast(&part, DType::F64)
-    });
-    let sum = builder.op("Add", &[&high, &middle]);
-    builder.op("Add", &[&sum, &low])
 }
 
 /// True for these of the features.
@@ -71,7 +60,7 @@ fn scale_columns(builder: &mut Builder, input: &str, dims: &[usize], scaling: &S
     let scaled = match scaling.scale {
         Scale::Standard => {
             let centred = if scaling.needs_f64 {
-                let means = wide_constant(builder, dims, means);
+                let means = builder.doubles(dims, means);
                 let centred = builder.op("Sub", &[input, &means]);
                 builder.cast(&centred, DType::F32)
             } else {

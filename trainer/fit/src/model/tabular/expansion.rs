@@ -6,8 +6,6 @@ use anyhow::Result;
 use oarlock_data::Features;
 use oarlock_engine::{DType, Ops, Program, Tensor, Var};
 
-use super::knob;
-
 /// A category with more levels gets an embedding, and not an input for each.
 const MOST_FLAGGED_LEVELS: usize = 48;
 
@@ -76,7 +74,7 @@ impl Expansion {
             }
         }
         for (category, source) in features.categories.iter().zip(features.first_code() as i64..) {
-            if category.levels.len() > knob("HOT", MOST_FLAGGED_LEVELS as f64) as usize {
+            if category.levels.len() > MOST_FLAGGED_LEVELS {
                 embedded.sources.push(source);
                 embedded.first_rows.push(embedded.rows as i64);
                 embedded.rows += 1 + category.levels.len();
@@ -107,24 +105,24 @@ impl Expansion {
     /// What the first layer's weights are multiplied by, so that its sums keep their size and their pace of
     /// learning whatever the table's width.
     pub fn gain(&self) -> f32 {
-        (knob("FIRST", 8.0) / (self.active as f64).sqrt()) as f32
+        7.0 / (self.active as f32).sqrt()
     }
 
-    fn by_group(&self, gains: [f64; 5]) -> Vec<f32> {
-        let each = |(count, gain)| std::iter::repeat_n(gain as f32 * self.gain(), count);
+    fn by_group(&self, gains: [f32; 5]) -> Vec<f32> {
+        let each = |(count, gain)| std::iter::repeat_n(gain * self.gain(), count);
         let mut gains: Vec<_> = self.groups().into_iter().zip(gains).flat_map(each).collect();
         gains.resize(self.width(), 0.0);
         gains
     }
 
-    /// Each input's part of that. Ramps are many and alike, so each gets less.
+    /// Each input's part of that. Ramps are many and alike, and unclipped numbers have outliers, so they get less.
     pub fn gains(&self) -> Vec<f32> {
-        self.by_group([knob("CG", 1.0), knob("LG", 0.2), knob("RG", 0.4), knob("HG", 1.0), knob("HG", 1.0)])
+        self.by_group([1.0, 0.2, 0.25, 1.0, 1.0])
     }
 
-    /// The same for the direct way from the inputs to the logits.
+    /// The same for the direct way from the inputs to the logits, which makes a linear model.
     pub fn direct_gains(&self) -> Vec<f32> {
-        self.by_group([0.0, knob("SKIP", 0.3), 0.0, knob("SKIP", 0.3), knob("SKIP", 0.3)])
+        self.by_group([0.0, 2.0, 0.0, 2.0, 2.0])
     }
 
     pub fn add(&self, program: &mut Program, fed: Var) -> Result<Inputs> {

@@ -10,7 +10,6 @@ use oarlock_engine::{Activation, Init, Ops, Program, Var};
 use oarlock_onnx::{Role, Weight};
 
 use super::expansion::{Expansion, Inputs};
-use super::knob;
 
 /// The values in an embedding's row.
 const EMBEDDING_WIDTH: usize = 8;
@@ -20,6 +19,7 @@ pub struct Member<'a> {
     pub expansion: &'a Expansion,
     pub hidden: &'a [usize],
     pub outputs: usize,
+    pub dropout: f32,
 }
 
 impl Member<'_> {
@@ -30,11 +30,7 @@ impl Member<'_> {
 
     /// An input is scaled by 1 plus this times its parameter.
     pub fn scale_gain(&self) -> f32 {
-        knob("SM", 10.0) as f32
-    }
-
-    pub fn embedding_gain(&self) -> f32 {
-        knob("EG", 1.0) as f32 * self.expansion.gain()
+        20.0
     }
 
     /// All the values that a row takes from the embedding.
@@ -44,7 +40,7 @@ impl Member<'_> {
 
     fn parameters(&self) -> Vec<(String, Vec<usize>, Init)> {
         let (inputs, rows) = (self.expansion.width(), self.expansion.embedded.rows);
-        let spread = |inputs: usize, gain| Init::Uniform((gain * (3.0 / inputs as f64).sqrt()) as f32);
+        let spread = |inputs: usize| Init::Uniform((3.0 / inputs as f32).sqrt());
         let mut all = vec![
             ("scale".to_owned(), vec![inputs, 1], Init::Zeros),
             ("direct".to_owned(), vec![inputs, self.outputs], Init::Zeros),
@@ -55,15 +51,16 @@ impl Member<'_> {
             all.push((
                 "embedded".to_owned(),
                 vec![self.embedded_width(), self.hidden[0]],
-                spread(EMBEDDING_WIDTH, 1.0),
+                spread(EMBEDDING_WIDTH),
             ));
         }
         let widths = [&[inputs], self.hidden, &[self.outputs]].concat();
         for (layer, &[inputs, outputs]) in widths.array_windows().enumerate() {
             let (weights, biases) = match layer {
                 _ if layer == self.hidden.len() => (Init::Zeros, Init::Zeros),
-                0 => (spread(96, knob("INIT0", 1.0)), Init::Uniform(knob("BINIT", 0.5) as f32)),
-                _ => (spread(inputs, knob("INIT1", 1.0)), Init::Zeros),
+                // The expansion's gain allows for the number of inputs.
+                0 => (Init::Uniform(0.18), Init::Uniform(1.0)),
+                _ => (spread(inputs), Init::Zeros),
             };
             all.push((format!("{layer}.weight"), vec![inputs, outputs], weights));
             all.push((format!("{layer}.bias"), vec![outputs], biases));
@@ -98,18 +95,14 @@ impl Member<'_> {
         if let Some(ids) = inputs.ids {
             let rows = program.embedding(own["embedding"], ids)?;
             let rows = program.reshape(rows, &[self.embedded_width()])?;
-            let rows = program.scale(rows, self.embedding_gain())?;
+            let rows = program.scale(rows, self.expansion.gain())?;
             let more = program.matmul(rows, own["embedded"])?;
             value = program.add(value, more)?;
         }
         for (weight, bias) in (1..=self.hidden.len()).map(layer) {
-            value = if knob("RELU", 0.0) > 0.0 {
-                program.relu(value)?
-            } else {
-                Activation::Silu.apply(program, value)?
-            };
-            if knob("DROP", 0.0) > 0.0 {
-                value = program.dropout(value, knob("DROP", 0.0) as f32)?;
+            value = Activation::Silu.apply(program, value)?;
+            if self.dropout > 0.0 {
+                value = program.dropout(value, self.dropout)?;
             }
             value = program.linear(value, weight, bias)?;
         }

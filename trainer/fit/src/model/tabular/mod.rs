@@ -1,7 +1,9 @@
 //! The model for tables: a few small networks, each of which is judged on rows that it does not train on.
 //!
-//! It draws on RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024) for the clipping of numbers and the learned
-//! scale of each input, and on the piecewise-linear encoding of Gorishniy, Rubachev and Babenko (2022).
+//! The gains and the clipping in these modules are part of what a stored run means, and so cannot change.
+//!
+//! It draws on RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024) for the clipping of numbers, the learned
+//! scale of each input and the cycles of the rate, and on the piecewise-linear encoding of Gorishniy, Rubachev and Babenko (2022).
 
 mod expansion;
 mod member;
@@ -14,12 +16,8 @@ use oarlock_onnx::Weight;
 use serde::{Deserialize, Serialize};
 
 use crate::config::HiddenLayers;
-pub use expansion::Expansion;
+pub use expansion::{CLIP, Expansion};
 pub use member::Member;
-
-pub fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(format!("X_{name}")).map_or(default, |it| it.parse().unwrap())
-}
 
 /// The input that says how much each row counts for each member.
 pub const MEMBER_WEIGHTS: &str = "member_weights";
@@ -29,6 +27,7 @@ const MOST_MEMBERS: usize = 64;
 pub struct Tabular {
     pub hidden: HiddenLayers,
     pub members: usize,
+    pub dropout: f32,
     /// The logits of a guess that knows only how common the classes are. The networks add to them.
     pub priors: Vec<f32>,
     /// The one member that is to speak for the model.
@@ -41,11 +40,18 @@ impl Tabular {
     pub fn new(hidden: Option<HiddenLayers>, rows: &Source, classes: usize, outputs: usize) -> Result<Self> {
         let hidden = hidden.unwrap_or_else(|| size::hidden(rows.rows()));
         let priors = if classes == 0 { vec![0.0] } else { priors(rows, classes, outputs)? };
-        Ok(Self { hidden, members: knob("MEMBERS", 5.0) as usize, priors, only: None })
+        Ok(Self {
+            hidden,
+            members: size::members(rows.rows()),
+            dropout: size::dropout(rows.rows()),
+            priors,
+            only: None,
+        })
     }
 
     pub fn is_consistent(&self, outputs: usize) -> bool {
-        (1..=MOST_MEMBERS).contains(&self.members)
+        (2..=MOST_MEMBERS).contains(&self.members)
+            && (0.0..1.0).contains(&self.dropout)
             && self.priors.len() == outputs
             && !self.hidden.0.is_empty()
     }
@@ -57,6 +63,7 @@ impl Tabular {
             number,
             expansion,
             hidden: &self.hidden.0,
+            dropout: self.dropout,
             outputs: self.priors.len(),
         })
     }
@@ -97,7 +104,7 @@ impl Tabular {
     /// [`MEMBER_WEIGHTS`]: a row's loss is the mean over all members but that of its fold, if it has one.
     pub fn member_weights(&self, data: &Dataset) -> Result<Tensor> {
         let of_row = |row| {
-            let fold = data.unscaled.get(row).map(|&fold| fold as usize);
+            let fold = data.unscaled.get(row).map(|&fold| fold as usize).filter(|&fold| fold < self.members);
             let share = 1.0 / (self.members - usize::from(fold.is_some())) as f32;
             (0..self.members).map(move |member| if fold == Some(member) { 0.0 } else { share })
         };

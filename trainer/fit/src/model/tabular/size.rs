@@ -1,39 +1,50 @@
 //! How large the tabular model is, and how long and how fast it trains, for a number of rows.
 //!
-//! The figures were chosen on the tables of `benches/quality.py --tuning`.
+//! The figures were chosen on the tables that `benches/quality.py` calls `tuning`.
 
-use super::knob;
 use crate::config::HiddenLayers;
 
-/// With fewer rows, a fifth of them says too little to be worth holding out.
+/// With fewer rows, a part of them says too little to be worth holding out.
 pub const FEWEST_ROWS_TO_HOLD_OUT: usize = 30;
-/// More held-out rows than this for each member would not judge it any better.
-pub const MOST_HELD_OUT: usize = 20_000;
-/// About how often the held-out rows are scored.
-pub const EVALUATIONS: usize = 24;
+/// More held-out rows than this for each member would not judge the model any better.
+pub const MOST_HELD_OUT: usize = 5000;
+pub const WEIGHT_DECAY: f64 = 0.1;
+/// From here on, a network errs more by being too small than by chance.
+const MANY_ROWS: usize = 100_000;
+
+pub fn members(rows: usize) -> usize {
+    if rows < MANY_ROWS { 8 } else { 4 }
+}
 
 pub fn hidden(rows: usize) -> HiddenLayers {
-    let width = match rows {
-        ..200_000 => knob("WIDTH", 96.0) as usize,
-        _ => 192,
-    };
-    HiddenLayers(vec![width; knob("DEPTH", 2.0) as usize])
+    HiddenLayers(vec![if rows < MANY_ROWS { 64 } else { 160 }; 2])
+}
+
+pub fn dropout(rows: usize) -> f32 {
+    if rows < 10_000 { 0.08 } else { 0.0 }
 }
 
 /// The batch is evened out, since a short last one would make a full-sized step on little evidence.
 pub fn batch(rows: usize) -> usize {
-    let wanted = (knob("BATCH", 96.0) * (rows as f64 / 1000.0).powf(0.3)).min(2048.0);
+    let wanted = (80.0 * (rows as f64 / 1000.0).powf(0.3)).min(2048.0);
     rows.div_ceil((rows as f64 / wanted).ceil() as usize)
 }
 
 pub fn epochs(rows: usize) -> usize {
-    (knob("EPOCHS", 80.0) * (rows as f64 / 1000.0).powf(-0.36)).clamp(3.0, 200.0).round() as usize
+    (70.0 * (rows as f64 / 1000.0).powf(-0.36)).clamp(3.0, 200.0).round() as usize
 }
 
 pub fn learning_rate(is_amount: bool) -> f64 {
-    if is_amount { knob("LRA", 0.01) } else { knob("LRC", 0.004) }
+    if is_amount { 0.016 } else { 0.006 }
 }
 
-pub fn weight_decay() -> f64 {
-    knob("WD", 0.1)
+/// The share by which the members' loss may exceed its lowest, and their later weights still be kept. Members that
+/// have learnt a little of the noise err in different ways, so their mean is at its best after each one is.
+pub fn tolerance(held_out_rows: usize) -> f64 {
+    0.3 / (held_out_rows as f64).sqrt()
+}
+
+/// A small table has many short epochs. The first 16 are all scored, and then 8 whenever their number doubles.
+pub fn is_scored(epoch: usize) -> bool {
+    epoch.is_multiple_of(1 << epoch.max(1).ilog2().saturating_sub(3))
 }
