@@ -66,12 +66,13 @@ fn an_importance_is_the_rise_in_loss_with_other_rows_values() {
 
     let summary: Value = serde_json::from_str(&scratch.text("run/run.json")).unwrap();
     let mut stored = importances(&summary["summary"]);
-    let loss = number(&summary["summary"]["eval"]["loss"]);
+    let scores = &summary["summary"]["eval"];
+    let variance = number(&scores["loss"]) / (1.0 - number(&scores["r2"]));
     stored.sort_by(|a, b| b.1.total_cmp(&a.1));
     let lines = Page::of(&scratch, "run").card("What the model relies on").elements("tr");
     for (line, (column, value)) in lines[1..].iter().zip(stored) {
         line.says(&column);
-        assert!((line.numbers()[0] - value / loss).abs() < 0.005 * (value / loss).abs().max(0.11));
+        assert!((line.numbers()[0] * variance / value - 1.0).abs() < 0.006);
     }
 }
 

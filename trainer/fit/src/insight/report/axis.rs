@@ -3,7 +3,7 @@
 use super::text::{number, number_to};
 
 /// An axis whose largest value is this many times its smallest is logarithmic.
-const LOGARITHMIC_RATIO: f64 = 100.0;
+pub const LOGARITHMIC_RATIO: f64 = 100.0;
 /// More decades than this leave the interesting ones no room, so smaller values lie on the edge.
 const MAX_DECADES: f64 = 6.0;
 

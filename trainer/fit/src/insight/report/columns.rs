@@ -6,32 +6,29 @@ use std::fmt::{self, Formatter};
 use oarlock_data::{Category, Filling, Origin, ReadColumn, Schema, Temporal};
 
 use super::text::{counted, first_of, name, number_to, whole_number};
-use crate::insight::assessment::Importances;
+use crate::insight::assessment::{Assessment, Importances};
 
 const LISTED_IMPORTANCES: usize = 15;
 
-/// They are shown as shares of the `loss`, if that has a scale.
-pub fn importances(f: &mut Formatter<'_>, importances: &Importances, loss: Option<f64>) -> fmt::Result {
-    let Importances { columns, rows } = importances;
+pub fn importances(f: &mut Formatter<'_>, assessment: &Assessment) -> fmt::Result {
+    let Assessment { importances: Importances { columns, rows }, scores, outcomes, .. } = assessment;
+    // Squared units mean little to a reader, so they are shown as shares of the label's variance.
+    let (measure, unit) = match scores.r2.and_then(|_| outcomes.guess()) {
+        Some(guess) => ("Fall in R²", guess.loss),
+        None => ("Rise in loss", 1.0),
+    };
     let mut sorted = Vec::from_iter(columns);
     sorted.sort_by(|a, b| b.value.total_cmp(&a.value));
     let Some(largest) = sorted.first().map(|first| first.value.max(f64::MIN_POSITIVE)) else { return Ok(()) };
     write!(f, r#"<section><h3>What the model relies on</h3><table class="bars">"#)?;
-    writeln!(f, r#"<tr><th>Column</th><th colspan="2" class="value">Rise in loss when shuffled</th></tr>"#)?;
+    writeln!(f, r#"<tr><th>Column</th><th colspan="2" class="value">{measure} when shuffled</th></tr>"#)?;
     for importance in sorted.iter().take(LISTED_IMPORTANCES) {
         let (name, width) = (name(&importance.column), 100.0 * importance.value.max(0.0) / largest);
         write!(
             f,
             r#"<tr><th scope="row"><bdi>{name}</bdi></th><td><div style="width:{width:.1}%"></div></td>"#
         )?;
-        let value = number_to(importance.value, 3);
-        let shown = match loss.map(|loss| 100.0 * importance.value / loss) {
-            Some(percent) if percent.abs() < 0.05 => "0%".into(),
-            Some(percent) if percent.abs() < 100.0 => format!("{percent:.1}%"),
-            Some(percent) => format!("{}%", number_to(percent, 3)),
-            None => value.clone(),
-        };
-        writeln!(f, r#"<td class="value" title="{value}">{shown}</td></tr>"#)?;
+        writeln!(f, r#"<td class="value">{}</td></tr>"#, number_to(importance.value / unit, 3))?;
     }
     write!(f, r#"</table><p class="note">Each column in turn was shuffled among "#)?;
     match *rows {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use oarlock_data::Loss;
 use serde_json::json;
 
-use super::axis::Axis;
+use super::axis::{Axis, LOGARITHMIC_RATIO};
 use super::chart::{Captions, Chart, extent};
 use super::series::{Point, Series};
 use super::text::{counted, number, whole_number};
@@ -101,7 +101,10 @@ impl History {
         let is_by_epoch = self.last_step > self.steps_per_epoch;
         let unit = if is_by_epoch { self.steps_per_epoch as f64 } else { 1.0 };
         let (least, most) = extent(curves.iter().flat_map(|curve| &curve.1.points).map(|point| point.mean));
-        let (values, mut note) = (Axis::of_values(least, most, title == "Loss"), String::new());
+        // A training loss that falls to nothing must not flatten the other curves, which tell more.
+        let judged = curves.last().into_iter().flat_map(|curve| &curve.1.points).map(|point| point.mean);
+        let is_steep = title == "Loss" && most / extent(judged).0 >= LOGARITHMIC_RATIO;
+        let (values, mut note) = (Axis::of_values(least, most, is_steep), String::new());
         if values.is_logarithmic {
             note += "The scale is logarithmic. ";
         }

@@ -21,7 +21,6 @@ use self::confusion::Confusion;
 use self::curves::History;
 pub use self::page::{Findings, Page};
 use self::text::name;
-use super::assessment::Assessment;
 use super::assessment::outcomes::Task;
 
 /// The page for the run in `folder`, whose curves are in the file `metrics`.
@@ -49,11 +48,7 @@ fn write(f: &mut Formatter<'_>, page: &Page<'_>, run: &str, history: &History) -
         if page.is_scored_on_training_rows() { "Predictions on the training rows" } else { "Predictions" };
     part(f, predictions, |f| write_predictions(f, page))?;
     part(f, "Columns", |f| {
-        if let Some(Assessment { importances, scores, outcomes, .. }) = page.findings.assessment {
-            // A model's own loss may have any offset.
-            let has_scale = !matches!(outcomes.task, Task::Own) && scores.loss > 0.0;
-            columns::importances(f, importances, has_scale.then_some(scores.loss))?;
-        }
+        page.findings.assessment.iter().try_for_each(|it| columns::importances(f, it))?;
         columns::readings(f, &page.description.model.schema)
     })?;
     part(f, "Training", |f| history.write(f, page.description.model.loss))?;
