@@ -1,5 +1,5 @@
-//! Before a collective, each rank tells the others which call it is making. Gloo and NCCL would hang,
-//! crash or mix data up if the calls differed.
+//! How a rank tells the others which call it is making. Gloo and NCCL would hang, crash or mix data up if
+//! the calls differed.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,11 +17,16 @@ impl<'a> Header<'a> {
     /// Writes a header at the start of `bytes`.
     pub fn write(bytes: &'a mut [u8], call: &str, value_bytes: usize) -> Self {
         let (fields, text) = bytes[..Self::BYTES].split_at_mut(FIELDS_BYTES);
-        fields.copy_from_slice(bytemuck::bytes_of(&[xxh3_64(call.as_bytes()), value_bytes as u64]));
+        fields.copy_from_slice(bytemuck::bytes_of(&[Self::digest_of(call), value_bytes as u64]));
         let kept = call.floor_char_boundary(text.len());
         text[..kept].copy_from_slice(&call.as_bytes()[..kept]);
         text[kept..].fill(0);
         Self(bytes)
+    }
+
+    /// A short proof of a call: ranks that have the same one make the same call.
+    pub fn digest_of(call: &str) -> u64 {
+        xxh3_64(call.as_bytes())
     }
 
     /// The digest of the whole description.

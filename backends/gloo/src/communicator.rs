@@ -37,7 +37,7 @@ impl Communicator for GlooCommunicator {
                 broadcast(collective, &exchange, caller)
             } else {
                 Ok(vec![exchange.joining_part(self.world(), move |own, all| {
-                    caller.call("", |ring| ring.gather(own, |theirs| all.extend_from_slice(theirs)))
+                    caller.call("", |ring| ring.gather(own, all))
                 })])
             }
         })

@@ -1,13 +1,13 @@
 //! The connections of a rank, and what becomes of them when a call fails.
 
 use std::fmt::{self, Display};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use oarlock_ir::World;
 use oarlock_rendezvous::Job;
 
-use crate::mesh::Mesh;
 use crate::ring::{Fault, Ring};
 
 const MAX_RINGS: usize = 64;
@@ -44,10 +44,11 @@ impl GlooBuilder {
             ("the kind of addresses", if job.address().is_ipv4() { "IPv4" } else { "IPv6" }.to_owned()),
             ("the number of Gloo rings", rings.to_string()),
         ])?;
-        let connect = |_| Ok(Mutex::new(Some(Ring::new(Mesh::connect(&job, interface.as_deref())?, world))));
+        let stop = Arc::<AtomicBool>::default();
+        let connect = |_| Ok(Mutex::new(Some(Ring::connect(&job, interface.as_deref(), stop.clone())?)));
         let rings = (0..rings).map(connect).collect::<Result<_>>();
         let rings = rings.inspect_err(|error| job.give_up(&format!("{error:#}")))?;
-        Ok(GlooContext(Arc::new(Shared { rings, world, failure: OnceLock::new(), job })))
+        Ok(GlooContext(Arc::new(Shared { rings, world, failure: OnceLock::new(), stop, job })))
     }
 }
 
@@ -64,6 +65,8 @@ pub(crate) struct Shared {
     pub rings: Vec<Mutex<Option<Ring>>>,
     pub world: World,
     failure: OnceLock<String>,
+    /// Ends the calls that other threads are waiting in.
+    stop: Arc<AtomicBool>,
     job: Arc<Job>,
 }
 
@@ -100,7 +103,7 @@ impl GlooContext {
         let call = std::mem::take(&mut ring.call);
         let mut disconnect = || {
             *slot = None;
-            self.close_idle_rings();
+            self.close_rings();
         };
         let cause = match fault {
             Fault::Transport(symptom) => job.investigate(&symptom, disconnect),
@@ -117,12 +120,13 @@ impl GlooContext {
         let reason = format!("rank {} gave up: {error:#}", self.0.world.rank());
         if self.0.failure.set(reason.clone()).is_ok() {
             self.0.job.give_up(&reason);
-            self.close_idle_rings();
+            self.close_rings();
         }
     }
 
-    /// A ring that is in use closes when its call fails, or at its next.
-    fn close_idle_rings(&self) {
+    /// A ring that is in use closes when its call fails, as one that waits now does, or at its next.
+    fn close_rings(&self) {
+        self.0.stop.store(true, Ordering::SeqCst);
         for mut ring in self.0.rings.iter().filter_map(|ring| ring.try_lock().ok()) {
             *ring = None;
         }

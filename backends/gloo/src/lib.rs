@@ -26,6 +26,7 @@
 
 #![cfg(feature = "gloo")]
 
+mod butterfly;
 mod communicator;
 mod context;
 mod mesh;

@@ -3,34 +3,37 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::marker::PhantomData;
-use std::ptr::{self, NonNull};
-use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+use std::{ptr, slice};
 
 use anyhow::{Context, Error, Result, anyhow};
-use oarlock_cpu::wire::{Fold, Order};
+use oarlock_cpu::wire::{Fold, Order, Scratch};
 use oarlock_rendezvous::{Job, Symptom};
+use smallvec::SmallVec;
+
+/// Two ranks swap this much at a time, so that it is still in the cache when it is combined.
+pub(crate) const PIECE_BYTES: usize = 512 << 10;
+/// With two pieces under way, the network need not wait for a sum. More spill out of the cache.
+const UNDER_WAY: usize = 2;
+/// A rank sends a piece once it has dealt with the peer's piece of `UNDER_WAY` before, which the peer sent on
+/// the same terms. So the mailbox of twice as many before is free, and nobody need say so.
+const MAILBOXES: usize = 2 * UNDER_WAY;
+/// A swap starts with two words: the proof of the call, and the number of bytes.
+const STAMP_BYTES: usize = size_of::<[u64; 2]>();
 
 #[repr(C)]
 struct Failure {
     peer: c_int,
+    is_silent: bool,
     message: [u8; 256],
 }
 
 #[repr(C)]
-struct StoreCalls {
-    state: *mut c_void,
-    set: unsafe extern "C" fn(*mut c_void, *const c_char, *const u8, usize) -> bool,
-    get: unsafe extern "C" fn(*mut c_void, *const c_char, *mut usize) -> *const u8,
-}
-
-#[repr(C)]
-struct Transfer {
-    address: *mut u8,
-    bytes: usize,
-    slot: u64,
-    peer: c_int,
-    is_send: bool,
+struct Address {
+    length: usize,
+    bytes: [u8; 512],
 }
 
 #[repr(C)]
@@ -39,81 +42,195 @@ struct FoldCall {
     apply: unsafe extern "C" fn(*const c_void, *mut u8, *const u8, usize),
 }
 
+type Raw = *mut c_void;
+
 unsafe extern "C" {
-    fn oarlock_gloo_connect(
+    fn oarlock_gloo_open(
         rank: c_int,
         size: c_int,
         host: *const c_char,
         interface: *const c_char,
-        timeout_ms: u64,
-        store: StoreCalls,
+        patience_ms: u64,
+        stop: *const AtomicBool,
+        mesh: *mut Raw,
         failure: *mut Failure,
-    ) -> *mut c_void;
-    fn oarlock_gloo_close(mesh: *mut c_void);
-    fn oarlock_gloo_start(mesh: *mut c_void, transfer: Transfer, failure: *mut Failure) -> bool;
-    fn oarlock_gloo_finish(mesh: *mut c_void, slot: u64, failure: *mut Failure) -> bool;
-    fn oarlock_gloo_cancel(mesh: *mut c_void);
+    ) -> bool;
+    fn oarlock_gloo_close(mesh: Raw);
+    fn oarlock_gloo_listen(
+        mesh: Raw,
+        peer: c_int,
+        mailboxes: usize,
+        mailbox_bytes: usize,
+        address: *mut Address,
+        failure: *mut Failure,
+    ) -> bool;
+    fn oarlock_gloo_connect(
+        mesh: Raw,
+        peer: c_int,
+        address: *const u8,
+        bytes: usize,
+        limit_ms: u64,
+        failure: *mut Failure,
+    ) -> bool;
+    fn oarlock_gloo_post(
+        mesh: Raw,
+        peer: c_int,
+        data: *const u8,
+        bytes: usize,
+        failure: *mut Failure,
+    ) -> bool;
+    fn oarlock_gloo_collect(mesh: Raw, peer: c_int, mailbox: *mut *const u8, failure: *mut Failure) -> bool;
+    fn oarlock_gloo_cancel(mesh: Raw, peer: c_int);
     fn oarlock_gloo_all_reduce(
-        mesh: *mut c_void,
-        address: *mut u8,
+        mesh: Raw,
+        data: *mut u8,
         bytes: usize,
         element_bytes: usize,
         fold: FoldCall,
         failure: *mut Failure,
     ) -> bool;
     fn oarlock_gloo_broadcast(
-        mesh: *mut c_void,
-        address: *mut u8,
+        mesh: Raw,
+        data: *mut u8,
         bytes: usize,
         root: c_int,
         failure: *mut Failure,
     ) -> bool;
+    fn oarlock_gloo_all_gather(mesh: Raw, data: *mut u8, sizes: *const usize, failure: *mut Failure) -> bool;
 }
 
 /// After a failure, a mesh is only good for dropping, which closes its connections.
-pub(crate) struct Mesh(NonNull<c_void>);
+pub(crate) struct Mesh {
+    raw: Raw,
+    size: usize,
+    partners: Vec<usize>,
+    /// The stamp of a swap, and its first piece.
+    outbox: Scratch,
+    _stop: Arc<AtomicBool>,
+}
 
 // SAFETY: a Gloo context is tied to no thread, and every use of it here takes `&mut`.
 unsafe impl Send for Mesh {}
 
 impl Mesh {
-    /// Listens on `interface`, or else on the job's address, and connects to every rank.
-    pub fn connect(job: &Job, interface: Option<&str>) -> Result<Self> {
+    /// Listens on `interface`, or else on the job's address, and connects to every rank. `partners` are
+    /// those that this rank will [`swap`](Self::swap) with, and each must name it in turn.
+    /// Once `stop` is set, a call that has to wait fails instead.
+    pub fn connect(
+        job: &Job,
+        interface: Option<&str>,
+        partners: Vec<usize>,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let host = CString::new(job.address().to_string())?;
         let device = CString::new(interface.unwrap_or_default())?;
-        let mut bridge = StoreBridge { job, prefix: job.fresh_name("gloo"), value: Vec::new(), error: None };
-        let store = StoreCalls { state: (&raw mut bridge).cast(), set: store_set, get: store_get };
-        let (rank, size, timeout) =
-            (job.rank() as c_int, job.size() as c_int, job.patience().as_millis() as u64);
-        let mut mesh = ptr::null_mut();
-        let connected = checked(|failure| {
-            // SAFETY: the strings and the bridge outlive the call, and Gloo uses the store only in it.
-            mesh = unsafe {
-                oarlock_gloo_connect(rank, size, host.as_ptr(), device.as_ptr(), timeout, store, failure)
-            };
-            !mesh.is_null()
+        let (rank, size, patience) = (job.rank() as c_int, job.size(), job.patience().as_millis() as u64);
+        let (host, device, mut raw) = (host.as_ptr(), device.as_ptr(), ptr::null_mut());
+        // SAFETY: the strings outlive the call, and the mesh keeps `stop` until it has closed.
+        let opened = checked(|failure| unsafe {
+            oarlock_gloo_open(rank, size as c_int, host, device, patience, &*stop, &mut raw, failure)
         });
-        let connected = match (connected, bridge.error) {
-            (_, Some(error)) => Err(error),
-            (Err(Symptom::Other(message)), _) => Err(anyhow!(message)),
-            _ => NonNull::new(mesh).map(Self).context("Gloo gave no context"),
-        };
+        let connected = opened.map_err(while_connecting).and_then(|()| {
+            let mut mesh = Self { raw, size, partners, outbox: Scratch::default(), _stop: stop };
+            mesh.meet(job).map(|()| mesh)
+        });
         let through = interface.map_or_else(|| job.address().to_string(), |name| format!("interface {name}"));
         connected.with_context(|| format!("rank {rank} cannot connect to the others through {through}"))
     }
 
-    /// Lends `work` the means to send and receive. What it has not finished is cancelled.
-    pub fn exchange<'memory, T>(&mut self, work: impl FnOnce(&mut Transfers<'_, 'memory>) -> T) -> T {
-        work(&mut Transfers { mesh: self, memory: PhantomData })
+    /// Each rank publishes an address for each other, and takes the one that is meant for it from theirs.
+    fn meet(&mut self, job: &Job) -> Result<()> {
+        let (rank, mut own) = (job.rank(), Vec::new());
+        let peers = (0..self.size).filter(|&peer| peer != rank);
+        for peer in peers.clone() {
+            let mailboxes = if self.partners.contains(&peer) { MAILBOXES } else { 0 };
+            let (room, mut address) = (STAMP_BYTES + PIECE_BYTES, Address { length: 0, bytes: [0; 512] });
+            // SAFETY: the mesh is live, and `peer` is another of its ranks.
+            checked(|failure| unsafe {
+                oarlock_gloo_listen(self.raw, peer as c_int, mailboxes, room, &mut address, failure)
+            })
+            .map_err(while_connecting)?;
+            own.extend_from_slice(&address.bytes[..address.length]);
+        }
+        let (all, deadline) = (job.all_gather("addresses", &own)?, Instant::now() + job.patience());
+        for peer in peers {
+            let bytes = own.len() / (self.size - 1);
+            let address = all[peer].chunks_exact(bytes).nth(rank - usize::from(rank > peer));
+            let address = address.filter(|_| all[peer].len() == own.len());
+            let address = address.with_context(|| format!("rank {peer} has another version of Gloo"))?;
+            let limit = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
+            // SAFETY: the mesh is live and listens for `peer`, and the address outlives the call.
+            checked(|failure| unsafe {
+                oarlock_gloo_connect(self.raw, peer as c_int, address.as_ptr(), bytes, limit, failure)
+            })
+            .map_err(|symptom| while_connecting(symptom).context(format!("no connection to rank {peer}")))?;
+        }
+        Ok(())
+    }
+
+    /// Sends `own` to a partner that does the same, and gives the partner's proof. The two may send any numbers
+    /// of bytes. If the proofs are equal, `take` gets each piece of the partner's, after the piece of `own`
+    /// at the same offset, which has left.
+    pub fn swap(
+        &mut self,
+        peer: usize,
+        proof: u64,
+        own: &mut [u8],
+        mut take: impl FnMut(&mut [u8], &[u8]),
+    ) -> Result<u64, Symptom> {
+        assert!(self.partners.contains(&peer), "there are no mailboxes for rank {peer}");
+        let (own_bytes, first_bytes) = (own.len(), own.len().min(PIECE_BYTES));
+        let first = self.outbox.take(STAMP_BYTES + first_bytes);
+        first[..STAMP_BYTES].copy_from_slice([proof, own_bytes as u64].map(u64::to_ne_bytes).as_flattened());
+        first[STAMP_BYTES..].copy_from_slice(&own[..first_bytes]);
+
+        let (mut pieces, mut under_way) = (own.chunks_mut(PIECE_BYTES), SmallVec::<[_; UNDER_WAY]>::new());
+        let mut link = Link { mesh: self.raw, peer: peer as c_int };
+        // SAFETY: nothing touches the outbox until `link` is dropped.
+        unsafe { link.post(first) }?;
+        under_way.push(pieces.next().unwrap_or_default());
+        // The shorter side sends empty pieces until the longer is done, which keeps the two in step.
+        let (mut count, mut posted) = (own_bytes.div_ceil(PIECE_BYTES).max(1), 1);
+        let (mut their_proof, mut their_bytes, mut index) = (0, 0, 0);
+        while index < count {
+            while posted < count.min(index + UNDER_WAY) {
+                under_way.push(pieces.next().unwrap_or_default());
+                // SAFETY: the piece stays in `under_way` until it is collected, or `link` is dropped.
+                unsafe { link.post(under_way[under_way.len() - 1]) }?;
+                posted += 1;
+            }
+            let mut mailbox = link.collect()?;
+            if index == 0 {
+                // SAFETY: a mailbox has room for a stamp and a piece, and the first of a swap holds both.
+                let stamp = unsafe { mailbox.cast::<[u64; 2]>().read_unaligned() };
+                (their_proof, their_bytes) = (stamp[0], stamp[1] as usize);
+                mailbox = mailbox.wrapping_add(STAMP_BYTES);
+                count = count.max(their_bytes.div_ceil(PIECE_BYTES));
+            }
+            let bytes = their_bytes.saturating_sub(index * PIECE_BYTES).min(PIECE_BYTES);
+            // SAFETY: the peer has written these, and does not use the mailbox again before our next post.
+            let (own, theirs) = (under_way.remove(0), unsafe { slice::from_raw_parts(mailbox, bytes) });
+            if their_proof == proof && bytes > 0 {
+                take(own, theirs);
+            }
+            index += 1;
+        }
+        Ok(their_proof)
     }
 
     /// Gloo's ring. Every rank must give as many bytes, or Gloo ends the process.
     pub fn all_reduce(&mut self, data: &mut [u8], fold: Fold) -> Result<(), Symptom> {
         let call = FoldCall { state: (&raw const fold).cast(), apply: apply_fold };
-        let (mesh, address, bytes) = (self.0.as_ptr(), data.as_mut_ptr(), data.len());
         // SAFETY: the mesh is live, and Gloo lets go of `data` and `fold` before it returns.
         checked(|failure| unsafe {
-            oarlock_gloo_all_reduce(mesh, address, bytes, fold.element_bytes, call, failure)
+            oarlock_gloo_all_reduce(
+                self.raw,
+                data.as_mut_ptr(),
+                data.len(),
+                fold.element_bytes,
+                call,
+                failure,
+            )
         })
     }
 
@@ -121,105 +238,62 @@ impl Mesh {
     pub fn broadcast(&mut self, data: &mut [u8], root: usize) -> Result<(), Symptom> {
         // SAFETY: the mesh is live, and Gloo lets go of `data` before it returns.
         checked(|failure| unsafe {
-            oarlock_gloo_broadcast(self.0.as_ptr(), data.as_mut_ptr(), data.len(), root as c_int, failure)
+            oarlock_gloo_broadcast(self.raw, data.as_mut_ptr(), data.len(), root as c_int, failure)
+        })
+    }
+
+    /// Gloo's ring, which fills in the other ranks' parts of `all`. Every rank must give the same sizes.
+    pub fn all_gather(&mut self, all: &mut [u8], sizes: &[usize]) -> Result<(), Symptom> {
+        assert!(sizes.len() == self.size && sizes.iter().sum::<usize>() == all.len(), "the parts do not fit");
+        // SAFETY: the mesh is live, the parts lie within `all`, and Gloo lets go of it before it returns.
+        checked(|failure| unsafe {
+            oarlock_gloo_all_gather(self.raw, all.as_mut_ptr(), sizes.as_ptr(), failure)
         })
     }
 }
 
 impl Drop for Mesh {
     fn drop(&mut self) {
-        // SAFETY: the mesh came from `connect`, and this is its last use.
-        unsafe { oarlock_gloo_close(self.0.as_ptr()) }
+        // SAFETY: the mesh came from `open`, and this is its last use.
+        unsafe { oarlock_gloo_close(self.raw) }
     }
 }
 
-/// Transfers in progress, on memory that is borrowed for `'memory`. A send moves no data until its
-/// peer has started a receive on the same slot, which may be longer but not shorter.
-pub(crate) struct Transfers<'mesh, 'memory> {
-    mesh: &'mesh mut Mesh,
-    memory: PhantomData<&'memory mut &'memory [u8]>,
+/// A live mesh's way to a partner, for one swap. Dropping it makes Gloo let go of what has not left.
+struct Link {
+    mesh: Raw,
+    peer: c_int,
 }
 
-impl<'memory> Transfers<'_, 'memory> {
-    pub fn send(&mut self, peer: usize, slot: u64, data: &'memory [u8]) -> Result<(), Symptom> {
-        let (address, bytes) = (data.as_ptr().cast_mut(), data.len());
-        self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send: true })
+impl Link {
+    /// # Safety
+    ///
+    /// `data` fits a mailbox. It stays as it is until its [`collect`](Self::collect), or until the drop.
+    unsafe fn post(&mut self, data: &[u8]) -> Result<(), Symptom> {
+        // SAFETY: as the caller promises.
+        checked(|failure| unsafe {
+            oarlock_gloo_post(self.mesh, self.peer, data.as_ptr(), data.len(), failure)
+        })
     }
 
-    /// Like [`send`](Self::send), for memory that is wanted back before the exchange is over.
-    pub fn lend(
-        &mut self,
-        peer: usize,
-        slot: u64,
-        data: &'memory mut [u8],
-    ) -> Result<Pending<'memory>, Symptom> {
-        self.start_pending(peer, slot, data, true)
-    }
-
-    /// The memory comes back from [`finish`](Self::finish), or when the exchange is over.
-    pub fn receive(
-        &mut self,
-        peer: usize,
-        slot: u64,
-        data: &'memory mut [u8],
-    ) -> Result<Pending<'memory>, Symptom> {
-        self.start_pending(peer, slot, data, false)
-    }
-
-    /// Waits for every transfer on a slot, and gives back the memory of those in `pending`.
-    pub fn finish<P: IntoIterator<Item = Pending<'memory>>>(
-        &mut self,
-        slot: u64,
-        pending: P,
-    ) -> Result<impl Iterator<Item = &'memory mut [u8]> + use<'memory, P>, Symptom> {
-        let mesh = self.mesh.0;
-        // SAFETY: the mesh is live, and so is the memory of its transfers.
-        checked(|failure| unsafe { oarlock_gloo_finish(mesh.as_ptr(), slot, failure) })?;
-        let pending: smallvec::SmallVec<[_; 8]> = pending.into_iter().collect();
-        Ok(pending.into_iter().map(move |mut pending| {
-            assert!(pending.slot == slot && pending.mesh == mesh, "this transfer has not finished");
-            // SAFETY: the memory is ours for `'memory`, and Gloo has let go of this slot's.
-            unsafe { pending.data.as_mut() }
-        }))
-    }
-
-    fn start_pending(
-        &mut self,
-        peer: usize,
-        slot: u64,
-        data: &'memory mut [u8],
-        is_send: bool,
-    ) -> Result<Pending<'memory>, Symptom> {
-        let data = NonNull::from(data);
-        let (address, bytes) = (data.as_ptr().cast(), data.len());
-        self.start(Transfer { address, bytes, slot, peer: peer as c_int, is_send })?;
-        Ok(Pending { data, slot, mesh: self.mesh.0, memory: PhantomData })
-    }
-
-    fn start(&mut self, transfer: Transfer) -> Result<(), Symptom> {
-        // SAFETY: the memory is borrowed for `'memory`, exclusively if Gloo writes it. `Mesh::exchange`
-        // drops this exchange before that ends, and the drop makes Gloo let go.
-        checked(|failure| unsafe { oarlock_gloo_start(self.mesh.0.as_ptr(), transfer, failure) })
+    /// Waits for the oldest open post to leave, and gives the mailbox with the partner's next.
+    fn collect(&mut self) -> Result<*const u8, Symptom> {
+        let mut mailbox = ptr::null();
+        // SAFETY: the mesh is live, and so is the memory of its posts.
+        checked(|failure| unsafe { oarlock_gloo_collect(self.mesh, self.peer, &mut mailbox, failure) })?;
+        Ok(mailbox)
     }
 }
 
-impl Drop for Transfers<'_, '_> {
+impl Drop for Link {
     fn drop(&mut self) {
         // SAFETY: the mesh is live.
-        unsafe { oarlock_gloo_cancel(self.mesh.0.as_ptr()) }
+        unsafe { oarlock_gloo_cancel(self.mesh, self.peer) }
     }
-}
-
-/// Memory that Gloo may still be using.
-pub(crate) struct Pending<'memory> {
-    data: NonNull<[u8]>,
-    slot: u64,
-    mesh: NonNull<c_void>,
-    memory: PhantomData<&'memory mut [u8]>,
 }
 
 fn checked(call: impl FnOnce(*mut Failure) -> bool) -> Result<(), Symptom> {
-    let mut failure = Failure { peer: -1, message: [0; 256] };
+    let mut failure = Failure { peer: -1, is_silent: false, message: [0; 256] };
     if call(&raw mut failure) {
         return Ok(());
     }
@@ -228,10 +302,18 @@ fn checked(call: impl FnOnce(*mut Failure) -> bool) -> Result<(), Symptom> {
     let message =
         message.strip_prefix('[').and_then(|rest| rest.split_once("] ")).map_or(&*message, |cut| cut.1);
     Err(match usize::try_from(failure.peer) {
-        Ok(peer) if message.starts_with("Timed out") => Symptom::Silent(peer),
+        Ok(peer) if failure.is_silent => Symptom::Silent(peer),
         Ok(peer) => Symptom::Closed(peer),
         Err(_) => Symptom::Other(message.to_owned()),
     })
+}
+
+fn while_connecting(symptom: Symptom) -> Error {
+    if let Symptom::Other(message) = symptom {
+        anyhow!(message)
+    } else {
+        anyhow!("it did not answer in time")
+    }
 }
 
 unsafe extern "C" fn apply_fold(state: *const c_void, into: *mut u8, other: *const u8, bytes: usize) {
@@ -240,61 +322,4 @@ unsafe extern "C" fn apply_fold(state: *const c_void, into: *mut u8, other: *con
         (*state.cast::<Fold>(), slice::from_raw_parts_mut(into, bytes), slice::from_raw_parts(other, bytes))
     };
     (fold.apply)(into, other, Order::OwnFirst);
-}
-
-/// The job's store, as Gloo's rendezvous uses it.
-struct StoreBridge<'a> {
-    job: &'a Job,
-    prefix: String,
-    value: Vec<u8>,
-    error: Option<Error>,
-}
-
-impl StoreBridge<'_> {
-    /// # Safety
-    ///
-    /// `state` is the bridge in `Mesh::connect`, which nothing else uses meanwhile, and `key` is a C string.
-    unsafe fn with_key<'a>(state: *mut c_void, key: *const c_char) -> (&'a mut Self, String) {
-        // SAFETY: as the caller promises.
-        let (bridge, key) = unsafe { (&mut *state.cast::<Self>(), CStr::from_ptr(key).to_string_lossy()) };
-        let key = format!("{}-{}", bridge.prefix, key.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-        (bridge, key)
-    }
-}
-
-unsafe extern "C" fn store_set(
-    state: *mut c_void,
-    key: *const c_char,
-    value: *const u8,
-    bytes: usize,
-) -> bool {
-    // SAFETY: the shim passes back our state, with a C string.
-    let (bridge, key) = unsafe { StoreBridge::with_key(state, key) };
-    // SAFETY: these are a vector's contents, whose address may be null only if it is empty.
-    let value = if bytes == 0 { &[] } else { unsafe { slice::from_raw_parts(value, bytes) } };
-    bridge.error = bridge.job.publish(&key, value).err();
-    bridge.error.is_none()
-}
-
-unsafe extern "C" fn store_get(state: *mut c_void, key: *const c_char, bytes: *mut usize) -> *const u8 {
-    // SAFETY: the shim passes back our state, with a C string.
-    let (bridge, key) = unsafe { StoreBridge::with_key(state, key) };
-    // Gloo's keys end with the rank that sets them.
-    let rank = key.rsplit(['-', '_']).next().unwrap_or_default();
-    match bridge
-        .job
-        .wait_for(&key)
-        .and_then(|value| value.with_context(|| format!("rank {rank} gave no address")))
-    {
-        Ok(value) => {
-            bridge.value = value;
-            // SAFETY: the shim passes the address of a local.
-            unsafe { bytes.write(bridge.value.len()) };
-            bridge.value.as_ptr()
-        }
-        Err(error) => {
-            bridge.error = Some(error);
-            ptr::null()
-        }
-    }
 }

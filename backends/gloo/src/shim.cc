@@ -9,36 +9,28 @@
 #include <sstream>
 #include <stdexcept>
 
+#include <gloo/allgatherv.h>
 #include <gloo/allreduce.h>
 #include <gloo/broadcast.h>
-#include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+
+#include "network.h"
 
 namespace {
 
-using Bytes = std::vector<char>;
 using Milliseconds = std::chrono::milliseconds;
 
 // The structs that mesh.rs mirrors.
 
 struct Failure {
-  int peer;  // Negative if unknown.
+  int peer;  // Negative if unknown. Only then is there a message.
+  bool is_silent;
   char message[256];
 };
 
-struct StoreCalls {
-  void* state;
-  bool (*set)(void* state, const char* key, const char* value, size_t bytes);
-  // Waits for the key. The value stays valid until the next call; null is a failure.
-  const char* (*get)(void* state, const char* key, size_t* bytes);
-};
-
-struct Transfer {
-  void* address;
-  size_t bytes;
-  uint64_t slot;
-  int peer;
-  bool is_send;
+struct Address {
+  size_t length;
+  char bytes[512];
 };
 
 struct Fold {
@@ -46,39 +38,9 @@ struct Fold {
   void (*apply)(const void* state, void* into, const void* other, size_t bytes);
 };
 
-class Store : public gloo::rendezvous::Store {
- public:
-  explicit Store(StoreCalls calls) : calls_(calls) {}
-
-  void set(const std::string& key, const Bytes& value) override {
-    if (!calls_.set(calls_.state, key.c_str(), value.data(), value.size())) {
-      throw std::runtime_error("the store failed");
-    }
-  }
-
-  Bytes get(const std::string& key) override {
-    size_t bytes = 0;
-    const char* value = calls_.get(calls_.state, key.c_str(), &bytes);
-    if (value == nullptr) {
-      throw std::runtime_error("the store failed");
-    }
-    return Bytes(value, value + bytes);
-  }
-
-  void wait(const std::vector<std::string>& keys) override {
-    for (const auto& key : keys) {
-      get(key);
-    }
-  }
-
- private:
-  StoreCalls calls_;
-};
-
 struct Mesh {
-  std::shared_ptr<gloo::rendezvous::Context> context;
-  Milliseconds timeout;
-  std::vector<std::pair<Transfer, std::unique_ptr<gloo::transport::UnboundBuffer>>> started;
+  std::shared_ptr<oarlock::Network> network;
+  std::shared_ptr<oarlock::Group> group;
 };
 
 template <size_t Size>
@@ -88,10 +50,12 @@ struct Element {
 
 template <typename Work>
 bool attempt(Failure* failure, Work work) noexcept {
-  failure->peer = -1;
   try {
     work();
     return true;
+  } catch (const oarlock::Lost& lost) {
+    failure->peer = lost.peer;
+    failure->is_silent = lost.is_silent;
   } catch (const std::exception& error) {
     std::snprintf(failure->message, sizeof failure->message, "%s", error.what());
   } catch (...) {
@@ -135,66 +99,50 @@ void set_output(gloo::AllreduceOptions& options, void* address, size_t bytes) {
 
 extern "C" {
 
-void* oarlock_gloo_connect(int rank, int size, const char* host, const char* interface,
-                           uint64_t timeout_ms, StoreCalls calls, Failure* failure) {
-  std::unique_ptr<Mesh> mesh;
-  const bool connected = attempt(failure, [&] {
-    auto device = first_device(host, interface);
-    mesh.reset(new Mesh{std::make_shared<gloo::rendezvous::Context>(rank, size),
-                        Milliseconds(timeout_ms), {}});
-    // Gloo allows a connection five times this. Every later wait names its own limit.
-    mesh->context->setTimeout(mesh->timeout / 5);
-#ifdef GLOO_SHARED_STORE
-    mesh->context->connectFullMesh(std::make_shared<Store>(calls), device);
-#else
-    Store store(calls);
-    mesh->context->connectFullMesh(store, device);
-#endif
-  });
-  return connected ? mesh.release() : nullptr;
-}
-
-void oarlock_gloo_close(void* mesh) { delete static_cast<Mesh*>(mesh); }
-
-bool oarlock_gloo_start(void* opaque, Transfer transfer, Failure* failure) {
-  auto* mesh = static_cast<Mesh*>(opaque);
+bool oarlock_gloo_open(int rank, int size, const char* host, const char* interface, uint64_t patience_ms,
+                       const std::atomic<bool>* stop, Mesh** mesh, Failure* failure) {
   return attempt(failure, [&] {
-    failure->peer = transfer.peer;
-    mesh->started.emplace_back(transfer,
-                               mesh->context->createUnboundBuffer(transfer.address, transfer.bytes));
-    auto& buffer = *mesh->started.back().second;
-    transfer.is_send ? buffer.send(transfer.peer, transfer.slot)
-                     : buffer.recv(transfer.peer, transfer.slot);
+    auto device = std::static_pointer_cast<oarlock::tcp::Device>(first_device(host, interface));
+    auto network = std::make_shared<oarlock::Network>(device, rank, size, Milliseconds(patience_ms), *stop);
+    *mesh = new Mesh{network, std::make_shared<oarlock::Group>(network)};
   });
 }
 
-// Waits for the transfers that were started on a slot, and lets go of their memory.
-bool oarlock_gloo_finish(void* opaque, uint64_t slot, Failure* failure) {
-  auto* mesh = static_cast<Mesh*>(opaque);
-  auto& started = mesh->started;
+void oarlock_gloo_close(Mesh* mesh) { delete mesh; }
+
+bool oarlock_gloo_listen(Mesh* mesh, int peer, size_t mailboxes, size_t mailbox_bytes, Address* address,
+                         Failure* failure) {
   return attempt(failure, [&] {
-    const auto deadline = std::chrono::steady_clock::now() + mesh->timeout;
-    for (auto& [transfer, buffer] : started) {
-      if (transfer.slot == slot) {
-        failure->peer = transfer.peer;
-        const auto left = std::chrono::ceil<Milliseconds>(deadline - std::chrono::steady_clock::now());
-        const auto limit = std::max(left, Milliseconds(1));
-        transfer.is_send ? buffer->waitSend(limit) : buffer->waitRecv(limit);
-      }
+    const auto bytes = mesh->network->listen(peer, mailboxes, mailbox_bytes);
+    if (bytes.size() > sizeof address->bytes) {
+      throw std::length_error("Gloo's address is too long");
     }
-    auto is_done = [&](const auto& entry) { return entry.first.slot == slot; };
-    started.erase(std::remove_if(started.begin(), started.end(), is_done), started.end());
+    address->length = bytes.size();
+    std::copy(bytes.begin(), bytes.end(), address->bytes);
   });
 }
 
-// Lets go of the memory of unfinished transfers, whose connections are then useless.
-void oarlock_gloo_cancel(void* mesh) { static_cast<Mesh*>(mesh)->started.clear(); }
-
-bool oarlock_gloo_all_reduce(void* opaque, void* address, size_t bytes, size_t element_bytes,
-                             Fold fold, Failure* failure) {
-  auto* mesh = static_cast<Mesh*>(opaque);
+bool oarlock_gloo_connect(Mesh* mesh, int peer, const char* address, size_t bytes, uint64_t limit_ms,
+                          Failure* failure) {
   return attempt(failure, [&] {
-    gloo::AllreduceOptions options(mesh->context);
+    mesh->network->connect(peer, std::vector<char>(address, address + bytes), Milliseconds(limit_ms));
+  });
+}
+
+bool oarlock_gloo_post(Mesh* mesh, int peer, const char* address, size_t bytes, Failure* failure) {
+  return attempt(failure, [&] { mesh->network->post(peer, address, bytes); });
+}
+
+bool oarlock_gloo_collect(Mesh* mesh, int peer, const char** mailbox, Failure* failure) {
+  return attempt(failure, [&] { *mailbox = mesh->network->collect(peer); });
+}
+
+void oarlock_gloo_cancel(Mesh* mesh, int peer) noexcept { mesh->network->cancel(peer); }
+
+bool oarlock_gloo_all_reduce(Mesh* mesh, void* address, size_t bytes, size_t element_bytes,
+                             Fold fold, Failure* failure) {
+  return attempt(failure, [&] {
+    gloo::AllreduceOptions options(mesh->group);
     switch (element_bytes) {
       case 2: set_output<2>(options, address, bytes); break;
       case 4: set_output<4>(options, address, bytes); break;
@@ -208,19 +156,25 @@ bool oarlock_gloo_all_reduce(void* opaque, void* address, size_t bytes, size_t e
       }
       fold.apply(fold.state, into, into == second ? first : second, count * element_bytes);
     });
-    options.setTimeout(mesh->timeout);
     gloo::allreduce(options);
   });
 }
 
-bool oarlock_gloo_broadcast(void* opaque, char* address, size_t bytes, int root, Failure* failure) {
-  auto* mesh = static_cast<Mesh*>(opaque);
+bool oarlock_gloo_broadcast(Mesh* mesh, char* address, size_t bytes, int root, Failure* failure) {
   return attempt(failure, [&] {
-    gloo::BroadcastOptions options(mesh->context);
+    gloo::BroadcastOptions options(mesh->group);
     options.setOutput(address, bytes);
     options.setRoot(root);
-    options.setTimeout(mesh->timeout);
     gloo::broadcast(options);
+  });
+}
+
+// `sizes` has the bytes of each rank's part of the memory. This rank's part is in place.
+bool oarlock_gloo_all_gather(Mesh* mesh, char* address, const size_t* sizes, Failure* failure) {
+  return attempt(failure, [&] {
+    gloo::AllgathervOptions options(mesh->group);
+    options.setOutput(address, std::vector<size_t>(sizes, sizes + mesh->group->size));
+    gloo::allgatherv(options);
   });
 }
 

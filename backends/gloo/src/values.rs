@@ -110,7 +110,7 @@ impl GlooContext {
     fn join_rows(&self, own: Option<&Value>, ty: &VarType, call: &dyn Display, lane: Lane) -> Result<Joined> {
         let (mut packed, mut all, mut joined) = (Packed::default(), Vec::new(), Joined::default());
         own.into_iter().for_each(|value| packed.push_value(value));
-        self.call(lane.ring, call, |ring| ring.gather(&packed.0, |theirs| all.extend_from_slice(theirs)))?;
+        self.call(lane.ring, call, |ring| ring.gather(&packed.0, &mut all))?;
         joined.unpack(&all, ty.layout()).map(|()| joined)
     }
 }

@@ -28,8 +28,8 @@ fn sequences(lengths: &[usize]) -> Result<Value> {
 
 fn check_reductions<T: Element>(context: &GlooContext, convert: impl Fn(usize) -> T) -> Result<()> {
     let (rank, size) = (context.world().rank(), context.world().size());
-    // Empty, in the headers, swapped, and through Gloo's ring.
-    for len in [0, 5, 9001, 600_001] {
+    // Empty, small, and in several pieces or through Gloo's ring.
+    for len in [0, 5, 600_001] {
         let pattern = |offset, scale| vector((0..len).map(|index| convert((index % 7 + offset) * scale)));
         let expectations = [
             (Reduction::Sum, pattern(size - 1, size)),
@@ -76,6 +76,37 @@ fn sums_that_depend_on_their_order_have_the_same_bits_everywhere_every_time() {
 }
 
 #[test]
+fn any_number_of_ranks_reduce_and_gather_values_of_any_size() {
+    for size in [4, 5, 7, 8, 11] {
+        let sums = on_ranks(size, |rank, context| {
+            // Swapped whole, halved once or more, in several pieces, and through Gloo's ring.
+            for len in [1, 20_001, 150_001, 66_000 * size] {
+                let mut value = vector((0..len).map(|index| (index * 13 + (1 << rank)) as i64));
+                context.all_reduce(&mut value, Reduction::Sum, LANE)?;
+                let expected = (0..len).map(|index| (index * 13 * size + (1 << size) - 1) as i64);
+                assert!(value == vector(expected), "{len} elements on {size} ranks");
+            }
+            // The partners' shares differ by several pieces.
+            for len in [1, 60_001, 70_000] {
+                let run = |rank: usize| {
+                    (0..if rank < 4 { len } else { rank % 2 }).map(move |at| (at * rank) as i64)
+                };
+                let mut all = vector([0i64]);
+                context.all_gather(&vector(run(rank)), &mut all, LANE)?;
+                assert!(all == vector((0..size).flat_map(run)), "{len} rows on {size} ranks");
+            }
+            let sum = |len| {
+                let mut value = vector(vec![[1e8f32, 1.0, -1e8, 3.3, 0.1][rank % 5]; len]);
+                context.all_reduce(&mut value, Reduction::Sum, LANE)?;
+                anyhow::Ok(value.tensor()?.as_slice::<f32>()?.to_vec())
+            };
+            Ok([sum(1)?, sum(200_000)?].concat())
+        });
+        assert!(sums.iter().flatten().all(|sum| sum.to_bits() == sums[0][0].to_bits()), "{size} ranks");
+    }
+}
+
+#[test]
 fn a_destination_takes_the_result_s_type_and_size() {
     on_ranks(2, |rank, context| {
         let mut destination = vector([7i64; 9]);
@@ -113,8 +144,8 @@ fn broadcast_reduce_and_all_gather_move_dense_sparse_and_ragged_values() {
         context.reduce(&mut value, Reduction::Sum, 1, LANE)?;
         assert_eq!(value, vector([[1, 6, 3][rank]]));
 
-        // Only some of these fit a header.
-        let run = |rank: usize| vec![rank as f64; [0, 5000, 2][rank]];
+        // One of these is large enough for Gloo's ring.
+        let run = |rank: usize| vec![rank as f64; [0, 70_000, 2][rank]];
         context.all_gather(&vector(run(rank)), &mut value, LANE)?;
         assert_eq!(value, vector((0..3).flat_map(run)));
         context.all_gather(&sequences(&vec![rank; rank])?, &mut value, LANE)?;
@@ -146,6 +177,25 @@ fn rings_are_independent() {
             std::thread::sleep(std::time::Duration::from_millis(50));
             sum_on(1).and(first.join().unwrap())
         })
+    });
+}
+
+#[test]
+fn giving_up_ends_a_call_that_another_thread_waits_in() {
+    let (has_failed, started) = (std::sync::Barrier::new(2), std::time::Instant::now());
+    on_ranks(2, |rank, context| {
+        let error = (rank == 0).then(|| {
+            std::thread::scope(|scope| {
+                let waiting = scope.spawn(|| context.barrier(LANE));
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                context.abandon(&anyhow::anyhow!("out of luck"));
+                format!("{:#}", waiting.join().unwrap().unwrap_err())
+            })
+        });
+        let waited = started.elapsed();
+        has_failed.wait();
+        assert!(error.is_none_or(|error| error.contains("out of luck") && waited.as_secs() < 30));
+        Ok(())
     });
 }
 

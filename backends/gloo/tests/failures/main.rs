@@ -3,6 +3,7 @@
 #![cfg(feature = "gloo")]
 
 mod processes;
+mod strangers;
 
 use std::time::{Duration, Instant};
 
