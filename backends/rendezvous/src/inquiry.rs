@@ -29,7 +29,7 @@ pub enum Symptom {
 
 pub(crate) struct Verdict {
     /// The ranks that will not be heard from again.
-    absent: Vec<usize>,
+    pub absent: Vec<usize>,
     pub text: String,
 }
 
@@ -46,6 +46,11 @@ pub(crate) fn investigate(member: &Member, symptom: &Symptom, disconnect: impl F
         }
         Symptom::Other(message) => (None, format!("rank {rank} saw: {message}")),
     };
+    if member.is_elastic {
+        let verdict = pronounce(member, &[suspect.unwrap_or(rank)], &seen);
+        disconnect();
+        return verdict;
+    }
     let deadline = Instant::now() + member.inquiry_time() * 3 / 4;
     let report = encode(suspect.as_slice(), &seen);
     let filed = member.store.create(&format!("report-{rank}"), &report, member.inquiry_time() * 3 / 4);
@@ -107,7 +112,7 @@ pub(crate) fn pronounce(member: &Member, absent: &[usize], text: &str) -> String
 /// Rank 0 keeps the store a little longer, for those who have yet to read why the job ends.
 pub(crate) fn leave(member: &Member) {
     let limit = member.inquiry_time();
-    if member.is_cut_off.load(Ordering::Relaxed) {
+    if member.is_elastic || member.is_cut_off.load(Ordering::Relaxed) {
         return;
     }
     if member.rank > 0 {

@@ -8,15 +8,17 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 
+use crate::alarm::Alarm;
 use crate::inquiry::{self, Symptom, name_ranks};
 use crate::member::Member;
 use crate::store::{MAX_VALUE_BYTES, Server, is_valid_key, poll};
 
 /// A rank that has met all the others. Rank 0 keeps the store until it drops this.
 pub struct Job {
-    member: Member,
+    pub(crate) member: Member,
+    pub(crate) alarm: Alarm,
     pub(crate) address: IpAddr,
     names_given: AtomicUsize,
     _server: Option<Server>,
@@ -24,7 +26,7 @@ pub struct Job {
 
 impl Job {
     pub(crate) fn new(member: Member, address: IpAddr, server: Option<Server>) -> Self {
-        Self { member, address, names_given: AtomicUsize::new(0), _server: server }
+        Self { member, alarm: Alarm::default(), address, names_given: AtomicUsize::new(0), _server: server }
     }
 
     /// This process's number, from 0.
@@ -91,6 +93,24 @@ impl Job {
     /// closing this rank's connections cannot be taken for its death.
     pub fn investigate(&self, symptom: &Symptom, disconnect: impl FnOnce()) -> String {
         inquiry::investigate(&self.member, symptom, disconnect)
+    }
+
+    /// In a generation of an elastic job, has another thread call `interrupt` once the generation has broken up.
+    #[doc(hidden)]
+    pub fn on_break(&self, interrupt: impl FnOnce(&Error) + Send + 'static) {
+        if self.member.is_elastic {
+            self.alarm.add(Box::new(interrupt));
+        }
+    }
+
+    /// Waits for `work`, which nothing can interrupt. If a generation of an elastic job breaks up first, the work
+    /// is left to run into its own deadline.
+    #[doc(hidden)]
+    pub fn unless_broken<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.member.is_elastic { self.alarm.race(work) } else { work() }
     }
 
     fn wait_until(&self, key: &str, deadline: Instant) -> Result<Option<Vec<u8>>> {

@@ -16,7 +16,9 @@ use crate::endpoint::{Endpoint, address_towards, from_within};
 use crate::job::Job;
 use crate::member::Member;
 use crate::options::{JobOptions, Rendezvous};
-use crate::store::{Admission, FolderStore, HttpStore, Refused, Server, Store, find_store, poll};
+use crate::store::{
+    Admission, ENDED, FolderStore, HttpStore, Refused, Server, SharedFolder, Store, find_store, poll,
+};
 use crate::token;
 
 /// How many ports [`Rendezvous::HttpAfter`] tries.
@@ -30,22 +32,56 @@ impl JobOptions {
     /// Waits until every rank has joined. They may start in any order.
     pub fn join(self) -> Result<Job> {
         self.check()?;
-        let joining = Joining { options: &self, deadline: Instant::now() + self.timeout };
+        let joining = Joining { options: &self, deadline: Instant::now() + self.timeout, is_elastic: false };
         joining.join().with_context(|| format!("rank {} cannot join the job", self.rank))
     }
+
+    /// Finds the store of an elastic job, without waiting for any rank but one that serves it.
+    pub(crate) fn enter_elastic(&self) -> Result<Entrance> {
+        self.check()?;
+        let joining = Joining { options: self, deadline: Instant::now() + self.timeout, is_elastic: true };
+        joining.enter().with_context(|| format!("rank {} cannot join the job", self.rank))
+    }
+}
+
+/// Claims the member's rank, and waits until every rank has been claimed. `reached_from` is as in [`Entrance`].
+pub(crate) fn greet(
+    member: Member,
+    bind: Option<IpAddr>,
+    reached_from: Option<IpAddr>,
+    server: Option<Server>,
+) -> Result<Job> {
+    let (rank, bind) = (member.rank, bind.filter(|bind| !bind.is_unspecified()));
+    let own = bind.or(reached_from).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    ensure!(
+        member.store.create(&format!("joined-{rank}"), own.to_string().as_bytes(), member.timeout)?,
+        "refused: another process has already joined as rank {rank}"
+    );
+    let mut job = Job::new(member, own, server);
+    let everyone = job.collect("joined", "joined")?;
+    // The ranks on rank 0's host may have met over loopback, where other hosts cannot call them.
+    if bind.is_none() && reached_from.is_some_and(|address| address.is_loopback()) {
+        let mut addresses = everyone.iter().filter_map(|bytes| str::from_utf8(bytes).ok()?.parse().ok());
+        if let Some(peer) = addresses.find(|address: &IpAddr| !address.is_loopback()) {
+            // The port has no bearing on the route.
+            job.address = address_towards(SocketAddr::new(peer, 1))?;
+        }
+    }
+    Ok(job)
 }
 
 struct Joining<'a> {
     options: &'a JobOptions,
     deadline: Instant,
+    is_elastic: bool,
 }
 
 /// A store that has admitted this process.
-struct Entrance {
-    store: Box<dyn Store>,
+pub(crate) struct Entrance {
+    pub store: Box<dyn Store>,
     /// The address from which this process reaches the store, unless that is a folder.
-    address: Option<IpAddr>,
-    server: Option<Server>,
+    pub address: Option<IpAddr>,
+    pub server: Option<Server>,
 }
 
 /// An HTTP store that is yet to be served or found.
@@ -58,7 +94,13 @@ struct HttpPlan {
 impl Joining<'_> {
     fn join(&self) -> Result<Job> {
         let JobOptions { rank, size, timeout, bind, .. } = *self.options;
-        let Entrance { store, address, server } = match &self.options.rendezvous {
+        let Entrance { store, address, server } = self.enter()?;
+        let member = Member { rank, size, timeout, store, is_cut_off: false.into(), is_elastic: false };
+        greet(member, bind, address, server)
+    }
+
+    fn enter(&self) -> Result<Entrance> {
+        Ok(match &self.options.rendezvous {
             Rendezvous::Folder(folder) => self.enter_folder(folder)?,
             Rendezvous::Http(endpoint) => {
                 let endpoint = Endpoint::parse(endpoint)?;
@@ -69,31 +111,17 @@ impl Joining<'_> {
                 let first = endpoint.port.checked_add(1).context("there is no port after 65535")?;
                 self.enter_http(first..=endpoint.port.saturating_add(SPARE_PORTS), endpoint)?
             }
-        };
-        let bind = bind.filter(|bind| !bind.is_unspecified());
-        let own = bind.or(address).unwrap_or(Ipv4Addr::LOCALHOST.into());
-        ensure!(
-            store.create(&format!("joined-{rank}"), own.to_string().as_bytes(), timeout)?,
-            "refused: another process has already joined as rank {rank}"
-        );
-        let mut job = Job::new(Member { rank, size, timeout, store, is_cut_off: false.into() }, own, server);
-        let everyone = job.collect("joined", "joined")?;
-        // The ranks on rank 0's host may have met over loopback, where other hosts cannot call them.
-        if bind.is_none() && address.is_some_and(|address| address.is_loopback()) {
-            let mut addresses = everyone.iter().filter_map(|bytes| str::from_utf8(bytes).ok()?.parse().ok());
-            if let Some(peer) = addresses.find(|address: &IpAddr| !address.is_loopback()) {
-                // The port has no bearing on the route.
-                job.address = address_towards(SocketAddr::new(peer, 1))?;
-            }
-        }
-        Ok(job)
+        })
     }
 
     fn enter_folder(&self, folder: &Path) -> Result<Entrance> {
         let JobOptions { rank, token, job_id, .. } = self.options;
         // Only its owner can read the store, so the token need be no secret.
         let token = if token.is_empty() { job_id } else { token };
-        let store = match rank {
+        let store: Box<dyn Store> = match rank {
+            _ if self.is_elastic => Box::new(
+                self.keep_trying("no attempt could be joined", || SharedFolder::enter(folder, token))?,
+            ),
             0 => self.with_size(FolderStore::host(folder, token)?)?,
             _ => {
                 self.keep_trying("rank 0 had not come", || self.with_size(FolderStore::open(folder, token)?))?
@@ -178,13 +206,16 @@ impl Joining<'_> {
 
     /// Rank 0 states the job's size in the store, and the others check it.
     fn with_size(&self, store: impl Store + 'static) -> Result<Box<dyn Store>> {
-        let size = self.options.size.to_string();
+        let size =
+            if self.is_elastic { "a changing number of".into() } else { self.options.size.to_string() };
         if self.options.rank == 0 {
             store.create("size", size.as_bytes(), self.options.timeout)?;
         }
         let expected = store.get("size", self.time_left())?.context("no job is there")?;
         let expected = String::from_utf8_lossy(&expected);
         ensure!(expected == size, Refused::Other(format!("the job has {expected} ranks, not {size}")));
+        // The next job's ranks may come while rank 0 still tells the last one's how that ended.
+        ensure!(!self.is_elastic || store.get(ENDED, self.time_left())?.is_none(), "the job there has ended");
         Ok(Box::new(store))
     }
 

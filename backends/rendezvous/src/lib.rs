@@ -17,6 +17,8 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod alarm;
+mod elastic;
 mod endpoint;
 mod environment;
 mod inquiry;
@@ -27,6 +29,8 @@ mod options;
 mod store;
 pub mod token;
 
+#[doc(hidden)]
+pub use elastic::{ElasticJob, Ending, Generation, Membership, Peer, Regrouped};
 pub use endpoint::Endpoint;
 pub use environment::Environment;
 pub use inquiry::Symptom;

@@ -15,6 +15,8 @@ pub(crate) struct Member {
     pub store: Box<dyn Store>,
     /// Set once the store has failed to answer, so that leaving does not wait for it again.
     pub is_cut_off: AtomicBool,
+    /// Whether the job is one generation of an elastic job, which finds out by itself who is lost.
+    pub is_elastic: bool,
 }
 
 impl Member {

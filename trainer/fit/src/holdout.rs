@@ -85,6 +85,11 @@ impl Holdout {
         }
     }
 
+    /// Readies the rows to be scored on another runtime.
+    pub fn forget_programs(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.programs = Programs::default());
+    }
+
     /// The scores of all the parts' rows together.
     pub fn score(&mut self, runtime: &mut Runtime, store: Option<&Store>, batch: usize) -> Result<Scores> {
         self.score_watched(runtime, store, batch, &mut |_, _, _| ())

@@ -28,6 +28,12 @@ pub trait Observer {
         Ok(())
     }
 
+    /// Under [`min_ranks`](crate::config::RankOptions::min_ranks), ranks were lost or have joined, and this one may
+    /// have become the first, or no longer be. It can come at any time after [`started`](Self::started).
+    fn regrouped(&mut self, start: &Start) -> Result<()> {
+        Ok(())
+    }
+
     /// The updates are over, whether they succeeded or not. It follows every call of [`started`](Self::started).
     fn stopped(&mut self) {}
 
@@ -78,6 +84,8 @@ pub struct Evaluation {
 
 /// The error of a click model's run that continues its own folder, when that has already counted exactly these
 /// rows for this date. The folder holds what was asked for, so a job that is being retried may go ahead.
+///
+/// It is also the error of a rank that comes to join a job, and finds that the others have finished it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct AlreadyTrained {

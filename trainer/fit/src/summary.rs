@@ -61,6 +61,13 @@ pub struct Totals {
     pub kept: Option<Kept>,
 }
 
+impl Totals {
+    /// Whether the weights to keep are not the last ones.
+    pub(crate) fn has_earlier_best(&self) -> bool {
+        self.kept.is_some_and(|kept| kept.step != self.steps)
+    }
+}
+
 /// The weights that had the lowest loss on the held-out rows. With its own folds, the tabular model keeps the last
 /// that came close to it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -139,6 +139,9 @@ pub struct LaunchArguments {
     /// Number of parameter servers to start for them
     #[arg(long, value_name = "S", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=256))]
     pub servers: u16,
+    /// Go on while at least this many ranks live, and start the lost ones again
+    #[arg(long, value_name = "M", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub min_ranks: Option<u16>,
     /// After a process fails, start all again from the newest checkpoint, at most this often; needs --out
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub max_restarts: u32,

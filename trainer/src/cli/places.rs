@@ -59,6 +59,9 @@ arguments! {
         /// Deadline of every wait for another rank or a server
         #[arg(long, value_name = "SECONDS", default_value_t = RankOptions::default().timeout)]
         timeout: f64,
+        /// Go on while at least this many ranks live, and take in ranks that come or come back
+        #[arg(long, value_name = "M")]
+        min_ranks: Option<usize>,
     }
 
     #[command(next_help_heading = "Parameter servers")]

@@ -56,6 +56,14 @@ impl Observer for Terminal {
         Ok(())
     }
 
+    fn regrouped(&mut self, start: &Start) -> Result<()> {
+        if std::mem::replace(&mut self.speaks, start.is_first_rank) != start.is_first_rank {
+            let trains = self.catching.is_some();
+            self.meter = (self.speaks && trains).then(|| Meter::new(start.total_steps)).transpose()?;
+        }
+        Ok(())
+    }
+
     fn updated(&mut self, progress: &Progress) -> Result<()> {
         self.meter.iter_mut().for_each(|meter| meter.advance(progress));
         Ok(())

@@ -110,6 +110,7 @@ impl Connections {
                 timeout_seconds: timeout.as_secs_f64(),
                 shard,
                 shards: servers as u32,
+                generation: options.generation,
             };
             let joining = link.clone();
             let joined =

@@ -91,6 +91,10 @@ impl Connections {
     }
 
     pub(super) fn push_keys(&self, keys: &[u64], len: usize, values: &[f32]) -> Result<()> {
+        self.send_keys(keys, len, values, false)
+    }
+
+    pub(super) fn send_keys(&self, keys: &[u64], len: usize, values: &[f32], replace: bool) -> Result<()> {
         check_len(keys, len, values)?;
         let routed = Routed::new(keys, self.servers());
         self.scatter(routed.items(len), |pieces| {
@@ -99,7 +103,7 @@ impl Connections {
             routed.indices_in(pieces).for_each(|index| {
                 bytes.extend_from_slice(bytemuck::cast_slice(&values[index * len..][..len]))
             });
-            PushKeysRequest { caller: None, keys, values: bytes.into() }
+            PushKeysRequest { caller: None, keys, values: bytes.into(), replace }
         })
     }
 }

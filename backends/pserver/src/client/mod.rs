@@ -29,6 +29,7 @@ pub struct ClientOptions {
     servers: Vec<String>,
     token: String,
     job: String,
+    generation: u64,
     world: World,
     mode: SyncMode,
     timeout: Duration,
@@ -42,6 +43,7 @@ impl ClientOptions {
             servers: servers.iter().map(|server| server.as_ref().to_owned()).collect(),
             token: token.to_owned(),
             job: String::new(),
+            generation: 0,
             world: World::ALONE,
             mode: SyncMode::default(),
             timeout: Duration::from_mins(5),
@@ -57,6 +59,13 @@ impl ClientOptions {
     /// Names the job, which keeps it apart from others with the same token. Default: no name.
     pub fn job(self, name: &str) -> Self {
         Self { job: name.to_owned(), ..self }
+    }
+
+    /// Numbers a generation, from 1, of a named job whose ranks regroup. Joining ends the earlier ones, and keeps
+    /// their sparse table for [`RemoteTable::inherit`].
+    #[doc(hidden)]
+    pub fn generation(self, generation: u64) -> Self {
+        Self { generation, ..self }
     }
 
     /// Sets when the servers apply what is sent. Default: sync.

@@ -10,7 +10,7 @@ use oarlock_backend::{PassKeys, SparseRule, SparseTable, SyncMode};
 use oarlock_table::{TableBuilder, merge_saves};
 
 use super::connections::Connections;
-use super::keys::{OpenPass, Routed};
+use super::keys::{NO_PASS, OpenPass, Routed};
 use super::{Client, lock};
 use crate::geo;
 use crate::wire::*;
@@ -39,6 +39,31 @@ impl RemoteTable {
         ensure!(each.max_keys != Some(0), "the table's size limit must be at least 1 key for each server");
         client.connections.call_all(&OpenTableRequest { caller: None, settings: Some(each) })?;
         Ok(Self { client: Arc::clone(client), rule, fed: Mutex::default() })
+    }
+
+    /// The table that the job's last generation has left on the servers.
+    #[doc(hidden)]
+    pub fn inherit(client: &Arc<Client>, rule: SparseRule) -> Result<Self> {
+        let table = Self { client: Arc::clone(client), rule, fed: Mutex::default() };
+        table.describe().context("a server no longer has the job's table").map(|_| table)
+    }
+
+    /// The open pass's working set, as the servers now have it.
+    #[doc(hidden)]
+    pub fn open_rows(&self) -> Result<Vec<f32>> {
+        let (pass, len) = (lock(&self.client.pass), self.rule.row_len());
+        let keys = pass.as_ref().context(NO_PASS)?.keys.keys();
+        let mut rows = vec![0.0; keys.len() * len];
+        self.client.connections.pull_keys(keys, false, len, &mut rows).map(|()| rows)
+    }
+
+    /// Puts back what [`open_rows`](Self::open_rows) gave for the same keys. One rank does it for all.
+    #[doc(hidden)]
+    pub fn set_open_rows(&self, rows: &[f32]) -> Result<()> {
+        let pass = lock(&self.client.pass);
+        let keys = pass.as_ref().context(NO_PASS)?.keys.keys();
+        self.client.connections.send_keys(keys, self.rule.row_len(), rows, true)?;
+        self.client.connections.wait()
     }
 
     fn describe(&self) -> Result<Vec<DescribeTableReply>> {

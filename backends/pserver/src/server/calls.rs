@@ -108,8 +108,11 @@ impl ParameterServer for Service {
     }
 
     async fn push_keys(&self, request: Request<PushKeysRequest>) -> Answer<Empty> {
-        let PushKeysRequest { caller, keys, values } = request.get_ref();
-        self.change(*caller, |holdings, rank| holdings.push_keys(rank, keys, values))
+        let PushKeysRequest { caller, keys, values, replace } = request.get_ref();
+        self.change(*caller, |holdings, rank| match replace {
+            true => holdings.shard()?.replace_rows(keys, values),
+            false => holdings.push_keys(rank, keys, values),
+        })
     }
 
     async fn pull_keys(&self, request: Request<PullKeysRequest>) -> Answer<PullReply> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_backend::UpdateStep;
+use oarlock_table::Table;
 
 use super::ServerOptions;
 use super::blocks::Blocks;
@@ -32,6 +33,16 @@ impl Holdings {
             shard: None,
             waiting_bytes: vec![0; ranks],
         }
+    }
+
+    /// Starts with the table that an earlier generation of the job has left.
+    pub fn inherit(&mut self, table: Arc<Table>) {
+        self.shard =
+            Some(Shard::around(table, self.waiting_bytes.len(), self.mode == Mode::Geo, &self.options));
+    }
+
+    pub fn take_table(&mut self) -> Option<Arc<Table>> {
+        self.shard.take()?.into_table()
     }
 
     pub fn declare(&mut self, request: &DeclareRequest) -> Result<()> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use oarlock_table::Table;
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -49,6 +50,10 @@ struct Meeting {
 pub(super) struct Job {
     options: Arc<ServerOptions>,
     name: String,
+    /// Above 0 if the ranks may regroup.
+    generation: u64,
+    /// When such a job broke up, and the table that it has left to its next generation.
+    bequest: Option<(Instant, Option<Arc<Table>>)>,
     pub mode: Mode,
     pub timeout: Duration,
     members: Vec<Option<Member>>,
@@ -68,6 +73,8 @@ impl Job {
         Self {
             options: Arc::clone(options),
             name: request.job.clone(),
+            generation: request.generation,
+            bequest: None,
             mode,
             timeout: Duration::from_secs_f64(request.timeout_seconds),
             members: (0..ranks).map(|_| None).collect(),
@@ -76,6 +83,31 @@ impl Job {
             progress: watch::Sender::new(()),
             end: watch::Sender::new(()),
         }
+    }
+
+    /// Whether the request is from some generation of this very job.
+    pub fn is_continued_by(&self, request: &JoinRequest) -> bool {
+        self.generation > 0 && request.generation > 0 && request.job == self.name
+    }
+
+    /// The job's next generation, if the request starts one.
+    pub fn successor(&mut self, request: &JoinRequest, mode: Mode) -> Result<Option<Self>, Status> {
+        if request.generation < self.generation {
+            return Err(Status::failed_precondition("refused: the job has gone on without this process"));
+        } else if request.generation == self.generation {
+            return Ok(None);
+        }
+        self.fail("the ranks have regrouped");
+        let mut next = Self::new(request, mode, &self.options);
+        if let Some((_, Some(table))) = self.bequest.take() {
+            next.holdings()?.inherit(table);
+        }
+        Ok(Some(next))
+    }
+
+    /// Whether the job has only just broken up, so that its next generation may be about to join.
+    fn may_regroup(&self) -> bool {
+        self.bequest.as_ref().is_some_and(|(since, _)| since.elapsed() < RECONNECT_TIME)
     }
 
     pub fn ranks(&self) -> usize {
@@ -114,7 +146,7 @@ impl Job {
         let members = || self.members.iter().flatten();
         match self.members.get(caller.rank as usize) {
             Some(Some(member)) if member.session == caller.session => false,
-            _ if self.holdings.is_err() => true,
+            _ if self.holdings.is_err() => !self.may_regroup(),
             Some(None) => members().all(is_idle),
             _ => members().all(|member| member.has_left || is_idle(member)),
         }
@@ -122,8 +154,8 @@ impl Job {
 
     /// Whether a rank has left or may have died, so that the job will probably be over soon.
     pub fn may_be_ending(&self) -> bool {
-        self.holdings.is_ok()
-            && self.members.iter().flatten().any(|member| member.has_left || member.attending == 0)
+        let is_going = |member: &Member| member.has_left || member.attending == 0;
+        self.may_regroup() || (self.holdings.is_ok() && self.members.iter().flatten().any(is_going))
     }
 
     pub fn holdings(&mut self) -> Result<&mut Holdings, Status> {
@@ -289,7 +321,11 @@ impl Job {
     }
 
     pub fn fail(&mut self, reason: &str) {
-        self.finish(&format!("The job has failed: {reason}"), Status::aborted(reason));
+        if let (Ok(holdings), 1..) = (&mut self.holdings, self.generation) {
+            self.bequest = Some((Instant::now(), holdings.take_table()));
+        }
+        let news = if self.generation > 0 { "The job's ranks have parted" } else { "The job has failed" };
+        self.finish(&format!("{news}: {reason}"), Status::aborted(reason));
     }
 
     fn finish(&mut self, news: &str, status: Status) {

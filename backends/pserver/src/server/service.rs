@@ -50,7 +50,10 @@ impl Service {
             )));
         }
         let mut current = self.job.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(old) = current.take_if(|job| lock(job).gives_way_to(&caller)) {
+        if let Some(job) = current.as_mut().filter(|job| lock(job).is_continued_by(request)) {
+            let successor = lock(job).successor(request, mode)?;
+            successor.into_iter().for_each(|next| *job = Arc::new(Mutex::new(next)));
+        } else if let Some(old) = current.take_if(|job| lock(job).gives_way_to(&caller)) {
             lock(&old).fail("its ranks fell silent, and another job has begun");
         }
         let job = current.get_or_insert_with(|| Arc::new(Mutex::new(Job::new(request, mode, &self.options))));

@@ -16,7 +16,7 @@ use oarlock_table::{Table, shard_of};
 use super::ServerOptions;
 use super::staged::{Rows, add};
 use crate::geo;
-use crate::wire::{FeedPassRequest, MAX_DATA_BYTES, SaveTableReply, TableSettings, VALUE_BYTES};
+use crate::wire::{FeedPassRequest, MAX_DATA_BYTES, SaveTableReply, TableSettings, VALUE_BYTES, copy_floats};
 
 /// How many rows ahead of its work a loop prefetches.
 const AHEAD: usize = 16;
@@ -96,10 +96,20 @@ impl Shard {
         options: &Arc<ServerOptions>,
     ) -> Result<Self> {
         let table = settings.builder().scratch_folder(&options.scratch_folder).build()?;
-        Ok(Self {
+        Ok(Self::around(Arc::new(table), ranks, is_geo, options))
+    }
+
+    /// The table as of its last pass that ended, unless it was lost in loading.
+    pub fn into_table(mut self) -> Option<Arc<Table>> {
+        self.drop_fed_pass().ok()?;
+        self.table.inspect(|table| _ = table.drop_open_pass())
+    }
+
+    pub fn around(table: Arc<Table>, ranks: usize, is_geo: bool, options: &Arc<ServerOptions>) -> Self {
+        Self {
             options: Arc::clone(options),
             rule: table.rule(),
-            table: Some(Arc::new(table)),
+            table: Some(table),
             is_geo,
             next: NextPass::default(),
             open: None,
@@ -108,7 +118,7 @@ impl Shard {
             sums: Vec::new(),
             loading: None,
             saves: HashMap::new(),
-        })
+        }
     }
 
     pub fn table(&self) -> Result<&Arc<Table>> {
@@ -214,6 +224,24 @@ impl Shard {
         );
         let positions = self.open()?.keys.positions(keys)?;
         self.staged[rank].extend(positions.into_iter().map(i64::from), values);
+        Ok(())
+    }
+
+    pub fn replace_rows(&mut self, keys: &[u64], values: &[u8]) -> Result<()> {
+        let (len, bytes) = (self.rule.row_len(), values.len());
+        ensure!(
+            bytes == keys.len() * len * VALUE_BYTES,
+            "{bytes} bytes are not the rows of {} keys",
+            keys.len()
+        );
+        let is_finite = values.as_chunks().0.iter().all(|value| f32::from_le_bytes(*value).is_finite());
+        ensure!(is_finite, "a row is not finite");
+        let open = self.open.as_mut().context("no pass is open")?;
+        for (position, row) in
+            open.keys.positions(keys)?.into_iter().zip(values.chunks_exact(len * VALUE_BYTES))
+        {
+            copy_floats(row, &mut open.rows_mut()[position as usize * len..][..len]);
+        }
         Ok(())
     }
 

@@ -28,14 +28,12 @@ impl HttpStore {
         Ok(Self { address, authorization, runtime })
     }
 
-    /// Sets a key if there is a `value`, and otherwise reads it. Gives the body of the answer, or nothing if
-    /// the key was already set, or is not set yet.
-    fn ask(&self, key: &str, value: Option<&[u8]>, limit: Duration) -> Result<Option<Bytes>> {
-        let (method, yes, no) = match value {
-            Some(_) => (Method::PUT, StatusCode::CREATED, StatusCode::CONFLICT),
-            None => (Method::GET, StatusCode::OK, StatusCode::NOT_FOUND),
+    /// Gives the body of the answer, or nothing if the key was already set, or is not set yet.
+    fn ask(&self, method: Method, key: &str, value: &[u8], limit: Duration) -> Result<Option<Bytes>> {
+        let (yes, no) = match method {
+            Method::GET => (StatusCode::OK, StatusCode::NOT_FOUND),
+            _ => (StatusCode::CREATED, StatusCode::CONFLICT),
         };
-        let value = value.unwrap_or_default();
         let answer = self.runtime.block_on(async {
             let (status, body) =
                 tokio::time::timeout(limit, self.send(method, key, value)).await.context("no answer")??;
@@ -66,11 +64,15 @@ impl HttpStore {
 
 impl Store for HttpStore {
     fn create(&self, key: &str, value: &[u8], limit: Duration) -> Result<bool> {
-        Ok(self.ask(key, Some(value), limit)?.is_some())
+        Ok(self.ask(Method::PUT, key, value, limit)?.is_some())
     }
 
     fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.ask(key, None, limit)?.map(Vec::from))
+        Ok(self.ask(Method::GET, key, &[], limit)?.map(Vec::from))
+    }
+
+    fn overwrite(&self, key: &str, value: &[u8], limit: Duration) -> Result<()> {
+        self.ask(Method::POST, key, value, limit).map(drop)
     }
 }
 

@@ -21,7 +21,7 @@ const POINTER: &str = "oarlock-current";
 const ATTEMPT_PREFIX: &str = "oarlock-attempt-";
 // No key has a dot.
 const LOCK: &str = "rank0.lock";
-const TOKEN: &str = "job.token";
+pub(super) const TOKEN: &str = "job.token";
 
 pub(crate) struct FolderStore {
     attempt: PathBuf,
@@ -63,13 +63,18 @@ impl FolderStore {
             if !bool::from(fs::read(attempt.join(TOKEN))?.ct_eq(token.as_bytes())) {
                 return Err(Refused::Token.into());
             }
-            Ok(Self { attempt, owned: None, made_folder: false })
+            Ok(Self::within(attempt))
         };
         open().with_context(|| format!("the rendezvous folder {}", folder.display()))
     }
 
+    /// The keys in a folder that somebody else looks after.
+    pub fn within(attempt: PathBuf) -> Self {
+        Self { attempt, owned: None, made_folder: false }
+    }
+
     fn describe(&self) -> String {
-        format!("rank 0's store in {}", self.attempt.display())
+        format!("the job's store in {}", self.attempt.display())
     }
 }
 
@@ -99,6 +104,16 @@ impl Store for FolderStore {
         let value = if_present(fs::read(self.attempt.join(key))).with_context(|| self.describe())?;
         ensure!(value.is_some() || refresh(&self.attempt), "{} is gone", self.describe());
         Ok(value)
+    }
+
+    fn overwrite(&self, key: &str, value: &[u8], _: Duration) -> Result<()> {
+        // In place, since NFS shows a file's new contents sooner than a new file under an old name.
+        let file = File::options().write(true).create(true).truncate(false).open(self.attempt.join(key));
+        file.and_then(|mut file| file.write_all(value)).with_context(|| self.describe())
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.attempt)
     }
 }
 

@@ -1,22 +1,27 @@
-//! Keys that are written once, and that every rank can read.
+//! Keys that every rank can read. All but the heartbeats of an elastic job are written once.
 //!
 //! There are two kinds of store: one that rank 0 serves over HTTP, and one in a shared folder.
 
 mod client;
 mod folder;
 mod server;
+mod shared_folder;
 
 use std::fmt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub(crate) use client::{HttpStore, find_store};
 pub(crate) use folder::FolderStore;
 pub(crate) use server::{Admission, Server};
+pub(crate) use shared_folder::SharedFolder;
 
 /// The largest value. Gloo's addresses take about 150 bytes for each rank.
 pub(crate) const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_KEY_BYTES: usize = 200;
+/// The key that marks an elastic job as over, so that no process takes it for its own.
+pub(crate) const ENDED: &str = "ended";
 
 /// `limit` bounds the wait for a store that is in another process.
 pub(crate) trait Store: Send + Sync {
@@ -24,6 +29,18 @@ pub(crate) trait Store: Send + Sync {
     fn create(&self, key: &str, value: &[u8], limit: Duration) -> Result<bool>;
 
     fn get(&self, key: &str, limit: Duration) -> Result<Option<Vec<u8>>>;
+
+    /// Overwrites a key's value with one of the same length. A reader may see a mixture of the two, or a part
+    /// of the first.
+    fn overwrite(&self, key: &str, value: &[u8], limit: Duration) -> Result<()>;
+
+    /// Tidies up after an elastic job, whose other threads may hold the store until the process ends.
+    fn leave(&self) {}
+
+    /// Where the keys are, if they are files.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
 }
 
 /// The store answered, and said no. Asking again will not help.

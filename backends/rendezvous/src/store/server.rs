@@ -1,4 +1,5 @@
 //! The store that rank 0 serves: `PUT /KEY` and `GET /KEY`, with the job's token as a bearer token.
+//! `POST /KEY` is a `PUT` that may replace a value.
 //!
 //! Every answer carries the store's label, so that a rank can recognise it before showing the token.
 
@@ -111,13 +112,15 @@ impl State {
         let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a value may have at most 1 MiB".into());
         match head.method {
             Method::GET => self.get(key),
-            Method::PUT if body.size_hint().lower() > MAX_VALUE_BYTES as u64 => too_large,
-            Method::PUT => match Limited::new(body, MAX_VALUE_BYTES).collect().await {
+            Method::PUT | Method::POST if body.size_hint().lower() > MAX_VALUE_BYTES as u64 => too_large,
+            Method::PUT | Method::POST => match Limited::new(body, MAX_VALUE_BYTES).collect().await {
                 // A copy, since a slice of the connection's buffer would keep all of it alive.
-                Ok(value) => self.create(key, Bytes::copy_from_slice(&value.to_bytes())),
+                Ok(value) => {
+                    self.set(key, Bytes::copy_from_slice(&value.to_bytes()), head.method == Method::POST)
+                }
                 Err(_) => too_large,
             },
-            _ => (StatusCode::METHOD_NOT_ALLOWED, "the store takes GET and PUT".into()),
+            _ => (StatusCode::METHOD_NOT_ALLOWED, "the store takes GET, PUT and POST".into()),
         }
     }
 
@@ -128,15 +131,17 @@ impl State {
         }
     }
 
-    fn create(&self, key: &str, value: Bytes) -> (StatusCode, Bytes) {
+    fn set(&self, key: &str, value: Bytes, replaces: bool) -> (StatusCode, Bytes) {
         let (values, bytes) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        if values.contains_key(key) {
-            return (StatusCode::CONFLICT, Bytes::new());
-        }
-        if *bytes + value.len() + ENTRY_BYTES > MAX_TOTAL_BYTES {
+        let others = match values.get(key) {
+            Some(_) if !replaces => return (StatusCode::CONFLICT, Bytes::new()),
+            Some(old) => *bytes - old.len() - ENTRY_BYTES,
+            None => *bytes,
+        };
+        if others + value.len() + ENTRY_BYTES > MAX_TOTAL_BYTES {
             return (StatusCode::INSUFFICIENT_STORAGE, "the store is full".into());
         }
-        *bytes += value.len() + ENTRY_BYTES;
+        *bytes = others + value.len() + ENTRY_BYTES;
         values.insert(key.to_owned(), value);
         (StatusCode::CREATED, Bytes::new())
     }

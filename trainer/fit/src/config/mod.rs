@@ -19,6 +19,9 @@ pub use oarlock_rendezvous::Rendezvous;
 
 pub(crate) use model::WIDEST_EMBEDDING;
 pub use model::{CtrOptions, HiddenLayers, ModelChoice, ModelOptions, SlotPooling};
+#[cfg(test)]
+pub(crate) use places::SIMULATOR;
+pub(crate) use places::abandon_on_break;
 pub use places::{GpuOptions, PlaceOptions, Places, StepSize};
 pub use ranks::{ModeChoice, RankOptions, ServeOptions, ServerOptions, Shard, parse_listening_address};
 pub use saving::{Interval, RunOptions, TraceOptions};

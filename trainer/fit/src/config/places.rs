@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oarlock_cuda::Cuda;
-use oarlock_engine::{Runtime, RuntimeBuilder};
+use oarlock_engine::extend::Communicator;
+use oarlock_engine::{Devices, Runtime, RuntimeBuilder};
 use oarlock_messages::{UsageError, counted, ensure_usage};
 use oarlock_rendezvous::{Environment, Job};
 
@@ -172,8 +173,12 @@ impl PlaceOptions {
         let builder = if let Some(cuda) = self.cuda() {
             ensure_usage!(job.is_none() || self.gpu.nccl != Some(false), "ranks on GPUs need NCCL");
             Runtime::builder().devices(match job {
-                Some(job) => cuda.open_in_job(Arc::clone(job)),
-                None => cuda.open(),
+                Some(job) => {
+                    let own = Arc::clone(job);
+                    let devices = job.unless_broken(move || open_gpus(cuda, Some(own)));
+                    devices.inspect(|devices| abandon_on_break(job, &devices.communicator))
+                }
+                None => open_gpus(cuda, None),
             }?)
         } else {
             ensure_usage!(self.gpu == GpuOptions::default(), "the options for GPUs need --places cuda:N");
@@ -185,6 +190,31 @@ impl PlaceOptions {
             None => builder,
         })
     }
+}
+
+fn open_gpus(cuda: Cuda, job: Option<Arc<Job>>) -> Result<Devices> {
+    #[cfg(test)]
+    if let Some(driver) = SIMULATOR.get().cloned() {
+        return match job {
+            Some(job) => oarlock_cuda::seam::open_in_job(cuda, job, driver),
+            None => cuda.open_on(driver),
+        };
+    }
+    match job {
+        Some(job) => cuda.open_in_job(job),
+        None => cuda.open(),
+    }
+}
+
+/// Takes the place of NVIDIA's driver.
+#[cfg(test)]
+pub(crate) static SIMULATOR: std::sync::OnceLock<Arc<oarlock_cuda_sim::Simulator>> =
+    std::sync::OnceLock::new();
+
+/// In a job whose ranks regroup, ends a collective that waits for a rank which was given up.
+pub(crate) fn abandon_on_break<C: Communicator + ?Sized>(job: &Job, communicator: &Arc<C>) {
+    let communicator = Arc::downgrade(communicator);
+    job.on_break(move |error| communicator.upgrade().into_iter().for_each(|it| it.abandon(error)));
 }
 
 impl fmt::Display for PlaceOptions {

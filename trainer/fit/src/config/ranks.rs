@@ -27,6 +27,8 @@ pub struct RankOptions {
     pub token_file: Option<PathBuf>,
     /// The deadline of every wait for another rank or a server, in seconds.
     pub timeout: f64,
+    /// The job goes on while this many ranks live, and takes in others that come.
+    pub min_ranks: Option<usize>,
     /// The id of the process that has started all of the job's ranks and servers on this host, if one has.
     /// It names the job, and the ranks then stay on loopback.
     pub launcher: Option<u32>,
@@ -34,12 +36,20 @@ pub struct RankOptions {
 
 impl Default for RankOptions {
     fn default() -> Self {
-        Self { rendezvous: None, bind: None, token_file: None, timeout: 300.0, launcher: None }
+        Self {
+            rendezvous: None,
+            bind: None,
+            token_file: None,
+            timeout: 300.0,
+            min_ranks: None,
+            launcher: None,
+        }
     }
 }
 
 impl RankOptions {
     pub(super) fn check(&self) -> Result<()> {
+        ranges::count("--min-ranks", self.min_ranks)?;
         ranges::within("--timeout", Some(self.timeout), 0.1..=360_000.0)
     }
 

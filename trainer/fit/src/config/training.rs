@@ -11,7 +11,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use super::model::ModelOptions;
 use super::places::PlaceOptions;
 use super::ranges;
-use super::ranks::{RankOptions, ServerOptions};
+use super::ranks::{ModeChoice, RankOptions, ServerOptions};
 use super::saving::{RunOptions, TraceOptions};
 use super::schedule::ScheduleOptions;
 use super::table::TableOptions;
@@ -218,6 +218,14 @@ impl Config {
         ensure_usage!(
             self.dgc.is_some() || (self.dgc_dense_steps == 0 && self.dgc_ramp_steps == 0),
             "--dgc-dense-steps and --dgc-ramp-steps need --dgc"
+        );
+        ensure_usage!(
+            self.ranks.min_ranks.is_none() || self.dgc.is_none(),
+            "--min-ranks cannot be used with --dgc: the gradients that a rank holds back would be lost with it"
+        );
+        ensure_usage!(
+            self.ranks.min_ranks.is_none() || self.servers.sync_mode != Some(ModeChoice::Geo),
+            "--min-ranks cannot be used with --sync-mode geo: what a rank has not yet sent would be lost with it"
         );
         self.optimizer.map_or(Ok(()), |optimizer| self.check_optimizer(optimizer))?;
         self.check_servers(starts_servers || self.servers.are_any())

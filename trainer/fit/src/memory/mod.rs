@@ -27,7 +27,8 @@ pub fn check_memory(
     let Some(limit) = Limit::tightest(job.as_ref().and_then(|job| job.local_size).unwrap_or(1)) else {
         return Ok(());
     };
-    let own_rows = recipe.batch.min(rows).div_ceil(job.map_or(1, |job| job.size));
+    let fewest_ranks = config.ranks.min_ranks.unwrap_or_else(|| job.map_or(1, |job| job.size));
+    let own_rows = recipe.batch.min(rows).div_ceil(fewest_ranks);
     let needed = host_values(model, recipe, config, places.count(), own_rows) * size_of::<f32>() as f64;
     ensure_usage!(
         needed <= limit.share(),
@@ -60,7 +61,9 @@ fn host_values(model: &Model, recipe: &Recipe, config: &Config, places: usize, r
         None if config.merge_steps > 1 || config.servers.are_any() => optimizer_state + places,
         None => optimizer_state + 1,
     };
-    let state = parameters * (1 + copies) as f64;
+    // Ranks that regroup keep a copy of the state, and have two while they take the next.
+    let kept = config.ranks.min_ranks.map_or(0, |_| 2 * (1 + recipe.optimizer_state().len()));
+    let state = parameters * (1 + copies + kept) as f64;
     let Footprint { per_row, fixed } = model.footprint();
     state + fixed as f64 + per_row as f64 * rows as f64
 }

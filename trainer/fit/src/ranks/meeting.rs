@@ -56,15 +56,17 @@ impl ServerOptions {
     ) -> Result<Arc<Client>> {
         let world = environment.map_or(Ok(World::ALONE), |it| World::new(it.rank, it.size))?;
         let job = ranks.launcher.map(|id| id.to_string()).or_else(|| Some(environment?.job_id().to_owned()));
-        let (token, _) = token::for_servers(ranks.token_file.as_deref())?;
-        let mut options = ClientOptions::new(&self.servers, &token).world(world).mode(self.mode());
-        options = options.job(&job.unwrap_or_default()).timeout(ranks.deadline());
-        if let Some(path) = &self.tls_ca {
-            options = options.tls(&read_pem(path, "CERTIFICATE")?);
-        }
+        let options = self.client_options(ranks)?.world(world).job(&job.unwrap_or_default());
         let waiting = format!("Rank {} is waiting for the servers and the other ranks", world.rank());
         let client = telling_if_slow(waiting, || options.connect());
         client.with_context(|| format!("rank {} cannot join the job", world.rank()))
+    }
+
+    pub(super) fn client_options(&self, ranks: &RankOptions) -> Result<ClientOptions> {
+        let (token, _) = token::for_servers(ranks.token_file.as_deref())?;
+        let options = ClientOptions::new(&self.servers, &token).mode(self.mode()).timeout(ranks.deadline());
+        let Some(path) = &self.tls_ca else { return Ok(options) };
+        Ok(options.tls(&read_pem(path, "CERTIFICATE")?))
     }
 
     /// As many servers as are named, within this process, for a graph that is only drawn.

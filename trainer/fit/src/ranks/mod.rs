@@ -1,5 +1,6 @@
 //! This process as one of a job's ranks.
 
+mod elastic;
 mod meeting;
 pub mod token;
 
@@ -14,6 +15,7 @@ use oarlock_pserver::{Client, ParameterClient, Server};
 use oarlock_rendezvous::{Environment, Job, agree_by};
 
 use crate::config::{Config, PlaceOptions, RankOptions, ServerOptions};
+pub use elastic::Elastic;
 pub use meeting::read_pem;
 use meeting::telling_if_slow;
 pub use token::TOKEN_VARIABLE;
@@ -28,6 +30,8 @@ const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this 
 /// How this process reaches the others.
 pub enum Ranks {
     Alone,
+    /// A rank of a job whose ranks regroup, while it gets ready by itself.
+    Apart(World),
     Peers(Arc<Job>),
     /// With the servers themselves, if they only stand in for the job's.
     Served(Arc<Client>, #[allow(dead_code)] Vec<Server>),
@@ -36,14 +40,11 @@ pub enum Ranks {
 impl Ranks {
     /// Meets the servers, if there are any, and the other ranks, if the environment says that there are.
     pub fn join(config: &Config) -> Result<Self> {
-        let Config { ranks: options, places, servers, table, .. } = config;
+        let Config { ranks: options, places, servers, .. } = config;
         let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
         options.check_meeting(environment.as_ref(), servers.are_any())?;
         if servers.are_any() {
-            ensure_usage!(
-                options.launcher.is_some() || table.storage.table_folder.is_none(),
-                "the servers hold the table: give --table-folder to `oarlock serve`"
-            );
+            check_table_folder(config)?;
             return Ok(Self::Served(servers.connect(options, environment.as_ref())?, Vec::new()));
         }
         let Some(environment) = environment.filter(|environment| environment.size > 1) else {
@@ -64,6 +65,7 @@ impl Ranks {
     pub fn is_first(&self) -> bool {
         match self {
             Self::Alone => true,
+            Self::Apart(world) => world.rank() == 0,
             Self::Peers(job) => job.rank() == 0,
             Self::Served(client, _) => client.world().rank() == 0,
         }
@@ -72,6 +74,7 @@ impl Ranks {
     pub fn size(&self) -> usize {
         match self {
             Self::Alone => 1,
+            Self::Apart(world) => world.size(),
             Self::Peers(job) => job.size(),
             Self::Served(client, _) => client.world().size(),
         }
@@ -84,7 +87,7 @@ impl Ranks {
     /// A runtime whose collectives span the ranks.
     pub fn runtime(&self, places: &PlaceOptions, Config { ranks, seed, .. }: &Config) -> Result<Runtime> {
         let builder = match self {
-            Self::Alone => places.builder(None)?,
+            Self::Alone | Self::Apart(_) => places.builder(None)?,
             Self::Peers(job) if places.cuda().is_some() => places.builder(Some(job))?,
             Self::Peers(job) => places.builder(None)?.communicator(gloo_communicator(job, ranks)?),
             Self::Served(client, _) => places.builder(None)?.parameter_servers(client.clone()),
@@ -95,7 +98,7 @@ impl Ranks {
     /// Fails unless every rank gives the same facts.
     pub fn agree(&self, facts: impl FnOnce() -> Result<Facts>) -> Result<()> {
         match self {
-            Self::Alone => Ok(()),
+            Self::Alone | Self::Apart(_) => Ok(()),
             Self::Peers(job) => job.agree(&facts()?),
             Self::Served(client, _) => {
                 agree_by(&facts()?, |own| client.all_gather("the comparison of the settings", own))
@@ -106,11 +109,19 @@ impl Ranks {
     /// Tells the others why this rank stops, unless they know already.
     pub fn give_up(&self, error: &Error) {
         match self {
-            Self::Alone => {}
+            Self::Alone | Self::Apart(_) => {}
             Self::Peers(job) => job.give_up(&format!("rank {} gave up: {error:#}", job.rank())),
             Self::Served(client, _) => client.abandon(error),
         }
     }
+}
+
+fn check_table_folder(config: &Config) -> Result<()> {
+    ensure_usage!(
+        config.ranks.launcher.is_some() || config.table.storage.table_folder.is_none(),
+        "the servers hold the table: give --table-folder to `oarlock serve`"
+    );
+    Ok(())
 }
 
 /// Fails if this build cannot join these places with those of other ranks, without parameter servers.
@@ -137,7 +148,9 @@ fn gloo_communicator(job: &Arc<Job>, options: &RankOptions) -> Result<Arc<dyn Co
         Ok(names) if options.launcher.is_none() => builder.interface(&names),
         _ => builder,
     };
-    Ok(builder.connect()?.communicator())
+    let communicator = job.unless_broken(move || builder.connect())?.communicator();
+    crate::config::abandon_on_break(job, &communicator);
+    Ok(communicator)
 }
 
 #[cfg(not(feature = "gloo"))]

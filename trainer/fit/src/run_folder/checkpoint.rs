@@ -126,17 +126,23 @@ pub fn is_of(folder: &Path, run: &Description) -> bool {
 
 /// Verifies every file.
 pub fn open(folder: &Path) -> Result<Checkpoint> {
-    let (path, bytes) = (folder.join(MANIFEST), read_manifest(folder)?);
-    Stamp::check(&path, &bytes, FORMAT, FORMAT_VERSION)?;
-    let Manifest { totals, metrics_bytes, files, description, .. } =
-        serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
-    let origin = Origin::new(folder, description, &path)?;
+    let (checkpoint, files) = read(folder)?;
+    let Checkpoint { origin, totals, .. } = &checkpoint;
     let best_table = origin.table_file().and(totals.kept).map(|_| origin.best_table_file());
     for file in [origin.state_file()].into_iter().chain(origin.table_file()).chain(best_table) {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         ensure!(files.get(&*name) == Some(&digest_of(&file)?), damaged(&file));
     }
-    Ok(Checkpoint { origin, totals, metrics_bytes })
+    Ok(checkpoint)
+}
+
+/// What the manifest says, with the other files' checksums.
+pub fn read(folder: &Path) -> Result<(Checkpoint, BTreeMap<String, String>)> {
+    let (path, bytes) = (folder.join(MANIFEST), read_manifest(folder)?);
+    Stamp::check(&path, &bytes, FORMAT, FORMAT_VERSION)?;
+    let Manifest { totals, metrics_bytes, files, description, .. } =
+        serde_json::from_slice(&bytes).with_context(|| damaged(&path))?;
+    Ok((Checkpoint { origin: Origin::new(folder, description, &path)?, totals, metrics_bytes }, files))
 }
 
 /// What a checkpoint holds.

@@ -1,7 +1,7 @@
 //! The file that a run's metrics grow in.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -37,6 +37,18 @@ impl Log {
             copy_whole(run, &run.join(METRICS), &path)?;
         }
         Self::open(run, path, kept)
+    }
+
+    /// Starts with these lines, in a new file. So whoever has the old one open no longer writes the run's.
+    pub fn replace(run: &Path, lines: &mut dyn Read) -> Result<Self> {
+        let (path, copy) = (locate(run)?, run.join(WORK).join("copy"));
+        unless_missing(fs::remove_file(&copy))?;
+        let access = Access::of(&path).or_else(|| Access::of(&run.join(METRICS)));
+        let mut file = create_file(&copy, access.map(Access::writable).as_ref())?;
+        let length = io::copy(lines, &mut file)?;
+        // A checkpoint may count on the lines that the old file had on disk.
+        file.sync_all().and_then(|()| fs::rename(&copy, &path))?;
+        Self::open(run, path, length)
     }
 
     fn open(run: &Path, path: PathBuf, kept: u64) -> Result<Self> {

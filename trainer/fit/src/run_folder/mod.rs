@@ -13,6 +13,7 @@ mod ownership;
 pub mod parent_keys;
 mod reading;
 mod series;
+mod succession;
 mod swap;
 mod writer;
 
@@ -21,6 +22,9 @@ pub use destination::Destination;
 pub use layout::{CLAIM, DESCRIPTION, Stamp, WEIGHTS, WEIGHTS_CHECKSUM};
 pub use origin::Origin;
 pub use ownership::{check_unchanged, check_writable};
-pub use reading::{files, newest_checkpoint, open, resume_point, start_digest, stored_summary};
+pub use reading::{
+    files, newest_checkpoint, open, resume_outline, resume_point, start_digest, stored_summary,
+};
 pub use series::Position;
+pub use succession::{Succession, break_claim, is_marked, mark};
 pub use writer::RunWriter;

@@ -46,6 +46,17 @@ pub fn resume_point(out: &Destination<'_>) -> Result<Option<Checkpoint>> {
     if attempt::is_pending(out, &all) { Ok(None) } else { series::newest(&all) }
 }
 
+/// Like [`resume_point`], while the run is being written. Only the manifest is read, as the files may go at any time.
+pub fn resume_outline(out: &Destination<'_>) -> Result<Option<Checkpoint>> {
+    const ATTEMPTS: usize = 20;
+    let read = || {
+        let all = if out.resume { series::list(out.folder)? } else { Vec::new() };
+        let newest = all.last().filter(|_| !attempt::is_pending(out, &all));
+        newest.map(|newest| Ok(checkpoint::read(&newest.folder)?.0)).transpose()
+    };
+    (1..ATTEMPTS).fold(read(), |found: Result<_>, _| found.or_else(|_| read()))
+}
+
 /// The position of the newest checkpoint in a run's folder. It changes whenever a run there adds one.
 pub fn newest_checkpoint(folder: &Path) -> Option<Position> {
     Some(series::list(folder).ok()?.last()?.position)

@@ -90,7 +90,7 @@ pub fn newest(all: &[Listed]) -> Result<Option<Checkpoint>> {
 /// The checkpoints of a run that is being written.
 pub struct Series {
     run: PathBuf,
-    generation: u64,
+    pub generation: u64,
     kept: usize,
     /// Oldest first.
     own: VecDeque<PathBuf>,
@@ -118,6 +118,21 @@ impl Series {
             this.earlier.drain(..).for_each(|old| remove(&old));
         }
         Ok(this)
+    }
+
+    /// Goes on with the series of this `generation` that another writer has left. Its checkpoints from `redone_step`
+    /// on give way to the next one. Says whether there are any.
+    pub fn take_over(run: &Path, generation: u64, redone_step: u64, kept: usize) -> Result<(Self, bool)> {
+        let (all, mut this) = (list(run)?, Self { generation, ..Self::start(run, &[], false, kept)? });
+        let is_redone =
+            all.last().is_some_and(|last| last.position >= Position { generation, step: redone_step });
+        for Listed { position, folder } in all {
+            match position.generation == generation && position.step < redone_step {
+                true => this.own.push_back(folder),
+                false => this.earlier.push(folder),
+            }
+        }
+        Ok((this, is_redone))
     }
 
     pub fn newest(&self) -> Option<&Path> {

@@ -19,6 +19,7 @@ use super::layout::{
 use super::log::Log;
 use super::ownership::{check_free, check_writable, claim, own_results};
 use super::series::{self, Listed, Series};
+use super::succession::{Succession, break_claim};
 use super::swap::Swap;
 use crate::description::Description;
 use crate::disk::{Access, copy_file, create_folder, unless_missing};
@@ -60,11 +61,7 @@ impl<'a> RunWriter<'a> {
         let own_kind = if description.model.table().is_some() { TABLE } else { oarlock_onnx::FILE };
         check_free(folder, &[own_kind], &own_results(folder)?)?;
         let create = || {
-            let claim = claim(folder)?;
-            if !folder.join(WORK).exists() {
-                create_folder(&folder.join(WORK), Access::of(folder).as_ref())?;
-            }
-            Swap::of(folder).undo().and_then(|()| Swap::of(folder).clear())?;
+            let claim = clear_for_work(folder)?;
             let all = series::list(folder)?;
             let metrics = open_metrics(out, &all, description, resumed)?;
             let checkpoints = Series::start(folder, &all, resumed.is_some(), out.options.keep_checkpoints)?;
@@ -75,6 +72,34 @@ impl<'a> RunWriter<'a> {
             anyhow::Ok(Self { folder, command, description, claim, metrics, events, checkpoints })
         };
         create().with_context(cannot("write to", folder))
+    }
+
+    /// Goes on with a run whose last writer has been shut out, or was this process. Says whether that had made a
+    /// checkpoint of steps that are now made again.
+    pub fn take_over(
+        out: &Destination<'a>,
+        description: &'a Description,
+        from: Succession<'_>,
+    ) -> Result<(Self, bool)> {
+        let (folder, command) = (out.folder, &out.options.command);
+        let mut take_over = || {
+            let claim = break_claim(folder).and_then(|()| clear_for_work(folder))?;
+            let metrics = Log::replace(folder, from.metrics)?;
+            let (checkpoints, is_redone) =
+                Series::take_over(folder, from.series, from.redone_step, out.options.keep_checkpoints)?;
+            let mut events = EventWriter::create(folder, &metrics.path)?;
+            events.remove_earlier();
+            anyhow::Ok((
+                Self { folder, command, description, claim, metrics, events, checkpoints },
+                is_redone,
+            ))
+        };
+        take_over().with_context(cannot("take over", folder))
+    }
+
+    /// What a successor needs to know: the number of the run's series of checkpoints, and its metrics so far.
+    pub fn beginnings(&self) -> Result<(u64, File)> {
+        Ok((self.checkpoints.generation, File::open(&self.metrics.path)?))
     }
 
     /// Adds a line to the metrics.
@@ -197,6 +222,16 @@ impl<'a> RunWriter<'a> {
         }
         Ok(names)
     }
+}
+
+/// Claims the folder, and clears away what an interrupted writer has left.
+fn clear_for_work(folder: &Path) -> Result<File> {
+    let claim = claim(folder)?;
+    if !folder.join(WORK).exists() {
+        create_folder(&folder.join(WORK), Access::of(folder).as_ref())?;
+    }
+    Swap::of(folder).undo().and_then(|()| Swap::of(folder).clear())?;
+    Ok(claim)
 }
 
 /// `all` are the checkpoints in the folder.

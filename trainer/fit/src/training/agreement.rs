@@ -10,6 +10,11 @@ use crate::config::{Config, PlaceOptions};
 use crate::ranks::Facts;
 use crate::settings::NOT_GIVEN;
 
+const RESUMED_STEP: &str = "the step to resume from (--out must be on shared storage)";
+const STARTING_WEIGHTS: &str = "the digest of the starting weights";
+/// The facts that do not matter to a rank which gets its state from another.
+pub const OF_THE_START: [&str; 2] = [RESUMED_STEP, STARTING_WEIGHTS];
+
 /// The places that a rank has settled on, which must be alike before any collective runs.
 pub fn places(places: &PlaceOptions) -> Facts {
     let kind = if places.cuda().is_some() { "GPUs" } else { "CPUs" };
@@ -35,12 +40,9 @@ pub fn before_training(config: &Config, trainer: &Trainer, train: &Source) -> Re
             table.shrink.then(|| format!("score {:?}, days {:?}", table.shrink_score, table.shrink_days)),
         ),
         ("--checkpoint-every", config.run.checkpoint_every.map(|interval| format!("{interval:?}"))),
-        (
-            "the step to resume from (--out must be on shared storage)",
-            trainer.resumed.as_ref().map(|totals| totals.steps.to_string()),
-        ),
+        (RESUMED_STEP, trainer.resumed.as_ref().map(|totals| totals.steps.to_string())),
         ("the evaluation data", eval.as_ref().map(facts::describe)),
-        ("the digest of the starting weights", Some(weights_digest(trainer)?)),
+        (STARTING_WEIGHTS, Some(weights_digest(trainer)?)),
     ];
     let all = facts::named(config, model, recipe, course, train).into_iter().chain(more);
     Ok(all.map(|(name, value)| (name, value.unwrap_or_else(|| NOT_GIVEN.to_owned()))).collect())

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::{Runtime, Snapshot, Tensor};
@@ -22,11 +23,20 @@ pub struct Best {
     pub holdout: Holdout,
     patience: Option<usize>,
     names: Vec<String>,
+    pub held: Held,
+    table_folder: PathBuf,
+    /// Whether any rank may have to finish the run.
+    keeps_own_table: bool,
+}
+
+/// What scored best. A clone stays as it is when something better is found.
+#[derive(Clone, Default)]
+pub struct Held {
     /// In the order of the names, once there has been an evaluation.
-    weights: Vec<Tensor>,
+    pub weights: Arc<Vec<Tensor>>,
     /// The sparse table as it was then. It may be larger than memory. The file has no name, so that a kill leaves
     /// nothing behind, and the path reaches it through its descriptor.
-    table: Option<(PathBuf, File)>,
+    pub table: Option<Arc<(PathBuf, File)>>,
 }
 
 /// The name under which a checkpoint's state holds the best values of a weight.
@@ -36,23 +46,31 @@ fn stored_name(weight: &str) -> String {
 
 impl Best {
     pub fn new(holdout: Holdout, model: &Model, config: &Config) -> Result<Self> {
-        let folder = config.table.storage.table_folder.clone().unwrap_or_else(std::env::temp_dir);
-        let table = model.table().map(|_| tempfile::tempfile_in(&folder));
-        let table = table.transpose().with_context(cannot("write to", &folder))?;
-        let table = table.map(|file| (format!("/proc/self/fd/{}", file.as_raw_fd()).into(), file));
+        let table_folder = config.table.storage.table_folder.clone().unwrap_or_else(std::env::temp_dir);
         let names = model.weights().into_iter().map(|weight| weight.name).collect();
-        Ok(Self { holdout, patience: config.patience, names, weights: Vec::new(), table })
+        let (held, keeps_own_table) = (Held::default(), config.ranks.min_ranks.is_some());
+        let mut best =
+            Self { holdout, patience: config.patience, names, held, table_folder, keeps_own_table };
+        best.held.table = model.table().map(|_| best.empty_table()).transpose()?;
+        Ok(best)
+    }
+
+    pub fn empty_table(&self) -> Result<Arc<(PathBuf, File)>> {
+        let file =
+            tempfile::tempfile_in(&self.table_folder).with_context(cannot("write to", &self.table_folder))?;
+        Ok(Arc::new((format!("/proc/self/fd/{}", file.as_raw_fd()).into(), file)))
     }
 
     /// Takes over what a checkpoint has kept.
     pub fn resume(&mut self, checkpoint: &Origin, state: &Snapshot) -> Result<()> {
         let find = |name: &String| state.get(&stored_name(name)).cloned();
-        self.weights =
-            self.names.iter().map(find).collect::<Option<_>>().context("the best weights are missing")?;
-        let Some((_, table)) = &mut self.table else { return Ok(()) };
+        self.held.weights = Arc::new(
+            self.names.iter().map(find).collect::<Option<_>>().context("the best weights are missing")?,
+        );
+        let Some(mut table) = self.held.table.as_deref().map(|(_, file)| file) else { return Ok(()) };
         let path = checkpoint.best_table_file();
         File::open(&path)
-            .and_then(|mut file| io::copy(&mut file, table))
+            .and_then(|mut file| io::copy(&mut file, &mut table))
             .with_context(cannot("copy", &path))?;
         Ok(())
     }
@@ -76,9 +94,15 @@ impl Best {
             }
             (loss, evaluations_since) = (kept.loss, kept.evaluations_since);
         }
-        self.weights = self.names.iter().map(|name| runtime.parameter(name)).collect::<Result<_>>()?;
+        self.held.weights =
+            Arc::new(self.names.iter().map(|name| runtime.parameter(name)).collect::<Result<_>>()?);
+        if self.held.table.is_some() {
+            self.held.table = Some(self.empty_table()?);
+        }
         // The ranks share the servers' table, which the first alone saves and loads.
-        let is_own = |store: &&Store| matches!(store, Store::Local(_)) || runtime.world().rank() == 0;
+        let is_own = |store: &&Store| {
+            matches!(store, Store::Local(_)) || runtime.world().rank() == 0 || self.keeps_own_table
+        };
         if let Some((store, table)) = store.filter(is_own).zip(self.table()) {
             let mut file = BufWriter::new(File::create(table).with_context(cannot("write", table))?);
             store
@@ -97,11 +121,11 @@ impl Best {
 
     /// The file with the best table, if the model has a table.
     pub fn table(&self) -> Option<&Path> {
-        self.table.as_ref().map(|(path, _)| path.as_path())
+        self.held.table.as_deref().map(|(path, _)| path.as_path())
     }
 
     pub fn add_to(&self, state: &mut Snapshot) {
-        for (name, tensor) in self.names.iter().zip(&self.weights) {
+        for (name, tensor) in self.names.iter().zip(&*self.held.weights) {
             state.insert(&stored_name(name), tensor.clone());
         }
     }
@@ -109,7 +133,7 @@ impl Best {
     pub fn set_weights(&self, runtime: &mut Runtime) -> Result<()> {
         self.names
             .iter()
-            .zip(&self.weights)
+            .zip(&*self.held.weights)
             .try_for_each(|(name, tensor)| runtime.set_parameter(name, tensor))
     }
 }

@@ -11,6 +11,7 @@ use oarlock_messages::{counted, note};
 use oarlock_pserver::{Client, ParameterClient, SyncMode};
 use serde::Serialize;
 
+use super::journal::Journal;
 use crate::course::Course;
 use crate::metrics::Scores;
 use crate::observer::{Evaluation, Observer, Progress};
@@ -19,7 +20,7 @@ use crate::run_folder::RunWriter;
 use crate::summary::{Totals, is_default};
 
 /// How often a reader of the metrics is shown the new lines.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+pub const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A line of `metrics.jsonl`.
 #[derive(Serialize)]
@@ -44,6 +45,8 @@ struct ValidationLine<'a> {
 pub struct Ledger<'a, 'w> {
     pub totals: Totals,
     pub run: Option<&'a mut RunWriter<'w>>,
+    /// Where ranks regroup, each keeps the metrics.
+    pub journal: Option<&'a mut Journal>,
     pub course: Course,
     pub observer: &'a mut dyn Observer,
     pub last_flush: Instant,
@@ -101,14 +104,19 @@ impl Ledger<'_, '_> {
         self.totals.skipped_weightless += usize::from(lost_rows == 0 && loss.is_none());
         let lr = self.course.schedule.map(|schedule| schedule.rate(step));
         let line = StepLine { step, loss, rows, lr, skipped: loss.is_none() || lost_rows > 0 };
-        self.run.iter_mut().try_for_each(|run| run.log(&line))
+        self.log(&line)
+    }
+
+    fn log(&mut self, line: &impl Serialize) -> Result<()> {
+        self.journal.iter_mut().try_for_each(|journal| journal.add(line))?;
+        self.run.iter_mut().try_for_each(|run| run.log(line))
     }
 
     pub fn log_scores(&mut self, scores: &Scores) -> Result<()> {
         let after_step = self.totals.steps;
         let line =
             Evaluation { after_step, epoch: self.course.after(after_step - 1).epoch, eval: scores.clone() };
-        self.run.iter_mut().try_for_each(|run| run.log(&line))?;
+        self.log(&line)?;
         self.flush()?;
         self.observer.evaluated(&line)
     }
@@ -117,7 +125,7 @@ impl Ledger<'_, '_> {
     pub fn log_validation(&mut self, validation: &Scores) -> Result<()> {
         let after_step = self.totals.steps;
         let line = ValidationLine { after_step, epoch: self.course.after(after_step - 1).epoch, validation };
-        self.run.iter_mut().try_for_each(|run| run.log(&line))
+        self.log(&line)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -4,7 +4,10 @@
 mod agreement;
 mod announce;
 mod best;
+mod elastic;
 mod facts;
+mod journal;
+mod keeper;
 mod ledger;
 mod objective;
 mod passes;
@@ -27,10 +30,10 @@ use crate::description::Description;
 use crate::holdout::Holdout;
 use crate::insight::{Assessor, Basis, Findings};
 use crate::observer::{AlreadyTrained, Cancel, Cancelled, Observer};
-use crate::ranks::Ranks;
-use crate::run_folder::{self, Destination, RunWriter, parent_keys, start_digest};
+use crate::ranks::{Elastic, Ranks};
+use crate::run_folder::{self, Checkpoint, Destination, RunWriter, parent_keys, start_digest};
 use crate::sparse::Store;
-use crate::summary::Summary;
+use crate::summary::{Summary, Totals};
 use crate::trained::TrainedModel;
 use crate::weights;
 use announce::announce;
@@ -68,6 +71,9 @@ pub fn fit(
     trace::check(config, data)?;
     let (mut data, cancel) = (data.clone(), &cancel.listener());
     data.read.cancel = cancel.clone();
+    if let Some(job) = Elastic::enter(config)? {
+        return elastic::fit(config, &data, &job, Caller { observer, cancel });
+    }
     let (data, ranks) = (&data, Ranks::join(config)?);
     let mut fitted = fit_as_rank(config, data, &ranks, Caller { observer, cancel }).inspect_err(|error| {
         let is_agreed = error.downcast_ref().is_some_and(|cancelled: &Cancelled| cancelled.is_agreed);
@@ -80,10 +86,7 @@ pub fn fit(
 }
 
 fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: Caller<'_>) -> Result<Fitted> {
-    let asked = Destination::of(config, data);
-    let is_in_place = is_same_folder(config.model.init_from.as_deref(), config.run.out.as_deref());
-    // In place, what `--resume` finds may be the earlier run, which the new one is to replace.
-    let if_new = asked.map(|asked| if is_in_place && asked.resume { asked.replacing() } else { asked });
+    let Request { asked, if_new, is_in_place } = Request::of(config, data);
     if_new.iter().filter(|_| ranks.is_first()).try_for_each(run_folder::check_writable)?;
     let found = asked.as_ref().map(run_folder::resume_point).transpose()?.flatten();
     let plan = Plan::new(config, data, ranks, Found { checkpoint: found.as_ref(), is_in_place })?;
@@ -103,11 +106,7 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
         (plan.earlier_run.as_ref().map(|run| run.folder.clone()), plan.settings.clone());
     let (mut trainer, train) = Trainer::compile(plan, config, ranks)?;
     ranks.agree(|| agreement::before_training(config, &trainer, &train))?;
-    let started_from = match checkpoint.filter(|_| is_in_place) {
-        // The start may have been replaced by this very run.
-        Some(checkpoint) => checkpoint.origin.description.started_from.clone(),
-        None => out.map(|_| start_digest(&config.model, checkpoint)).transpose()?.flatten(),
-    };
+    let started_from = out.map(|_| started_from(config, checkpoint, is_in_place)).transpose()?.flatten();
     let (recipe, model) = (trainer.recipe.clone(), trainer.model.clone());
     let description = Description { settings, started_from, recipe, model, lineage };
     let mut run = out.map(|out| RunWriter::create(&out, &description, checkpoint)).transpose()?;
@@ -122,12 +121,14 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     let trained = updates::train(&mut trainer, train, config, ranks, run.as_mut(), &mut caller);
     // A trace that cannot be written fails the run, but only once that is saved.
     let traced = trace::finish(&config.trace, &mut trainer.runtime);
-    let (trained, _reprieve) = (trained?, pause::reprieve(caller.cancel, ranks.size() > 1));
+    let (mut trained, _reprieve) = (trained?, pause::reprieve(caller.cancel, ranks.size() > 1));
     let saved_step = run.is_some().then_some(trained.totals.steps);
-    let summary = conclude(&mut trainer, trained, config, ranks, run).map_err(|mut error| {
-        error.downcast_mut().into_iter().for_each(|it: &mut Cancelled| it.saved_step = saved_step);
-        error
-    })?;
+    let closed = close(&mut trainer, &mut trained.totals, ranks);
+    let summary =
+        closed.and_then(|()| conclude(&mut trainer, trained, config, ranks, run)).map_err(|mut error| {
+            error.downcast_mut().into_iter().for_each(|it: &mut Cancelled| it.saved_step = saved_step);
+            error
+        })?;
     out.iter().for_each(|out| parent_keys::remove_others(out.folder, description.parent()));
     caller.observer.finished(&summary).and(traced)?;
 
@@ -136,21 +137,53 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     Ok(Fitted { summary, model: TrainedModel { description, runtime, store, ranks: Ranks::Alone, files } })
 }
 
+/// What is asked of the run's folder.
+struct Request<'a> {
+    asked: Option<Destination<'a>>,
+    /// What holds unless a checkpoint is resumed.
+    if_new: Option<Destination<'a>>,
+    /// Whether `--out` is the `--init-from` folder too.
+    is_in_place: bool,
+}
+
+impl<'a> Request<'a> {
+    fn of(config: &'a Config, data: &DataOptions) -> Self {
+        let asked = Destination::of(config, data);
+        let is_in_place = is_same_folder(config.model.init_from.as_deref(), config.run.out.as_deref());
+        // In place, what `--resume` finds may be the earlier run, which the new one is to replace.
+        let if_new = asked.map(|asked| if is_in_place && asked.resume { asked.replacing() } else { asked });
+        Self { asked, if_new, is_in_place }
+    }
+}
+
+fn started_from(config: &Config, resumed: Option<&Checkpoint>, is_in_place: bool) -> Result<Option<String>> {
+    match resumed.filter(|_| is_in_place) {
+        // The start may have been replaced by this very run.
+        Some(checkpoint) => Ok(checkpoint.origin.description.started_from.clone()),
+        None => start_digest(&config.model, resumed),
+    }
+}
+
+/// What needs the last weights and table as they are.
+fn close(trainer: &mut Trainer, totals: &mut Totals, ranks: &Ranks) -> Result<()> {
+    ranks.agree(|| agreement::after_training(trainer))?;
+    trainer.judge_last(totals)
+}
+
 /// Keeps the best weights, shrinks the table if that was asked for, scores the final model, and saves the run.
 fn conclude(
     trainer: &mut Trainer,
-    Trained { mut totals, scores }: Trained,
+    Trained { totals, scores }: Trained,
     config: &Config,
     ranks: &Ranks,
     run: Option<RunWriter<'_>>,
 ) -> Result<Summary> {
-    ranks.agree(|| agreement::after_training(trainer))?;
-    let has_gone_back = trainer.keep_best(&mut totals, config, ranks)?;
-    let Trainer { model, runtime, store, eval, course, best, .. } = trainer;
+    let has_gone_back = trainer.keep_best(&totals, config, ranks)?;
+    let Trainer { model, runtime, store, eval, other_data, course, best, .. } = trainer;
     let store = store.as_ref();
     store.iter().try_for_each(|store| store.finish(&config.table, ranks.is_first()))?;
     let has_changed = has_gone_back || config.table.shrink;
-    let mut other_data = eval.take().map(|rows| Holdout::of_other_data(model, rows));
+    *other_data = eval.take().map(|rows| Holdout::of_other_data(model, rows)).or(other_data.take());
     let mut held_out = best.as_mut().map(|best| &mut best.holdout);
 
     // Only a run's folder shows the assessment. One rank has that, but all take part.

@@ -39,6 +39,8 @@ pub struct Pauses<'a> {
     next_vote: usize,
     last_checkpoint: Instant,
     is_time: bool,
+    /// Has the next vote ask for a checkpoint, whatever the interval.
+    pub lacks_checkpoint: bool,
     /// The code that the ranks have agreed to stop for.
     pub stop: Option<usize>,
 }
@@ -54,12 +56,13 @@ impl<'a> Pauses<'a> {
     ) -> Result<Self> {
         let ballot = (runtime.world().size() > 1).then(|| load_ballot(runtime)).transpose()?;
         let must_tidy = config.trace.is_on() || config.table.storage.table_memory.is_some();
-        let own = [writes, must_tidy, config.eval_each_epoch].map(i64::from);
-        let [keeps_run, must_tidy, evaluates] = highest(ballot.as_ref(), runtime, own)?.map(|vote| vote != 0);
+        let own = [writes, must_tidy, config.eval_each_epoch, false].map(i64::from);
+        let [keeps_run, must_tidy, evaluates, _] =
+            highest(ballot.as_ref(), runtime, own)?.map(|vote| vote != 0);
         Ok(Self {
             cancel,
             keeps_run,
-            needs_orderly_stop: keeps_run || must_tidy,
+            needs_orderly_stop: keeps_run || must_tidy || config.ranks.min_ranks.is_some(),
             evaluates: keeps_run || evaluates,
             interval: config.run.checkpoint_every,
             ballot,
@@ -67,6 +70,7 @@ impl<'a> Pauses<'a> {
             next_vote: steps + 1,
             last_checkpoint: Instant::now(),
             is_time: false,
+            lacks_checkpoint: false,
             stop: None,
         })
     }
@@ -76,30 +80,31 @@ impl<'a> Pauses<'a> {
         self.needs_orderly_stop && self.ballot.is_some() && steps >= self.next_vote
     }
 
-    /// Looks at the [`Cancel`] and the clock after an update.
-    pub fn consult(&mut self, runtime: &mut Runtime, steps: usize) -> Result<()> {
+    /// Looks at the [`Cancel`] and the clock after an update. Gives the highest `wish` of any rank, or 0 if there
+    /// was no vote.
+    pub fn consult(&mut self, runtime: &mut Runtime, steps: usize, mut wish: i64) -> Result<i64> {
         if self.ballot.is_some() && !self.votes_at(steps) {
             // Where there are no votes, a cancelled rank leaves as a failed one would.
             let code = self.cancel.code().filter(|_| !self.needs_orderly_stop);
             let leave = |code| Err(Cancelled { code, saved_step: None, is_agreed: false }.into());
-            return code.map(usize::from).map_or(Ok(()), leave);
+            return code.map(usize::from).map_or(Ok(0), leave);
         }
         let is_time =
             matches!(self.interval, Some(Interval::Time(time)) if self.last_checkpoint.elapsed() >= time);
-        let (mut code, mut is_time) = (self.own_code(), i64::from(is_time));
+        let (mut code, mut is_time) = (self.own_code(), i64::from(is_time || self.lacks_checkpoint));
         if self.ballot.is_some() {
             let (made, time) = (steps - self.last_vote.0, self.last_vote.1.elapsed());
             let gap = (made as f64 * VOTE_INTERVAL.div_duration_f64(time)).clamp(1.0, 4.0 * made as f64);
             // Negated, the shortest gap is the highest vote.
             let shortest;
-            [code, is_time, shortest] =
-                highest(self.ballot.as_ref(), runtime, [code, is_time, -(gap as i64)])?;
+            [code, is_time, shortest, wish] =
+                highest(self.ballot.as_ref(), runtime, [code, is_time, -(gap as i64), wish])?;
             (self.last_vote, self.next_vote) =
                 ((steps, Instant::now()), steps + shortest.unsigned_abs() as usize);
         }
-        self.stop = (code != 0).then_some(code as usize);
+        self.stop = self.stop.or((code != 0).then_some(code as usize));
         self.is_time |= is_time != 0;
-        Ok(())
+        Ok(wish)
     }
 
     /// Makes a reason to stop of an error that is only the cancelling of this rank's reading or scoring.
@@ -115,9 +120,9 @@ impl<'a> Pauses<'a> {
 
     /// Waits until rank 0 has written the checkpoint, and hears of any cancelling meanwhile.
     pub fn after_checkpoint(&mut self, runtime: &mut Runtime) -> Result<()> {
-        let [code, ..] = highest(self.ballot.as_ref(), runtime, [self.own_code(), 0, 0])?;
+        let [code, ..] = highest(self.ballot.as_ref(), runtime, [self.own_code(), 0, 0, 0])?;
         self.stop = self.stop.or((code != 0).then_some(code as usize));
-        (self.is_time, self.last_checkpoint) = (false, Instant::now());
+        (self.is_time, self.lacks_checkpoint, self.last_checkpoint) = (false, false, Instant::now());
         Ok(())
     }
 
@@ -127,7 +132,7 @@ impl<'a> Pauses<'a> {
 }
 
 /// The highest of each value over all ranks.
-fn highest(ballot: Option<&Executable>, runtime: &mut Runtime, own: [i64; 3]) -> Result<[i64; 3]> {
+fn highest(ballot: Option<&Executable>, runtime: &mut Runtime, own: [i64; 4]) -> Result<[i64; 4]> {
     let Some(ballot) = ballot else { return Ok(own) };
     let own = Tensor::vector(own.to_vec());
     Place::all(runtime.places())

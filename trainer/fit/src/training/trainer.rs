@@ -10,6 +10,7 @@ use super::objective::Objective;
 use super::plan::Plan;
 use crate::config::{Config, NonFiniteChoice, PrecisionChoice, StrategyChoice};
 use crate::course::Course;
+use crate::holdout::Holdout;
 use crate::model::Model;
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
@@ -27,6 +28,8 @@ pub struct Trainer {
     pub step: TrainStep,
     pub store: Option<Store>,
     pub eval: Option<Source>,
+    /// The same rows, once the updates are over.
+    pub other_data: Option<Holdout>,
     /// Only if rows are held out.
     pub best: Option<Best>,
     /// How far the checkpoint that this goes on from had come.
@@ -51,19 +54,25 @@ impl Trainer {
         } = plan;
         let origin = checkpoint.map(|checkpoint| &checkpoint.origin).or(earlier_run.as_ref());
         let mut runtime = ranks.runtime(&places, config)?;
+        let configure = &|training| configure(training, &recipe, config);
         let objective = Objective {
             model: &model,
             has_weights: train.has_weights(),
             optimizer: recipe.optimizer(),
-            configure: &|training| configure(training, &recipe, config),
+            configure,
         };
         let step = objective.compile(&mut runtime, &course, ranks)?;
         imported.into_iter().try_for_each(|imported| imported.set_weights(&mut runtime))?;
         let table_file = origin.and_then(Origin::table_file);
-        let store = Store::open(&model, &config.table, table_file.as_deref(), ranks.servers())?;
+        let store = match ranks {
+            // It gets its table when it has met the others.
+            Ranks::Apart(_) if model.table().is_some() => None,
+            _ => Store::open(&model, &config.table, table_file.as_deref(), ranks.servers())?,
+        };
         let resumed = checkpoint.map(|checkpoint| checkpoint.totals.clone());
         let best = holdout.map(|holdout| Best::new(holdout, &model, config)).transpose()?;
-        let mut trainer = Self { model, recipe, course, runtime, step, store, eval, best, resumed };
+        let mut trainer =
+            Self { model, recipe, course, runtime, step, store, eval, other_data: None, best, resumed };
         match (origin, &config.model.init) {
             (Some(origin), _) => trainer.continue_from(origin, ranks)?,
             (None, Some(path)) => weights::initialize(path, &trainer.model, &mut trainer.runtime)?,
@@ -106,17 +115,20 @@ impl Trainer {
         Ok(())
     }
 
-    /// Goes back to the weights and the table that scored best, if rows are held out. Says whether they differ
-    /// from the last ones.
-    pub fn keep_best(&mut self, totals: &mut Totals, config: &Config, ranks: &Ranks) -> Result<bool> {
-        let Some(best) = &mut self.best else { return Ok(false) };
+    /// Scores the last weights, if rows are held out and that has not been done.
+    pub fn judge_last(&mut self, totals: &mut Totals) -> Result<()> {
+        let Some(best) = &mut self.best else { return Ok(()) };
         // This comes after the last checkpoint, so that a run which is extended goes on as if it had not paused.
         if totals.kept.is_none() || !self.course.evaluates_after(totals.steps) {
             best.judge(&mut self.runtime, self.store.as_ref(), &self.course, totals)?;
         }
-        if totals.kept.is_none_or(|kept| kept.step == totals.steps) {
-            return Ok(false);
-        }
+        Ok(())
+    }
+
+    /// Goes back to the weights and the table that scored best, if rows are held out. Says whether they differ
+    /// from the last ones.
+    pub fn keep_best(&mut self, totals: &Totals, config: &Config, ranks: &Ranks) -> Result<bool> {
+        let Some(best) = self.best.as_ref().filter(|_| totals.has_earlier_best()) else { return Ok(false) };
         best.set_weights(&mut self.runtime)?;
         // Two tables at once might not fit.
         self.store = None;
@@ -125,7 +137,7 @@ impl Trainer {
     }
 }
 
-fn configure(training: Training, recipe: &Recipe, config: &Config) -> Training {
+pub fn configure(training: Training, recipe: &Recipe, config: &Config) -> Training {
     let mut training = training
         .merge_steps(config.merge_steps as usize)
         .fuse(!config.no_fuse)

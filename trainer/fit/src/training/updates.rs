@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use oarlock_data::Source;
-use oarlock_engine::{Runtime, TrainStep};
+use oarlock_engine::{Runtime, SparseTable, TrainStep};
 
 use super::best::Best;
+use super::keeper::{self, Keeper, Live, Regroup, Stage};
 use super::ledger::{Ledger, Pool};
 use super::objective::variant_for;
 use super::passes::{Feeder, Pass, Passes};
@@ -50,19 +51,7 @@ pub fn train(
     let Trainer { model, runtime, step, store, eval, course, resumed, best, .. } = trainer;
     let (model, course, store) = (&*model, *course, store.as_ref());
     let totals = resumed.clone().unwrap_or_default();
-    let feeder = Feeder {
-        model,
-        course,
-        table: store.map(Store::table),
-        shuffle_seed: (!config.no_shuffle).then_some(config.seed),
-        pass_rows: config.table.pass_rows,
-        table_memory: config.table.storage.table_memory,
-        checkpoint_steps: if let Some(Interval::Steps(every)) = config.run.checkpoint_every {
-            Some(every)
-        } else {
-            None
-        },
-    };
+    let feeder = feeder(model, course, store.map(Store::table), config);
     std::thread::scope(|scope| {
         let steps = totals.steps;
         let is_over = best.as_ref().is_some_and(|best| best.has_lost_patience(&totals));
@@ -80,6 +69,7 @@ pub fn train(
             let ledger = Ledger {
                 totals,
                 run,
+                journal: None,
                 course,
                 observer: caller.observer,
                 last_flush: Instant::now(),
@@ -88,31 +78,69 @@ pub fn train(
             };
             let (eval, saved) = (eval.as_ref(), resumed.is_some().then_some(steps));
             let (submitted, scores, clock, best) = (steps, None, Instant::now(), best.as_mut());
-            Loop { model, runtime, step, store, eval, best, ledger, pauses, submitted, saved, scores, clock }
-                .run(passes.as_ref())
+            let keeper = None;
+            Loop {
+                model,
+                runtime,
+                step,
+                store,
+                eval,
+                best,
+                ledger,
+                pauses,
+                keeper,
+                submitted,
+                saved,
+                scores,
+                clock,
+            }
+            .run(passes.as_ref())
         });
         caller.observer.stopped();
         trained
     })
 }
 
-struct Loop<'a, 'w> {
+pub fn feeder<'a>(
     model: &'a Model,
-    runtime: &'a mut Runtime,
-    step: &'a mut TrainStep,
-    store: Option<&'a Store>,
-    eval: Option<&'a Source>,
-    best: Option<&'a mut Best>,
-    ledger: Ledger<'a, 'w>,
-    pauses: Pauses<'a>,
+    course: Course,
+    table: Option<&'a dyn SparseTable>,
+    config: &Config,
+) -> Feeder<'a> {
+    Feeder {
+        model,
+        course,
+        table,
+        shuffle_seed: (!config.no_shuffle).then_some(config.seed),
+        pass_rows: config.table.pass_rows,
+        table_memory: config.table.storage.table_memory,
+        checkpoint_steps: if let Some(Interval::Steps(every)) = config.run.checkpoint_every {
+            Some(every)
+        } else {
+            None
+        },
+    }
+}
+
+pub struct Loop<'a, 'w> {
+    pub model: &'a Model,
+    pub runtime: &'a mut Runtime,
+    pub step: &'a mut TrainStep,
+    pub store: Option<&'a Store>,
+    pub eval: Option<&'a Source>,
+    pub best: Option<&'a mut Best>,
+    pub ledger: Ledger<'a, 'w>,
+    pub pauses: Pauses<'a>,
+    /// Only where ranks regroup.
+    pub keeper: Option<&'a mut Keeper>,
     /// Updates handed to the engine. The last may not have been counted yet.
-    submitted: usize,
+    pub submitted: usize,
     /// The step of the newest checkpoint.
-    saved: Option<usize>,
+    pub saved: Option<usize>,
     /// The latest evaluation, and its step.
-    scores: Option<(usize, Scores)>,
+    pub scores: Option<(usize, Scores)>,
     /// The time of training is counted up to here.
-    clock: Instant,
+    pub clock: Instant,
 }
 
 impl Loop<'_, '_> {
@@ -124,15 +152,20 @@ impl Loop<'_, '_> {
                 Err(error) => self.pauses.stop_for(error).and_then(|()| self.checkpoint())?,
             }
         }
+        self.wind_up()
+    }
+
+    pub fn wind_up(&mut self) -> Result<Trained> {
         self.settle()?;
         self.step.synchronize(self.runtime)?;
         self.ledger.check_skipped(self.runtime.world().rank() == 0)?;
         self.checkpoint()?;
-        let scores = self.scores.filter(|(steps, _)| *steps == self.submitted).map(|(_, scores)| scores);
-        Ok(Trained { totals: self.ledger.totals, scores })
+        let scores =
+            self.scores.take().filter(|(steps, _)| *steps == self.submitted).map(|(_, scores)| scores);
+        Ok(Trained { totals: self.ledger.totals.clone(), scores })
     }
 
-    fn is_over(&self) -> bool {
+    pub fn is_over(&self) -> bool {
         self.submitted >= self.ledger.course.total_steps
             || self.best.as_ref().is_some_and(|best| best.has_lost_patience(&self.ledger.totals))
     }
@@ -142,8 +175,13 @@ impl Loop<'_, '_> {
             self.step.begin_pass(self.runtime, TABLE, store.table(), &pass.keys)?;
             passes.has_begun();
         }
+        self.train_from(pass, pass.rows.start)
+    }
+
+    /// Trains on the rows of a pass that has begun, from `first` on, which starts an update.
+    pub fn train_from(&mut self, pass: &Pass, first: usize) -> Result<()> {
         let Course { batch, update_rows, .. } = self.ledger.course;
-        for start in pass.rows.clone().step_by(batch) {
+        for start in (first..pass.rows.end).step_by(batch) {
             let end = pass.rows.end.min(start.saturating_add(batch));
             let (feed, is_last) =
                 (pass.feed(own_share(start..end, self.runtime.world())), end == pass.rows.end);
@@ -175,11 +213,15 @@ impl Loop<'_, '_> {
         self.ledger.count(self.step.preview(self.runtime, &group).map(|()| None))
     }
 
-    fn after_update(&mut self, ends_pass: bool) -> Result<()> {
+    pub fn after_update(&mut self, ends_pass: bool) -> Result<()> {
         if self.pauses.votes_at(self.submitted) {
             self.settle()?;
         }
-        self.pauses.consult(self.runtime, self.submitted)?;
+        let wish = self.keeper.as_deref().map_or(0, Keeper::wish);
+        let wish = self.pauses.consult(self.runtime, self.submitted, wish)?;
+        if self.keeper.is_some() {
+            self.safeguard(ends_pass, wish)?;
+        }
         let stops = self.pauses.stop.is_some();
         if let Some(store) = self.store {
             if !ends_pass && !stops {
@@ -227,6 +269,35 @@ impl Loop<'_, '_> {
         Ok(())
     }
 
+    /// Keeps the state if the ranks wish to, and before anything that follows an update but the next one. Fails
+    /// with [`Regroup`] if they wish that.
+    fn safeguard(&mut self, ends_pass: bool, wish: i64) -> Result<()> {
+        let (steps, is_last) = (self.submitted, self.pauses.stop.is_some() || self.is_over());
+        let is_scored = self.best.is_some() || (self.eval.is_some() && self.pauses.evaluates);
+        let pauses = match self.store {
+            Some(_) => ends_pass,
+            None => {
+                self.pauses.wants_checkpoint(steps)
+                    || (is_scored && self.ledger.course.evaluates_after(steps))
+            }
+        };
+        if pauses || is_last || wish >= keeper::KEEP {
+            self.settle()?;
+            self.keep()?;
+        }
+        if wish == keeper::REGROUP && !is_last { Err(Regroup.into()) } else { Ok(()) }
+    }
+
+    /// Keeps the state after the last update that was counted.
+    pub fn keep(&mut self) -> Result<()> {
+        let Self { runtime, step, store, best, ledger, keeper: Some(keeper), saved, .. } = self else {
+            return Ok(());
+        };
+        let (best, totals, journal) = (best.as_deref(), &ledger.totals, ledger.journal.as_deref());
+        keeper
+            .keep(Stage::Updated, Live { runtime, step, store: *store, best, totals, saved: *saved, journal })
+    }
+
     /// Waits for the open step, and brings the totals up to date.
     fn settle(&mut self) -> Result<()> {
         self.ledger.count(self.step.finish(self.runtime))?;
@@ -237,7 +308,7 @@ impl Loop<'_, '_> {
     }
 
     /// Fails with [`Cancelled`] afterwards if the ranks have agreed to stop.
-    fn checkpoint(&mut self) -> Result<()> {
+    pub fn checkpoint(&mut self) -> Result<()> {
         self.settle()?;
         if self.pauses.keeps_run {
             if self.saved.replace(self.submitted) != Some(self.submitted) {

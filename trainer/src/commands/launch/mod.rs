@@ -1,5 +1,6 @@
 //! `oarlock launch`
 
+mod elastic;
 mod processes;
 
 use std::ffi::OsString;
@@ -23,6 +24,10 @@ pub fn launch(arguments: &LaunchArguments) -> Result<()> {
     let config = check_command(arguments)?;
     let (signals, mut command) = (Signals::default(), arguments.command.clone());
     signals.catch()?;
+    if let (Some(least), None) = (arguments.min_ranks, config.ranks.min_ranks) {
+        command.extend(["--min-ranks".into(), least.to_string().into()]);
+    }
+    let least = config.ranks.min_ranks.or(arguments.min_ranks.map(usize::from));
     if arguments.max_restarts > 0 && config.run.checkpoint_every.is_none() {
         command.extend(["--checkpoint-every", RESTART_INTERVAL].map(OsString::from));
     }
@@ -30,9 +35,12 @@ pub fn launch(arguments: &LaunchArguments) -> Result<()> {
     let (earlier_checkpoint, mut restarts) = (out.and_then(newest_checkpoint), 0);
     loop {
         let processes = Processes::start(arguments, &command, table_folder)?;
-        let failure = match processes
-            .supervise(&signals, Duration::from_secs_f64(config.ranks.timeout).max(SAVING_TIME))?
-        {
+        let saving_time = Duration::from_secs_f64(config.ranks.timeout).max(SAVING_TIME);
+        let ending = match least {
+            Some(least) => elastic::supervise(processes, least, &signals, saving_time),
+            None => processes.supervise(&signals, saving_time),
+        };
+        let failure = match ending? {
             Ending::Finished => return Ok(()),
             Ending::Stopped(signal) => return Err(Interrupted(signal.as_raw()).into()),
             Ending::Failed(failure) if restarts < arguments.max_restarts => failure,
@@ -55,7 +63,20 @@ fn check_command(arguments: &LaunchArguments) -> Result<Config> {
     };
     let (config, data, starts_servers) = (train.config(), train.data(), arguments.servers > 0);
     let names_servers = !config.servers.servers.is_empty();
-    config.check_for_launch(&data, starts_servers)?;
+    let mut launched = config.clone();
+    launched.ranks.min_ranks = config.ranks.min_ranks.or(arguments.min_ranks.map(usize::from));
+    launched.check_for_launch(&data, starts_servers)?;
+    if let Some(least) = launched.ranks.min_ranks {
+        ensure_usage!(
+            least <= arguments.ranks.into(),
+            "--min-ranks is {least}, but --ranks only {}",
+            arguments.ranks
+        );
+        ensure_usage!(
+            arguments.min_ranks.is_none_or(|own| usize::from(own) == least),
+            "launch and train are given different --min-ranks: give it once"
+        );
+    }
     ensure_usage!(
         !(starts_servers && names_servers),
         "launch --servers starts servers, and train --servers names running ones: give one of the two"

@@ -17,8 +17,8 @@ use crate::launcher::{LAUNCHER_VARIABLE, LISTENING};
 use crate::signals::{ECHO, STOPPING, Signals};
 
 /// How long the others get to end by themselves, and say what they saw, once the job is lost.
-const GRACE: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(10);
+pub const GRACE: Duration = Duration::from_secs(3);
+pub const POLL: Duration = Duration::from_millis(10);
 
 pub enum Ending {
     Finished,
@@ -28,17 +28,20 @@ pub enum Ending {
     Refused(Error),
 }
 
-struct Process {
-    name: String,
+pub struct Process {
+    pub name: String,
     child: Child,
-    status: Option<ExitStatus>,
+    pub status: Option<ExitStatus>,
 }
 
 /// Dropping this ends the processes.
 pub struct Processes {
-    ranks: Vec<Process>,
-    servers: Vec<Process>,
-    folder: ScratchFolder,
+    pub ranks: Vec<Process>,
+    pub servers: Vec<Process>,
+    pub folder: ScratchFolder,
+    /// What starts each rank.
+    commands: Vec<process::Command>,
+    pins: bool,
 }
 
 fn oarlock() -> Result<process::Command> {
@@ -56,7 +59,8 @@ impl Processes {
         // In a folder of their own the ranks need no port that was agreed beforehand, and could be taken.
         let folder = ScratchFolder::new(&std::env::temp_dir(), "oarlock-launch-");
         let folder = folder.context("cannot make a temporary folder for the job")?;
-        let (mut this, token) = (Self { ranks: Vec::new(), servers: Vec::new(), folder }, token::random()?);
+        let (token, pins) = (token::random()?, !arguments.no_pin);
+        let mut this = Self { ranks: Vec::new(), servers: Vec::new(), folder, commands: Vec::new(), pins };
         let addresses = this.start_servers(arguments.servers.into(), &token, table_folder)?;
         let size = usize::from(arguments.ranks);
         for rank in 0..size {
@@ -70,11 +74,19 @@ impl Processes {
             {
                 command.env(name, value.to_string());
             }
-            let child =
-                if arguments.no_pin { command.spawn() } else { on_own_cores(rank, size, || command.spawn()) };
-            this.ranks.push(Process::new(format!("rank {rank}"), child)?);
+            this.commands.push(command);
+        }
+        for rank in 0..size {
+            let process = this.start_rank(rank)?;
+            this.ranks.push(process);
         }
         Ok(this)
+    }
+
+    pub fn start_rank(&mut self, rank: usize) -> Result<Process> {
+        let (size, command) = (self.commands.len(), &mut self.commands[rank]);
+        let child = if self.pins { on_own_cores(rank, size, || command.spawn()) } else { command.spawn() };
+        Process::new(format!("rank {rank}"), child)
     }
 
     /// Each takes a free port, and says which.
@@ -104,16 +116,8 @@ impl Processes {
     pub fn supervise(mut self, signals: &Signals, saving_time: Duration) -> Result<Ending> {
         let (mut stopped, mut lost) = (None::<(Instant, Signal)>, None::<(Instant, Ending)>);
         loop {
-            match (signals.take(), stopped) {
-                (Some(signal), None) => {
-                    stopped = Some((Instant::now(), signal));
-                    self.pass_on(signal);
-                }
-                (Some(signal), Some((since, _))) if signal != Signal::HUP && since.elapsed() > ECHO => break,
-                _ => {}
-            }
-            for process in self.servers.iter_mut().chain(&mut self.ranks) {
-                process.status = process.child.try_wait()?;
+            if !self.look(signals, &mut stopped)? {
+                break;
             }
             if lost.is_none() {
                 let servers = self.servers.iter().filter_map(|server| server.status.map(|_| server.ending()));
@@ -141,6 +145,25 @@ impl Processes {
         refusal.or(lost.map(|(_, ending)| ending)).context("the ranks ended for no known reason")
     }
 
+    /// Passes on a first signal, which it notes in `stopped`, and sees which processes have ended. Gives `false`
+    /// for a second signal.
+    pub fn look(&mut self, signals: &Signals, stopped: &mut Option<(Instant, Signal)>) -> Result<bool> {
+        match (signals.take(), *stopped) {
+            (Some(signal), None) => {
+                *stopped = Some((Instant::now(), signal));
+                self.pass_on(signal);
+            }
+            (Some(signal), Some((since, _))) if signal != Signal::HUP && since.elapsed() > ECHO => {
+                return Ok(false);
+            }
+            _ => {}
+        }
+        for process in self.servers.iter_mut().chain(&mut self.ranks) {
+            process.status = process.child.try_wait()?;
+        }
+        Ok(true)
+    }
+
     fn pass_on(&self, signal: Signal) {
         for rank in self.ranks.iter().filter(|rank| rank.status.is_none()) {
             // One that has just ended needs no signal.
@@ -155,7 +178,7 @@ impl Process {
     }
 
     /// What its end means for the job.
-    fn ending(&self) -> Ending {
+    pub fn ending(&self) -> Ending {
         let Some(status) = self.status else { return Ending::Finished };
         let failure = anyhow!("{} failed ({status})", self.name);
         // A rank that was asked to stop has had all ranks checkpoint.
