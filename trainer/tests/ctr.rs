@@ -52,12 +52,12 @@ fn a_label_that_depends_only_on_pairs_of_ids_is_learned() {
 }
 
 #[test]
-fn small_tables_with_text_columns_train_by_default() {
+fn small_tables_get_enough_epochs() {
     let scratch = Scratch::new();
     let rows = (0..150)
         .map(|row| format!("{},{},{}\n", ["a", "b", "c"][row % 3], row % 7, ["x", "y", "z"][row % 3]));
     scratch.write("data.csv", format!("kind,noise,label\n{}", rows.collect::<String>()));
-    let summary = scratch.summary("train --data data.csv --eval-data data.csv");
+    let summary = scratch.summary("train --data data.csv --eval-data data.csv --model ctr");
     assert_eq!((number(&summary["eval"]["accuracy"]), number(&summary["table"]["keys"])), (1.0, 3.0));
 }
 

@@ -46,10 +46,12 @@ fn binary_scores_match_their_definitions() {
 }
 
 #[test]
-fn regression_has_a_loss_and_nothing_else() {
+fn regression_has_errors_and_no_scores_of_classes() {
     let scratch = difference_model("3,1,2.5\n1,4,-1\n", "--loss mse --scale none");
     let summary = scratch.summary("eval run --data data.csv");
-    assert_eq!(summary, serde_json::json!({"eval": {"rows": 2, "loss": (0.25 + 4.0) / 2.0}}));
+    let loss = (0.25f64 + 4.0) / 2.0;
+    let scores = serde_json::json!({"rows": 2, "loss": loss, "rmse": loss.sqrt(), "mae": 1.25, "r2": 1.0 - loss / 3.0625});
+    assert_eq!(summary, serde_json::json!({ "eval": scores }));
 }
 
 #[test]

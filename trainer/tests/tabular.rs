@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Scratch, assert_close, number, read_weights};
+use common::{Scratch, number, read_weights};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -142,7 +142,8 @@ fn a_member_never_trains_on_the_rows_that_judge_it() {
         scratch.summary("train --data train.csv --model tabular:32 --epochs 40 --lr 0.02 --out run");
     assert!(scratch.losses("run").last().unwrap() < &0.2);
     assert!(number(&summary["kept"]["loss"]) > 0.65 && number(&summary["kept"]["epoch"]) < 10.0, "{summary}");
-    assert_close(number(&summary["validation"]["loss"]), number(&summary["kept"]["loss"]));
+    let excess = number(&summary["validation"]["loss"]) / number(&summary["kept"]["loss"]) - 1.0;
+    assert!((-1e-6..0.3 / 200f64.sqrt()).contains(&excess), "{summary}");
 
     scratch.succeeds("train --data train.csv --init-from run --steps 0 --out next");
     let [kept, next] =

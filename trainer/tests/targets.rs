@@ -236,7 +236,7 @@ fn a_code_among_measurements_does_not_cut_training_to_one_epoch() {
     scratch.write("data.csv", table("store_id,a,label", 0..2000, line));
     let rows =
         |options| scratch.summary(&format!("train --data data.csv --places 1 {options}"))["rows"].clone();
-    assert_eq!([rows(""), rows("--sparse store_id")], [16_000, 2000]);
+    assert_eq!([rows("--embedding-width 4"), rows("--sparse store_id")], [16_000, 2000]);
 }
 
 #[test]
