@@ -101,3 +101,12 @@ fn predict_does_not_overwrite_what_it_reads() {
     scratch.fails("predict run --data folder --out folder/part.csv", 2, &["among the input files"]);
     assert_eq!([scratch.text("data.csv"), scratch.text("folder/part.csv")], [before.clone(), before]);
 }
+
+#[test]
+fn kept_columns_and_predictions_go_to_standard_output() {
+    let scratch = difference_model("1,0,0\n", "--loss mse --scale none");
+    scratch.write("new/1.csv", "id,a,b\n007,3,1\n");
+    scratch.write("new/2.csv", "b;a;id\n1;0;=A1\n");
+    let output = scratch.command("predict run --data new --keep id,b --out -").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "id,b,prediction\n007,1,2.0\n'=A1,1,-1.0\n");
+}

@@ -1,11 +1,11 @@
 //! Opening the data of a new run, and fitting a schema to it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use oarlock_messages::{ensure_usage, listed, note};
 
+use super::features;
 use super::matching::load_to_score;
 use crate::columns::binding::Signature;
 use crate::columns::names::names_classes;
@@ -25,7 +25,6 @@ use crate::schema::target::Target;
 use crate::schema::{Input, Schema};
 use crate::source::survey::Survey;
 use crate::source::windows::Source;
-use crate::tabular::{self, Features, Origin};
 
 /// Beyond either, a table is more likely a click log or a set of images, which the other models suit.
 const TABULAR_COLUMNS: usize = 2000;
@@ -62,32 +61,8 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
     let revisit = &|visit: &mut dyn FnMut(&RawRows)| train.revisit(visit);
     let choose = || Target::choose(&train.labels, &train.amounts, revisit, loss, &options.positive);
     let target = given.map_or_else(choose, Ok)?;
-    let features = tabular_features(&input, train, options.scale)?.map(Arc::new);
-    if let (Input::Table { columns, dialect, .. }, Some(features)) = (&mut input, &features) {
-        let mut unread = BTreeSet::from_iter(columns.features.iter().chain(&columns.sparse));
-        for origin in features.origins() {
-            unread.remove(match origin {
-                Origin::Dense(at) => &columns.features[at],
-                Origin::Sparse(at) => &columns.sparse[at],
-            });
-        }
-        dialect.unread = unread.into_iter().copied().collect();
-    }
+    let features = features::fit(&mut input, train, options.scale)?.map(Arc::new);
     splits.finish(Schema { features, ..Schema::new(input, target) }, options)
-}
-
-/// None unless the rows were read for the tabular model.
-fn tabular_features(input: &Input, train: &Survey, scale: Option<Scale>) -> Result<Option<Features>> {
-    let Input::Table { columns, dialect: dialect @ Dialect { gives_texts: true, .. }, .. } = input else {
-        return Ok(None);
-    };
-    let table = tabular::Table {
-        rows: train.rows,
-        dense: columns.features.iter().map(|&at| (&*columns.names[at], dialect.temporal(at))).collect(),
-        sparse: columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
-        scale,
-    };
-    tabular::fit(&table, &|visit| train.revisit(visit)).map(Some).with_context(|| train.name.clone())
 }
 
 /// What is wanted of these tables.

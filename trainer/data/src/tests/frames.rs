@@ -16,7 +16,7 @@ use crate::{Data, InputType, Loss, ModelEnds, NamedInput, ReadOptions};
 const ROWS: usize = 60;
 
 fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
-    RecordBatch::try_from_iter(columns).unwrap()
+    RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, it)| (name, it, true))).unwrap()
 }
 
 pub(super) fn parquet(batch: &RecordBatch, properties: WriterProperties) -> Vec<u8> {
@@ -104,6 +104,17 @@ fn a_frame_gives_the_rows_of_its_text() {
             assert_eq!(crossed.digest(), expected.train.digest());
         }
     }
+}
+
+#[test]
+fn a_duration_is_seconds_in_both_forms() {
+    let waits = Arc::new(DurationMillisecondArray::from(vec![90_000_500, -1000]));
+    let data =
+        file(&batch(vec![("wait", waits), ("label", labels().1.slice(0, 2))])).train("--scale none").unwrap();
+    let expected = [row(0.0, &[90_000.5], &[]), row(1.0, &[-1.0], &[])];
+    assert_eq!(rows(&data.train, 2), expected);
+    let text = "wait,label\n1 days 01:00:00.500000,0\n-1 days +23:59:59,1\n";
+    assert_eq!(read_as(&data.schema, text, "", true), expected);
 }
 
 #[test]

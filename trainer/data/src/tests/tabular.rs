@@ -41,6 +41,27 @@ fn truth_has_one_meaning_in_all_spellings() {
 }
 
 #[test]
+fn one_late_third_answer_makes_categories() {
+    let line = |row: usize| format!("{},{0},{}", ["no", "yes"][row % 2], row % 3 % 2);
+    // There are more rows than the sample has.
+    let sample = Sample::new(table("two,three,label", 150_000, line) + "no,maybe,1\n");
+    assert_eq!(parts(&sample.tabular("").unwrap().schema), [("two".into(), true), ("three".into(), false)]);
+}
+
+#[test]
+fn the_order_of_the_columns_does_not_change_the_rows() {
+    let cells = |row: usize| {
+        [format!("{}.5", row % 7), format!("{}", row % 2), format!("a{}", row % 3), format!("b{}", row % 5)]
+    };
+    let [forward, backward] = [[0, 1, 2, 3], [3, 2, 1, 0]].map(|order| {
+        let header = order.map(|at| ["w", "x", "y", "z"][at]).join(",") + ",label";
+        let line = |row| order.map(|at| cells(row)[at].clone()).join(",") + [",0", ",1"][row % 2];
+        rows(&Sample::new(table(&header, 30, line)).tabular("").unwrap().train, 7)
+    });
+    assert_eq!(forward, backward);
+}
+
+#[test]
 fn columns_that_teach_nothing_are_not_needed_again() {
     let line = |row: usize| format!("name {row},,same,{}.5,2025-01-01 10:{row:02},{}", row * 7, row % 2);
     let sample = Sample::new(table("who,empty,constant,price,at,label", 40, line));

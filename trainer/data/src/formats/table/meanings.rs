@@ -3,9 +3,9 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use oarlock_messages::quoted;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::{Table, search_column};
 use crate::cell::dates::{DateOrder, DateSpelling, Day, OrderEvidence, Temporal, Written};
@@ -30,7 +30,51 @@ pub struct Subject<'a> {
     pub declared: Type,
     /// A sample of its cells.
     pub cells: &'a [&'a str],
-    pub has_all: bool,
+}
+
+/// How a column says yes and no.
+pub enum Truth {
+    Typed,
+    /// Ones and zeros, beside which other numbers may yet come.
+    Numbers,
+    /// So far as the sample shows.
+    Words(Flags),
+}
+
+/// Where `table` has the columns of `first`.
+fn finder<'a>(first: &'a Table, table: &'a Table) -> impl Fn(usize) -> Option<usize> + 'a {
+    let (first, own) = (&first.layout, &table.layout);
+    let by_name = own.has_header && first.has_header && own.names != first.names;
+    let header = by_name.then(|| Header::of_table(&own.names));
+    move |column| header.as_ref().map_or(Some(column), |header| header.find(&first.names[column]).ok()?)
+}
+
+/// Of the columns of `first` whose sample has only words for yes and no, those that are categories after all. A
+/// third answer anywhere in `tables` shows that.
+pub fn refute_flags(
+    first: &Table,
+    tables: &[Arc<Table>],
+    mut open: Vec<(usize, Flags)>,
+) -> Result<Vec<usize>> {
+    let mut refuted = Vec::new();
+    for table in tables {
+        if open.is_empty() {
+            break;
+        }
+        let find = finder(first, table);
+        let positions: FxHashMap<_, _> = open.iter().filter_map(|it| Some((it.0, find(it.0)?))).collect();
+        let searched = table.search(&Vec::from_iter(positions.values().copied()), |row| {
+            let is_other = |(column, flags): &mut (usize, Flags)| {
+                let cell = positions.get(column).map(|&position| row.text(position)).unwrap_or_default();
+                !flags.add(&cell) && !is_gap(&cell)
+            };
+            refuted.extend(open.extract_if(.., is_other).map(|entry| entry.0));
+            if open.is_empty() { Break(()) } else { Continue(()) }
+        });
+        searched.with_context(|| table.name())?;
+    }
+    refuted.extend(open.iter().filter(|entry| !entry.1.are_convincing()).map(|entry| entry.0));
+    Ok(refuted)
 }
 
 /// What a column's cells tell of the order of day and month. Each table comes with its position of the column.
@@ -56,13 +100,7 @@ impl Subject<'_> {
 
     /// The tables that have the column, each with its position of it.
     fn everywhere(&self) -> impl Iterator<Item = (&Table, usize)> {
-        self.tables.iter().filter_map(|table| {
-            let (layout, first) = (&table.layout, &self.first.layout);
-            let by_name = layout.has_header && first.has_header && layout.names != first.names;
-            let found =
-                if by_name { Header::of_table(&layout.names).find(self.name()).ok()?? } else { self.column };
-            Some((&**table, found))
-        })
+        self.tables.iter().filter_map(|table| Some((&**table, finder(self.first, table)(self.column)?)))
     }
 
     /// What the column holds and how it is spelled, if that is dates or times. As amounts, they may have no words
@@ -115,26 +153,15 @@ impl Subject<'_> {
         Ok(Some((if has_days { Temporal::Date } else { Temporal::Time }, spelling)))
     }
 
-    /// None unless the cells are flags. Then whether they can be nothing else, as numbers could.
-    pub fn flags(&self) -> Result<Option<bool>> {
-        if self.declared == Type::Flag {
-            return Ok(Some(true));
-        }
+    /// None unless the cells are flags.
+    pub fn truth(&self) -> Option<Truth> {
         let mut flags = Flags::default();
-        let mut add = |cell: &str| is_gap(cell) || flags.add(cell);
-        if !self.cells.iter().all(|cell| add(cell)) {
-            return Ok(None);
+        match self.declared {
+            Type::Flag => Some(Truth::Typed),
+            _ if !self.cells.iter().all(|cell| flags.add(cell) || is_gap(cell)) => None,
+            _ if !flags.are_numbers() => Some(Truth::Words(flags)),
+            Type::Text | Type::Codes => None,
+            _ => self.cells.iter().any(|cell| !is_gap(cell)).then_some(Truth::Numbers),
         }
-        if flags.are_numbers() {
-            let is_category = matches!(self.declared, Type::Text | Type::Codes);
-            return Ok((!is_category && !self.values().is_empty()).then_some(false));
-        }
-        // A third answer anywhere makes categories of all three.
-        let mut are_all = true;
-        search_column(self.everywhere().filter(|_| !self.has_all), |cell| {
-            are_all = is_gap(cell) || flags.add(cell);
-            if are_all { Continue(()) } else { Break(()) }
-        })?;
-        Ok((are_all && flags.are_convincing()).then_some(true))
     }
 }

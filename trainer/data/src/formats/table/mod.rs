@@ -11,6 +11,7 @@ mod contents;
 mod criteo;
 pub mod dialect;
 mod file;
+mod judge;
 pub mod kept;
 mod kinds;
 mod layout;
