@@ -27,10 +27,11 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// This process's arguments. It exits after printing the help, or a usage error.
-    pub fn read() -> Self {
+    /// The command of these words. It exits after printing the help, or a usage error.
+    pub fn read(words: &[OsString]) -> Self {
         let mut command = examples::add(Self::command());
-        let matches = command.get_matches_mut();
+        let matches = command.try_get_matches_from_mut([&"oarlock".into()].into_iter().chain(words));
+        let matches = matches.unwrap_or_else(|error| error.exit());
         let cli = refuse_repeats(&matches).and_then(|()| Self::from_arg_matches(&matches));
         cli.unwrap_or_else(|error| error.format(&mut command).exit())
     }

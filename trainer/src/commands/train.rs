@@ -1,5 +1,6 @@
 //! `oarlock train`, and `oarlock graph`, which takes the same options.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,10 +13,10 @@ use crate::launcher::end_with_launcher;
 use crate::progress::Meter;
 use crate::signals::{Catching, Interrupted, Signals};
 
-pub fn train(arguments: &TrainArguments) -> Result<()> {
+pub fn train(arguments: &TrainArguments, words: &[OsString]) -> Result<()> {
     let mut config = arguments.config();
     config.ranks.launcher = end_with_launcher()?;
-    config.run.command = command_line();
+    config.run.command = command_line(words);
     let mut terminal = Terminal { as_json: arguments.json, ..Terminal::default() };
     let cancel = terminal.signals.as_cancel();
     let Err(error) = fit(&config, &arguments.data(), &mut terminal, &cancel) else { return Ok(()) };
@@ -71,9 +72,8 @@ impl Observer for Terminal {
 }
 
 /// This process's command, for a report that others may see.
-fn command_line() -> String {
-    let words =
-        std::env::args_os().skip(1).map(|word| format!(" {}", without_folders(&word.to_string_lossy())));
+fn command_line(words: &[OsString]) -> String {
+    let words = words.iter().map(|word| format!(" {}", without_folders(&word.to_string_lossy())));
     format!("oarlock{}", String::from_iter(words))
 }
 

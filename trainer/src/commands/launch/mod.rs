@@ -19,7 +19,8 @@ const SAVING_TIME: Duration = Duration::from_mins(1);
 /// The most work that a restart repeats, unless the command says otherwise.
 const RESTART_INTERVAL: &str = "10m";
 
-pub fn launch(arguments: &LaunchArguments) -> Result<()> {
+/// `before` goes ahead of the words of each process that is started.
+pub fn launch(arguments: &LaunchArguments, before: &[OsString]) -> Result<()> {
     let config = check_command(arguments)?;
     let (signals, mut command) = (Signals::default(), arguments.command.clone());
     signals.catch()?;
@@ -29,7 +30,7 @@ pub fn launch(arguments: &LaunchArguments) -> Result<()> {
     let (out, table_folder) = (config.run.out.as_deref(), config.table.storage.table_folder.as_deref());
     let (earlier_checkpoint, mut restarts) = (out.and_then(newest_checkpoint), 0);
     loop {
-        let processes = Processes::start(arguments, &command, table_folder)?;
+        let processes = Processes::start(arguments, before, &command, table_folder)?;
         let failure = match processes
             .supervise(&signals, Duration::from_secs_f64(config.ranks.timeout).max(SAVING_TIME))?
         {

@@ -41,15 +41,16 @@ pub struct Processes {
     folder: ScratchFolder,
 }
 
-fn oarlock() -> Result<process::Command> {
+fn oarlock(before: &[OsString]) -> Result<process::Command> {
     let mut command = process::Command::new(std::env::current_exe()?);
-    command.stdin(Stdio::null()).env(LAUNCHER_VARIABLE, process::id().to_string());
+    command.args(before).stdin(Stdio::null()).env(LAUNCHER_VARIABLE, process::id().to_string());
     Ok(command)
 }
 
 impl Processes {
     pub fn start(
         arguments: &LaunchArguments,
+        before: &[OsString],
         train: &[OsString],
         table_folder: Option<&Path>,
     ) -> Result<Self> {
@@ -57,10 +58,10 @@ impl Processes {
         let folder = ScratchFolder::new(&std::env::temp_dir(), "oarlock-launch-");
         let folder = folder.context("cannot make a temporary folder for the job")?;
         let (mut this, token) = (Self { ranks: Vec::new(), servers: Vec::new(), folder }, token::random()?);
-        let addresses = this.start_servers(arguments.servers.into(), &token, table_folder)?;
+        let addresses = this.start_servers(before, arguments.servers.into(), &token, table_folder)?;
         let size = usize::from(arguments.ranks);
         for rank in 0..size {
-            let mut command = oarlock()?;
+            let mut command = oarlock(before)?;
             command.args(train).env("OARLOCK_RENDEZVOUS", this.folder.path());
             if !addresses.is_empty() {
                 command.args(["--servers", &addresses.join(",")]).env(TOKEN_VARIABLE, &token);
@@ -80,12 +81,13 @@ impl Processes {
     /// Each takes a free port, and says which.
     fn start_servers(
         &mut self,
+        before: &[OsString],
         count: usize,
         token: &str,
         table_folder: Option<&Path>,
     ) -> Result<Vec<String>> {
         for shard in 0..count {
-            let mut command = oarlock()?;
+            let mut command = oarlock(before)?;
             command.args(["serve", "--shard", &format!("{shard}/{count}"), "--table-folder"]);
             command.arg(table_folder.unwrap_or(self.folder.path()));
             let child = command.env(TOKEN_VARIABLE, token).stdout(Stdio::piped()).spawn();
