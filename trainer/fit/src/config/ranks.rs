@@ -30,11 +30,13 @@ pub struct RankOptions {
     /// The id of the process that has started all of the job's ranks and servers on this host, if one has.
     /// It names the job, and the ranks then stay on loopback.
     pub launcher: Option<u32>,
+    /// Trains in this process alone, even if the environment names a job.
+    pub alone: bool,
 }
 
 impl Default for RankOptions {
     fn default() -> Self {
-        Self { rendezvous: None, bind: None, token_file: None, timeout: 300.0, launcher: None }
+        Self { rendezvous: None, bind: None, token_file: None, timeout: 300.0, launcher: None, alone: false }
     }
 }
 

@@ -1,5 +1,8 @@
-//! Exports: a click model's dense part and table, in files that other programs serve.
+//! Exports: a click model's dense part and table, in files that other programs serve, and the way
+//! back from those files to a model.
 
+mod chain;
+mod open;
 mod swap;
 
 use std::fs;
@@ -102,6 +105,7 @@ pub fn export(folder: &Path, out: &Path, options: &ExportOptions) -> Result<()> 
         "embedding_width": settings.width,
         "pooling": settings.pooling,
         "cvm": settings.cvm,
+        "batch": description.recipe.batch,
         "model": model,
     });
     if delta {

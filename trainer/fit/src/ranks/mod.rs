@@ -37,7 +37,8 @@ impl Ranks {
     /// Meets the servers, if there are any, and the other ranks, if the environment says that there are.
     pub fn join(config: &Config) -> Result<Self> {
         let Config { ranks: options, places, servers, table, .. } = config;
-        let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
+        let environment = if options.alone { Ok(None) } else { Environment::read() };
+        let environment = environment.map_err(|error| UsageError(format!("{error:#}")))?;
         options.check_meeting(environment.as_ref(), servers.are_any())?;
         if servers.are_any() {
             ensure_usage!(

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod checkpoint;
+mod copy;
 mod destination;
 mod layout;
 mod log;
@@ -17,6 +18,7 @@ mod swap;
 mod writer;
 
 pub use checkpoint::Checkpoint;
+pub use copy::{copy, finished_files};
 pub use destination::Destination;
 pub use layout::{CLAIM, DESCRIPTION, Stamp, WEIGHTS, WEIGHTS_CHECKSUM};
 pub use origin::Origin;

@@ -22,7 +22,7 @@ const KEYS_SUFFIX: &str = ".keys";
 /// The file's start, with the format's version. The keys follow in ascending order, and then their XXH3-64.
 const KEYS_MAGIC: [u8; 8] = *b"OARKEYS1";
 
-fn keys_file(parent: &Parent, child: &Path) -> PathBuf {
+pub(super) fn keys_file(parent: &Parent, child: &Path) -> PathBuf {
     child.join(format!("{KEYS_PREFIX}{}{KEYS_SUFFIX}", parent.id))
 }
 

@@ -178,7 +178,7 @@ fn is_leftover(folder: &Path) -> bool {
 }
 
 /// Removes a checkpoint's own files, and its folder unless someone has put others there.
-fn remove(folder: &Path) {
+pub(super) fn remove(folder: &Path) {
     // We make no links, so someone wants to keep what this one leads to.
     if folder.is_symlink() {
         return;
