@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Three days of a recommender's job, in the current folder. Each day trains on its log, scores the next day's
-# and exports. A script then serves the exports without Oarlock; it needs numpy, onnxruntime and xxhash.
+# and exports. A script then serves the exports, with Oarlock's Python package.
 set -euo pipefail
 here=$(dirname "$0") oarlock=${OARLOCK:-oarlock} python=${PYTHON:-python3} rows=${ROWS:-30000}
 
@@ -19,4 +19,4 @@ for day in 2 3; do
   "$oarlock" export run$day --delta --out delta$day
 done
 
-"$python" "$here/../serve_ctr.py" day4.csv base delta2 delta3 > served.csv
+"$python" "${SERVER:-$here/../serve_ctr.py}" day4.csv base delta2 delta3 > served.csv

@@ -23,7 +23,7 @@ fn with_days() -> Scratch {
 
 fn serving(scratch: &Scratch, words: &str) -> Command {
     let mut command = python();
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/serve_ctr.py"));
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/serve_export.py"));
     command.args(words.split(' ')).current_dir(scratch.path(""));
     command
 }
@@ -149,7 +149,7 @@ fn runs_and_exports_of_format_1_start_a_chain() {
 }
 
 #[test]
-fn the_example_spells_keys_as_the_trainer_does() {
+fn the_documented_keys_are_the_trainers() {
     let scratch = Scratch::new();
     let table = |values: &[&str]| {
         let rows = (0..160).map(|row| format!("{},{}\n", values[row % values.len()], row % 2));

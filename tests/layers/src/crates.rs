@@ -17,9 +17,12 @@ const LAYERS: &[&[&str]] = &[
     &["oarlock-data", "oarlock-onnx"],
     &["oarlock-fit"],
     &[BINARY],
+    &[PYTHON],
 ];
 
 const BINARY: &str = "oarlock";
+/// It is published in the wheel, and not as a crate.
+const PYTHON: &str = "oarlock-python";
 /// What deals with the command line, signals and the terminal. Libraries leave that to their caller.
 const FOR_THE_BINARY: &[&str] = &["clap", "clap_builder", "clap_complete", "indicatif", "signal-hook"];
 /// All that an embedder of the engine has to build of this workspace.
@@ -50,11 +53,12 @@ pub fn published() -> Vec<Crate> {
             .map(|dependency| text(&dependency["name"]))
             .collect(),
         roots: (list(&package["targets"])
-            .filter(|target| target["kind"][0] == "lib" || target["kind"][0] == "bin"))
+            .filter(|target| ["lib", "cdylib", "bin"].iter().any(|kind| target["kind"][0] == *kind)))
         .map(|target| text(&target["src_path"]).into())
         .collect(),
     };
-    list(&metadata["packages"]).filter(|package| package["publish"].is_null()).map(describe).collect()
+    let is_published = |package: &Value| package["publish"].is_null() || package["name"] == PYTHON;
+    list(&metadata["packages"]).filter(is_published).map(describe).collect()
 }
 
 /// What is wrong with a crate's dependencies.

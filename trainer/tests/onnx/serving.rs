@@ -136,11 +136,11 @@ fn a_script_serves_a_ctr_model_from_its_export() {
     }
 }
 
-/// Compares `predict` with the example's script, which is given a base and any deltas.
+/// Compares `predict` with a reader that shares no code with it, which is given a base and any deltas.
 pub fn check_served(scratch: &Scratch, run: &str, data: &str, exports: &[&str]) {
     scratch.succeeds(&format!("predict {run} --data {data} --out expected.csv"));
     let paths = [data].into_iter().chain(exports.iter().copied()).map(|name| scratch.path(name));
-    let served = finish(python().arg(repository("examples/serve_ctr.py")).args(paths), 0).stdout;
+    let served = finish(python().arg(repository("tests/reference/serve_export.py")).args(paths), 0).stdout;
     let expected = scratch.text("expected.csv");
     assert_eq!(served.lines().count() + 1, scratch.text(data).lines().count());
     for (found, expected) in served.lines().zip(expected.lines().skip(1)) {

@@ -221,6 +221,7 @@ fn the_din_example_learns_from_its_histories_and_is_served() {
     let (scratch, mut job) = (Scratch::new(), Command::new(repository("examples/din/daily.sh")));
     job.env("OARLOCK", env!("CARGO_BIN_EXE_oarlock"))
         .env("PYTHON", python().get_program())
+        .env("SERVER", repository("tests/reference/serve_export.py"))
         .env("ROWS", "4000");
     finish(job.current_dir(scratch.path("")), 0);
     // Without the histories only the price tells anything, which gives an AUC of about 0.53.
