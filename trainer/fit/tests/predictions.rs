@@ -3,14 +3,14 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
 use arrow_array::{ArrayRef, BooleanArray, Date32Array, Float64Array, RecordBatch, UInt64Array};
 use oarlock_fit::{
-    Cancel, Cancelled, Config, Data, DataOptions, Observer, ReadOptions, Start, TrainedModel, WriteOptions,
-    fit,
+    Cancel, Cancelled, Config, Data, DataOptions, ReadOptions, TrainedModel, WriteOptions, fit,
 };
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
@@ -101,22 +101,34 @@ fn predicting_stops_when_it_is_cancelled() -> Result<()> {
 }
 
 #[test]
-fn a_run_that_is_cancelled_while_it_reads_never_starts() -> Result<()> {
-    struct Unreached;
-    impl Observer for Unreached {
-        fn started(&mut self, _: &Start) -> Result<()> {
-            anyhow::bail!("the run has started")
+fn a_run_that_is_cancelled_while_it_reads_resumes_to_the_same_weights() -> Result<()> {
+    let (mut config, mut data) = small_run()?;
+    // So few rows at a time make every pass read the frame again.
+    (config.epochs, config.validation, data.shuffle_rows) = (Some(2), Some(0.2), Some(50.try_into()?));
+    let mut run = |config: &Config, cancelled_at: usize| {
+        let (calls, cancel, frame) = (Arc::new(AtomicUsize::new(0)), Cancel::new(), frame().slice(0, 200));
+        let (counter, canceller) = (calls.clone(), cancel.clone());
+        data.data = Some(Data::frame_in_parts("X", 2, move |part| {
+            if counter.fetch_add(1, Ordering::Relaxed) == cancelled_at {
+                canceller.cancel();
+            }
+            Ok(frame.slice(part * 100, 100))
+        })?);
+        let weights = fit(config, &data, &mut (), &cancel)?.model.weights()?;
+        let values = weights.iter().map(|(_, tensor)| Ok(tensor.as_slice::<f32>()?.to_vec()));
+        anyhow::Ok((values.collect::<Result<Vec<_>>>()?, calls.load(Ordering::Relaxed)))
+    };
+    let (unbroken, calls) = run(&config, usize::MAX)?;
+    let mut saved_steps = Vec::new();
+    for cancelled_at in 0..calls {
+        let folder = tempfile::tempdir()?;
+        (config.run.out, config.run.resume) = (Some(folder.path().join("run")), true);
+        if let Err(error) = run(&config, cancelled_at) {
+            saved_steps.push(error.downcast::<Cancelled>()?.saved_step);
         }
+        assert_eq!(run(&config, usize::MAX)?.0, unbroken, "{cancelled_at}");
     }
-    let ((config, mut data), cancel, frame) = (small_run()?, Cancel::new(), frame());
-    let (calls, canceller) = (std::sync::atomic::AtomicUsize::new(0), cancel.clone());
-    data.data = Some(Data::frame_in_parts("X", 100, move |part| {
-        // The parts have been counted by then.
-        if calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 150 {
-            canceller.cancel();
-        }
-        Ok(frame.slice(part * 100, 100))
-    })?);
-    assert!(fit(&config, &data, &mut Unreached, &cancel).is_err_and(|error| error.is::<Cancelled>()));
+    // It was stopped before there was anything to save, and also while the rows were mixed.
+    assert!(saved_steps.contains(&None) && saved_steps.contains(&Some(0)), "{saved_steps:?}");
     Ok(())
 }
