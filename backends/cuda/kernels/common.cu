@@ -1,23 +1,6 @@
-// What every kernel shares. A kernel takes one struct whose fields are all 8 bytes wide, and runs
-// in blocks of THREADS along one axis. The tests compile the same source for the host.
-// Before this file come the constants and the structs Report and Verdict that src/source.rs prints.
+// What the standard kernels share. They run in blocks of THREADS.
+// Before this file come prelude.cu, and the constants and the structs Report and Verdict that src/source.rs prints.
 
-typedef long long i64;
-typedef unsigned long long u64;
-typedef unsigned int u32;
-typedef unsigned short u16;
-typedef unsigned char u8;
-
-#ifndef KERNEL
-#define KERNEL(name, Params) \
-    extern "C" __global__ void __launch_bounds__(THREADS) name(const __grid_constant__ Params p)
-#define DEVICE static __device__ __forceinline__
-#endif
-
-#define FOR_EACH(index, count) \
-    for (i64 index = (i64)blockIdx.x * THREADS + threadIdx.x; index < (count); index += (i64)gridDim.x * THREADS)
-
-#define INFINITY_BITS 0x7f800000u
 #define LARGEST_FLOAT 3.4028234663852886e38
 
 // Combines the values of each group of `lanes` neighbouring threads, in a fixed order, and gives

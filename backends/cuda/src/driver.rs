@@ -5,10 +5,11 @@ use anyhow::Result;
 use oarlock_backend::Reduction;
 use oarlock_ir::DType;
 
-/// A location in the address space that the host and all GPUs share.
-pub type Address = u64;
+pub use crate::gemm::*;
+pub use crate::handle::*;
+pub use crate::launch::*;
 
-/// The threads of every kernel's blocks.
+/// The threads in a block of the standard kernels.
 pub const THREADS: usize = 256;
 
 /// The most words that a kernel's parameters may take.
@@ -16,15 +17,6 @@ pub const MAX_WORDS: usize = 320;
 
 /// The scratch memory that cuBLAS asks for on Hopper.
 pub const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
-
-/// Something that a driver made on one GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handle {
-    /// The GPU's ordinal.
-    pub gpu: usize,
-    /// The driver's own name for it; for memory, the address.
-    pub raw: u64,
-}
 
 /// What a [`Handle`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,34 +37,6 @@ pub enum Resource {
     Communicator,
 }
 
-/// One of a product's column-major factors.
-#[derive(Clone, Copy, Debug)]
-pub struct Factor {
-    /// The first element.
-    pub address: Address,
-    /// The distance between stored columns.
-    pub stride: i32,
-    /// The distance between the matrices of a stack, in elements.
-    pub step: i64,
-    /// Whether the product takes the transpose.
-    pub transposed: bool,
-}
-
-/// `c = a * b` in column-major `f32`, with `c` of `m` by `n` and an inner dimension of `k`, for each of
-/// `count` matrices. The results lie end to end.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Gemm {
-    pub blas: Handle,
-    pub count: i32,
-    pub m: i32,
-    pub n: i32,
-    pub k: i32,
-    pub a: Factor,
-    pub b: Factor,
-    pub c: Address,
-}
-
 /// Work for a stream.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
@@ -87,11 +51,7 @@ pub enum Command<'a> {
         to: Address,
         bytes: usize,
     },
-    Kernel {
-        name: &'static str,
-        blocks: u32,
-        words: &'a [u64],
-    },
+    Kernel(Launch<'a>),
     /// The stream must be the one that the cuBLAS handle was made for.
     Gemm(Gemm),
     Record(Handle),
@@ -149,6 +109,10 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// Makes a GPU ready, with its kernels. It comes before any other use of the GPU.
     fn open(&self, gpu: usize) -> Result<()>;
 
+    /// Compiles a module for an open GPU, and gives its kernels in order. They last as long as the driver.
+    /// No stream may be capturing.
+    fn load(&self, gpu: usize, module: &Module) -> Result<Vec<Handle>>;
+
     /// Allocates device memory, whose contents are undefined. A full GPU gives an `OutOfMemory`.
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle>;
 
@@ -163,6 +127,9 @@ pub unsafe trait Driver: Send + Sync + 'static {
 
     /// Makes a cuBLAS handle for a stream. It keeps `workspace`, which has [`BLAS_WORKSPACE_BYTES`].
     fn create_blas(&self, stream: Handle, workspace: Address, tf32: bool) -> Result<Handle>;
+
+    /// Whether a product can be enqueued. A [plain](Gemm::is_plain) one always can.
+    fn offers(&self, gemm: &Gemm) -> Result<bool>;
 
     /// Gives a resource back.
     ///

@@ -13,7 +13,9 @@ use std::{hint, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
-use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
+use crate::driver::{
+    BLAS_WORKSPACE_BYTES, Blas, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource,
+};
 use crate::faults::{CLAIM_BYTES, Faults};
 use crate::settings::Cuda;
 
@@ -40,7 +42,7 @@ pub(crate) struct Streams {
     pub communication: Lane,
     /// Feeds, and the zeroing of new memory.
     pub transfer: Lane,
-    blas: Mutex<Option<Handle>>,
+    blas: Mutex<Option<Blas>>,
 }
 
 pub(crate) struct Gpus {
@@ -194,17 +196,18 @@ impl Gpus {
     }
 
     /// The cuBLAS handle of a place's compute stream, made when first needed.
-    pub fn blas(&self, place: usize) -> Result<Handle> {
+    pub fn blas(&self, place: usize) -> Result<Blas> {
         let Streams { gpu, compute, blas, .. } = &self.places[place];
         let mut blas = lock(blas);
-        if let Some(handle) = *blas {
-            return Ok(handle);
+        if let Some(made) = *blas {
+            return Ok(made);
         }
         let workspace = self.allocate(*gpu, BLAS_WORKSPACE_BYTES)?;
         let made = self.driver.create_blas(compute.stream, workspace.raw, self.settings.tf32);
         let handle = made.inspect_err(|_| self.retire(Resource::Memory, workspace))?;
         self.keep(Resource::Memory, workspace);
-        Ok(*blas.insert(self.keep(Resource::Blas, handle)))
+        let handle = self.keep(Resource::Blas, handle);
+        Ok(*blas.insert(Blas { handle, workspace: workspace.raw, tf32: self.settings.tf32 }))
     }
 
     /// Runs `capture` while other threads' copies are refused. A graph would repeat them at each replay,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use smallvec::SmallVec;
 
-use crate::driver::{Address, Command, MAX_WORDS, Resource, THREADS};
+use crate::driver::{Address, Command, Function, Launch, MAX_WORDS, Resource, THREADS};
 use crate::gpus::{Gpus, Lane, Owned};
 
 /// Enough to fill any GPU; each thread then takes several elements.
@@ -110,7 +110,8 @@ impl Queue {
             .with_context(|| format!("`{name}` needs too many blocks: {blocks}"))?;
         let mut words = SmallVec::<[u64; MAX_WORDS]>::new();
         fields.iter().for_each(|field| words.extend_from_slice(field));
-        self.push(Command::Kernel { name, blocks: blocks as u32, words: &words })
+        let (function, blocks, threads) = (Function::Standard(name), blocks as u32, THREADS as u32);
+        self.push(Command::Kernel(Launch { function, blocks, threads, shared_bytes: 0, words: &words }))
     }
 
     /// Launches a kernel that loops with `FOR_EACH` over at most `count` elements.

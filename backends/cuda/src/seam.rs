@@ -7,10 +7,10 @@ use anyhow::Result;
 pub use crate::collectives::connect;
 pub use crate::driver::*;
 use crate::nvidia;
-pub use crate::nvidia::nvrtc::compile as compile_kernels;
+pub use crate::nvidia::nvrtc::compile;
 pub use crate::open::open_in_job;
 pub use crate::shortage::OutOfMemory;
-pub use crate::source::{kernel_names, kernel_source};
+pub use crate::source::{kernel_names, standard_module};
 
 /// NVIDIA's driver, or why it cannot be used.
 ///

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use oarlock_ops::nn::position;
 use oarlock_ops::step::{report, verdict};
 
-use crate::driver::THREADS;
+use crate::driver::{MAX_WORDS, Module, THREADS};
 use crate::formulas;
 use crate::queue::{CHUNK, MAX_LOOPS, STRIP, TABLE_ENTRIES};
 use crate::settings::MAX_PLACES;
 
+const PRELUDE: &str = include_str!("../kernels/prelude.cu");
 const COMMON: &str = include_str!("../kernels/common.cu");
 
 /// A file may use what those before it define.
@@ -36,23 +37,34 @@ const KERNELS: &str = concat!(
     include_str!("../kernels/sparse/table.cu"),
 );
 
-/// The source of every kernel, with the formulas that they call.
-pub fn kernel_source() -> &'static str {
-    static SOURCE: LazyLock<String> =
-        LazyLock::new(|| [&layouts(), COMMON, &formulas::source(), KERNELS].join("\n"));
-    &SOURCE
+/// The kernels of the standard ops, with the formulas that they call.
+pub fn standard_module() -> &'static Module {
+    static MODULE: LazyLock<Module> = LazyLock::new(|| Module {
+        source: [&prelude(THREADS, None), &layouts(), COMMON, &formulas::source(), KERNELS].join("\n"),
+        kernels: kernel_names().map(String::from).collect(),
+    });
+    &MODULE
 }
 
-/// The kernels in [`kernel_source`].
+/// What every module starts with. Its kernels have at most `threads` in a block and, if given, take
+/// exactly `words`.
+pub(crate) fn prelude(threads: usize, words: Option<usize>) -> String {
+    let fits = words.map_or(format!("<= {}", 8 * MAX_WORDS), |words| format!("== {}", 8 * words));
+    format!("#define THREADS {threads}\n#define FITS_LAUNCH(bytes) ((bytes) {fits})\n{PRELUDE}")
+}
+
+/// The kernels in [`standard_module`].
 pub fn kernel_names() -> impl Iterator<Item = &'static str> {
-    KERNELS.lines().filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
+    COMMON
+        .lines()
+        .chain(KERNELS.lines())
+        .filter_map(|line| Some(line.strip_prefix("KERNEL(")?.split_once(',')?.0))
 }
 
 /// Prints as C the sizes and layouts on which the host and the kernels must agree, so that each is written
 /// once, in Rust.
 fn layouts() -> String {
     let constants = [
-        ("THREADS", THREADS),
         ("TABLE_ENTRIES", TABLE_ENTRIES),
         ("CHUNK", CHUNK),
         ("MAX_LOOPS", MAX_LOOPS),

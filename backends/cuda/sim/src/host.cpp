@@ -1,122 +1,163 @@
-// Runs CUDA kernels on one host thread. Blocks run one after another, and a block's threads are
-// fibers that take turns at each barrier.
+// Runs CUDA kernels on one host thread. Blocks run one after another, and so do a block's warps between
+// two barriers. A thread that has to wait, at a barrier or a shuffle, keeps its stack in a fiber.
 
-#include <math.h>
 #include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
-#include <map>
 #include <memory>
-#include <string>
 
 namespace {
 
-struct Index { unsigned x; };
-thread_local Index threadIdx, blockIdx, gridDim;
+constexpr unsigned WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 << 10, GUARD_BYTES = 1024;
+// Fills shared memory: NaN as a float, and -1 as an id.
+constexpr unsigned char POISON = 0xff;
 
-struct Kernel { void (*run)(const void*); size_t parameter_bytes; };
-std::map<std::string, Kernel> kernels;
+enum State { NEW, READY, AT_BARRIER, AT_SHUFFLE, DONE };
 
-void __syncthreads();
-void __threadfence() {}
-void __threadfence_system() {}
+// The odd size keeps the stacks' tops in different lines of the cache.
+struct Fiber { jmp_buf state; char stack[(32 << 10) + 64]; };
 
-template <class T> T atomicExch(T* at, T value) { const T old = *at; *at = value; return old; }
-template <class T> T atomicAdd(T* at, T value) { return atomicExch(at, *at + value); }
-template <class T> T atomicMax(T* at, T value) { return atomicExch(at, *at > value ? *at : value); }
-template <class T> T atomicCAS(T* at, T expected, T value) { return atomicExch(at, *at == expected ? value : *at); }
+struct Thread {
+    State state;
+    unsigned fiber, mask, from_lane;
+    int line;
+    unsigned long long sent, received;
+};
 
-float __uint_as_float(unsigned bits) { float value; memcpy(&value, &bits, 4); return value; }
-unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4); return bits; }
+struct Machine {
+    SimulatedBlock block;
+    const SimulatedKernel* kernel;
+    bool backwards;
+    jmp_buf scheduler;
+    Thread threads[MOST_THREADS];
+    bool is_started[MOST_THREADS];
+    Fiber fibers[MOST_THREADS];
+    alignas(16) unsigned char shared[SHARED_BYTES + GUARD_BYTES];
+};
 
-#define __shared__ static thread_local
-#define DEVICE inline
-#define KERNEL(name, Params)                                                                    \
-    void name##_body(const Params& p);                                                          \
-    const auto name##_entry = kernels[#name] =                                                  \
-        Kernel{[](const void* words) { name##_body(*(const Params*)words); }, sizeof(Params)}; \
-    void name##_body(const Params& p)
+thread_local std::unique_ptr<Machine> machine;
 
-// `compiled.rs` puts the source of all kernels in place of this line.
-#include "kernels.cu"
-
-struct Fiber { jmp_buf state; bool is_started = false, is_waiting = false; char stack[32 << 10]; };
-
-thread_local std::unique_ptr<Fiber[]> fibers;
-thread_local jmp_buf scheduler;
-thread_local const Kernel* kernel;
-thread_local const void* parameters;
-thread_local bool is_on_fiber, has_diverged;
-
-__attribute__((noinline)) void yield(bool is_waiting) {
-    fibers[threadIdx.x].is_waiting = is_waiting;
-    if (!_setjmp(fibers[threadIdx.x].state)) _longjmp(scheduler, 1);
+__attribute__((noinline)) void yield(Machine& m, unsigned fiber) {
+    if (!_setjmp(m.fibers[fiber].state)) _longjmp(m.scheduler, 1);
 }
 
-void __syncthreads() {
-    if (is_on_fiber) yield(true); else has_diverged = true;
+void barrier(int line) {
+    Machine& m = *machine;
+    Thread& thread = m.threads[m.block.thread.x];
+    thread.state = AT_BARRIER;
+    thread.line = line;
+    yield(m, thread.fiber);
 }
 
+unsigned long long shuffle(int line, unsigned mask, unsigned long long value, unsigned from_lane) {
+    Machine& m = *machine;
+    Thread& thread = m.threads[m.block.thread.x];
+    thread = {AT_SHUFFLE, thread.fiber, mask, from_lane, line, value, 0};
+    yield(m, thread.fiber);
+    return thread.received;
+}
+
+// A fiber whose thread has ended goes on with the next new one, so a kernel that never waits needs only one.
 void serve() {
+    Machine& m = *machine;
+    for (const unsigned fiber = m.block.thread.x;;) {
+        m.threads[m.block.thread.x].fiber = fiber;
+        m.kernel->run(&m.block);
+        m.threads[m.block.thread.x].state = DONE;
+        const unsigned next = m.block.thread.x + (m.backwards ? -1 : 1);
+        if (next < m.block.threads.x && m.threads[next].state == NEW) m.block.thread.x = next; else yield(m, fiber);
+    }
+}
+
+// Runs a thread until it waits or ends.
+__attribute__((noinline)) void resume(Machine& m, unsigned index) {
+    m.block.thread.x = index;
+    if (_setjmp(m.scheduler)) return;
+    const unsigned fiber = m.threads[index].state == NEW ? index : m.threads[index].fiber;
+    if (m.is_started[fiber]) _longjmp(m.fibers[fiber].state, 1);
+    m.is_started[fiber] = true;
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {m.fibers[fiber].stack, 0, sizeof m.fibers[fiber].stack};
+    makecontext(&context, serve, 0);
+    setcontext(&context);
+}
+
+// Completes each shuffle that all lanes of its mask have reached, and says whether there was one.
+bool exchange(Thread* lanes, unsigned count) {
+    bool has_exchanged = false;
+    for (unsigned first = 0; first < count; ++first) {
+        if (lanes[first].state != AT_SHUFFLE) continue;
+        const unsigned mask = lanes[first].mask;
+        unsigned arrived = 0;
+        for (unsigned lane = 0; lane < count; ++lane) {
+            const Thread& other = lanes[lane];
+            arrived |= unsigned(other.state == AT_SHUFFLE && other.mask == mask && other.line == lanes[first].line) << lane;
+        }
+        if (arrived != mask) continue;
+        for (unsigned lane = 0; lane < count; ++lane) {
+            if (!(mask >> lane & 1)) continue;
+            // CUDA leaves undefined what is read from a lane outside the mask.
+            lanes[lane].received = mask >> lanes[lane].from_lane & 1 ? lanes[lanes[lane].from_lane].sent : ~0ull;
+            lanes[lane].state = READY;
+        }
+        has_exchanged = true;
+    }
+    return has_exchanged;
+}
+
+// Taking the threads in both orders shows a missing barrier.
+const char* run_block(Machine& m) {
+    const unsigned threads = m.block.threads.x, warps = (threads + WARP - 1) / WARP;
+    const auto nth = [&](unsigned turn, unsigned count) { return m.backwards ? count - 1 - turn : turn; };
+    for (unsigned index = 0; index < threads; ++index) m.threads[index].state = NEW;
     for (;;) {
-        kernel->run(parameters);
-        yield(false);
-    }
-}
-
-// Runs a thread to its next barrier or its end, and says whether it was a barrier.
-__attribute__((noinline)) bool resume(unsigned thread) {
-    threadIdx.x = thread;
-    if (!_setjmp(scheduler)) {
-        Fiber& fiber = fibers[threadIdx.x];
-        if (fiber.is_started) _longjmp(fiber.state, 1);
-        fiber.is_started = true;
-        ucontext_t context;
-        getcontext(&context);
-        context.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
-        makecontext(&context, serve, 0);
-        setcontext(&context);
-    }
-    return fibers[threadIdx.x].is_waiting;
-}
-
-// `flip` is 0, or THREADS - 1 to take the threads backwards, which shows a missing barrier.
-void run_block(unsigned flip) {
-    is_on_fiber = true;
-    bool waits = resume(flip);
-    // If one thread met no barrier, none may, and the others need no stack of their own.
-    is_on_fiber = waits;
-    for (unsigned thread = 1; !is_on_fiber && thread < THREADS; ++thread) {
-        threadIdx.x = thread ^ flip;
-        kernel->run(parameters);
-    }
-    while (is_on_fiber) {
-        for (unsigned thread = 1; thread < THREADS; ++thread) has_diverged |= resume(thread ^ flip) != waits;
-        if (!waits || has_diverged) return;
-        waits = resume(flip);
+        for (unsigned warp = 0; warp < warps; ++warp) {
+            const unsigned first = nth(warp, warps) * WARP, count = threads - first < WARP ? threads - first : WARP;
+            do {
+                for (unsigned lane = 0; lane < count; ++lane) {
+                    if (m.threads[first + nth(lane, count)].state <= READY) resume(m, first + nth(lane, count));
+                }
+            } while (exchange(m.threads + first, count));
+        }
+        const Thread leader = m.threads[0];
+        for (unsigned index = 0; index < threads; ++index) {
+            if (m.threads[index].state == AT_SHUFFLE) return "the lanes of a shuffle's mask do not all reach it";
+        }
+        for (unsigned index = 0; index < threads; ++index) {
+            Thread& thread = m.threads[index];
+            if (thread.state != leader.state || (thread.state == AT_BARRIER && thread.line != leader.line)) {
+                return "the threads do not all reach the same barriers";
+            }
+            thread.state = READY;
+        }
+        if (leader.state == DONE) return nullptr;
     }
 }
 
 }  // namespace
 
-// 0 if there is no such kernel.
-extern "C" size_t oarlock_parameter_bytes(const char* name, size_t length) {
-    const auto found = kernels.find(std::string(name, length));
-    return found == kernels.end() ? 0 : found->second.parameter_bytes;
-}
-
-// False if the threads of a block did not all reach the same barriers.
-extern "C" bool oarlock_run_kernel(const char* name, size_t length, unsigned blocks, const void* words, bool backwards) {
-    if (!fibers) fibers.reset(new Fiber[THREADS]);
-    kernel = &kernels.at(std::string(name, length));
-    parameters = words;
-    gridDim.x = blocks;
-    has_diverged = false;
-    for (unsigned block = 0; block < blocks && !has_diverged; ++block) {
-        blockIdx.x = backwards ? blocks - 1 - block : block;
-        run_block(backwards ? THREADS - 1 : 0);
+// Null, or what the kernel did wrong.
+extern "C" const char* oarlock_launch(const SimulatedKernel* kernel, unsigned blocks, unsigned threads,
+                                      unsigned shared_bytes, const void* words, bool backwards) {
+    if (!machine) {
+        // Left as they are, the stacks take memory only once they are used.
+        machine.reset(new Machine);
+        memset(machine->is_started, 0, sizeof machine->is_started);
     }
-    if (has_diverged) fibers.reset();
-    return !has_diverged;
+    Machine& m = *machine;
+    m.kernel = kernel;
+    m.backwards = backwards;
+    for (unsigned turn = 0; turn < blocks; ++turn) {
+        m.block = {{0}, {backwards ? blocks - 1 - turn : turn}, {threads}, {blocks}, words, m.shared, barrier, shuffle};
+        memset(m.shared, POISON, shared_bytes + GUARD_BYTES);
+        const char* complaint = run_block(m);
+        const unsigned char* guard = m.shared + shared_bytes;
+        if (guard[0] != POISON || memcmp(guard, guard + 1, GUARD_BYTES - 1)) complaint = "a block wrote past its shared memory";
+        if (!complaint) continue;
+        machine.reset();
+        return complaint;
+    }
+    return nullptr;
 }

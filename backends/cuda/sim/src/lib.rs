@@ -6,6 +6,7 @@
 
 mod compiled;
 mod heap;
+mod products;
 mod streams;
 mod work;
 
@@ -14,9 +15,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 use oarlock_cuda::seam::{
-    Address, Command, Driver, Handle, MAX_WORDS, NcclCall, NcclId, NcclMember, Resource, kernel_names,
+    Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource,
 };
 
+use crate::compiled::Call;
 use crate::streams::{Op, Streams};
 use crate::work::Work;
 
@@ -37,6 +39,14 @@ pub struct Counts {
     pub kernels: BTreeMap<&'static str, usize>,
     /// The number of matrices in each call of cuBLAS that was made or captured.
     pub products: Vec<usize>,
+    /// Those of the calls that had an epilogue.
+    pub epilogues: usize,
+    /// Those of the calls that had bf16 factors.
+    pub bf16_products: usize,
+    /// The modules that were loaded, apart from the standard one.
+    pub modules: Vec<Module>,
+    /// Copies and fills that were enqueued or captured.
+    pub copies: usize,
     /// Launches of graphs.
     pub replays: usize,
     /// NCCL's collectives that were called or captured, without their arguments.
@@ -49,6 +59,13 @@ pub struct Counts {
     pub live: usize,
     /// Copies that were enqueued on a transfer stream while a compute stream was busy.
     pub overlapped_copies: usize,
+}
+
+impl Counts {
+    /// Kernels, calls of cuBLAS, copies and fills together.
+    pub fn launches(&self) -> usize {
+        self.kernels.values().sum::<usize>() + self.products.len() + self.copies
+    }
 }
 
 /// Some simulated GPUs.
@@ -76,6 +93,11 @@ impl Simulator {
     /// Keeps NCCL from joining its ranks and from putting calls on streams, as a silent peer does.
     pub fn stall_nccl(&self) {
         self.lock().nccl_stalls = true;
+    }
+
+    /// Has cuBLAS offer only plain products, as it may on an old GPU.
+    pub fn offer_only_plain_products(&self) {
+        self.lock().has_only_plain_products = true;
     }
 
     /// Sets the size of each GPU's memory.
@@ -129,14 +151,15 @@ unsafe impl Driver for Simulator {
     }
 
     fn open(&self, _: usize) -> Result<()> {
-        for name in kernel_names() {
-            let bytes = work::parameter_bytes(name);
-            ensure!(
-                (1..=8 * MAX_WORDS).contains(&bytes),
-                "`{name}` is missing, or takes too much: {bytes} bytes"
-            );
-        }
-        Ok(())
+        compiled::load_standard()
+    }
+
+    fn load(&self, gpu: usize, module: &Module) -> Result<Vec<Handle>> {
+        let kernels = compiled::load(module)?;
+        let mut streams = self.lock();
+        streams.check_not_capturing("a module was loaded")?;
+        streams.counts.modules.push(module.clone());
+        Ok(kernels.into_iter().map(|raw| Handle { gpu, raw }).collect())
     }
 
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
@@ -163,6 +186,10 @@ unsafe impl Driver for Simulator {
 
     fn create_blas(&self, stream: Handle, _: Address, _: bool) -> Result<Handle> {
         self.create(stream.gpu, |_| Ok(stream.raw))
+    }
+
+    fn offers(&self, gemm: &Gemm) -> Result<bool> {
+        Ok(gemm.is_plain() || !self.lock().has_only_plain_products)
     }
 
     unsafe fn release(&self, kind: Resource, handle: Handle) {
@@ -193,21 +220,24 @@ unsafe impl Driver for Simulator {
                 Work::Copy { from, to, bytes }
             }
             Command::Zero { to, bytes } => Work::Zero { to, bytes },
-            Command::Kernel { name, blocks, words } => {
-                let (given, taken) = (size_of_val(words), work::parameter_bytes(name));
-                ensure!(
-                    given == taken && blocks > 0,
-                    "`{name}` takes {taken} bytes, but got {given} for {blocks} blocks"
-                );
-                *streams.counts.kernels.entry(name).or_default() += 1;
-                Work::Kernel { name, blocks, words: words.to_vec() }
+            Command::Kernel(launch) => {
+                let call = Call::new(stream.gpu, launch)?;
+                *streams.counts.kernels.entry(call.name()).or_default() += 1;
+                Work::Kernel(call)
             }
             Command::Gemm(gemm) => {
-                ensure!(gemm.blas == stream, "the cuBLAS handle is another stream's");
+                ensure!(gemm.blas.handle == stream, "the cuBLAS handle is another stream's");
+                ensure!(
+                    gemm.is_plain() || !streams.has_only_plain_products,
+                    "cuBLAS does not offer {gemm:?}"
+                );
                 streams.counts.products.push(gemm.count.try_into()?);
+                streams.counts.epilogues += usize::from(gemm.epilogue != Default::default());
+                streams.counts.bf16_products += usize::from(gemm.dtype == oarlock_ir::DType::BF16);
                 Work::Gemm(gemm)
             }
         };
+        streams.counts.copies += usize::from(matches!(work, Work::Copy { .. } | Work::Zero { .. }));
         streams.push(stream, Op::Work(work))
     }
 

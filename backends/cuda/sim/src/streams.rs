@@ -54,6 +54,7 @@ pub(crate) struct Streams {
     pub unlaunched: HashMap<u64, Vec<NcclCall>>,
     pub graphs: HashMap<u64, Queues>,
     pub ignored_wait: Option<(Role, Role)>,
+    pub has_only_plain_products: bool,
     pub nccl_hangs: bool,
     pub nccl_stalls: bool,
     pub nccl_is_aborted: bool,
@@ -79,6 +80,7 @@ impl Streams {
             unlaunched: HashMap::new(),
             graphs: HashMap::new(),
             ignored_wait: None,
+            has_only_plain_products: false,
             nccl_hangs: false,
             nccl_stalls: false,
             nccl_is_aborted: false,
@@ -190,7 +192,7 @@ impl Streams {
     /// Whether a kernel or a product is still waiting to run.
     pub fn has_work_left(&self) -> bool {
         let mut ops = self.queues.values().flat_map(|queue| &queue.1);
-        ops.any(|op| matches!(op, Op::Work(Work::Kernel { .. } | Work::Gemm(_))))
+        ops.any(|op| matches!(op, Op::Work(Work::Kernel(_) | Work::Gemm(_))))
     }
 
     pub fn is_idle(&mut self, stream: Handle) -> Result<bool> {

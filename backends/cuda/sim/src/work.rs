@@ -4,23 +4,18 @@ use std::ptr;
 
 use anyhow::{Result, bail, ensure};
 use oarlock_backend::Reduction;
-use oarlock_cuda::seam::{Address, Factor, Gemm, NcclCall, NcclOp};
+use oarlock_cuda::seam::{Address, Gemm, NcclCall, NcclOp};
 use oarlock_ir::DType;
 
-use crate::compiled::COMPILED;
+use crate::compiled::Call;
 use crate::heap::Heap;
-
-/// The size of a kernel's parameters; 0 if it was not compiled.
-pub(crate) fn parameter_bytes(name: &str) -> usize {
-    // SAFETY: the name is valid for its length.
-    unsafe { (COMPILED.parameter_bytes)(name.as_ptr(), name.len()) }
-}
+use crate::products;
 
 #[derive(Clone)]
 pub(crate) enum Work {
     Copy { from: Address, to: Address, bytes: usize },
     Zero { to: Address, bytes: usize },
-    Kernel { name: &'static str, blocks: u32, words: Vec<u64> },
+    Kernel(Call),
     Gemm(Gemm),
 }
 
@@ -38,15 +33,15 @@ impl Work {
                 // SAFETY: the range was checked.
                 unsafe { (to as *mut u8).write_bytes(0, bytes) };
             }
-            Self::Kernel { name, blocks, ref words } => {
-                words.iter().try_for_each(|&word| heap.check_word(gpu, word))?;
-                // SAFETY: the words have the parameters' size, and their enqueuer vouched for them.
-                let is_uniform = unsafe {
-                    (COMPILED.run_kernel)(name.as_ptr(), name.len(), blocks, words.as_ptr(), backwards)
-                };
-                ensure!(is_uniform, "the threads of `{name}` do not all reach the same barriers");
+            Self::Kernel(ref call) => {
+                call.words().iter().try_for_each(|&word| heap.check_word(gpu, word))?;
+                // SAFETY: its enqueuer vouched for the words.
+                unsafe { call.run(backwards) }?;
             }
-            Self::Gemm(gemm) => multiply_stacks(heap, gpu, gemm)?,
+            Self::Gemm(gemm) => {
+                let result = products::multiply(gemm, |address, bytes| read(heap, gpu, address, bytes))?;
+                write(heap, gpu, gemm.c, &result)?;
+            }
         }
         Ok(())
     }
@@ -63,34 +58,6 @@ fn write<T>(heap: &Heap, gpu: usize, address: Address, values: &[T]) -> Result<(
     // SAFETY: the range was checked.
     unsafe { ptr::copy_nonoverlapping(values.as_ptr(), address as *mut T, values.len()) };
     Ok(())
-}
-
-/// As cuBLAS defines `cublasSgemmStridedBatched`.
-fn multiply_stacks(heap: &Heap, gpu: usize, gemm: Gemm) -> Result<()> {
-    let Gemm { count, m, n, k, a, b, c, .. } = gemm;
-    ensure!([count, m, n, k].iter().all(|&size| size > 0), "an empty product: {gemm:?}");
-    (0..i64::from(count)).try_for_each(|index| {
-        let skip =
-            |start: Address, step: i64| start.wrapping_add_signed(index * step * size_of::<f32>() as i64);
-        let [a, b] = [a, b].map(|factor| Factor { address: skip(factor.address, factor.step), ..factor });
-        multiply(heap, gpu, Gemm { a, b, c: skip(c, i64::from(m) * i64::from(n)), ..gemm })
-    })
-}
-
-/// As the reference BLAS defines `sgemm`.
-fn multiply(heap: &Heap, gpu: usize, Gemm { m, n, k, a, b, c, .. }: Gemm) -> Result<()> {
-    let [m, n, k] = [m, n, k].map(|size| size as usize);
-    let load = |factor: Factor, rows: usize, columns: usize| {
-        let (stored_rows, stored_columns) = if factor.transposed { (columns, rows) } else { (rows, columns) };
-        let stride = factor.stride as usize;
-        ensure!(stride >= stored_rows.max(1), "a leading dimension of {stride} for {stored_rows} rows");
-        let values: Vec<f32> = read(heap, gpu, factor.address, stride * (stored_columns - 1) + stored_rows)?;
-        let [down, across] = if factor.transposed { [stride, 1] } else { [1, stride] };
-        Ok(move |row: usize, column: usize| values[row * down + column * across])
-    };
-    let (a, b) = (load(a, m, k)?, load(b, k, n)?);
-    let element = |index: usize| (0..k).map(|inner| a(index % m, inner) * b(inner, index / m)).sum();
-    write(heap, gpu, c, &(0..m * n).map(element).collect::<Vec<f32>>())
 }
 
 /// Carries out one collective, given each rank's call in rank order.

@@ -5,8 +5,10 @@ use std::ptr;
 
 use anyhow::{Result, ensure};
 use cudarc::cublas::sys::{
-    cublasHandle_t, cublasMath_t, cublasOperation_t, cublasStatus_t, cudaStream_t, libraryPropertyType,
+    cublasComputeType_t, cublasHandle_t, cublasMath_t, cublasOperation_t, cublasStatus_t, cudaDataType_t,
+    cudaStream_t, libraryPropertyType,
 };
+use cudarc::cublaslt::sys::{cublasLtMatmulAlgo_t, cublasLtMatmulHeuristicResult_t};
 use libloading::Library;
 
 use super::libraries::{Wanted, functions};
@@ -22,7 +24,7 @@ const CUBLAS: Wanted = Wanted {
 };
 
 functions! {
-    Blas from CUBLAS, "12.1";
+    Api from CUBLAS, "12.1";
     get_property = "cublasGetProperty" (libraryPropertyType, *mut c_int) -> cublasStatus_t;
     create = "cublasCreate_v2" (*mut cublasHandle_t) -> cublasStatus_t;
     destroy = "cublasDestroy_v2" (cublasHandle_t) -> cublasStatus_t;
@@ -38,7 +40,29 @@ functions! {
         *const f32, *const f32, c_int, c_longlong, *const f32, c_int, c_longlong,
         *const f32, *mut f32, c_int, c_longlong, c_int
     ) -> cublasStatus_t;
+    // The loader finds these in the cuBLASLt that this cuBLAS is bound to.
+    create_operation = "cublasLtMatmulDescCreate" (*mut Opaque, cublasComputeType_t, cudaDataType_t) -> cublasStatus_t;
+    set_operation = "cublasLtMatmulDescSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    destroy_operation = "cublasLtMatmulDescDestroy" (Opaque) -> cublasStatus_t;
+    create_layout = "cublasLtMatrixLayoutCreate" (*mut Opaque, cudaDataType_t, u64, u64, i64) -> cublasStatus_t;
+    set_layout = "cublasLtMatrixLayoutSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    destroy_layout = "cublasLtMatrixLayoutDestroy" (Opaque) -> cublasStatus_t;
+    create_preference = "cublasLtMatmulPreferenceCreate" (*mut Opaque) -> cublasStatus_t;
+    set_preference = "cublasLtMatmulPreferenceSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    destroy_preference = "cublasLtMatmulPreferenceDestroy" (Opaque) -> cublasStatus_t;
+    heuristic = "cublasLtMatmulAlgoGetHeuristic" (
+        Opaque, Opaque, Opaque, Opaque, Opaque, Opaque, Opaque, c_int, *mut cublasLtMatmulHeuristicResult_t, *mut c_int
+    ) -> cublasStatus_t;
+    matmul = "cublasLtMatmul" (
+        Opaque, Opaque, *const f32, *const c_void, Opaque, *const c_void, Opaque, *const f32, *const c_void, Opaque,
+        *mut c_void, Opaque, *const cublasLtMatmulAlgo_t, *mut c_void, usize, cudaStream_t
+    ) -> cublasStatus_t;
 }
+
+/// cuBLASLt's handle, or one of its descriptors.
+type Opaque = *mut c_void;
+
+pub(super) type SetAttribute = unsafe extern "C" fn(Opaque, u32, *const c_void, usize) -> cublasStatus_t;
 
 type GetProperty = unsafe extern "C" fn(libraryPropertyType, *mut c_int) -> cublasStatus_t;
 
@@ -66,17 +90,17 @@ fn check_copy(library: &Library, needs: &Needs) -> Result<()> {
 
 /// Loads the library.
 pub(crate) fn version() -> Result<String> {
-    Ok(release(Blas::get()?.get_property)?.to_string())
+    Ok(release(Api::get()?.get_property)?.to_string())
 }
 
-fn check(status: cublasStatus_t) -> Result<()> {
+pub(super) fn check(status: cublasStatus_t) -> Result<()> {
     ensure!(status != cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED, "cuBLAS is out of memory ({status:?})");
     ensure!(status == cublasStatus_t::CUBLAS_STATUS_SUCCESS, "cuBLAS failed with {status:?}");
     Ok(())
 }
 
 pub(super) fn create(stream: Handle, workspace: Address, tf32: bool) -> Result<Handle> {
-    let api = Blas::get()?;
+    let api = Api::get()?;
     // The default mode never lowers the precision of an `f32` product.
     let mode =
         if tf32 { cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH } else { cublasMath_t::CUBLAS_DEFAULT_MATH };
@@ -98,21 +122,21 @@ pub(super) fn create(stream: Handle, workspace: Address, tf32: bool) -> Result<H
 ///
 /// The handle is live, and is not used again.
 pub(super) unsafe fn destroy(blas: Handle) {
-    if let Ok(api) = Blas::get() {
+    if let Ok(api) = Api::get() {
         // SAFETY: the caller's promise.
         unsafe { (api.destroy)(blas.raw as _) };
     }
 }
 
+pub(super) fn operation(factor: Factor) -> cublasOperation_t {
+    if factor.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
+}
+
 /// # Safety
 ///
-/// As for `Driver::enqueue`.
-pub(super) unsafe fn gemm(Gemm { blas, count, m, n, k, a, b, c }: Gemm) -> Result<()> {
-    let operation = |factor: Factor| match factor.transposed {
-        true => cublasOperation_t::CUBLAS_OP_T,
-        false => cublasOperation_t::CUBLAS_OP_N,
-    };
-    let (api, blas, op_a, op_b) = (Blas::get()?, blas.raw as _, operation(a), operation(b));
+/// As for `Driver::enqueue`, and the product is plain.
+pub(super) unsafe fn gemm(Gemm { blas, count, m, n, k, a, b, c, .. }: Gemm) -> Result<()> {
+    let (api, blas, op_a, op_b) = (Api::get()?, blas.handle.raw as _, operation(a), operation(b));
     let (step_a, step_b, step_c) = (a.step, b.step, i64::from(m) * i64::from(n));
     let (lda, ldb, a, b, c) = (a.stride, b.stride, a.address as _, b.address as _, c as _);
     // SAFETY: the caller vouches for the matrices; cuBLAS reads the two scalars before it returns.

@@ -64,7 +64,7 @@ macro_rules! functions {
     ($name:ident from $wanted:ident, $oldest:literal;
      $($field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)*) => {
         pub(crate) struct $name {
-            $($field: unsafe extern "C" fn($($parameter),*) -> $result,)*
+            $(pub(super) $field: unsafe extern "C" fn($($parameter),*) -> $result,)*
         }
 
         impl $name {
@@ -94,21 +94,28 @@ fn open(path: &Path) -> Result<Library, libloading::Error> {
 /// Where to look, with the most deliberate choice first: the user's folders, the wheels of the active
 /// Python environment, the system, the toolkit, and the cache that `scripts/install-nvrtc` fills.
 fn folders() -> Vec<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let wheels =
         |site: PathBuf| children(&site.join("nvidia"), "").into_iter().map(|wheel| wheel.join("lib"));
     let chosen = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
     let pythons = environments.flat_map(|root| children(&root.join("lib"), "python3"));
     let toolkit = variable("CUDA_HOME").unwrap_or_else(|| "/usr/local/cuda".into());
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     env::split_paths(&chosen)
         .filter(|folder| folder.is_dir())
         .chain(pythons.flat_map(|python| wheels(python.join("site-packages"))))
         // The empty folder stands for the loader's own search.
         .chain([PathBuf::new(), toolkit.join("lib64")])
-        .chain(cache.into_iter().flat_map(|cache| wheels(cache.join("oarlock"))))
+        .chain(cache_folder().into_iter().flat_map(wheels))
         .collect()
+}
+
+/// Oarlock's folder in the user's cache.
+pub(super) fn cache_folder() -> Option<PathBuf> {
+    Some(variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?.join("oarlock"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {

@@ -1,6 +1,8 @@
 //! The [`Driver`] of real GPUs. It calls NVIDIA's libraries, through cudarc's raw bindings.
 
 pub(crate) mod blas;
+mod blas_lt;
+mod cache;
 mod gpu;
 mod libraries;
 mod machine;
@@ -20,7 +22,7 @@ use self::machine::Machine;
 pub(crate) use self::machine::Properties;
 use self::nccl::Nccl;
 pub(crate) use self::needs::check_gpu;
-use crate::driver::{Address, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
+use crate::driver::{Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource};
 use crate::shortage::OutOfMemory;
 
 /// Gives the outcome of something that a process tries once.
@@ -90,6 +92,10 @@ unsafe impl Driver for Nvidia {
         Ok(())
     }
 
+    fn load(&self, gpu: usize, module: &Module) -> Result<Vec<Handle>> {
+        Ok(self.enter(gpu)?.load(module)?.into_iter().map(|raw| Handle { gpu, raw }).collect())
+    }
+
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
         self.enter(gpu)?;
         let (mut raw, mut free, mut total) = (0, 0, 0);
@@ -130,6 +136,11 @@ unsafe impl Driver for Nvidia {
         blas::create(stream, workspace, tf32)
     }
 
+    fn offers(&self, gemm: &Gemm) -> Result<bool> {
+        self.enter(gemm.blas.handle.gpu)?;
+        Ok(gemm.is_plain() || blas_lt::offers(gemm)?)
+    }
+
     unsafe fn release(&self, kind: Resource, handle: Handle) {
         if self.enter(handle.gpu).is_err() {
             return;
@@ -155,8 +166,9 @@ unsafe impl Driver for Nvidia {
             match command {
                 Command::Copy { from, to, bytes } => check(sys::cuMemcpyAsync(to, from, bytes, raw)),
                 Command::Zero { to, bytes } => check(sys::cuMemsetD8Async(to, 0, bytes, raw)),
-                Command::Kernel { name, blocks, words } => gpu.launch(stream, name, blocks, words),
-                Command::Gemm(gemm) => blas::gemm(gemm),
+                Command::Kernel(launch) => gpu.launch(stream, launch),
+                Command::Gemm(gemm) if gemm.is_plain() => blas::gemm(gemm),
+                Command::Gemm(gemm) => blas_lt::multiply(stream, &gemm),
                 Command::Record(event) => check(sys::cuEventRecord(event.raw as _, raw)),
                 Command::Wait(event) => check(sys::cuStreamWaitEvent(raw, event.raw as _, 0)),
                 Command::Graph(graph) => check(sys::cuGraphLaunch(graph.raw as _, raw)),

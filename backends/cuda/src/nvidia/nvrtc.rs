@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use libloading::Library;
 
-use super::libraries::{Wanted, functions};
+use super::cache::Cache;
+use super::libraries::{Wanted, cache_folder, functions};
 use super::needs::{Needs, Release, Wheel};
-use crate::source::kernel_source;
 
 const NVRTC: Wanted = Wanted {
     title: "NVRTC",
@@ -75,12 +75,25 @@ impl Drop for Program {
     }
 }
 
-/// The kernels as a cubin, for a compute capability such as 90. It needs no GPU.
-pub fn compile(capability: u32) -> Result<Vec<u8>> {
+fn options(capability: u32) -> [String; 3] {
+    [format!("--gpu-architecture=sm_{capability}"), "--std=c++17".into(), "--generate-line-info".into()]
+}
+
+/// Like [`compile`], through the user's cache.
+pub(super) fn compile_once(source: &str, capability: u32) -> Result<Vec<u8>> {
+    let key = format!("NVRTC {} {}\n{source}", version()?, options(capability).join(" "));
+    match cache_folder().and_then(|folder| Cache::open(folder.join("kernels"))) {
+        Some(cache) => cache.get(&key, || compile(source, capability)),
+        None => compile(source, capability),
+    }
+}
+
+/// A module's source as a cubin, for a compute capability such as 90. It needs no GPU.
+pub fn compile(source: &str, capability: u32) -> Result<Vec<u8>> {
     let (api, version) = (Nvrtc::get()?, version()?);
-    let source = CString::new(kernel_source())?;
-    let architecture = CString::new(format!("--gpu-architecture=sm_{capability}"))?;
-    let options = [architecture.as_ptr(), c"--std=c++17".as_ptr(), c"--generate-line-info".as_ptr()];
+    let source = CString::new(source).context("the source holds a NUL")?;
+    let options = options(capability).into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
+    let options: Vec<Text> = options.iter().map(|option| option.as_ptr()).collect();
     let (mut raw, mut size, name) = (ptr::null_mut(), 0, c"oarlock.cu".as_ptr());
     // SAFETY: the strings end in NUL and outlive the calls; each buffer has the size just reported.
     unsafe {

@@ -27,6 +27,10 @@ UNUSED(nvrtcCreateProgram) UNUSED(nvrtcCompileProgram) UNUSED(nvrtcDestroyProgra
 UNUSED(nvrtcGetProgramLogSize) UNUSED(nvrtcGetProgramLog) UNUSED(nvrtcGetCUBINSize) UNUSED(nvrtcGetCUBIN)
 #elif defined(CUBLASLT)
 int cublasLtGetProperty(int property, int* value) { *value = property ? MINOR : MAJOR; return 0; }
+UNUSED(cublasLtMatmulDescCreate) UNUSED(cublasLtMatmulDescSetAttribute) UNUSED(cublasLtMatmulDescDestroy)
+UNUSED(cublasLtMatrixLayoutCreate) UNUSED(cublasLtMatrixLayoutSetAttribute) UNUSED(cublasLtMatrixLayoutDestroy)
+UNUSED(cublasLtMatmulPreferenceCreate) UNUSED(cublasLtMatmulPreferenceSetAttribute)
+UNUSED(cublasLtMatmulPreferenceDestroy) UNUSED(cublasLtMatmulAlgoGetHeuristic) UNUSED(cublasLtMatmul)
 #elif defined(CUBLAS)
 int cublasGetProperty(int property, int* value) { *value = property ? MINOR : MAJOR; return 0; }
 UNUSED(cublasCreate_v2) UNUSED(cublasDestroy_v2) UNUSED(cublasSetStream_v2) UNUSED(cublasSetWorkspace_v2)

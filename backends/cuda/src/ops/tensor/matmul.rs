@@ -90,6 +90,8 @@ fn kernel(a: Stored, b: Stored, queue: Queue) -> Result<Kernel> {
             a: b.factor(args)?,
             b: a.factor(args)?,
             c: product.address,
+            dtype: oarlock_ir::DType::F32,
+            epilogue: Default::default(),
         }))
     }))
 }
