@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use oarlock_backend::{Growable, Tensor};
+use oarlock_backend::internal::Picked;
+use oarlock_backend::{Growable, Lod, Tensor};
 use oarlock_ir::{Layout, Place, VarType};
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,33 @@ enum Selection<'a> {
     Listed(&'a [usize]),
 }
 
+/// Data that many runs take their batches from, and that never changes.
+///
+/// A GPU that is [fed](Feed::with_resident) from it keeps a copy, so that only row numbers travel. It does
+/// so only while it has memory to spare: when the data does not fit, or anything else needs the room, the
+/// batches come from the host. On CPU places, and for sequences, it is fed like any tensor.
+#[derive(Clone, Debug)]
+pub struct Resident(Arc<Tensor>);
+
+impl Resident {
+    /// Takes the data. No device has a copy until it is first fed.
+    pub fn new(tensor: Tensor) -> Self {
+        Self(Arc::new(tensor))
+    }
+
+    /// The data.
+    pub fn tensor(&self) -> &Tensor {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry<'a> {
+    name: &'a str,
+    tensor: &'a Tensor,
+    resident: Option<&'a Resident>,
+}
+
 /// The inputs of one run, by name. It borrows its tensors, and for up to eight allocates nothing.
 ///
 /// Inputs with a row axis make up the batch; for sequences, a row is an outermost sequence. Each
@@ -22,8 +50,8 @@ enum Selection<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Feed<'a> {
     // Not a `SmallVec`, which would keep a feed from being used with shorter-lived rows.
-    first_entries: [Option<(&'a str, &'a Tensor)>; 8],
-    more_entries: Vec<(&'a str, &'a Tensor)>,
+    first_entries: [Option<Entry<'a>>; 8],
+    more_entries: Vec<Entry<'a>>,
     selection: Selection<'a>,
     shares: Option<&'a [usize]>,
 }
@@ -36,12 +64,14 @@ impl<'a> Feed<'a> {
 
     /// Adds an input.
     #[must_use]
-    pub fn with(mut self, name: &'a str, tensor: &'a Tensor) -> Self {
-        match self.first_entries.iter_mut().find(|entry| entry.is_none()) {
-            Some(free) => *free = Some((name, tensor)),
-            None => self.more_entries.push((name, tensor)),
-        }
-        self
+    pub fn with(self, name: &'a str, tensor: &'a Tensor) -> Self {
+        self.with_entry(Entry { name, tensor, resident: None })
+    }
+
+    /// Adds an input that a device may keep a copy of.
+    #[must_use]
+    pub fn with_resident(self, name: &'a str, data: &'a Resident) -> Self {
+        self.with_entry(Entry { name, tensor: data.tensor(), resident: Some(data) })
     }
 
     /// Makes the batch this run of the rows.
@@ -63,13 +93,24 @@ impl<'a> Feed<'a> {
         Self { shares: Some(shares), ..self }
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&'a str, &'a Tensor)> {
+    fn with_entry(mut self, entry: Entry<'a>) -> Self {
+        match self.first_entries.iter_mut().find(|entry| entry.is_none()) {
+            Some(free) => *free = Some(entry),
+            None => self.more_entries.push(entry),
+        }
+        self
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
         self.first_entries.iter().map_while(|entry| *entry).chain(self.more_entries.iter().copied())
     }
 
+    fn entry(&self, name: &str) -> Result<Entry<'a>> {
+        self.entries().find(|entry| entry.name == name).with_context(|| format!("input `{name}` is not fed"))
+    }
+
     pub(crate) fn get(&self, name: &str) -> Result<&'a Tensor> {
-        let found = self.entries().find(|entry| entry.0 == name);
-        Ok(found.with_context(|| format!("input `{name}` is not fed"))?.1)
+        self.entry(name).map(|entry| entry.tensor)
     }
 
     /// Checks the feed against the `declared` inputs, and writes each place's number of rows.
@@ -107,8 +148,11 @@ impl<'a> Feed<'a> {
 
     fn available_rows(&self, declared: &[(Arc<str>, VarType)]) -> Result<Option<usize>> {
         let mut first = None;
-        for (index, (name, tensor)) in self.entries().enumerate() {
-            ensure!(self.entries().take(index).all(|entry| entry.0 != name), "input `{name}` is fed twice");
+        for (index, Entry { name, tensor, .. }) in self.entries().enumerate() {
+            ensure!(
+                self.entries().take(index).all(|entry| entry.name != name),
+                "input `{name}` is fed twice"
+            );
             let Some((_, ty)) = declared.iter().find(|input| *input.0 == *name) else {
                 let known: Vec<&str> = declared.iter().map(|input| &*input.0).collect();
                 bail!("`{name}` is fed, but the inputs are {known:?}");
@@ -151,13 +195,15 @@ impl Share {
             }
             (Selection::Listed(batch), Some(rows)) => Selection::Listed(&batch[rows]),
         };
-        Ok(Source { tensor: feed.get(&self.name)?, rows, entry_bytes: self.entry_bytes })
+        let Entry { tensor, resident, .. } = feed.entry(&self.name)?;
+        Ok(Source { tensor, resident, rows, entry_bytes: self.entry_bytes })
     }
 }
 
 /// Some rows of a fed tensor.
 pub(crate) struct Source<'a> {
     tensor: &'a Tensor,
+    resident: Option<&'a Resident>,
     rows: Selection<'a>,
     entry_bytes: usize,
 }
@@ -178,8 +224,28 @@ impl Source<'_> {
     }
 
     pub fn write_sequences(&self, to: &mut Growable) -> Result<()> {
-        to.build_lod(|lod| self.for_each_run(|rows| lod.append(self.tensor.lod(), rows)))?;
+        to.build_lod(|lod| self.append_lod(lod))?;
         to.upload_values(&mut |bytes| self.write(bytes))
+    }
+
+    /// Replaces `lod` by that of these rows.
+    pub fn write_lod(&self, lod: &mut Lod) {
+        lod.reset(self.tensor.lod().levels().len());
+        self.append_lod(lod);
+    }
+
+    /// The whole data and the rows of it, if a device may keep it. An input without rows counts as one row.
+    pub fn of_resident(&self) -> Option<(&Arc<Tensor>, Picked<'_>)> {
+        let rows = match &self.rows {
+            Selection::All => Picked::Run(0..1),
+            Selection::Range(rows) => Picked::Run(rows.clone()),
+            Selection::Listed(rows) => Picked::Listed(rows),
+        };
+        Some((&self.resident?.0, rows))
+    }
+
+    fn append_lod(&self, lod: &mut Lod) {
+        self.for_each_run(|rows| lod.append(self.tensor.lod(), rows));
     }
 
     fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {

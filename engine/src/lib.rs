@@ -56,7 +56,7 @@ mod working_set;
 pub use builder::RuntimeBuilder;
 pub use error::{NonFiniteGradient, OpFailure};
 pub use executable::Executable;
-pub use feed::Feed;
+pub use feed::{Feed, Resident};
 pub use fetch::Fetched;
 pub use oarlock_backend::{
     Devices, Element, Lod, PassKeys, SelectedRows, SparseRule, SparseTable, Tensor, Value, bf16, f16,

@@ -140,6 +140,16 @@ impl Storage {
         }
     }
 
+    /// Makes sure that `rows` rows will need no allocation, and keeps the value. Only for scopes that are
+    /// borrowed exclusively, outside a run.
+    pub fn reserve_rows(&self, rows: usize) -> Result<()> {
+        let Body::Growable(cell) = &self.body else { bail!("{} cannot grow", self.ty) };
+        // SAFETY: by fact 1 the cell is ours alone.
+        let growable = unsafe { &mut *cell.get() };
+        let held = growable.rows();
+        growable.resize(rows.max(held)).and_then(|()| growable.resize(held))
+    }
+
     /// Makes this one sequence of `rows` rows of `f32`, which `fill` writes. Only for scopes that are
     /// borrowed exclusively, outside a run.
     pub fn fill_rows(&self, rows: usize, fill: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()> {

@@ -82,6 +82,10 @@ impl Runtime {
         ensure!(self.check_pass_is_open(name).is_err(), "table `{name}` has an open pass: end it first");
 
         let rows = keys.keys().len();
+        if !self.scopes.are_one_device() {
+            // A full GPU must not leave the table with a pass that the places never got.
+            storages.iter().try_for_each(|storage| storage.reserve_rows(rows))?;
+        }
         storages[0].fill_rows(rows, fill)?;
         if holders > 1 {
             let value = storages[0].read()?;

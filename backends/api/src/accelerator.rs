@@ -2,10 +2,11 @@
 //! it enqueues a run from one thread, records it once it is steady, and waits for it once.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use oarlock_ir::Place;
+use oarlock_ir::{Place, Tensor};
 
 use crate::memory::Memory;
 
@@ -39,6 +40,34 @@ pub struct Fault {
     pub error: Error,
 }
 
+/// How a run is made. NCCL needs all ranks to choose alike, so they take the earliest way that any offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Way {
+    /// With no rehearsal. Each collective asks the other ranks as it is made.
+    Unrehearsed,
+    /// After another rehearsal, in which each collective asks the other ranks.
+    Ask,
+    /// Call by call, as rehearsed.
+    Enqueue,
+    /// From a new recording.
+    Record,
+    /// From the recording that has this [number](Recording::number).
+    Replay(u64),
+}
+
+/// What a rehearsal is told, and what it leaves.
+#[derive(Debug, Default)]
+pub struct Rehearsal {
+    /// The set of buffers, 0 or 1, that carries the run's data from the host. No running stretch reads it.
+    pub lane: usize,
+    /// Whether collectives ask the other ranks for their sizes. Otherwise they assume the last ones.
+    pub asks_ranks: bool,
+    /// The work that the calls would enqueue. Equal scripts mean the same work on the same memory.
+    pub script: Vec<u8>,
+    /// Whether a recording of that work could stand in for the calls.
+    pub is_repeatable: bool,
+}
+
 /// Drives all places of a runtime whose kernels only enqueue work, as those of a GPU do.
 ///
 /// The engine makes such a plan's calls from one thread, in stretches, and waits for each stretch
@@ -50,10 +79,24 @@ pub struct Fault {
 /// # Safety
 ///
 /// Copies that a place's [`Memory`] makes after a stretch was enqueued or replayed
-/// take effect after all of its work, and `wait` succeeds only once that work is done.
+/// take effect after all of its work, and before any of the next stretch's. `wait` succeeds only once
+/// that work is done.
 pub unsafe trait Accelerator: Send + Sync + 'static {
     /// Succeeds only once, and only if these are the memories of its own first places, in their order.
     fn claim(&self, memories: &[&Arc<dyn Memory>]) -> Result<()>;
+
+    /// Has `calls` do all but enqueue their work: they size their results, allocate, and send ahead what
+    /// their kernels need from the host. None runs any code but the engine's and the backend's. Unless
+    /// it asks the ranks, a stretch may be running.
+    fn rehearse(&self, rehearsal: &mut Rehearsal, calls: &mut dyn FnMut());
+
+    /// Tells the other ranks, through the stretch that is running, how the run that was just rehearsed
+    /// would be made. That may spare `agree` its wait.
+    fn announce(&self, way: Way);
+
+    /// Settles with the other ranks how to make a run in which they take part. It is [`Way::Ask`], at best,
+    /// unless their latest rehearsals fit each other. No stretch may be running.
+    fn agree(&self, way: Way) -> Result<Way>;
 
     /// Has `calls` enqueue a stretch.
     fn enqueue(&self, calls: &mut dyn FnMut()) -> Result<()>;
@@ -83,6 +126,9 @@ pub unsafe trait Accelerator: Send + Sync + 'static {
 
 /// A stretch that can be enqueued again at little cost.
 pub trait Recording: Send + Sync {
+    /// Recordings that the ranks made together have the same number.
+    fn number(&self) -> u64;
+
     /// Enqueues the stretch.
     ///
     /// # Safety
@@ -91,11 +137,24 @@ pub trait Recording: Send + Sync {
     unsafe fn replay(&self) -> Result<()>;
 }
 
+/// Some rows of a tensor.
+#[derive(Clone, Debug)]
+pub enum Picked<'a> {
+    /// Rows that follow each other.
+    Run(Range<usize>),
+    /// Any rows, in this order.
+    Listed(&'a [usize]),
+}
+
 /// Carries a feed to a place while the place is busy with the step before.
 pub trait FeedBuffer: Send + Sync {
-    /// Has `fill` write the feed, and starts to send it. Later stretches wait for its arrival. No
-    /// stretch that reads this buffer may be running.
-    fn send(&mut self, fill: &mut dyn FnMut(&mut [u8])) -> Result<()>;
+    /// Has `fill` write the feed's first `bytes` bytes, and starts to send them. Later stretches wait for
+    /// their arrival. No stretch that reads this buffer may be running.
+    fn send(&mut self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<()>;
+
+    /// Like `send`, but takes the rows from a copy of `data` that stays on the device for as long as there is
+    /// room. If there is none, it does nothing and returns false.
+    fn gather(&mut self, data: &Arc<Tensor>, row_bytes: usize, rows: Picked<'_>) -> Result<bool>;
 
     /// Where the feed arrives, in the place's memory.
     fn address(&self) -> *const u8;

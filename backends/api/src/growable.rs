@@ -10,10 +10,37 @@ use crate::{Buffer, Element, Lod, Memory, Value};
 
 const ID_BYTES: usize = size_of::<i64>();
 
+/// The id of a row that only fills selected rows up to a bound, on a GPU. Its elements are zeros.
+pub const PADDING: i64 = i64::MIN;
+
+/// All that the host knows of how large a [`Growable`] is.
+#[derive(Debug, Default)]
+pub struct Size {
+    rows: usize,
+    lod: Lod,
+}
+
+impl Size {
+    /// Becomes the size of `value`.
+    pub fn take_from(&mut self, value: &Growable) {
+        self.rows = value.rows;
+        self.lod.clone_from(&value.lod);
+    }
+
+    /// Gives `value` this size.
+    pub fn impose_on(&self, value: &mut Growable) -> Result<()> {
+        value.lod.clone_from(&self.lod);
+        value.resize(self.rows)
+    }
+}
+
 /// The storage of a value whose number of rows depends on the data: sequences or selected rows.
 ///
 /// Elements and row ids are in the place's memory; the row count and the LoD are on the host.
 /// Methods that give slices panic unless that memory is the host's and `T` is the dtype.
+///
+/// On a GPU, selected rows may include padding: rows of zeros whose id is `i64::MIN`. They count among
+/// the [`rows`](Self::rows), and [`download`](Self::download) leaves them out.
 #[derive(Debug)]
 pub struct Growable {
     ty: VarType,
@@ -60,12 +87,7 @@ impl Growable {
         for (buffer, unit) in [(&mut self.values, row_bytes), (&mut self.ids, id_bytes)] {
             let needed = rows.checked_mul(unit).with_context(|| format!("{rows} rows are too many"))?;
             if needed > buffer.bytes() {
-                // Headroom, so that sizes that vary a little soon stop causing allocations. A nearly full
-                // memory may have room only for what is needed.
-                let mut grown = Buffer::zeroed(buffer.memory(), needed.saturating_add(needed / 2))
-                    .or_else(|_| Buffer::zeroed(buffer.memory(), needed))?;
-                grown.copy_from(buffer, self.rows * unit)?;
-                *buffer = grown;
+                buffer.grow(needed, self.rows * unit)?;
             }
         }
         self.rows = rows;
@@ -171,7 +193,16 @@ impl Growable {
         self.values.download(tensor.as_bytes_mut())?;
         let Some(ids) = ids else { return Ok(()) };
         ids.resize(self.rows, 0);
-        self.ids.download(bytemuck::cast_slice_mut(ids))
+        self.ids.download(bytemuck::cast_slice_mut(ids))?;
+        if self.is_host() || !ids.contains(&PADDING) {
+            return Ok(());
+        }
+        let (bytes, row_bytes) = (tensor.as_bytes_mut(), self.row_bytes());
+        for (to, (from, _)) in ids.iter().enumerate().filter(|(_, id)| **id != PADDING).enumerate() {
+            bytes.copy_within(from * row_bytes..(from + 1) * row_bytes, to * row_bytes);
+        }
+        ids.retain(|&id| id != PADDING);
+        tensor.resize(Some(ids.len()), self.ty.dims())
     }
 
     /// Whether the elements are in host memory, and so can be had as slices.

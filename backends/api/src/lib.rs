@@ -2,6 +2,7 @@
 
 mod accelerator;
 mod args;
+mod bound;
 mod communicator;
 mod context;
 mod crew;
@@ -41,11 +42,15 @@ pub use value::{SelectedRows, Value};
 /// nothing here lets safe code cause undefined behaviour.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::accelerator::{Accelerator, AcceleratorHandle, Fault, FeedBuffer, FetchBuffer, Recording};
+    pub use crate::accelerator::{
+        Accelerator, AcceleratorHandle, Fault, FeedBuffer, FetchBuffer, Picked, Recording, Rehearsal, Way,
+    };
     pub use crate::args::RawOperand;
+    pub use crate::bound::Bound;
     pub use crate::communicator::CollectiveFields;
     pub use crate::context::LaunchTarget;
     pub use crate::devices::claim_accelerator;
+    pub use crate::growable::{PADDING, Size};
     pub use crate::kernel::RequestFields;
     pub use crate::part::{KernelFn, PartFields, Region, Regions};
     pub use crate::ticket::Ticket;

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -53,6 +54,18 @@ pub unsafe trait Memory: Send + Sync + 'static {
     /// The ranges lie in live allocations and do not overlap. Meanwhile nothing writes the first,
     /// and nothing else uses the second.
     unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
+
+    /// Copies the contents of an allocation to the larger one that replaces it. `bytes.start` of them are in
+    /// use, out of `bytes.end`.
+    ///
+    /// # Safety
+    ///
+    /// As for `copy`, for `bytes.end` bytes.
+    #[doc(hidden)]
+    unsafe fn carry_over(&self, from: *const u8, to: *mut u8, bytes: Range<usize>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(from, to, bytes.start) }
+    }
 }
 
 /// An allocation in a [`Memory`], freed on drop.
@@ -111,6 +124,20 @@ impl Buffer {
         ensure!(Arc::ptr_eq(&self.memory, &source.memory), "the buffers are in different memories");
         // SAFETY: both ranges were checked, and the borrows show that they are distinct buffers.
         unsafe { self.memory.copy(source.address(), self.address(), bytes) }
+    }
+
+    /// Moves to an allocation of at least `bytes` bytes, and keeps the first `used`. If that fails, the
+    /// buffer stays as it was.
+    pub(crate) fn grow(&mut self, bytes: usize, used: usize) -> Result<()> {
+        // Headroom, so that sizes that vary a little soon stop causing allocations. A nearly full
+        // memory may have room only for what is needed.
+        let grown = Self::zeroed(&self.memory, bytes.saturating_add(bytes / 2))
+            .or_else(|_| Self::zeroed(&self.memory, bytes))?;
+        self.check(used).and(grown.check(self.bytes))?;
+        // SAFETY: the sizes were checked, and nothing else has either buffer.
+        unsafe { self.memory.carry_over(self.address(), grown.address(), used..self.bytes) }?;
+        *self = grown;
+        Ok(())
     }
 
     /// The bytes of a buffer in host memory.

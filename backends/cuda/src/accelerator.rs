@@ -2,18 +2,20 @@
 //! module brings a stretch to one end, on the *origin*, which is the first place's compute stream. So the
 //! host has one event to wait for, and CUDA can capture the stretch as one graph.
 //!
-//! Feeds and fetches pass through buffers at fixed addresses, so that a graph can hold their copies.
+//! Fetches, like feeds, pass through buffers at fixed addresses, so that a graph can hold their copies.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use oarlock_backend::Memory;
-use oarlock_backend::internal::{Accelerator, Fault, FeedBuffer, FetchBuffer, Recording};
+use oarlock_backend::internal::{Accelerator, Fault, FeedBuffer, FetchBuffer, Recording, Rehearsal, Way};
 use oarlock_ir::Place;
 
+use crate::collectives::Agreement;
 use crate::driver::{Address, Command, Handle, Resource};
 use crate::gpus::{Gpus, Lane, Owned, lock};
+use crate::inbox::Inbox;
 use crate::memory::Pinned;
 use crate::queue::Queue;
 
@@ -24,6 +26,8 @@ pub(crate) struct CudaAccelerator {
     origin: Origin,
     memories: Vec<Arc<dyn Memory>>,
     is_claimed: AtomicBool,
+    /// Set in a job of several ranks.
+    ranks: Option<Arc<Mutex<Agreement>>>,
 }
 
 #[derive(Clone)]
@@ -43,6 +47,12 @@ impl Origin {
         self.queue.gpus.check_usable()
     }
 
+    /// Brings the feeds and copies that the other places have been given to the origin.
+    fn collect(&self) -> Result<()> {
+        let Queue { gpus, lane, .. } = &self.queue;
+        gpus.places[1..].iter().try_for_each(|place| gpus.follow(place.compute, [*lane]).map(drop))
+    }
+
     fn fork(&self) -> Result<()> {
         self.queue.gpus.follow(self.queue.lane, self.other_lanes()).map(drop)
     }
@@ -60,20 +70,36 @@ impl Origin {
 }
 
 impl CudaAccelerator {
-    pub fn new(gpus: &Arc<Gpus>, memories: Vec<Arc<dyn Memory>>) -> Self {
+    pub fn new(
+        gpus: &Arc<Gpus>,
+        memories: Vec<Arc<dyn Memory>>,
+        ranks: Option<Arc<Mutex<Agreement>>>,
+    ) -> Self {
         Self {
             origin: Origin { queue: Queue::compute(gpus, 0), end: Arc::default() },
             memories,
             is_claimed: AtomicBool::new(false),
+            ranks,
         }
     }
 
     fn gpus(&self) -> &Arc<Gpus> {
         &self.origin.queue.gpus
     }
+
+    fn ranks(&self) -> Option<MutexGuard<'_, Agreement>> {
+        self.ranks.as_deref().map(lock)
+    }
+
+    fn capture(&self, calls: &mut dyn FnMut()) -> Result<()> {
+        let before = self.ranks().map(|ranks| ranks.calls());
+        self.origin.fork().map(|()| calls()).and_then(|()| self.origin.join())?;
+        let ranks = self.ranks().filter(|ranks| Some(ranks.calls()) != before);
+        ranks.map_or(Ok(()), |ranks| ranks.swap_announcements(&self.origin.queue))
+    }
 }
 
-// SAFETY: `join` brings all of a stretch's work to the origin, and `publish` puts every compute
+// SAFETY: a stretch starts from the origin, after `collect`. `join` brings all of a stretch's work to the origin, and `publish` puts every compute
 // stream and the event that `wait` polls behind it. Without that event, `wait` drains every stream.
 unsafe impl Accelerator for CudaAccelerator {
     fn claim(&self, memories: &[&Arc<dyn Memory>]) -> Result<()> {
@@ -88,8 +114,25 @@ unsafe impl Accelerator for CudaAccelerator {
         Ok(())
     }
 
+    fn rehearse(&self, rehearsal: &mut Rehearsal, calls: &mut dyn FnMut()) {
+        if let Some(mut ranks) = self.ranks() {
+            ranks.begin_rehearsal(rehearsal.asks_ranks);
+        }
+        self.gpus().rehearsals.hold(rehearsal, calls);
+    }
+
+    fn announce(&self, way: Way) {
+        if let Some(mut ranks) = self.ranks() {
+            ranks.announce(way);
+        }
+    }
+
+    fn agree(&self, way: Way) -> Result<Way> {
+        self.ranks().map_or(Ok(way), |mut ranks| ranks.agree(way))
+    }
+
     fn enqueue(&self, calls: &mut dyn FnMut()) -> Result<()> {
-        self.origin.begin()?;
+        self.origin.begin().and_then(|()| self.origin.collect()).and_then(|()| self.origin.fork())?;
         calls();
         self.origin.join().and_then(|()| self.origin.publish())
     }
@@ -102,11 +145,12 @@ unsafe impl Accelerator for CudaAccelerator {
         let (gpus, stream) = (self.gpus(), self.origin.queue.lane.stream);
         let graph = gpus.record_alone(|| {
             self.origin.begin().and_then(|()| gpus.driver.begin_capture(stream))?;
-            let captured = self.origin.fork().map(|()| calls()).and_then(|()| self.origin.join());
+            let captured = self.capture(calls);
             let graph = gpus.driver.end_capture(stream).map(|graph| gpus.own(Resource::Graph, graph));
             captured.and(graph).context("CUDA cannot capture the graph")
         })?;
-        Ok(Box::new(Graph { graph, origin: self.origin.clone() }))
+        let number = self.ranks().map_or(0, |ranks| ranks.rounds());
+        Ok(Box::new(Graph { graph, number, origin: self.origin.clone() }))
     }
 
     fn begin_call(&self, call: usize) {
@@ -115,8 +159,17 @@ unsafe impl Accelerator for CudaAccelerator {
 
     fn wait(&self) -> Result<()> {
         let (gpus, end) = (self.gpus(), lock(&self.origin.end).take());
-        end.map_or_else(|| gpus.drain_all(), |end| gpus.wait_for(end)).context("the GPUs' work failed")?;
-        gpus.check_usable().and_then(|()| gpus.release_retired())
+        let was_usable = gpus.check_usable().is_ok();
+        let waited = end.map_or_else(|| gpus.drain_all(), |end| gpus.wait_for(end));
+        let waited = waited.context("the GPUs' work failed").and_then(|()| gpus.check_usable());
+        // A replay greets nobody, so this may be the first that is heard of a rank that has gone.
+        let ranks = || self.ranks().filter(|_| was_usable && gpus.check_usable().is_err());
+        waited.map_err(|error| match ranks() {
+            Some(ranks) => ranks.explain(error),
+            None => error,
+        })?;
+        gpus.retire_orphans();
+        gpus.release_retired()
     }
 
     fn take_fault(&self) -> Option<Fault> {
@@ -128,9 +181,7 @@ unsafe impl Accelerator for CudaAccelerator {
     }
 
     fn feed_buffer(&self, place: Place, bytes: usize) -> Result<Box<dyn FeedBuffer>> {
-        let (gpus, queue) = (self.gpus(), Queue::transfer(self.gpus(), place.0));
-        let arrival = gpus.own(Resource::Memory, gpus.allocate(queue.gpu(), bytes)?);
-        Ok(Box::new(Inbox { pinned: Pinned::new(&queue, bytes)?, queue, arrival, bytes }))
+        Ok(Box::new(Inbox::new(&Queue::transfer(self.gpus(), place.0), bytes)?))
     }
 
     fn fetch_buffer(&self, place: Place, bytes: usize) -> Result<Arc<dyn FetchBuffer>> {
@@ -141,34 +192,18 @@ unsafe impl Accelerator for CudaAccelerator {
 
 struct Graph {
     graph: Owned,
+    number: u64,
     origin: Origin,
 }
 
 impl Recording for Graph {
+    fn number(&self) -> u64 {
+        self.number
+    }
+
     unsafe fn replay(&self) -> Result<()> {
-        self.origin.begin()?;
+        self.origin.begin().and_then(|()| self.origin.collect())?;
         self.origin.queue.push(Command::Graph(self.graph.handle)).and_then(|()| self.origin.publish())
-    }
-}
-
-struct Inbox {
-    queue: Queue,
-    pinned: Pinned,
-    arrival: Owned,
-    bytes: usize,
-}
-
-impl FeedBuffer for Inbox {
-    fn send(&mut self, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        let sent = self.pinned.upload(&self.queue, self.arrival.handle.raw, self.bytes, fill)?;
-        // The place's own stream reads the feed, unless a graph does, which starts on the origin.
-        let Queue { gpus, place, .. } = &self.queue;
-        gpus.hold(gpus.places[0].compute.stream, sent)?;
-        if *place == 0 { Ok(()) } else { gpus.hold(gpus.places[*place].compute.stream, sent) }
-    }
-
-    fn address(&self) -> *const u8 {
-        self.arrival.handle.raw as _
     }
 }
 
@@ -185,9 +220,7 @@ impl FetchBuffer for Outbox {
     }
 
     unsafe fn read(&self, to: &mut [u8]) {
-        // SAFETY: the block is initialised, and by the caller's promise the GPU is done with it.
-        to.copy_from_slice(unsafe {
-            std::slice::from_raw_parts(self.pinned.address() as *const u8, self.bytes)
-        });
+        // SAFETY: by the caller's promise the GPU is done with the block.
+        to.copy_from_slice(unsafe { self.pinned.contents() });
     }
 }

@@ -37,8 +37,16 @@ pub enum Resource {
     Communicator,
 }
 
-/// Work for a stream.
+/// A GPU's memory, in bytes.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Room {
+    pub free: usize,
+    pub total: usize,
+}
+
+/// Work for a stream.
+#[derive(Clone, Copy, Debug, Hash)]
 #[allow(missing_docs)]
 pub enum Command<'a> {
     /// Between any two of pinned memory and the GPUs' memories.
@@ -72,7 +80,7 @@ pub struct NcclMember {
 }
 
 /// An NCCL collective. Roots are ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum NcclOp {
     AllReduce(Reduction),
@@ -83,7 +91,7 @@ pub enum NcclOp {
 }
 
 /// One rank's part in a collective. `count` is what NCCL takes: the elements of one rank's share.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 #[allow(missing_docs)]
 pub struct NcclCall {
     pub communicator: Handle,
@@ -113,6 +121,9 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// No stream may be capturing.
     fn load(&self, gpu: usize, module: &Module) -> Result<Vec<Handle>>;
 
+    /// How much memory an open GPU has.
+    fn room(&self, gpu: usize) -> Result<Room>;
+
     /// Allocates device memory, whose contents are undefined. A full GPU gives an `OutOfMemory`.
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle>;
 
@@ -131,7 +142,7 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// Whether a product can be enqueued. A [plain](Gemm::is_plain) one always can.
     fn offers(&self, gemm: &Gemm) -> Result<bool>;
 
-    /// Gives a resource back.
+    /// Gives a resource back. For a communicator, it may wait for the other ranks.
     ///
     /// # Safety
     ///

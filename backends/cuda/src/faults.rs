@@ -95,6 +95,9 @@ fn describe([kind, _, value, limit]: Record) -> Error {
         4 => anyhow!("id {value} is out of range: the table has {limit} rows"),
         5 => anyhow!("a sparse gradient must come through `merge_rows`"),
         20 => anyhow!("position {value} is of a key that was not fed: the pass has {limit} keys"),
+        21 => {
+            anyhow!("the count of updates has gone back, so {value} elements are due where {limit} have room")
+        }
         6 => anyhow!("an integer is divided by zero"),
         40 => anyhow!("the batch has {value} rows, but the program lets exactly {limit} meet"),
         _ => anyhow!("a kernel raised the unknown fault {kind}"),

@@ -5,7 +5,7 @@ use oarlock_ir::DType;
 use crate::handle::{Address, Handle};
 
 /// A place's cuBLAS handle, with what cuBLASLt must be given again for each call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Blas {
     /// Made for the place's compute stream.
     pub handle: Handle,
@@ -16,7 +16,7 @@ pub struct Blas {
 }
 
 /// One of a product's column-major factors.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Factor {
     /// The first element.
     pub address: Address,
@@ -30,7 +30,7 @@ pub struct Factor {
 
 /// `c = a * b` in column-major order, with `c` of `m` by `n` and an inner dimension of `k`, for each of
 /// `count` matrices. The sums and results are `f32`, and the results lie end to end.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 #[allow(missing_docs)]
 pub struct Gemm {
     pub blas: Blas,
@@ -47,7 +47,7 @@ pub struct Gemm {
 }
 
 /// What a product does to its sums before it writes them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epilogue {
     /// `m` values, which are added to each column.
     pub bias: Option<Address>,

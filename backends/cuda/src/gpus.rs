@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, mpsc};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
@@ -17,12 +17,14 @@ use crate::driver::{
     BLAS_WORKSPACE_BYTES, Blas, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource,
 };
 use crate::faults::{CLAIM_BYTES, Faults};
+use crate::rehearsal::Rehearsals;
 use crate::settings::Cuda;
+use crate::shelf::{Shelf, has_room_beside_copies};
 
 /// A wait spins for this long, and then naps.
 const SPIN: Duration = Duration::from_millis(5);
 const NAP: Duration = Duration::from_micros(100);
-/// How long aborted work may take to drain.
+/// How long aborted work may take to drain, and NCCL to destroy its communicators.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -56,6 +58,10 @@ pub(crate) struct Gpus {
     pub data_ends: Option<Mutex<HashMap<Handle, Handle>>>,
     /// Counts the stretches that were enqueued or recorded.
     pub stretch: AtomicU64,
+    /// Counts the uploads of more than one word. The learning rate's is not among them.
+    pub large_uploads: AtomicU64,
+    pub rehearsals: Rehearsals,
+    pub shelf: Mutex<Shelf>,
     /// The thread that is recording a stretch. Copies hold the lock for reading.
     recorder: RwLock<Option<ThreadId>>,
     /// Why NCCL was aborted.
@@ -81,6 +87,9 @@ impl Gpus {
             communicators: Vec::new(),
             data_ends: None,
             stretch: AtomicU64::new(0),
+            large_uploads: AtomicU64::new(0),
+            rehearsals: Rehearsals::default(),
+            shelf: Mutex::default(),
             recorder: RwLock::default(),
             aborted: OnceLock::new(),
             nccl_callers: Mutex::default(),
@@ -162,7 +171,20 @@ impl Gpus {
     }
 
     pub fn retire(&self, kind: Resource, handle: Handle) {
+        // The rehearsal's earlier calls may have used it.
+        self.rehearsals.spoil();
         lock(&self.retired).push((kind, handle));
+    }
+
+    /// Retires the copies of resident data that the host has dropped.
+    pub fn retire_orphans(&self) {
+        lock(&self.shelf).take_orphans().for_each(|copy| self.retire(Resource::Memory, copy));
+    }
+
+    /// Releases all that the GPU can do without.
+    fn make_room(&self, gpu: usize) -> Result<()> {
+        lock(&self.shelf).take_copies(gpu).for_each(|copy| self.retire(Resource::Memory, copy));
+        self.release_retired()
     }
 
     /// Waits for all streams and releases what was retired, if anything was.
@@ -182,7 +204,10 @@ impl Gpus {
 
     /// Device memory with undefined contents.
     pub fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
-        let retry = |_| self.release_retired().and_then(|()| self.driver.allocate(gpu, bytes));
+        if lock(&self.shelf).has_copies(gpu) && !has_room_beside_copies(self.driver.room(gpu)?, bytes) {
+            self.make_room(gpu)?;
+        }
+        let retry = |_| self.make_room(gpu).and_then(|()| self.driver.allocate(gpu, bytes));
         self.driver
             .allocate(gpu, bytes)
             .or_else(retry)
@@ -228,6 +253,19 @@ impl Gpus {
             "the place's memory cannot be copied while its runtime records a CUDA graph"
         );
         copy()
+    }
+
+    /// Adds work to one of a place's streams, or to the script of a rehearsal.
+    ///
+    /// # Safety
+    ///
+    /// As for `Driver::enqueue`.
+    pub unsafe fn enqueue(&self, place: usize, stream: Handle, command: Command<'_>) -> Result<()> {
+        if stream != self.places[place].transfer.stream && self.rehearsals.withholds((stream, command)) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.enqueue(stream, command) }
     }
 
     pub fn record(&self, stream: Handle, event: Handle) -> Result<()> {
@@ -341,6 +379,9 @@ impl Gpus {
     ///
     /// As for `nccl_group`.
     pub unsafe fn data_group(&self, calls: &[NcclCall]) -> Result<()> {
+        if self.rehearsals.withholds(calls) {
+            return Ok(());
+        }
         // SAFETY: the caller's promise.
         unsafe { self.nccl_group(calls) }?;
         // No stream outside a capture may wait for its events. None needs to, since the host waits for a
@@ -375,6 +416,24 @@ impl Gpus {
         anyhow!("NCCL was aborted: {error:#}")
     }
 
+    /// NCCL may wait for the other ranks, so it gets a thread, which is left behind at the deadline. Says
+    /// whether it was done in time. The streams are idle, and the communicators are not used again.
+    fn destroy_communicators(&mut self) -> bool {
+        let (driver, communicators) = (Arc::clone(&self.driver), std::mem::take(&mut self.communicators));
+        if communicators.is_empty() {
+            return true;
+        }
+        let (done, is_done) = mpsc::channel();
+        let destroyer = thread::Builder::new().spawn(move || {
+            // SAFETY: they are live, their work is done, and only this thread has them.
+            communicators.iter().rev().for_each(|&it| unsafe { driver.release(Resource::Communicator, it) });
+            done.send(())
+        });
+        destroyer.is_ok_and(|thread| {
+            is_done.recv_timeout(self.settings.timeout.min(GRACE)).is_ok() && thread.join().is_ok()
+        })
+    }
+
     /// An abort frees the communicators, so one that comes during `call` is carried out after it.
     fn with_nccl<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut callers = lock(&self.nccl_callers);
@@ -399,11 +458,16 @@ impl Gpus {
 impl Drop for Gpus {
     fn drop(&mut self) {
         // What stuck or failed work may still use is leaked.
-        if self.drain_all().and_then(|()| self.release_retired()).is_err() {
+        if self
+            .drain_all()
+            .and_then(|()| self.places.iter().try_for_each(|place| self.make_room(place.gpu)))
+            .is_err()
+        {
             return;
         }
-        let live = self.communicators.iter().filter(|_| self.aborted.get().is_none());
-        lock(&self.lasting).extend(live.map(|&handle| (Resource::Communicator, handle)));
+        if self.aborted.get().is_none() && !self.destroy_communicators() {
+            return;
+        }
         // SAFETY: the streams are idle, and nothing is left to use these.
         lock(&self.lasting)
             .drain(..)

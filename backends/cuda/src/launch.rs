@@ -9,7 +9,7 @@ pub const MAX_THREADS: usize = 1024;
 pub const MAX_SHARED_BYTES: usize = 48 << 10;
 
 /// CUDA C that is compiled as one unit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     /// All of the text.
     pub source: String,
@@ -18,7 +18,7 @@ pub struct Module {
 }
 
 /// A kernel that is ready to run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub enum Function {
     /// One of those that every open GPU has.
     Standard(&'static str),
@@ -27,7 +27,7 @@ pub enum Function {
 }
 
 /// One run of a kernel, in blocks along one axis.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Launch<'a> {
     /// What runs.
     pub function: Function,

@@ -23,15 +23,18 @@ mod gemm;
 mod gpus;
 mod guard;
 mod handle;
+mod inbox;
 mod launch;
 mod memory;
 mod nvidia;
 mod open;
 mod ops;
 mod queue;
+mod rehearsal;
 #[doc(hidden)]
 pub mod seam;
 mod settings;
+mod shelf;
 mod shortage;
 mod source;
 mod survey;

@@ -1,20 +1,24 @@
 //! A place's device memory, and the pinned blocks through which the host reaches it.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use oarlock_backend::Memory;
 
-use crate::driver::{Address, Handle, Resource};
+use crate::driver::{Address, Command, Handle, Resource};
 use crate::gpus::{Gpus, Owned, lock};
 use crate::queue::Queue;
 
 /// Uploads take turns among this many blocks, so that the host seldom waits for one.
 const BLOCKS: usize = 8;
-/// A larger block is given back after its one use.
-const MAX_KEPT_BYTES: usize = 16 << 20;
+/// The largest of those blocks.
+const MAX_BLOCK_BYTES: usize = 16 << 20;
+/// One larger block is kept, for a sparse table's passes, if it is not larger than this.
+const MAX_KEPT_BYTES: usize = 256 << 20;
 
 /// Pinned memory, with an event that follows the GPU's last use of it.
 pub(crate) struct Pinned {
@@ -64,11 +68,26 @@ impl Pinned {
         Ok(())
     }
 
-    fn mark(&self, queue: &Queue) -> Result<Handle> {
+    /// # Safety
+    ///
+    /// No enqueued work writes the block.
+    pub unsafe fn contents(&self) -> &[u8] {
+        // SAFETY: the block is initialised, and the host writes it only through `&mut self`.
+        unsafe { slice::from_raw_parts(self.address() as *const u8, self.bytes) }
+    }
+
+    /// The block as words that the host and a GPU may use at the same time.
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the block is initialised and aligned, and a GPU reads and writes an aligned word whole.
+        unsafe { slice::from_raw_parts(self.address() as *const AtomicU64, self.bytes / size_of::<u64>()) }
+    }
+
+    /// Notes that the queue's work so far uses the block, and returns the event that follows that work.
+    pub fn mark(&self, queue: &Queue) -> Result<Handle> {
         queue.gpus.record(queue.lane.stream, self.last_use.handle).map(|()| self.last_use.handle)
     }
 
-    fn when_free(&mut self) -> Result<&mut [u8]> {
+    pub fn when_free(&mut self) -> Result<&mut [u8]> {
         self.memory.gpus.wait_for(self.last_use.handle)?;
         // SAFETY: the block is initialised, the GPU is done with it, and `self` stays borrowed.
         Ok(unsafe { slice::from_raw_parts_mut(self.address() as *mut u8, self.bytes) })
@@ -80,6 +99,7 @@ pub(crate) struct CudaMemory {
     transfer: Queue,
     /// The one that was used longest ago comes first.
     blocks: Mutex<[Option<Pinned>; BLOCKS]>,
+    large_block: Mutex<Option<Pinned>>,
 }
 
 impl CudaMemory {
@@ -88,20 +108,27 @@ impl CudaMemory {
             compute: Queue::compute(gpus, place),
             transfer: Queue::transfer(gpus, place),
             blocks: Mutex::default(),
+            large_block: Mutex::default(),
         }
     }
 
     fn with_block(&self, bytes: usize, work: impl FnOnce(&mut Pinned) -> Result<()>) -> Result<()> {
+        let in_slot = |slot: &mut Option<Pinned>| match slot {
+            Some(block) if block.bytes >= bytes => work(block),
+            slot if bytes <= MAX_KEPT_BYTES => {
+                work(slot.insert(Pinned::new(&self.compute, bytes.next_power_of_two().max(4096))?))
+            }
+            _ => work(&mut Pinned::new(&self.compute, bytes)?),
+        };
+        // A graph could not repeat the host's part of the copy.
+        self.compute.gpus.rehearsals.spoil();
         self.compute.gpus.unless_recording(|| {
-            if bytes > MAX_KEPT_BYTES {
-                return work(&mut Pinned::new(&self.compute, bytes)?);
+            if bytes > MAX_BLOCK_BYTES {
+                return in_slot(&mut lock(&self.large_block));
             }
             let mut blocks = lock(&self.blocks);
             blocks.rotate_left(1);
-            work(match &mut blocks[BLOCKS - 1] {
-                Some(block) if block.bytes >= bytes => block,
-                slot => slot.insert(Pinned::new(&self.compute, bytes.next_power_of_two().max(4096))?),
-            })
+            in_slot(&mut blocks[BLOCKS - 1])
         })
     }
 }
@@ -131,16 +158,29 @@ unsafe impl Memory for CudaMemory {
         if bytes == 0 {
             return Ok(());
         }
+        self.compute.gpus.large_uploads.fetch_add(u64::from(bytes > size_of::<u64>()), Ordering::Relaxed);
         self.with_block(bytes, |block| block.upload(&self.compute, to as Address, bytes, fill).map(drop))
     }
 
     unsafe fn download(&self, from: *const u8, to: &mut [u8]) -> Result<()> {
-        to.chunks_mut(MAX_KEPT_BYTES).zip((from as Address..).step_by(MAX_KEPT_BYTES)).try_for_each(
+        to.chunks_mut(MAX_BLOCK_BYTES).zip((from as Address..).step_by(MAX_BLOCK_BYTES)).try_for_each(
             |(to, from)| self.with_block(to.len(), |block| block.download(&self.compute, from, to)),
         )
     }
 
     unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
         self.compute.gpus.unless_recording(|| self.compute.copy_nearby(from as Address, to as Address, bytes))
+    }
+
+    unsafe fn carry_over(&self, from: *const u8, to: *mut u8, bytes: Range<usize>) -> Result<()> {
+        let Queue { gpus, lane, .. } = &self.compute;
+        if !gpus.rehearsals.is_on() || bytes.end == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.copy(from, to, bytes.start) };
+        }
+        // The move is real. The value may have shrunk only in the rehearsal, so all that it ever held goes along.
+        let copy = Command::Copy { from: from as Address, to: to as Address, bytes: bytes.end };
+        // SAFETY: the caller's promise; the old memory is released only once the stream has been idle.
+        unsafe { gpus.driver.enqueue(lane.stream, copy) }
     }
 }

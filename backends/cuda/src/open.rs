@@ -1,7 +1,7 @@
 //! Opening GPUs turns settings into what a runtime needs: a context for each place, a communicator
 //! and the kernels.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use oarlock_backend::internal::AcceleratorHandle;
@@ -9,7 +9,7 @@ use oarlock_backend::{Communicator, Devices, Memory};
 use oarlock_rendezvous::Job;
 
 use crate::accelerator::CudaAccelerator;
-use crate::collectives::{CudaCommunicator, RankCommunicator, join};
+use crate::collectives::{Agreement, CudaCommunicator, RankCommunicator, join};
 use crate::context::CudaContext;
 use crate::driver::Driver;
 use crate::gpus::Gpus;
@@ -33,7 +33,7 @@ impl Cuda {
     #[doc(hidden)]
     pub fn open_on(self, driver: Arc<dyn Driver>) -> Result<Devices> {
         let gpus = Arc::new(Gpus::open(driver, self)?);
-        devices(&gpus, Arc::new(CudaCommunicator { gpus: Arc::clone(&gpus) }))
+        devices(&gpus, Arc::new(CudaCommunicator { gpus: Arc::clone(&gpus) }), None)
     }
 }
 
@@ -44,13 +44,19 @@ pub fn open_in_job(cuda: Cuda, job: Arc<Job>, driver: Arc<dyn Driver>) -> Result
     job.agree(&[("the number of CUDA places", places.to_string())])?;
     let (control, data) = (join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, places)?);
     let gpus = Arc::new(gpus);
-    devices(&gpus, Arc::new(RankCommunicator::new(&gpus, job, control, data)?))
+    let communicator = RankCommunicator::new(&gpus, job, control, data)?;
+    let ranks = Arc::clone(&communicator.agreement);
+    devices(&gpus, Arc::new(communicator), Some(ranks))
 }
 
-fn devices(gpus: &Arc<Gpus>, communicator: Arc<dyn Communicator>) -> Result<Devices> {
+fn devices(
+    gpus: &Arc<Gpus>,
+    communicator: Arc<dyn Communicator>,
+    ranks: Option<Arc<Mutex<Agreement>>>,
+) -> Result<Devices> {
     let memory = |place| Arc::new(CudaMemory::new(gpus, place)) as Arc<dyn Memory>;
     let memories: Vec<_> = (0..gpus.places.len()).map(memory).collect();
-    let accelerator = AcceleratorHandle::new(CudaAccelerator::new(gpus, memories.clone()));
+    let accelerator = AcceleratorHandle::new(CudaAccelerator::new(gpus, memories.clone(), ranks));
     let context = |(place, memory)| Arc::new(CudaContext::new(gpus, place, memory, accelerator.clone())) as _;
     Ok(Devices::new(memories.into_iter().enumerate().map(context).collect(), communicator, ops::kernels()?))
 }

@@ -80,7 +80,7 @@ impl Queue {
 
     pub fn push(&self, command: Command<'_>) -> Result<()> {
         // SAFETY: the plan orders conflicting calls, and memory is released only on idle streams.
-        unsafe { self.gpus.driver.enqueue(self.lane.stream, command) }
+        unsafe { self.gpus.enqueue(self.place, self.lane.stream, command) }
     }
 
     /// Copies between any two memories.

@@ -15,6 +15,7 @@ const COMMON: &str = include_str!("../kernels/common.cu");
 
 /// A file may use what those before it define.
 const KERNELS: &str = concat!(
+    include_str!("../kernels/feed.cu"),
     include_str!("../kernels/comm/combine.cu"),
     include_str!("../kernels/comm/rows.cu"),
     include_str!("../kernels/tensor/movement.cu"),

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use oarlock_ir::{DType, Op, VarType};
-use oarlock_ops::step::report_type;
+use oarlock_ops::step::{COPY_TOTALS, report_type};
 
 use super::step::{Gradient, Kept, StepGraph};
 
@@ -31,7 +31,20 @@ pub(super) fn accumulate(step: &mut StepGraph<'_>) -> Result<()> {
     step.add_each(&Op::new("grad_merge_accumulate"), &step.everywhere(), &pairs, &totals(step))?;
     step.graph.declare_type(&training.condition(), &VarType::fixed(DType::Bool, []));
     step.condition = Some(training.condition());
-    Ok(())
+    if step.target.runs_past_faults { go_on_with_copies(step) } else { Ok(()) }
+}
+
+/// A collective cannot be called off from the device. So that a step with bad data leaves the totals as
+/// they were, the exchange works on copies of them.
+fn go_on_with_copies(step: &mut StepGraph<'_>) -> Result<()> {
+    let (totals, copy_of) = (totals(step), |total: &String| format!("{total}.copy"));
+    let copies: Vec<String> = totals.iter().map(copy_of).collect();
+    copies.iter().for_each(|copy| step.graph.declare_temporary(copy));
+    let gradients = step.gradients.iter_mut().chain(step.tables.iter_mut().map(|table| &mut table.gradient));
+    for name in gradients.map(|gradient| &mut gradient.name).chain([&mut step.report]) {
+        *name = copy_of(name);
+    }
+    step.add_each(&Op::new(COPY_TOTALS), &step.everywhere(), &totals, &copies)
 }
 
 /// Empties the totals after the update, whether or not the gate allowed it.

@@ -84,6 +84,8 @@ pub(crate) struct Target<'a> {
     pub shares_working_sets: bool,
     /// Whether every place runs the CPU's kernels.
     pub has_cpu_kernels: bool,
+    /// Whether a step goes on to its end after bad data, as on a GPU, where the host learns of it only then.
+    pub runs_past_faults: bool,
 }
 
 /// A replicated forward and backward pass, to which the passes add the rest of a step.

@@ -78,6 +78,7 @@ pub(crate) struct Call {
     pub has_condition: bool,
     pub writes_scope: bool,
     pub is_fence: bool,
+    pub is_gate: bool,
     pub is_remote: bool,
 }
 

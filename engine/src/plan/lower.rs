@@ -167,7 +167,7 @@ impl Lowerer<'_> {
             context,
             crew: self.crew(handle),
         };
-        if typed.schemas[step.op.index()].has_property(Property::Fused) {
+        if typed.schemas[step.op.index()].has_property(Property::Fused) && context.memory().is_host() {
             let (kernel, clock) = blocks::kernel(request, &self.planner.registry)?;
             self.lowered.step_clocks.push(clock);
             return self.push_parts(
@@ -298,6 +298,7 @@ impl Lowerer<'_> {
             has_condition: condition.is_some(),
             writes_scope: !outputs.is_empty() && step.outputs.iter().any(in_scope),
             is_fence: self.typed.schemas[step.op.index()].is_fence(),
+            is_gate: self.typed.schemas[step.op.index()].is_gate(),
             is_remote: false,
         });
         self.lowered.accesses.extend(inputs.iter().chain(outputs).chain(condition).cloned());

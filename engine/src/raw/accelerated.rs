@@ -1,53 +1,45 @@
 //! Runs a plan on an [`Accelerator`]: from one thread, and from a recording once it is steady.
 //!
-//! The host reads conditions, so each combination of them has a recording of its own. Whatever else
-//! changes from step to step is in the places' memory.
+//! Before a run, the calls whose work may vary are *rehearsed*, if possible while the run before it goes on.
+//! They then make every allocation that the run needs, and send ahead the lengths that its kernels read. If
+//! the script of their work is one that was recorded, the run is a replay.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use oarlock_backend::DeviceContext;
-use oarlock_backend::internal::{Accelerator, Fault, RawOperand, Recording};
+use oarlock_backend::internal::{Accelerator, Fault, RawOperand, Rehearsal, Way};
 
 use super::calls::{Calls, Dispatcher};
+use super::recordings::{Recordings, Variant};
+use super::sizes::Sizes;
 use super::staging::Staging;
+use super::survey::{Survey, written_growables};
 use crate::executor::Work;
 use crate::feed::Feed;
 use crate::fetch::FetchSlot;
-use crate::plan::{Action, Call, Plan};
+use crate::plan::{Action, Plan};
 use crate::trace::Activity;
-
-/// A plan with more conditions than this has too many combinations to record.
-const MAX_CONDITIONS: usize = 4;
-
-#[derive(PartialEq)]
-struct Variant {
-    calls: Range<usize>,
-    conditions: u32,
-    lane: usize,
-}
 
 pub(super) struct Accelerated {
     accelerator: Arc<dyn Accelerator>,
+    survey: Survey,
     staging: Staging,
+    recordings: Recordings,
+    /// The lane of the latest run.
     lane: usize,
-    is_sent: bool,
-    /// Whether the calls enqueue the same work whenever the conditions are the same.
-    is_steady: bool,
-    records: bool,
-    /// A call under each distinct condition.
-    conditional_calls: Vec<usize>,
-    /// Calls that would change a scope despite a fault. The host looks for one before the first
-    /// of these that is due.
-    checkpoints: Vec<usize>,
-    /// Whether a scope changes before anything can hold it back.
-    has_unguarded_write: bool,
-    /// Whether a fault in the stretch that is running leaves the scopes changed.
-    fault_does_damage: bool,
-    /// `None` for a variant that has run only once.
-    recordings: Vec<(Variant, Option<Box<dyn Recording>>)>,
+    /// The latest rehearsal.
+    rehearsal: Rehearsal,
+    /// Set if the next run's feed is on its way: the variant that has been rehearsed, if one has.
+    ahead: Option<Option<Variant>>,
+    /// The scopes' sizes before and after the latest rehearsal.
+    rehearsed_sizes: [Sizes; 2],
+    /// Those that the latest run began with.
+    first_sizes: Sizes,
+    /// From this call of the latest run on, a fault leaves the scopes changed.
+    no_return: usize,
 }
 
 impl Accelerated {
@@ -60,62 +52,48 @@ impl Accelerated {
         let Some(accelerator) = contexts[0].accelerator() else { return Ok(None) };
         // SAFETY: the runtime claimed it when it was built, and makes one run at a time.
         let accelerator = unsafe { accelerator.drive() };
-        let (mut staging, mut is_steady, mut has_host_code) = (Staging::default(), true, false);
+        let (mut survey, mut staging) = (Survey::of(plan, operands, contexts)?, Staging::default());
+        survey.can_record &= accelerator.records();
         for (index, (site, action)) in plan.calls.iter().zip(&mut plan.actions).enumerate() {
-            let (context, own) =
-                (&contexts[site.place().0], &operands[site.inputs().start..site.outputs().end]);
-            // SAFETY: the operands are live, and no run is making calls.
-            let uses_host = own.iter().any(|operand| unsafe { operand.is_in_host_memory() });
-            if let Action::Kernel(kernel) | Action::RowWiseKernel(kernel, _) = action {
-                if uses_host {
-                    let error = anyhow!(
-                        "{} cannot reach an operand in host memory, where the global scope and single booleans are",
-                        context.device()
-                    );
-                    return Err(site.blame(&plan.graph, error));
-                }
-                has_host_code |= !kernel.is_device_code();
-            }
-            let is_growable = own.iter().any(|operand| matches!(operand, RawOperand::Growable(_)));
-            is_steady &= !(uses_host || is_growable || site.is_remote);
-            let taken = std::mem::replace(action, Action::Join);
-            *action = staging.adopt(&*accelerator, context.memory(), index, site, operands, taken)?;
+            let (memory, taken) =
+                (contexts[site.place().0].memory(), std::mem::replace(action, Action::Join));
+            *action = staging.adopt(&*accelerator, memory, index, site, operands, taken)?;
         }
-
-        let sites = &plan.calls;
-        let fence = sites.iter().position(|site| site.is_fence).unwrap_or(sites.len());
-        let writes = (0..sites.len()).filter(|&call| sites[call].writes_scope);
-        let conditional_calls = one_for_each_condition(0..sites.len(), sites, operands);
-        // A replay would skip an embedder's own code, and repeat its copies from memory that may be gone.
-        let may_record = is_steady && !has_host_code && accelerator.records();
+        let written = written_growables(&plan.calls, operands);
+        // SAFETY: the bound plan, which this is a part of, keeps its storage alive.
+        let sizes = || unsafe { Sizes::of(&written) };
         Ok(Some(Self {
-            records: may_record && conditional_calls.len() <= MAX_CONDITIONS,
-            has_unguarded_write: is_steady && writes.clone().any(|call| call < fence),
-            checkpoints: match is_steady {
-                true => one_for_each_condition(writes.filter(|&call| call > fence), sites, operands),
-                false => writes.take(1).collect(),
-            },
             accelerator,
+            survey,
             staging,
+            recordings: Recordings::default(),
             lane: 0,
-            is_sent: false,
-            is_steady,
-            conditional_calls,
-            fault_does_damage: false,
-            recordings: Vec::new(),
+            rehearsal: Rehearsal::default(),
+            ahead: None,
+            rehearsed_sizes: [sizes(), sizes()],
+            first_sizes: sizes(),
+            no_return: 0,
         }))
     }
 
-    /// Sends the feed of the next run while the latest one may still be running.
-    pub fn send_ahead(&mut self, feed: &Feed<'_>) -> Result<()> {
+    /// Sends the feed of the next run, and rehearses it, while the latest one may still be running.
+    pub fn send_ahead(&mut self, calls: &Calls, feed: &Feed<'_>) -> Result<()> {
         self.staging.send(&*self.accelerator, feed, 1 - self.lane)?;
-        self.is_sent = true;
+        self.ahead = Some(None);
+        if self.survey.can_rehearse && !calls.has_failed.load(Ordering::Relaxed) {
+            let variant = self.variant(calls, 1 - self.lane);
+            self.rehearse(calls, variant, false)?;
+            self.ahead = Some(Some(variant));
+            if self.involves_ranks(calls) {
+                self.accelerator.announce(self.way(variant));
+            }
+        }
         Ok(())
     }
 
     /// Forgets a feed that was sent for a run that will not be made.
     pub fn recall(&mut self) {
-        self.is_sent = false;
+        self.ahead = None;
     }
 
     /// Enqueues a run. Failures are left with `calls`.
@@ -123,28 +101,6 @@ impl Accelerated {
         if let Err(error) = self.try_start(calls, feed) {
             calls.fail(error);
         }
-    }
-
-    fn try_start(&mut self, calls: &Arc<Calls>, feed: &Feed<'_>) -> Result<()> {
-        self.fault_does_damage = self.has_unguarded_write;
-        if std::mem::take(&mut self.is_sent) {
-            self.lane = 1 - self.lane;
-        } else {
-            self.staging.send(&*self.accelerator, feed, self.lane)?;
-        }
-        self.staging.expect_fetches(|call| self.is_steady && calls.is_due(call));
-        let mut rest = 0..calls.len();
-        if let Some(&checkpoint) =
-            self.checkpoints.iter().find(|&&call| !self.is_steady || calls.is_due(call))
-        {
-            self.enqueue(calls, 0..checkpoint)?;
-            self.settle(calls);
-            if calls.has_failed.load(Ordering::Relaxed) {
-                return Ok(());
-            }
-            (rest.start, self.fault_does_damage) = (checkpoint, true);
-        }
-        self.enqueue(calls, rest)
     }
 
     /// Waits for the run, and fills its fetch slots. Failures are left with `calls`.
@@ -156,72 +112,143 @@ impl Accelerated {
         }
     }
 
+    fn try_start(&mut self, calls: &Arc<Calls>, feed: &Feed<'_>) -> Result<()> {
+        let ahead = self.ahead.take();
+        match ahead {
+            Some(_) => self.lane = 1 - self.lane,
+            None => self.staging.send(&*self.accelerator, feed, self.lane)?,
+        }
+        self.first_sizes.note();
+        self.no_return = self.survey.no_return;
+        let variant = self.variant(calls, self.lane);
+        let way = self.choose(calls, variant, ahead == Some(Some(variant)))?;
+        self.staging.expect_fetches(|call| way != Way::Unrehearsed && calls.is_due(call));
+        match way {
+            Way::Unrehearsed | Way::Ask => self.enqueue_with_checkpoint(calls),
+            Way::Enqueue => {
+                self.enqueue(calls, 0..calls.len())?;
+                if !calls.has_failed.load(Ordering::Relaxed) {
+                    self.recordings.note_enqueued(variant, &self.rehearsal.script);
+                }
+                Ok(())
+            }
+            Way::Record => self.record(calls, variant).and_then(|()| self.replay(calls, variant)),
+            Way::Replay(_) => self.replay(calls, variant),
+        }
+    }
+
+    fn variant(&self, calls: &Calls, lane: usize) -> Variant {
+        let bit = |bits: u32, &call: &usize| bits << 1 | u32::from(calls.is_due(call));
+        Variant { conditions: self.survey.conditional.iter().fold(0, bit), lane }
+    }
+
+    fn involves_ranks(&self, calls: &Calls) -> bool {
+        self.survey.remote.iter().any(|&call| calls.is_due(call))
+    }
+
+    fn way(&self, variant: Variant) -> Way {
+        if self.survey.can_record { self.recordings.way(variant, &self.rehearsal) } else { Way::Enqueue }
+    }
+
+    /// Rehearses the run if it can be and has not been, and settles how it is made.
+    fn choose(&mut self, calls: &Calls, variant: Variant, is_rehearsed: bool) -> Result<Way> {
+        let own = match (self.survey.can_rehearse, is_rehearsed) {
+            (false, _) => Ok(Way::Unrehearsed),
+            (true, true) => Ok(self.way(variant)),
+            (true, false) => self.rehearse(calls, variant, false).map(|()| self.way(variant)),
+        };
+        if !self.involves_ranks(calls) {
+            return own;
+        }
+        // A failure may come of what was assumed about the other ranks. If not, it comes again.
+        match self.accelerator.agree(own.unwrap_or(Way::Ask))? {
+            Way::Ask => {
+                self.rehearse(calls, variant, true).and_then(|()| self.accelerator.agree(self.way(variant)))
+            }
+            way => Ok(way),
+        }
+    }
+
+    /// Leaves the scopes as they were. The calls that never vary are rehearsed once, for their allocations.
+    fn rehearse(&mut self, calls: &Calls, variant: Variant, asks_ranks: bool) -> Result<()> {
+        let Self { accelerator, survey, rehearsal, rehearsed_sizes: [before, after], .. } = self;
+        (rehearsal.lane, rehearsal.asks_ranks) = (variant.lane, asks_ranks);
+        let mut go_through = |listed: &[usize]| {
+            let mut make_calls = || {
+                for &call in listed {
+                    accelerator.begin_call(call);
+                    // SAFETY: these are kernels, copies and staged feeds, and the runtime is borrowed.
+                    unsafe { calls.rehearse(call) };
+                }
+            };
+            calls.dry(|| accelerator.rehearse(rehearsal, &mut make_calls))
+        };
+        if !self.recordings.has_run(variant) {
+            go_through(&survey.constant)?;
+        }
+        before.note();
+        let outcome = go_through(&survey.varying);
+        after.note();
+        before.impose().and(outcome)
+    }
+
+    fn enqueue(&self, calls: &Arc<Calls>, range: Range<usize>) -> Result<()> {
+        self.accelerator.enqueue(&mut || self.make_calls(calls, range.clone()))
+    }
+
+    fn make_calls(&self, calls: &Arc<Calls>, range: Range<usize>) {
+        let dispatcher = Dispatcher(Arc::clone(calls));
+        for call in range {
+            self.accelerator.begin_call(call);
+            dispatcher.run(&[call as u32]);
+        }
+    }
+
+    /// The host looks for a fault before the first call that writes a scope's value.
+    fn enqueue_with_checkpoint(&mut self, calls: &Arc<Calls>) -> Result<()> {
+        let checkpoint = self.survey.first_write.unwrap_or(calls.len());
+        self.no_return = checkpoint;
+        self.enqueue(calls, 0..checkpoint)?;
+        if checkpoint == calls.len() {
+            return Ok(());
+        }
+        self.settle(calls);
+        if calls.has_failed.load(Ordering::Relaxed) {
+            Ok(())
+        } else {
+            self.enqueue(calls, checkpoint..calls.len())
+        }
+    }
+
+    fn record(&mut self, calls: &Arc<Calls>, variant: Variant) -> Result<()> {
+        let recorded =
+            calls.dry(|| self.accelerator.record(&mut || self.make_calls(calls, 0..calls.len()))).flatten();
+        self.first_sizes.impose()?;
+        self.survey.can_record = recorded.is_ok();
+        let recording = recorded.context("cannot record the run; if repeated, it goes unrecorded")?;
+        self.recordings.keep(variant, &self.rehearsal.script, recording);
+        Ok(())
+    }
+
+    fn replay(&mut self, calls: &Calls, variant: Variant) -> Result<()> {
+        let recording = self.recordings.for_replay(variant).context("the run has no recording")?;
+        self.rehearsed_sizes[1].impose()?;
+        // SAFETY: the plan keeps its fixed memory alive, and the script shows that the rest is still the calls'.
+        // By fact 1 nothing else uses either.
+        let replayed = calls.stopwatch.time(Activity::Replay, || unsafe { recording.replay() });
+        replayed.inspect_err(|_| calls.has_changed_scopes.store(true, Ordering::Relaxed))
+    }
+
     fn settle(&self, calls: &Calls) {
         if let Err(error) = calls.stopwatch.time(Activity::WaitForDevices, || self.accelerator.wait()) {
             calls.has_changed_scopes.store(true, Ordering::Relaxed);
             calls.fail(error);
         } else if let Some(Fault { call, error }) = self.accelerator.take_fault() {
             if !calls.has_failed.load(Ordering::Relaxed) {
-                calls.has_changed_scopes.store(self.fault_does_damage, Ordering::Relaxed);
+                let does_damage = call >= self.no_return || self.first_sizes.impose().is_err();
+                calls.has_changed_scopes.store(does_damage, Ordering::Relaxed);
             }
             calls.fail(calls.blame(call, error));
         }
     }
-
-    fn enqueue(&mut self, calls: &Arc<Calls>, range: Range<usize>) -> Result<()> {
-        let (accelerator, dispatcher) = (&*self.accelerator, Dispatcher(Arc::clone(calls)));
-        let mut make_calls = || {
-            for call in range.clone() {
-                accelerator.begin_call(call);
-                dispatcher.run(&[call as u32]);
-            }
-        };
-        if !self.records {
-            return accelerator.enqueue(&mut make_calls);
-        }
-        let conditions =
-            self.conditional_calls.iter().fold(0, |bits, &call| 2 * bits + u32::from(calls.is_due(call)));
-        let variant = Variant { calls: range.clone(), conditions, lane: self.lane };
-        let recording = match self.recordings.iter_mut().find(|known| known.0 == variant) {
-            Some((_, Some(recording))) => recording,
-            Some((_, empty)) => {
-                let had_changed_scopes = calls.has_changed_scopes.load(Ordering::Relaxed);
-                calls.is_recording.store(true, Ordering::Relaxed);
-                let recorded = accelerator.record(&mut make_calls);
-                calls.is_recording.store(false, Ordering::Relaxed);
-                let recorded = calls.take_error().and(recorded);
-                calls.has_changed_scopes.store(had_changed_scopes, Ordering::Relaxed);
-                self.records = recorded.is_ok();
-                empty.insert(recorded.context("cannot record the run; if repeated, it goes unrecorded")?)
-            }
-            // The first run lets kernels and libraries set themselves up.
-            None => {
-                accelerator.enqueue(&mut make_calls)?;
-                if !calls.has_failed.load(Ordering::Relaxed) {
-                    self.recordings.push((variant, None));
-                }
-                return Ok(());
-            }
-        };
-        // SAFETY: the plan keeps its memory alive, and by fact 1 nothing else uses it.
-        let replayed = calls.stopwatch.time(Activity::Replay, || unsafe { recording.replay() });
-        replayed.inspect_err(|_| calls.has_changed_scopes.store(true, Ordering::Relaxed))
-    }
-}
-
-/// The first of `among` under each distinct condition.
-fn one_for_each_condition(
-    among: impl Iterator<Item = usize>,
-    sites: &[Call],
-    operands: &[RawOperand],
-) -> Vec<usize> {
-    let mut seen = Vec::new();
-    let is_first = |call: &usize| match sites[*call].condition().map(|operand| operands[operand]) {
-        Some(RawOperand::Fixed { address, .. }) if !seen.contains(&address) => {
-            seen.push(address);
-            true
-        }
-        _ => false,
-    };
-    among.filter(is_first).collect()
 }

@@ -45,9 +45,9 @@ impl BoundPlan {
         self.traced = self.calls.trace(recorder);
     }
 
-    /// Where a place can take it early, sends the feed that the next `start` will be given.
+    /// Where a place can take it early, sends the feed that the next `start` will be given, and readies that run.
     pub fn send_ahead(&mut self, feed: &Feed<'_>) -> Result<()> {
-        self.accelerated.as_mut().map_or(Ok(()), |accelerated| accelerated.send_ahead(feed))
+        self.accelerated.as_mut().map_or(Ok(()), |accelerated| accelerated.send_ahead(&self.calls, feed))
     }
 
     /// Undoes `send_ahead`.

@@ -41,8 +41,9 @@ pub(super) struct Calls {
     fetch_slots: AtomicPtr<FetchSlot>,
     pub has_failed: AtomicBool,
     pub has_changed_scopes: AtomicBool,
-    /// Set while an accelerator records the calls, when not even a subscriber's code may run among them.
-    pub is_recording: AtomicBool,
+    /// Set while an accelerator rehearses or records the calls, when not even a subscriber's code may run
+    /// among them.
+    is_dry: AtomicBool,
     first_error: Mutex<Option<Error>>,
     pub stopwatch: Stopwatch,
 }
@@ -141,7 +142,7 @@ impl Calls {
             fetch_slots: AtomicPtr::default(),
             has_failed: AtomicBool::new(false),
             has_changed_scopes: AtomicBool::new(false),
-            is_recording: AtomicBool::new(false),
+            is_dry: AtomicBool::new(false),
             first_error: Mutex::default(),
             stopwatch: Stopwatch::new(plan.step_clocks),
         };
@@ -192,6 +193,25 @@ impl Calls {
             // none does while this one is being made.
             unsafe { Args::new(&self.operands[condition..=condition], &[]) }.input::<u8>(0)[0] != 0
         })
+    }
+
+    /// Has `work` make calls whose work is not run, and returns their first failure. No other failure may
+    /// be waiting.
+    pub fn dry<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let had_changed_scopes = self.has_changed_scopes.load(Ordering::Relaxed);
+        self.is_dry.store(true, Ordering::Relaxed);
+        let outcome = work();
+        self.is_dry.store(false, Ordering::Relaxed);
+        self.has_changed_scopes.store(had_changed_scopes, Ordering::Relaxed);
+        self.take_error().map(|()| outcome)
+    }
+
+    /// # Safety
+    ///
+    /// An accelerator is rehearsing, the call needs neither the feed nor a fetch slot, and no other is being made.
+    pub unsafe fn rehearse(&self, call: usize) {
+        // SAFETY: a call that enqueues nothing need not follow the work of any other.
+        unsafe { self.make(call) }
     }
 
     pub fn blame(&self, call: usize, error: Error) -> Error {
@@ -260,7 +280,7 @@ impl Calls {
             self.has_changed_scopes.store(true, Ordering::Relaxed);
         }
         let is_traced =
-            tracing::level_enabled!(tracing::Level::TRACE) && !self.is_recording.load(Ordering::Relaxed);
+            tracing::level_enabled!(tracing::Level::TRACE) && !self.is_dry.load(Ordering::Relaxed);
         let _span = is_traced.then(|| site.span(&self.graph).entered());
         // SAFETY: `resolve` checked bounds and alignment; by fact 2 no other call conflicts, and the
         // checker found no write of this call that overlaps another of its operands.

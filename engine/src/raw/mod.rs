@@ -16,6 +16,9 @@
 mod accelerated;
 mod bound;
 mod calls;
+mod recordings;
+mod sizes;
 mod staging;
+mod survey;
 
 pub(crate) use bound::BoundPlan;

@@ -2,6 +2,7 @@
 
 mod batch_loss;
 mod compile;
+mod rate;
 mod saving;
 mod servers;
 mod step;

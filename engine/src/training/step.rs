@@ -9,6 +9,7 @@ use oarlock_ir::{Graph, Place, Program, VarType};
 use oarlock_ops::step::verdict;
 
 use super::compile::{Compiled, compile};
+use super::rate;
 use super::saving::{self, create_state};
 use super::servers::Remote;
 use crate::passes::{OnNonFinite, State, Strategy, Streams, Training};
@@ -155,9 +156,16 @@ impl TrainStep {
     /// [`run_and_flush`](Self::run_and_flush).
     pub fn submit(&mut self, runtime: &mut Runtime, feed: &Feed<'_>, flush: bool) -> Result<Option<Update>> {
         runtime.check_owns(&self.executable)?;
+        let merged = match self.submitted {
+            Some(Ok(true)) => 0,
+            Some(Ok(false)) => self.steps_in_group + 1,
+            _ => self.steps_in_group,
+        };
+        let updates = flush || merged + 1 == self.training.merge_steps;
+        // The step in flight has read its condition, and the next is readied under its own.
+        self.set_condition(runtime, updates)?;
         runtime.send_ahead(&self.executable, feed);
         let earlier = self.finish(runtime).inspect_err(|_| runtime.recall_feeds())?;
-        let updates = flush || self.steps_in_group + 1 == self.training.merge_steps;
         let started = self.ready(runtime, updates).and_then(|()| runtime.start(&self.executable, feed));
         self.submitted = Some(started.map(|()| updates).inspect_err(|_| runtime.recall_feeds()));
         Ok(earlier)
@@ -232,7 +240,7 @@ impl TrainStep {
         runtime.prepare(&self.executable, feed, fetches)
     }
 
-    /// Sets the learning rate of the updates to come.
+    /// Sets the learning rate of the updates to come. It does not wait for a submitted step, which keeps its own.
     pub fn set_learning_rate(&mut self, runtime: &mut Runtime, rate: f64) -> Result<()> {
         runtime.check_owns(&self.executable)?;
         ensure!(
@@ -240,7 +248,7 @@ impl TrainStep {
             "the learning rate must be finite and not negative, but is {rate}"
         );
         self.rate.1.parts_mut().1.as_mut_slice()?[0] = rate as f32;
-        runtime.set_everywhere(&self.rate.0, &self.rate.1)
+        rate::set(&mut runtime.scopes, &self.rate.0, &self.rate.1)
     }
 
     /// Starts the optimizer afresh: zeroes its state and update count, and drops any merged steps.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use oarlock_ir::{AttrValue, Op};
 
 /// How a collective combines the places' elements. Sums run in place order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
     /// The sum. Halves accumulate in `f32`; integers wrap.

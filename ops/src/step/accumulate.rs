@@ -6,12 +6,18 @@ use oarlock_ir::{DType, Output, Property, Schemas, ShapeContext};
 use crate::plain::plain;
 use crate::tensor::embedding::is_selection_of;
 
+/// The op that copies each of its inputs. Only GPUs have a kernel for it.
+pub const COPY_TOTALS: &str = "oarlock.copy_totals";
+
 const FLOATS: &[DType] = &[DType::F32, DType::F64];
 
 pub(super) fn register(schemas: &mut Schemas) -> Result<()> {
     schemas.add(plain("accumulate", shape).row_wise().with_property(Property::RowBlocks))?;
     // The totals of gradient merge outlive the step, so they change only once nothing can fail.
     schemas.add(plain("grad_merge_accumulate", shape).fence())?;
+
+    let copies = plain(COPY_TOTALS, |cx| Ok(cx.inputs().iter().cloned().map(Output::New).collect()));
+    schemas.add(copies)?;
 
     let clear = plain("clear", |cx| Ok((0..cx.inputs().len()).map(Output::InPlace).collect()));
     schemas.add(clear)

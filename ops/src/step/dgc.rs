@@ -29,9 +29,20 @@ impl Selection {
     /// How many of `len` elements update `number`, from 1, sends. `None` while updates are dense:
     /// then all are sent, and their momentum is kept.
     pub fn count(&self, number: usize, len: usize) -> Option<usize> {
+        Some(self.counts[self.stage(number)?].min(len))
+    }
+
+    /// The most elements that update `number`, or any after it, sends.
+    pub fn most_from(&self, number: usize, len: usize) -> usize {
+        let number = number.max(1);
+        self.stage(number)
+            .and_then(|stage| self.counts[stage..].iter().max())
+            .map_or(len, |&most| most.min(len))
+    }
+
+    fn stage(&self, number: usize) -> Option<usize> {
         let (since, last) = (number.checked_sub(self.dense_updates + 1)?, self.counts.len() - 1);
-        let stage = since.saturating_mul(last).checked_div(self.ramp_updates).unwrap_or(last);
-        Some(self.counts[stage.min(last)].min(len))
+        Some(since.saturating_mul(last).checked_div(self.ramp_updates).unwrap_or(last).min(last))
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod optimizer;
 pub(crate) mod seed;
 pub(crate) mod update;
 
+pub use accumulate::COPY_TOTALS;
 pub use dgc::Selection;
 pub use gate::{Gate, Gradients, Inspect, report, report_type, verdict, verdict_type};
 pub use optimizer::Optimizer;

@@ -1,9 +1,9 @@
-//! The sparse table's ops, fused and apart, over two passes.
+//! The sparse table's ops, fused and apart, over two passes, with batches from resident data.
 
 use anyhow::{Result, ensure};
 use oarlock_engine::{
-    DType, Feed, Init, Lod, Ops, Optimizer, PassKeys, PooledPull, Pooling, Runtime, SparseOps, SparseRule,
-    SparseTable, Tensor, Training, VarType,
+    DType, Feed, Init, Lod, Ops, Optimizer, PassKeys, PooledPull, Pooling, Resident, Runtime, SparseOps,
+    SparseRule, SparseTable, Tensor, Training, VarType,
 };
 use oarlock_table::Table;
 use rand::Rng;
@@ -43,8 +43,8 @@ const CASES: [Case; 5] = [
 struct Data {
     keys: PassKeys,
     positions: Tensor,
-    counts: Tensor,
-    labels: Tensor,
+    counts: Resident,
+    labels: Resident,
 }
 
 fn random_data(random: &mut impl Rng) -> Result<Data> {
@@ -57,8 +57,8 @@ fn random_data(random: &mut impl Rng) -> Result<Data> {
     Ok(Data {
         keys,
         positions: Tensor::vector(positions).with_lod(lod)?,
-        counts,
-        labels: Tensor::vector(labels),
+        counts: Resident::new(counts),
+        labels: Resident::new(Tensor::vector(labels)),
     })
 }
 
@@ -92,13 +92,19 @@ fn train(runtime: &mut Runtime, case: &Case, data: &Data) -> Result<Vec<f32>> {
         runtime.compile_training(&program, &training.name(case.name).merge_steps(case.merge_steps))?;
 
     let table = Table::builder(rule).build()?;
-    let feed =
-        Feed::new().with("slots", &data.positions).with("counts", &data.counts).with("labels", &data.labels);
-    for _ in 0..2 {
+    let feed = Feed::new()
+        .with("slots", &data.positions)
+        .with_resident("counts", &data.counts)
+        .with_resident("labels", &data.labels);
+    let backwards: Vec<usize> = (0..ROWS).rev().collect();
+    for is_reversed in [false, true] {
         table.feed_pass(&data.keys, None)?;
         step.begin_pass(runtime, case.name, &table, &data.keys)?;
         for start in (0..ROWS).step_by(BATCH) {
-            step.run(runtime, &feed.clone().range(start..start + BATCH), &[])?;
+            let rows = start..start + BATCH;
+            let batch =
+                if is_reversed { feed.clone().select(&backwards[rows]) } else { feed.clone().range(rows) };
+            step.run(runtime, &batch, &[])?;
         }
         step.end_pass(runtime, case.name, &table)?;
     }

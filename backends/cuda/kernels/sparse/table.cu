@@ -2,12 +2,12 @@
 
 enum RowState { W_SQUARES, X_SQUARES, DELTA_SCORE, HAS_EMBEDX, WAS_PUSHED, STATE_LENGTH };
 
-// `pulled` counts show, click, embed_w and embedx.
-struct WorkingSet { float* values; i64 rows, pulled; };
+// `pulled` counts show, click, embed_w and embedx. Each pass has its own number of rows.
+struct WorkingSet { float* values; const i64* rows; i64 pulled; };
 
 DEVICE float pulled_value(const WorkingSet& set, int position, i64 column, const Fault& fault) {
-    if ((u64)(i64)position >= (u64)set.rows) {
-        report_fault(fault, UNFED_KEY, position, set.rows);
+    if ((u64)(i64)position >= (u64)*set.rows) {
+        report_fault(fault, UNFED_KEY, position, *set.rows);
         return 0.0f;
     }
     const float* row = set.values + position * (set.pulled + STATE_LENGTH);
@@ -21,23 +21,29 @@ DEVICE float count_feature(float show, float click, i64 column) {
 // The sequence that holds `entry`, by its `count + 1` offsets.
 DEVICE i64 sequence_of(const i64* offsets, i64 count, i64 entry) { return lower_bound(offsets, count + 1, entry + 1) - 1; }
 
-struct Pull { WorkingSet set; const int* positions; i64 count; float* rows; Fault fault; };
+struct Pull { WorkingSet set; const int* positions; const i64* count; float* rows; Fault fault; };
 
 KERNEL(pull_rows, Pull) {
-    FOR_EACH(i, p.count * p.set.pulled) p.rows[i] = pulled_value(p.set, p.positions[i / p.set.pulled], i % p.set.pulled, p.fault);
+    FOR_EACH(i, *p.count * p.set.pulled) p.rows[i] = pulled_value(p.set, p.positions[i / p.set.pulled], i % p.set.pulled, p.fault);
 }
 
-struct WidenPositions { const int* positions; i64 count; i64* ids; };
-
-KERNEL(widen_positions, WidenPositions) {
-    FOR_EACH(i, p.count) p.ids[i] = p.positions[i];
+DEVICE void fill_ids(const NewRows& rows, const int* positions) {
+    const i64 count = value_of(rows.count);
+    FOR_EACH(i, rows.count.bound) rows.ids[i] = i < count ? positions[i] : PADDING;
 }
 
-struct Cvm { const float* entries; float* features; i64 count, width, dropped; };
+struct SelectPulled { NewRows rows; const int* positions; const float* grads; };
+
+KERNEL(select_pulled, SelectPulled) {
+    fill_ids(p.rows, p.positions);
+    fill_values(p.rows, p.grads);
+}
+
+struct Cvm { const float* entries; float* features; Count count; i64 width, dropped; };
 
 KERNEL(cvm_forward, Cvm) {
     const i64 kept = p.width - p.dropped;
-    FOR_EACH(i, p.count * kept) {
+    FOR_EACH(i, value_of(p.count) * kept) {
         const float* entry = p.entries + i / kept * p.width;
         const i64 column = i % kept + p.dropped;
         p.features[i] = column < 2 ? count_feature(entry[0], entry[1], column) : entry[column];
@@ -45,10 +51,10 @@ KERNEL(cvm_forward, Cvm) {
 }
 
 // `starts` has each batch row's first entry, and the end.
-struct CvmGrad { const float *grads, *counts; float* out; const i64* starts; i64 rows, count, width, dropped; };
+struct CvmGrad { const float *grads, *counts; float* out; const i64* starts; i64 rows, width, dropped; };
 
 KERNEL(cvm_backward, CvmGrad) {
-    FOR_EACH(i, p.count * p.width) {
+    FOR_EACH(i, p.starts[p.rows] * p.width) {
         const i64 entry = i / p.width, column = i % p.width;
         p.out[i] = column < 2 ? p.counts[sequence_of(p.starts, p.rows, entry) * 2 + column]
                               : p.grads[entry * (p.width - p.dropped) + column - p.dropped];
@@ -76,15 +82,19 @@ KERNEL(pull_pooled, PullPooled) {
     }
 }
 
-struct SpreadPooled { const float *counts, *grads; Slots slots; float* pushed; i64 keys, pulled; };
+struct SpreadPooled { NewRows rows; const int* positions; const float *counts, *grads; Slots slots; };
+
+DEVICE float spread_value(const SpreadPooled& p, i64 key, i64 column) {
+    const i64 slot = sequence_of(p.slots.offsets, p.slots.count, key);
+    const float share = p.slots.mean ? 1.0f / (float)(p.slots.offsets[slot + 1] - p.slots.offsets[slot]) : 1.0f;
+    return column < 2 ? p.counts[slot / p.slots.per_row * 2 + column]
+                      : p.grads[(slot + 1) * p.slots.width - p.rows.width + column] * share;
+}
 
 KERNEL(spread_pooled, SpreadPooled) {
-    FOR_EACH(i, p.keys * p.pulled) {
-        const i64 column = i % p.pulled, slot = sequence_of(p.slots.offsets, p.slots.count, i / p.pulled);
-        const float share = p.slots.mean ? 1.0f / (float)(p.slots.offsets[slot + 1] - p.slots.offsets[slot]) : 1.0f;
-        p.pushed[i] = column < 2 ? p.counts[slot / p.slots.per_row * 2 + column]
-                                 : p.grads[(slot + 1) * p.slots.width - p.pulled + column] * share;
-    }
+    const i64 width = p.rows.width, given = value_of(p.rows.count) * width;
+    fill_ids(p.rows, p.positions);
+    FOR_EACH(i, p.rows.count.bound * width) p.rows.values[i] = i < given ? spread_value(p, i / width, i % width) : 0.0f;
 }
 
 struct SumRuns { SortedRows rows; float* sums; };
@@ -123,8 +133,8 @@ KERNEL(push_rows, Push) {
     if (p.verdict && p.verdict->apply == 0.0) return;
     FOR_EACH(i, p.count) {
         if (!starts_group(p.ids, i)) continue;
-        if ((u64)p.ids[i] >= (u64)p.set.rows) {
-            report_fault(p.fault, UNFED_KEY, p.ids[i], p.set.rows);
+        if ((u64)p.ids[i] >= (u64)*p.set.rows) {
+            report_fault(p.fault, UNFED_KEY, p.ids[i], *p.set.rows);
             continue;
         }
         const float* pushed = p.sums + i * p.set.pulled;

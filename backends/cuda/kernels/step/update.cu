@@ -40,16 +40,16 @@ KERNEL(update_sparse, SparseUpdate) {
     const Step step = step_of(p.rule);
     const float* grads = (const float*)p.tensors[0];
     FOR_EACH(row, p.rows - 1) {
-        if (p.ids[row] >= p.ids[row + 1]) report_fault(p.fault, UNMERGED_ROWS, 0, 0);
+        if (p.ids[row + 1] != PADDING && (u64)p.ids[row] >= (u64)p.ids[row + 1]) report_fault(p.fault, UNMERGED_ROWS, 0, 0);
     }
     FOR_EACH(i, p.count) {
         const i64 row = i / p.width, column = i % p.width;
         if (p.visits_all_rows) {
-            const i64 found = lower_bound(p.ids, p.rows, row);
+            const i64 found = ids_before(p.ids, p.rows, row, false);
             const bool is_selected = found < p.rows && p.ids[found] == row;
             update(p.rule.kind, step, p.tensors, i, is_selected ? grads[found * p.width + column] * step.factor : 0.0f);
         } else if ((u64)p.ids[row] >= (u64)p.height) {
-            report_fault(p.fault, BAD_ID, p.ids[row], p.height);
+            if (p.ids[row] != PADDING) report_fault(p.fault, BAD_ID, p.ids[row], p.height);
         } else {
             update(p.rule.kind, step, p.tensors, p.ids[row] * p.width + column, grads[i] * step.factor);
         }

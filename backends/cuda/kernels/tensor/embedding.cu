@@ -1,25 +1,36 @@
 // Selected rows. Rows of one id are added in their given order, by way of a stable sort.
 
-struct Lookup { const float* table; const i64* ids; i64 count, height, width; float* rows; Fault fault; };
+struct Lookup { const float* table; const i64* ids; Count count; i64 height, width; float* rows; Fault fault; };
 
 KERNEL(look_up_rows, Lookup) {
-    FOR_EACH(i, p.count) {
+    const i64 count = value_of(p.count);
+    FOR_EACH(i, count) {
         if ((u64)p.ids[i] >= (u64)p.height) report_fault(p.fault, BAD_ID, p.ids[i], p.height);
     }
-    FOR_EACH(i, p.count * p.width) {
+    FOR_EACH(i, count * p.width) {
         const i64 id = p.ids[i / p.width];
         p.rows[i] = (u64)id < (u64)p.height ? p.table[id * p.width + i % p.width] : 0.0f;
     }
 }
 
-struct CopyIds { const i64* from; i64* to; i64 count, height; Fault fault; };
+// Selected rows that are about to be written: `count` of them, and then padding up to its bound.
+struct NewRows { i64* ids; float* values; Count count; i64 width; };
 
-KERNEL(copy_ids, CopyIds) {
-    FOR_EACH(i, p.count) {
-        const bool is_known = (u64)p.from[i] < (u64)p.height;
-        if (!is_known) report_fault(p.fault, BAD_ID, p.from[i], p.height);
-        p.to[i] = is_known ? p.from[i] : 0;
+DEVICE void fill_values(const NewRows& rows, const float* from) {
+    const i64 given = value_of(rows.count) * rows.width;
+    FOR_EACH(i, rows.count.bound * rows.width) rows.values[i] = i < given ? from[i] : 0.0f;
+}
+
+struct SelectRows { NewRows rows; const i64* ids; const float* values; i64 height; Fault fault; };
+
+KERNEL(select_rows, SelectRows) {
+    const i64 count = value_of(p.rows.count);
+    FOR_EACH(i, p.rows.count.bound) {
+        const bool is_known = i < count && (u64)p.ids[i] < (u64)p.height;
+        if (i < count && !is_known) report_fault(p.fault, BAD_ID, p.ids[i], p.height);
+        p.rows.ids[i] = is_known ? p.ids[i] : PADDING;
     }
+    fill_values(p.rows, p.values);
 }
 
 // Ids, each with the row that it came from. Null `rows` count from 0.
@@ -32,14 +43,15 @@ KERNEL(merge_runs, MergeRuns) {
         const i64 id = p.from.ids[i], run = i / p.run, other = (run ^ 1) * p.run;
         const i64 left = p.count - other, length = left < p.run ? left : p.run;
         // Equal ids of the earlier run stay in front.
-        const i64 passed = count_before(p.from.ids + other, length, id, run & 1);
+        const i64 passed = ids_before(p.from.ids + other, length, id, run & 1);
         const i64 position = (run & ~1ll) * p.run + i % p.run + passed;
         p.to.ids[position] = id;
         p.to.rows[position] = p.from.rows ? p.from.rows[i] : i;
     }
 }
 
-DEVICE bool starts_group(const i64* ids, i64 i) { return i == 0 || ids[i] != ids[i - 1]; }
+// Padding is no group.
+DEVICE bool starts_group(const i64* ids, i64 i) { return ids[i] != PADDING && (i == 0 || ids[i] != ids[i - 1]); }
 
 struct FindGroups { const i64* ids; i64 count; i64* starts; i64* group_count; };
 
@@ -68,17 +80,22 @@ DEVICE float add_group(const SortedRows& rows, i64 start, i64 column, float sum)
     return sum;
 }
 
-struct SumGroups { SortedRows rows; const i64* starts; i64 groups; i64* ids; float* sums; };
+// The results have as many rows as `rows`: one for each group, and then padding.
+struct SumGroups { SortedRows rows; const i64 *starts, *groups; i64* ids; float* sums; };
 
 KERNEL(sum_groups, SumGroups) {
-    const i64 width = p.rows.width;
-    FOR_EACH(group, p.groups) p.ids[group] = p.rows.order.ids[p.starts[group]];
-    FOR_EACH(i, p.groups * width) p.sums[i] = add_group(p.rows, p.starts[i / width], i % width, 0.0f);
+    const i64 width = p.rows.width, groups = *p.groups;
+    FOR_EACH(group, p.rows.count) p.ids[group] = group < groups ? p.rows.order.ids[p.starts[group]] : PADDING;
+    FOR_EACH(i, p.rows.count * width) {
+        p.sums[i] = i / width < groups ? add_group(p.rows, p.starts[i / width], i % width, 0.0f) : 0.0f;
+    }
 }
 
-struct Scatter { SortedRows rows; float* dense; i64 height; };
+// Nothing is added once `raised`, if given, is set.
+struct Scatter { SortedRows rows; float* dense; i64 height; const volatile i64* raised; };
 
 KERNEL(scatter_groups, Scatter) {
+    if (is_stopped(p.raised)) return;
     const i64 width = p.rows.width;
     FOR_EACH(i, p.rows.count * width) {
         const i64 start = i / width, id = p.rows.order.ids[start];

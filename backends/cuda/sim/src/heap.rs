@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use oarlock_cuda::seam::{Address, OutOfMemory};
+use oarlock_cuda::seam::{Address, OutOfMemory, Room};
 
 /// Follows each allocation, to show a write past its end.
 const GUARD_BYTES: usize = 256;
@@ -46,15 +46,24 @@ impl Heap {
         Ok(address)
     }
 
+    /// Without a limit, a GPU claims to have 64 GiB.
+    pub fn room(&self, gpu: Option<usize>) -> Room {
+        let total = self.limit.unwrap_or(64 << 30);
+        Room { free: total.saturating_sub(self.used(gpu)), total }
+    }
+
+    fn used(&self, gpu: Option<usize>) -> usize {
+        self.allocations.values().filter(|other| other.gpu == gpu).map(|other| other.bytes).sum()
+    }
+
     fn find_room(&mut self, gpu: Option<usize>, needed: usize) -> Result<()> {
-        let used =
-            || self.allocations.values().filter(|other| other.gpu == gpu).map(|other| other.bytes).sum();
-        if let Some(total) = self.limit {
-            let free = total.saturating_sub(used());
+        if self.limit.is_some() {
+            let Room { free, total } = self.room(gpu);
             ensure!(needed <= free, OutOfMemory { needed, free, total });
         }
-        if let Some(left) = &mut self.allocations_left {
-            *left = left.checked_sub(1).ok_or_else(|| OutOfMemory { needed, free: 0, total: used() })?;
+        if let Some(left) = self.allocations_left {
+            let shortage = || OutOfMemory { needed, free: 0, total: self.used(gpu) };
+            self.allocations_left = Some(left.checked_sub(1).ok_or_else(shortage)?);
         }
         Ok(())
     }
@@ -82,6 +91,10 @@ impl Heap {
         let owner = self.holder(word, 1).and_then(|allocation| allocation.gpu).unwrap_or(gpu);
         ensure!(owner == gpu, "cuda:{gpu} was given memory of cuda:{owner}");
         Ok(())
+    }
+
+    pub fn is_pinned(&self, address: Address) -> bool {
+        self.holder(address, 1).is_some_and(|allocation| allocation.gpu.is_none())
     }
 
     fn holder(&self, address: Address, bytes: usize) -> Option<&Allocation> {

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 use oarlock_cuda::seam::{
-    Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource,
+    Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource, Room,
 };
 
 use crate::compiled::Call;
@@ -59,6 +59,14 @@ pub struct Counts {
     pub live: usize,
     /// Copies that were enqueued on a transfer stream while a compute stream was busy.
     pub overlapped_copies: usize,
+    /// The bytes of the copies from pinned memory that were enqueued or captured.
+    pub sent_bytes: usize,
+    /// How often a host thread had to wait for unfinished work.
+    pub waits: usize,
+    /// Graphs that were captured.
+    pub captures: usize,
+    /// What was enqueued outside a graph: NCCL groups, and kernels and products but those of a transfer stream.
+    pub loose_launches: usize,
 }
 
 impl Counts {
@@ -93,6 +101,16 @@ impl Simulator {
     /// Keeps NCCL from joining its ranks and from putting calls on streams, as a silent peer does.
     pub fn stall_nccl(&self) {
         self.lock().nccl_stalls = true;
+    }
+
+    /// Whether destroying a communicator blocks, as it may when a peer has gone.
+    pub fn block_nccl_destroy(&self, blocks: bool) {
+        self.lock().nccl_destroy_blocks = blocks;
+    }
+
+    /// Has each GPU work only while a host thread waits for that very GPU. Hosts are then always ahead.
+    pub fn run_only_when_awaited(&self) {
+        self.lock().runs_only_when_awaited = true;
     }
 
     /// Has cuBLAS offer only plain products, as it may on an old GPU.
@@ -162,6 +180,10 @@ unsafe impl Driver for Simulator {
         Ok(kernels.into_iter().map(|raw| Handle { gpu, raw }).collect())
     }
 
+    fn room(&self, gpu: usize) -> Result<Room> {
+        Ok(self.lock().heap.room(Some(gpu)))
+    }
+
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
         self.allocate_in(gpu, false, bytes)
     }
@@ -193,6 +215,9 @@ unsafe impl Driver for Simulator {
     }
 
     unsafe fn release(&self, kind: Resource, handle: Handle) {
+        while kind == Resource::Communicator && self.lock().nccl_destroy_blocks {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         let mut streams = self.lock();
         streams.counts.live -= 1;
         let released = match kind {
@@ -217,6 +242,7 @@ unsafe impl Driver for Simulator {
             Command::Copy { from, to, bytes } => {
                 let overlaps = streams.roles[&stream.raw] == Role::Transfer && streams.has_work_left();
                 streams.counts.overlapped_copies += usize::from(overlaps);
+                streams.counts.sent_bytes += if streams.heap.is_pinned(from) { bytes } else { 0 };
                 Work::Copy { from, to, bytes }
             }
             Command::Zero { to, bytes } => Work::Zero { to, bytes },
@@ -307,7 +333,7 @@ unsafe impl Driver for Simulator {
             return Ok(false);
         }
         if let Some(calls) = streams.unlaunched.remove(&communicator.raw) {
-            streams.push(calls[0].stream, Op::Group(calls))?;
+            streams.push_group(calls)?;
         }
         streams.ready.insert(communicator.raw);
         Ok(true)

@@ -37,7 +37,11 @@ pub(super) fn part(
     let (gpus, own) = (Arc::clone(gpus), exchange.clone());
     let part = exchange.with_operands(Part::new(move |args| {
         run(&own, args)?;
-        if gpus.settings.waits_after_collectives { gpus.drain_all() } else { Ok(()) }
+        if gpus.settings.waits_after_collectives && !gpus.rehearsals.is_on() {
+            gpus.drain_all()
+        } else {
+            Ok(())
+        }
     }));
     let part = places.map(Place).fold(part, Part::on);
     // SAFETY: `accept` found the places to be ours, and an exchange stays within the operands that the

@@ -8,5 +8,5 @@ mod nccl;
 mod ranks;
 
 pub(crate) use self::local::CudaCommunicator;
+pub(crate) use self::ranks::{Agreement, RankCommunicator, join};
 pub use self::ranks::{DeviceValue, NcclBuilder, NcclContext, connect};
-pub(crate) use self::ranks::{RankCommunicator, join};

@@ -22,7 +22,9 @@ use self::machine::Machine;
 pub(crate) use self::machine::Properties;
 use self::nccl::Nccl;
 pub(crate) use self::needs::check_gpu;
-use crate::driver::{Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource};
+use crate::driver::{
+    Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource, Room,
+};
 use crate::shortage::OutOfMemory;
 
 /// Gives the outcome of something that a process tries once.
@@ -96,20 +98,24 @@ unsafe impl Driver for Nvidia {
         Ok(self.enter(gpu)?.load(module)?.into_iter().map(|raw| Handle { gpu, raw }).collect())
     }
 
+    fn room(&self, gpu: usize) -> Result<Room> {
+        self.enter(gpu)?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are valid.
+        check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| Room { free, total })
+    }
+
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
         self.enter(gpu)?;
-        let (mut raw, mut free, mut total) = (0, 0, 0);
-        // SAFETY: the pointers are valid.
-        unsafe {
-            let result = sys::cuMemAlloc_v2(&mut raw, bytes);
-            if result == CUresult::CUDA_ERROR_OUT_OF_MEMORY
-                && sys::cuMemGetInfo_v2(&mut free, &mut total) == CUresult::CUDA_SUCCESS
-            {
-                bail!(OutOfMemory { needed: bytes, free, total });
-            }
-            check(result)?;
+        let mut raw = 0;
+        // SAFETY: the pointer is valid.
+        let result = unsafe { sys::cuMemAlloc_v2(&mut raw, bytes) };
+        if result == CUresult::CUDA_ERROR_OUT_OF_MEMORY
+            && let Ok(Room { free, total }) = self.room(gpu)
+        {
+            bail!(OutOfMemory { needed: bytes, free, total });
         }
-        Ok(Handle { gpu, raw })
+        check(result).map(|()| Handle { gpu, raw })
     }
 
     fn allocate_pinned(&self, gpu: usize, bytes: usize) -> Result<Handle> {

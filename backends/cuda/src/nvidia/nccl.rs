@@ -31,7 +31,7 @@ const IN_PROGRESS: Status = 7;
 /// `ncclConfig_t` as NCCL 2.14 has it. Later versions read `size` and `version`, and take their
 /// defaults for the fields that they added.
 #[repr(C)]
-struct Config {
+pub(super) struct Config {
     size: usize,
     magic: c_uint,
     version: c_uint,

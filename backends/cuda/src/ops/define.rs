@@ -1,16 +1,14 @@
 //! What the kernels of all ops are made with: their registration, and their operands as addresses.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use oarlock_backend::internal::Ticket;
-use oarlock_backend::{Args, Kernel, KernelRequest, Kernels, Memory};
+use oarlock_backend::{Args, Kernel, KernelRequest, Kernels};
 use oarlock_ir::DType;
 use smallvec::SmallVec;
 
 use crate::context::CudaContext;
 use crate::driver::Address;
-use crate::queue::{Queue, Scratch, Slice};
+use crate::queue::{Queue, Slice};
 use crate::{KIND, guard};
 
 pub(super) const F32: &[DType] = &[DType::F32];
@@ -77,24 +75,4 @@ pub(super) fn checking_elements(queue: Queue, name: &'static str, index: usize, 
 /// The address of an optional last input, or null.
 pub(super) fn optional_input(args: &Args<'_>, index: usize) -> Address {
     if index < args.input_count() { input(args, index).address } else { 0 }
-}
-
-/// Offsets from the host, in a kernel's own device memory.
-pub(super) struct Offsets {
-    memory: Arc<dyn Memory>,
-    scratch: Scratch,
-}
-
-impl Offsets {
-    pub fn new(request: &KernelRequest<'_>) -> Self {
-        Self { memory: Arc::clone(request.context().memory()), scratch: Scratch::default() }
-    }
-
-    pub fn send(&mut self, queue: &Queue, offsets: &[usize]) -> Result<Address> {
-        let bytes: &[u8] = bytemuck::cast_slice(offsets);
-        let address = self.scratch.reserve(queue, bytes.len())?;
-        // SAFETY: the scratch has this size, and only this kernel's stream uses it.
-        unsafe { self.memory.upload(address as _, bytes.len(), &mut |to| to.copy_from_slice(bytes)) }?;
-        Ok(address)
-    }
 }

@@ -1,7 +1,9 @@
 //! What only a real GPU can show. `scripts/gpu-run` runs these.
 #![allow(unsafe_code)]
 
+use std::convert::identity;
 use std::process::Command as Process;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs, slice, thread};
 
@@ -10,10 +12,13 @@ use oarlock_cuda::Cuda;
 use oarlock_cuda::seam::{self, Command, NcclCall, NcclId, NcclMember, NcclOp};
 use oarlock_engine::handles::Reduction;
 use oarlock_engine::{DType, Runtime, RuntimeBuilder};
+use oarlock_rendezvous::{JobOptions, Rendezvous};
 
-use crate::{failures, pipeline};
+use crate::workloads::BENCHMARKS;
+use crate::{failures, pipeline, resident, steady};
 
 const TIMEOUT: Duration = Duration::from_secs(40);
+const RANK: &str = "OARLOCK_TEST_RANK";
 
 fn open(cuda: Cuda) -> RuntimeBuilder {
     Runtime::builder().devices(cuda.open().unwrap_or_else(|error| panic!("{error:#}")))
@@ -42,6 +47,33 @@ fn bad_data_closes_the_gate() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_benchmarks_train_as_on_the_cpu() -> Result<()> {
+    for (workload, places) in BENCHMARKS.into_iter().flat_map(|workload| [(workload, 1), (workload, 2)]) {
+        let passes = workload.passes(4, 6)?;
+        workload.assert_like_cpu(
+            &workload.results(on_first_gpu(places), &passes, identity)?,
+            &passes,
+            identity,
+        )?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn sizes_may_change_between_replays() -> Result<()> {
+    steady::batches_and_passes_may_outgrow_their_bounds(&|| on_first_gpu(2))?;
+    steady::compression_follows_its_schedule(on_first_gpu(2), &mut || ())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn resident_rows_are_gathered() -> Result<()> {
+    resident::any_rows_come_as_from_the_host(&|| on_first_gpu(2))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_full_gpu_is_an_error() -> Result<()> {
     let devices = Cuda::places([0]).open()?;
     let buffer = oarlock_engine::extend::Buffer::zeroed(devices.contexts[0].memory(), 1 << 42);
@@ -64,20 +96,41 @@ fn nccl_with_one_rank() -> Result<()> {
 #[ignore = "needs a GPU"]
 fn nccl_with_two_processes() -> Result<()> {
     const ID_FILE: &str = "OARLOCK_TEST_ID_FILE";
-    const RANK: &str = "OARLOCK_TEST_RANK";
     if let (Ok(path), Ok(rank)) = (env::var(ID_FILE), env::var(RANK)) {
         return all_reduce_as(rank.parse()?, &path);
     }
     let folder = tempfile::tempdir()?;
+    as_two_ranks("gpu::nccl_with_two_processes", |process, rank| {
+        process.env(ID_FILE, folder.path().join("id")).env("NCCL_HOSTID", format!("oarlock-{rank}"));
+        process.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1")
+    })
+}
+
+/// Starts itself once for each of two GPUs, and has the two ranks train together.
+#[test]
+#[ignore = "needs two GPUs"]
+fn nccl_ranks_replay_their_steps() -> Result<()> {
+    const FOLDER: &str = "OARLOCK_TEST_FOLDER";
+    if let (Ok(folder), Ok(rank)) = (env::var(FOLDER), env::var(RANK)) {
+        let rank = rank.parse()?;
+        let job =
+            Arc::new(JobOptions::new(rank, 2, Rendezvous::Folder(folder.into())).timeout(TIMEOUT).join()?);
+        return BENCHMARKS.into_iter().try_for_each(|workload| {
+            let (devices, passes) =
+                (Cuda::places([rank]).open_in_job(Arc::clone(&job))?, workload.passes(4, 6)?);
+            let results = workload.results(Runtime::builder().devices(devices), &passes, identity)?;
+            workload.assert_like_cpu(&results, &passes, identity)
+        });
+    }
+    let folder = tempfile::tempdir()?;
+    as_two_ranks("gpu::nccl_ranks_replay_their_steps", |process, _| process.env(FOLDER, folder.path()))
+}
+
+/// Runs a test in two processes at once.
+fn as_two_ranks(test: &str, prepare: impl Fn(&mut Process, usize) -> &mut Process) -> Result<()> {
     let start = |rank: usize| {
         let mut process = Process::new(env::current_exe()?);
-        process.args(["--ignored", "--exact", "gpu::nccl_with_two_processes"]);
-        process.env(ID_FILE, folder.path().join("id")).env(RANK, rank.to_string());
-        process
-            .env("NCCL_HOSTID", format!("oarlock-{rank}"))
-            .env("NCCL_SOCKET_IFNAME", "lo")
-            .env("NCCL_IB_DISABLE", "1");
-        process.spawn()
+        prepare(process.args(["--ignored", "--exact", test]).env(RANK, rank.to_string()), rank).spawn()
     };
     let statuses = [start(0)?, start(1)?].map(|mut rank| rank.wait());
     ensure!(

@@ -8,8 +8,12 @@ mod memory;
 mod pipeline;
 mod products;
 mod ranks;
+mod ranks_replay;
 mod reference;
+mod resident;
 mod soundness;
+mod steady;
+mod workloads;
 
 use std::sync::Arc;
 

@@ -4,12 +4,13 @@ use anyhow::Result;
 use oarlock_cuda::Cuda;
 use oarlock_cuda_sim::Simulator;
 use oarlock_engine::extend::Growable;
-use oarlock_engine::{DType, Place, VarType};
+use oarlock_engine::{DType, Place, RuntimeBuilder, Training, VarType};
 use oarlock_tests::assert_fails;
 use oarlock_tests::values::tensor;
 
-use crate::pipeline::{Batch, Model, cpu};
+use crate::pipeline::cpu;
 use crate::simulated;
+use crate::workloads::{CLICK_512, Network, Pass, Trainer, WORD_BAGS, Workload, assert_close};
 
 #[test]
 fn the_error_says_how_much_was_needed_and_the_old_value_stays() -> Result<()> {
@@ -36,56 +37,51 @@ fn rows_that_fit_are_not_refused_for_their_headroom() -> Result<()> {
     Ok(())
 }
 
-/// The GPUs fill up at each allocation of the first steps in turn. Returns how often training went on
-/// to the CPU's result once there was room, and how often the runtime refused its half-updated state.
-fn fill_up_at_each_allocation(cuda: &Cuda, is_sparse: bool, merge_steps: usize) -> Result<[usize; 2]> {
-    let batches: Vec<_> = (0..4).map(Batch::new).collect();
-    let mut expected = Model::new(cpu(), is_sparse, merge_steps)?;
-    batches.iter().try_for_each(|batch| expected.run(batch))?;
-    let (mut recovered, mut refused) = (0, 0);
-    'cases: for allowed in 0.. {
-        let simulator = Simulator::new(2, allowed as u64);
-        let mut model = Model::new(simulated(&simulator, cuda.clone()), is_sparse, merge_steps)?;
-        simulator.limit_allocations(Some(allowed));
-        let mut has_failed = false;
-        for batch in &batches {
-            let outcome = model.run(batch);
-            if outcome.is_ok() {
-                continue;
-            }
-            assert_fails(outcome, &["cannot allocate", "out of memory", "needed"]);
-            has_failed = true;
-            simulator.limit_allocations(None);
-            let again = model.run(batch);
-            if again.is_err() {
-                assert_fails(again, &["half updated"]);
-                refused += 1;
-                continue 'cases;
-            }
-        }
-        model.assert_like(&expected)?;
-        if !has_failed {
-            break;
-        }
-        recovered += 1;
+type Attempt<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+/// Trains on a pass whose batches grow. `patiently` makes each attempt that needs memory.
+fn train(
+    builder: RuntimeBuilder,
+    workload: Workload,
+    merge_steps: usize,
+    patiently: &mut dyn FnMut(Attempt<'_>) -> Result<()>,
+) -> Result<Vec<f32>> {
+    let mut trainer = Trainer::new(builder, workload, |training: Training| {
+        training.merge_steps(merge_steps).clip_norm(0.1)
+    })?;
+    let passes = [Pass::new(workload.network, 0, 4 * workload.batch, |row| 1 + 2 * row / workload.batch)?];
+    trainer.feed_table(&passes[0])?;
+    patiently(&mut || trainer.begin(&passes[0]))?;
+    for batch in 0..4 {
+        let feed = trainer.feed(&passes[0], batch);
+        patiently(&mut || trainer.step.run(&mut trainer.runtime, &feed, &[]).map(drop))?;
     }
-    Ok([recovered, refused])
+    trainer.end()?;
+    trainer.results(&passes)
 }
 
+/// Most attempts find room for only one more allocation, so a step fails at one after another of its own.
 #[test]
 fn a_step_that_runs_out_of_memory_changes_nothing() -> Result<()> {
-    for cuda in [Cuda::places([0, 0]), Cuda::places([0, 1])] {
-        for (is_sparse, merge_steps) in [(false, 1), (false, 2), (true, 1)] {
-            let [recovered, refused] = fill_up_at_each_allocation(&cuda, is_sparse, merge_steps)?;
-            assert!(recovered > 4 && refused == 0, "{is_sparse}, {merge_steps}: {recovered}, {refused}");
+    let small = Workload { network: Network::Mlp(&[4]), batch: 8 };
+    for (workload, gpus) in [(small, [0, 1]), (WORD_BAGS, [0, 0]), (WORD_BAGS, [0, 1]), (CLICK_512, [0, 1])] {
+        for merge_steps in [1, 2] {
+            let (simulator, mut failures) = (Simulator::new(2, 0), 0);
+            let found =
+                train(simulated(&simulator, Cuda::places(gpus)), workload, merge_steps, &mut |attempt| {
+                    // A plan is made whole or not at all.
+                    for allowed in [0].into_iter().chain((1..).flat_map(|more| [1, 1, 1, 1, more])) {
+                        simulator.limit_allocations(Some(allowed));
+                        let Err(error) = attempt() else { break };
+                        assert_fails::<()>(Err(error), &["cannot allocate", "out of memory", "needed"]);
+                        failures += 1;
+                    }
+                    simulator.limit_allocations(None);
+                    Ok(())
+                })?;
+            assert_close(workload, &found, &train(cpu(), workload, merge_steps, &mut |attempt| attempt())?);
+            assert!(failures > 4, "{workload:?}: {failures}");
         }
     }
-    Ok(())
-}
-
-#[test]
-fn merged_sparse_totals_that_cannot_grow_never_give_a_wrong_result() -> Result<()> {
-    let [recovered, _] = fill_up_at_each_allocation(&Cuda::places([0, 0]), true, 2)?;
-    assert!(recovered > 4);
     Ok(())
 }

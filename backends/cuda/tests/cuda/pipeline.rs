@@ -4,7 +4,7 @@ use anyhow::Result;
 use oarlock_cuda::Cuda;
 use oarlock_cuda_sim::Simulator;
 use oarlock_engine::{
-    DType, Feed, Init, Ops, Optimizer, Runtime, RuntimeBuilder, Tensor, TrainStep, Training, VarType,
+    DType, Feed, Init, Ops, Optimizer, Runtime, RuntimeBuilder, Tensor, TrainStep, Training, Var, VarType,
 };
 use oarlock_tests::assert_fails;
 use oarlock_tests::values::tensor;
@@ -46,6 +46,16 @@ impl Batch {
 
 impl Model {
     pub fn new(builder: RuntimeBuilder, is_sparse: bool, merge_steps: usize) -> Result<Self> {
+        Self::trained_by(builder, is_sparse, |loss| {
+            Training::new(loss, Optimizer::adam(0.1)).merge_steps(merge_steps)
+        })
+    }
+
+    pub fn trained_by(
+        builder: RuntimeBuilder,
+        is_sparse: bool,
+        training: impl Fn(Var) -> Training,
+    ) -> Result<Self> {
         let mut runtime = builder.build()?;
         let mut program = runtime.program();
         let x = program.input("x", VarType::rows(DType::F32, [4]))?;
@@ -61,7 +71,7 @@ impl Model {
         }
         program.name(logits, "logits")?;
         let loss = program.cross_entropy(logits, label)?;
-        let training = Training::new(loss, Optimizer::adam(0.1)).row_weights(weight).merge_steps(merge_steps);
+        let training = training(loss).row_weights(weight);
         Ok(Self { step: runtime.compile_training(&program, &training)?, runtime })
     }
 

@@ -22,18 +22,18 @@ use crate::simulated;
 
 const LANE: Lane = Lane::ring(0);
 
-struct Rank {
+pub struct Rank {
     job: Arc<Job>,
     simulator: Arc<Simulator>,
 }
 
 impl Rank {
-    fn devices(&self, places: usize) -> Result<Devices> {
-        let cuda = Cuda::places((0..places).map(|place| self.job.rank() * places + place)).graphs(false);
+    pub fn devices(&self, places: usize) -> Result<Devices> {
+        let cuda = Cuda::places((0..places).map(|place| self.job.rank() * places + place)).graphs(true);
         seam::open_in_job(cuda, Arc::clone(&self.job), self.simulator.clone())
     }
 
-    fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
+    pub fn runtime(&self, places: usize) -> Result<RuntimeBuilder> {
         Ok(Runtime::builder().devices(self.devices(places)?))
     }
 
@@ -50,7 +50,7 @@ fn on_ranks<T: Send>(size: usize, seconds: u64, work: impl Fn(usize, Rank) -> Re
     results
 }
 
-fn on_ranks_of<T: Send>(
+pub fn on_ranks_of<T: Send>(
     simulator: &Arc<Simulator>,
     size: usize,
     seconds: u64,
@@ -168,7 +168,7 @@ fn headers_wait_for_the_data_before_them_on_any_ring() {
 
 #[test]
 fn threads_may_call_their_rings_in_any_order() {
-    on_ranks_of(&Simulator::new(2, 0), 2, 120, |_, own| {
+    on_ranks(2, 120, |_, own| {
         let context = &own.context()?;
         let double = |ring| {
             let mut value = context.upload(&Tensor::scalar(1i32).into())?;
@@ -187,6 +187,25 @@ fn threads_may_call_their_rings_in_any_order() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn ranks_that_call_different_rings_fail_at_the_timeout() {
+    on_ranks(2, 2, |rank, own| {
+        assert_fails(own.context()?.barrier(Lane::ring(rank)), &["failed in a barrier"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_communicator_that_cannot_be_destroyed_is_left_behind() -> Result<()> {
+    let simulator = Simulator::new(2, 0);
+    let devices = Cuda::places([0, 1]).timeout(Duration::from_millis(200)).open_on(simulator.clone())?;
+    simulator.block_nccl_destroy(true);
+    drop(devices);
+    assert!(simulator.counts().live > 0);
+    simulator.block_nccl_destroy(false);
+    Ok(())
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn train(file: &str, settings: fn(Training) -> Training, servers: Option<SyncMod
         world: World::ALONE,
         seed: 7,
         has_cpu_kernels: true,
+        runs_past_faults: false,
         shares_working_sets: true,
     };
     let mut step = StepGraph::new(read(file, &program)?, "report", &training, target);

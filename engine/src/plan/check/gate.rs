@@ -16,8 +16,7 @@ use crate::plan::tasks::Tasks;
 
 /// A graph without a gate passes. The tasks are known to be numbered in an order that their edges keep.
 pub(super) fn check(graph: &Graph, schemas: &[&OpSchema], calls: &[Call], tasks: &Tasks) -> Result<()> {
-    let is_gate = |call: &Call| schemas[call.op.index()].is_gate();
-    let Some(gate) = calls.iter().position(is_gate) else { return Ok(()) };
+    let Some(gate) = calls.iter().position(|call| call.is_gate) else { return Ok(()) };
     let name = |call: usize| graph.describe_op(calls[call].op);
     if let Some(call) = leading_to(gate, tasks)[..gate].iter().position(|leads| !leads) {
         bail!("the gate, {}, does not wait for {}", name(gate), name(call));
@@ -30,7 +29,7 @@ pub(super) fn check(graph: &Graph, schemas: &[&OpSchema], calls: &[Call], tasks:
     let fences = graph.ops().filter(|op| schemas[op.index()].is_fence());
     let of_fences: FxHashSet<&str> = fences.flat_map(written).collect();
     let after_fence = following(|call| calls[call].is_fence, tasks);
-    let after_verdict = following(|call| is_gate(&calls[call]) && calls[call].output_count > 0, tasks);
+    let after_verdict = following(|call| calls[call].is_gate && calls[call].output_count > 0, tasks);
     for (index, call) in
         calls.iter().enumerate().filter(|&(index, call)| call.writes_scope && !after_verdict[index])
     {
@@ -103,6 +102,7 @@ mod tests {
                 has_condition: false,
                 writes_scope: !outputs.is_empty(),
                 is_fence: schema.is_fence(),
+                is_gate: schema.is_gate(),
                 is_remote: false,
             });
             schemas.push(schema);

@@ -177,6 +177,7 @@ mod tests {
             has_condition: false,
             writes_scope: false,
             is_fence: false,
+            is_gate: false,
             is_remote: false,
         };
         let access =

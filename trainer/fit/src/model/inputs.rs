@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use oarlock_data::{Dataset, Loss};
-use oarlock_engine::{Feed, Lod, PassKeys, Tensor};
+use oarlock_engine::{Feed, Lod, PassKeys, Resident, Tensor};
 
 use super::{COUNTS, FEATURES, LABEL, Model, ROW_WEIGHT, SLOTS, filling, imported};
 
 pub struct Inputs {
     fed: Vec<(String, Tensor)>,
+    /// Fed too, but a GPU may keep them.
+    resident: Vec<(String, Resident)>,
     /// The positions of all the keys, for a model that is fed them in several parts.
     whole_slots: Option<Tensor>,
 }
@@ -32,7 +34,7 @@ impl Inputs {
         };
         let mut whole_slots = positions.map(in_slots).transpose()?;
         fed.extend(whole_slots.take_if(|_| model.network().is_none()).map(|slots| (SLOTS.into(), slots)));
-        Ok(Self { fed, whole_slots })
+        Ok(Self { fed, resident: Vec::new(), whole_slots })
     }
 
     pub fn for_training(model: &Model, mut data: Dataset, keys: &mut PassKeys) -> Result<Self> {
@@ -49,7 +51,12 @@ impl Inputs {
         };
         inputs.extend(labels.map(|labels| (LABEL.into(), labels)));
         inputs.extend(data.weights.map(|weights| (ROW_WEIGHT.into(), Tensor::vector(weights))));
-        Ok(Self { fed: inputs, whole_slots: None })
+        Ok(Self { fed: inputs, resident: Vec::new(), whole_slots: None })
+    }
+
+    /// Lets a GPU keep these rows, which have no slots and are to be trained on several times.
+    pub fn make_resident(&mut self) {
+        self.resident.extend(self.fed.drain(..).map(|(name, tensor)| (name, Resident::new(tensor))));
     }
 
     /// The positions of the rows' keys, if the model has a table.
@@ -59,7 +66,8 @@ impl Inputs {
     }
 
     pub fn feed(&self) -> Feed<'_> {
-        self.fed.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor))
+        let feed = self.fed.iter().fold(Feed::new(), |feed, (name, tensor)| feed.with(name, tensor));
+        self.resident.iter().fold(feed, |feed, (name, data)| feed.with_resident(name, data))
     }
 }
 

@@ -147,7 +147,15 @@ impl<'a> Feeder<'a> {
         });
         let span = start..start + data.rows;
         let rows = match self.model.schema.slots() {
-            0 => Rows::Dense(Arc::new(Inputs::for_training(self.model, data, &mut PassKeys::new())?)),
+            0 => {
+                let mut inputs = Inputs::for_training(self.model, data, &mut PassKeys::new())?;
+                // Rows that train only once would take as long to send whole as they do batch by batch.
+                let Course { rows, window_rows, total_steps, .. } = self.course;
+                if window_rows == rows && total_steps > self.course.steps_per_epoch() {
+                    inputs.make_resident();
+                }
+                Rows::Dense(Arc::new(inputs))
+            }
             _ => Rows::Sparse(data),
         };
         Ok(Window { span, rows, shuffler })

@@ -9,6 +9,7 @@ use oarlock_ir::{CollectiveKind, World};
 use oarlock_rendezvous::Job;
 
 use super::abandon;
+use super::agreement::{Agreement, Known};
 use super::control::Control;
 use super::team::{Ends, Member, Share, Team};
 use crate::collectives::combine::Arithmetic;
@@ -23,13 +24,14 @@ pub(crate) struct RankCommunicator {
     local: CudaCommunicator,
     world: World,
     job: Arc<Job>,
-    across: Arc<Mutex<Across>>,
+    team: Arc<Mutex<Team>>,
+    pub agreement: Arc<Mutex<Agreement>>,
 }
 
-struct Across {
-    control: Control,
-    team: Team,
-    step: u64,
+/// What one collective works with.
+struct Across<'a> {
+    team: &'a mut Team,
+    agreement: &'a mut Agreement,
 }
 
 impl RankCommunicator {
@@ -38,8 +40,8 @@ impl RankCommunicator {
         let member = |(place, communicator)| Member::new(Queue::communication(gpus, place), communicator);
         let team = Team { world, members: data.into_iter().enumerate().map(member).collect() };
         let control = Control::new(Arc::clone(&job), Queue::transfer(gpus, 0), control);
-        let across = Arc::new(Mutex::new(Across { control, team, step: 0 }));
-        Ok(Self { local: CudaCommunicator { gpus: Arc::clone(gpus) }, world, job, across })
+        let (team, agreement) = (Arc::new(Mutex::new(team)), Arc::new(Mutex::new(Agreement::new(control)?)));
+        Ok(Self { local: CudaCommunicator { gpus: Arc::clone(gpus) }, world, job, team, agreement })
     }
 }
 
@@ -48,7 +50,7 @@ impl Communicator for RankCommunicator {
         if !collective.spans_ranks() {
             return self.local.lower(collective);
         }
-        let (gpus, across) = (&self.local.gpus, Arc::clone(&self.across));
+        let (gpus, team, agreement) = (&self.local.gpus, Arc::clone(&self.team), Arc::clone(&self.agreement));
         let exchange = &exchange::accept(gpus, collective)?;
         let (places, opened) = (exchange.places, gpus.places.len());
         ensure!(
@@ -56,12 +58,15 @@ impl Communicator for RankCommunicator {
             "the other ranks expect all {opened} CUDA places, but the runtime has {places}"
         );
         for variable in (0..exchange.variables.len()).filter(|_| exchange.reduces()) {
-            lock(&across).team.check_reduction(Arithmetic::of(exchange, variable))?;
+            lock(&team).check_reduction(Arithmetic::of(exchange, variable))?;
         }
+        let mut known = vec![Known::default(); exchange.variables.len()];
         let part = exchange::part(gpus, collective, 0..places, move |exchange, args| {
-            let (mut across, run) =
-                (lock(&across), if exchange.reduces() { Across::reduce } else { Across::join });
-            (0..exchange.variables.len()).try_for_each(|variable| run(&mut across, exchange, args, variable))
+            let mut across = Across { team: &mut lock(&team), agreement: &mut lock(&agreement) };
+            known.iter_mut().enumerate().try_for_each(|(variable, known)| match exchange.reduces() {
+                true => across.reduce(exchange, args, variable),
+                false => across.join(exchange, args, variable, known),
+            })
         })?;
         Ok(Kernel::from_parts([part.remote()]))
     }
@@ -71,7 +76,7 @@ impl Communicator for RankCommunicator {
     }
 
     fn begin_run(&self) {
-        lock(&self.across).step += 1;
+        lock(&self.agreement).begin_step();
     }
 
     fn abandon(&self, error: &Error) {
@@ -79,11 +84,7 @@ impl Communicator for RankCommunicator {
     }
 }
 
-impl Across {
-    fn describe(&self, exchange: &Exchange, variable: usize) -> String {
-        format!("step {}, {}", self.step, exchange.describe(variable))
-    }
-
+impl Across<'_> {
     /// A communicator that wraps this one may have told the engine of another number of ranks.
     fn wrong_world(&self) -> String {
         let ranks = self.team.world.size();
@@ -91,8 +92,7 @@ impl Across {
     }
 
     fn reduce(&mut self, exchange: &Exchange, args: &mut Args<'_>, variable: usize) -> Result<()> {
-        let call = self.describe(exchange, variable) + &exchange.check_same_lod(args, variable)?;
-        self.control.greet(&call, &[])?;
+        self.agreement.meet(&(exchange.describe(variable) + &exchange.check_same_lod(args, variable)?))?;
         let count = source(exchange, args, variable, 0).count;
         let share = |place| {
             let has_target = exchange.targets().contains(&place);
@@ -107,7 +107,13 @@ impl Across {
     }
 
     /// Gives each target the values of all sources of all ranks, end to end.
-    fn join(&mut self, exchange: &Exchange, args: &mut Args<'_>, variable: usize) -> Result<()> {
+    fn join(
+        &mut self,
+        exchange: &Exchange,
+        args: &mut Args<'_>,
+        variable: usize,
+        known: &mut Known,
+    ) -> Result<()> {
         let (ty, places) = (&exchange.variables[variable], 0..exchange.places);
         // A broadcast has one source, the root of rank 0, which has its result already.
         let is_broadcast = exchange.kind == CollectiveKind::Broadcast;
@@ -115,14 +121,16 @@ impl Across {
         let growables = exchange.sources().filter(|_| sends && ty.is_growable());
         let own: Vec<Shape> =
             growables.map(|place| Shape::of(exchange.growable_source(args, variable, place))).collect();
-        let mut shapes = self.control.greet(&self.describe(exchange, variable), &own)?;
+        let (call, mut shapes) = (exchange.describe(variable), Vec::new());
         if ty.is_growable() {
+            shapes = self.agreement.meet_with(&call, &own, self.team.world.rank() * own.len(), known)?;
             let all = Shape::joined(&shapes);
             let is_done = |place| is_broadcast && sends && place == exchange.root;
             for place in exchange.targets().filter(|&place| !is_done(place)) {
                 all.impose_on(args.growable_output(exchange.target(variable, place)))?;
             }
         } else {
+            self.agreement.meet(&call)?;
             let senders = if is_broadcast { 1 } else { self.team.size() };
             shapes.resize(senders, Shape { rows: 1, ..Shape::default() });
             let planned = target(exchange, args, variable, exchange.root).count;

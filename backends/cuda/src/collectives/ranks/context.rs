@@ -10,6 +10,7 @@ use oarlock_rendezvous::Job;
 
 use super::control::Control;
 use super::team::{Ends, Member, Share, Team};
+use super::turns::{Turn, Turns};
 use super::value::DeviceValue;
 use super::{abandon, join};
 use crate::collectives::combine::Arithmetic;
@@ -52,19 +53,24 @@ pub fn connect(builder: NcclBuilder, driver: Arc<dyn Driver>) -> Result<NcclCont
     job.agree(&[("the number of NCCL rings", rings.to_string())])?;
     let pairs = (0..rings).map(|_| Ok([join(&mut gpus, &job, 1)?[0], join(&mut gpus, &job, 1)?[0]]));
     let pairs = pairs.collect::<Result<Vec<_>>>()?;
+    let votes = (rings > 1).then(|| join(&mut gpus, &job, 1)).transpose()?;
     let (gpus, world) = (Arc::new(gpus), World::new(job.rank(), job.size())?);
+    let votes = votes.map(|votes| Control::new(Arc::clone(&job), Queue::transfer(&gpus, 0), votes[0]));
+    let turns = votes.map(|votes| Turns::new(votes, job.patience()));
     let ring = |(id, [control, data]): (usize, [_; 2])| {
         let control = Control::new(Arc::clone(&job), Queue::transfer(&gpus, id), control);
         let team = Team { world, members: vec![Member::new(Queue::compute(&gpus, 0), data)] };
         Mutex::new(Ring { control, team, last_stream: Stream::Compute })
     };
     let rings = pairs.into_iter().enumerate().map(ring).collect();
-    Ok(NcclContext { rings, world, memory: Arc::new(CudaMemory::new(&gpus, 0)), gpus, job })
+    Ok(NcclContext { rings, turns, world, memory: Arc::new(CudaMemory::new(&gpus, 0)), gpus, job })
 }
 
 /// A [`ParallelContext`] on NCCL. A call returns once its work is on the chosen stream.
 pub struct NcclContext {
     rings: Vec<Mutex<Ring>>,
+    /// `None` if there is one ring.
+    turns: Option<Turns>,
     world: World,
     memory: Arc<dyn Memory>,
     gpus: Arc<Gpus>,
@@ -102,10 +108,16 @@ impl NcclContext {
     }
 
     /// The ring, set to the lane's stream. Its calls stay in order, since they share its scratch.
-    fn enter(&self, lane: Lane, values: &[&DeviceValue]) -> Result<MutexGuard<'_, Ring>> {
+    fn enter(
+        &self,
+        call: &str,
+        lane: Lane,
+        values: &[&DeviceValue],
+    ) -> Result<(MutexGuard<'_, Ring>, Option<Turn<'_>>)> {
         let is_ours = |value: &&DeviceValue| Arc::ptr_eq(value.values.memory(), &self.memory);
         ensure!(values.iter().all(is_ours), "the value belongs to another context");
         let mut ring = self.ring(lane.ring)?;
+        let turn = self.turns.as_ref().map(|turns| turns.take(lane.ring, call)).transpose()?;
         if std::mem::replace(&mut ring.last_stream, lane.stream) != lane.stream {
             let queue = match lane.stream {
                 Stream::Communication => Queue::communication(&self.gpus, lane.ring),
@@ -114,7 +126,7 @@ impl NcclContext {
             self.gpus.follow(ring.team.members[0].queue.lane, [queue.lane])?;
             ring.team.members[0].queue = queue;
         }
-        Ok(ring)
+        Ok((ring, turn))
     }
 
     /// Reduces a dense value to `target`, if this rank wants the result.
@@ -126,7 +138,7 @@ impl NcclContext {
         reduction: Reduction,
         lane: Lane,
     ) -> Result<()> {
-        let (mut ring, dtype) = (self.enter(lane, &[source])?, source.row.dtype);
+        let ((mut ring, _turn), dtype) = (self.enter(name, lane, &[source])?, source.row.dtype);
         let arithmetic = Arithmetic { dtype, reduction };
         ring.team.check_reduction(arithmetic)?;
         ring.control
@@ -141,7 +153,7 @@ impl NcclContext {
     }
 
     fn concatenate(&self, name: &str, source: &DeviceValue, lane: Lane) -> Result<DeviceValue> {
-        let (mut ring, row) = (self.enter(lane, &[source])?, &source.row);
+        let ((mut ring, _turn), row) = (self.enter(name, lane, &[source])?, &source.row);
         let shapes = ring.control.greet(&format!("{name} of {row}"), std::slice::from_ref(&source.shape))?;
         let all = DeviceValue::zeros(&self.memory, row.clone(), Shape::joined(&shapes))?;
         for (unit, from, to) in
@@ -219,7 +231,7 @@ impl ParallelContext for NcclContext {
     }
 
     fn broadcast(&self, value: &mut DeviceValue, root: usize, lane: Lane) -> Result<()> {
-        let (is_root, mut ring) = (self.is_root(root)?, self.enter(lane, &[value])?);
+        let (is_root, (mut ring, _turn)) = (self.is_root(root)?, self.enter("a broadcast", lane, &[value])?);
         let may_grow = value.row.height.is_some() || value.row.levels > 0;
         let ty = if may_grow { value.row.to_string() } else { value.describe_exactly() };
         let own = (is_root && may_grow).then(|| value.shape.clone());
@@ -240,7 +252,7 @@ impl ParallelContext for NcclContext {
 
     /// It also waits for the lane's stream.
     fn barrier(&self, lane: Lane) -> Result<()> {
-        let mut ring = self.enter(lane, &[])?;
+        let (mut ring, _turn) = self.enter("a barrier", lane, &[])?;
         self.gpus.drain(ring.team.members[0].queue.lane)?;
         ring.control.greet("a barrier", &[]).map(drop)
     }

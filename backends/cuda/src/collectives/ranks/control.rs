@@ -10,18 +10,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use oarlock_backend::Lod;
 use oarlock_exchange::Header;
 use oarlock_ir::DType;
 use oarlock_rendezvous::{Job, Symptom};
 
 use crate::collectives::exchange::Shape;
-use crate::driver::{Handle, NcclCall, NcclOp};
+use crate::driver::{Address, Handle, NcclCall, NcclOp};
 use crate::memory::Pinned;
 use crate::queue::{Queue, Scratch};
 
 const WORD: usize = size_of::<u64>();
+/// A header and a note. Every first message has this size, so that any two can meet.
+const MESSAGE_WORDS: usize = Header::BYTES / WORD + 2;
+
+type Note = [u64; 2];
 
 pub(super) struct Control {
     job: Arc<Job>,
@@ -36,55 +40,90 @@ impl Control {
         Self { job, queue, communicator, pinned: None, scratch: Scratch::default() }
     }
 
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn rank(&self) -> usize {
+        self.job.rank()
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.job.size()
+    }
+
     /// Fails unless every rank describes the same call. Gives all ranks' `shapes`, end to end.
     pub fn greet(&mut self, call: &str, shapes: &[Shape]) -> Result<Vec<Shape>> {
-        let (rank, mut words) = (self.job.rank(), encode(shapes));
-        let failed = || format!("rank {rank} failed in {call}");
-        self.queue.gpus.check_usable().with_context(failed)?;
-        let mut own = [0; Header::BYTES / WORD];
-        Header::write(bytemuck::cast_slice_mut(&mut own), call, words.len() * WORD);
-        let headers = self.all_gather(&own).with_context(failed)?;
-        let headers: Vec<Header> = bytemuck::cast_slice(&headers).chunks(Header::BYTES).map(Header).collect();
-        if let Some(cause) = Header::disagreement(&headers, rank, call) {
-            self.job.give_up(&cause);
-            return Err(self.queue.gpus.abort(anyhow!(cause)));
-        }
-        let longest = headers.iter().map(|theirs| theirs.value_bytes() / WORD).max().unwrap_or(0);
+        let mut words = encode(shapes);
+        let lengths = self.compare(call, [words.len() as u64, 0])?;
+        let longest = lengths.iter().map(|note| note[0] as usize).max().unwrap_or(0);
         if longest == 0 {
             return Ok(Vec::new());
         }
         words.resize(longest, 0);
-        let (all, mut shapes) = (self.all_gather(&words).with_context(failed)?, Vec::new());
-        for (words, header) in all.chunks(longest).zip(headers) {
-            decode(&words[..header.value_bytes() / WORD], &mut shapes)
-                .context("a rank sent a damaged shape")?;
+        let (all, mut shapes) = (self.all_gather(call, &words)?, Vec::new());
+        for (words, [length, _]) in all.chunks(longest).zip(lengths) {
+            decode(&words[..length as usize], &mut shapes).context("a rank sent a damaged shape")?;
         }
         Ok(shapes)
     }
 
-    fn all_gather(&mut self, own: &[u64]) -> Result<Vec<u64>> {
-        self.try_all_gather(own).map_err(|error| {
-            let symptom = Symptom::Other(format!("{error:#}"));
-            anyhow!(self.job.investigate(&symptom, || drop(self.queue.gpus.abort(error))))
-        })
+    /// Fails unless every rank describes the same call. Gives each rank's note.
+    pub fn compare(&mut self, call: &str, note: Note) -> Result<Vec<Note>> {
+        let mut own = [0; MESSAGE_WORDS];
+        Header::write(bytemuck::cast_slice_mut(&mut own), call, 0);
+        own[MESSAGE_WORDS - note.len()..].copy_from_slice(&note);
+        let all = self.all_gather(call, &own)?;
+        let messages = all.as_chunks::<MESSAGE_WORDS>().0;
+        let headers: Vec<Header> =
+            messages.iter().map(|message| Header(bytemuck::cast_slice(message))).collect();
+        if let Some(cause) = Header::disagreement(&headers, self.rank(), call) {
+            self.job.give_up(&cause);
+            return Err(self.queue.gpus.abort(anyhow!(cause)));
+        }
+        Ok(messages.iter().map(|&[.., first, second]| [first, second]).collect())
+    }
+
+    /// Gives all ranks' words, end to end. `call` is what they come before.
+    pub fn all_gather(&mut self, call: &str, own: &[u64]) -> Result<Vec<u64>> {
+        let gathered = self
+            .queue
+            .gpus
+            .check_usable()
+            .and_then(|()| self.try_all_gather(own).map_err(|error| self.explain(error)));
+        gathered.with_context(|| format!("rank {} failed in {call}", self.rank()))
+    }
+
+    /// Ends this rank's part in NCCL, and asks the others which of them is to blame.
+    pub fn explain(&self, error: Error) -> Error {
+        let symptom = Symptom::Other(format!("{error:#}"));
+        anyhow!(self.job.investigate(&symptom, || drop(self.queue.gpus.abort(error))))
+    }
+
+    /// Enqueues a gather of `count` bytes from each rank, which has its own at their place in `all`.
+    /// Nothing else on the GPU may be in NCCL meanwhile.
+    pub fn gather_in_place(&self, queue: &Queue, all: Address, count: usize) -> Result<()> {
+        let (communicator, stream, op) = (self.communicator, queue.lane.stream, NcclOp::AllGather);
+        let send = all + (self.rank() * count) as u64;
+        let call = NcclCall { communicator, stream, op, send, receive: all, count, dtype: DType::Bool };
+        // SAFETY: the call stays within the caller's own memory, which only this stream uses.
+        unsafe { queue.gpus.nccl_group(&[call]) }
     }
 
     fn try_all_gather(&mut self, own: &[u64]) -> Result<Vec<u64>> {
-        let (queue, count, mut all) = (&self.queue, size_of_val(own), vec![0; own.len() * self.job.size()]);
-        let bytes = count * self.job.size();
-        let pinned = match &mut self.pinned {
+        let (queue, count, mut all) = (&self.queue, size_of_val(own), vec![0; own.len() * self.ranks()]);
+        let bytes = count * self.ranks();
+        let mut pinned = match self.pinned.take() {
             Some(pinned) if pinned.bytes() >= bytes => pinned,
-            slot => slot.insert(Pinned::new(queue, 2 * bytes)?),
+            _ => Pinned::new(queue, 2 * bytes)?,
         };
         let receive = self.scratch.reserve(queue, bytes)?;
-        let send = receive + (self.job.rank() * count) as u64;
+        let send = receive + (self.rank() * count) as u64;
         pinned.upload(queue, send, count, &mut |bytes| bytes.copy_from_slice(bytemuck::cast_slice(own)))?;
-        let (communicator, stream, op) = (self.communicator, queue.lane.stream, NcclOp::AllGather);
-        let call = NcclCall { communicator, stream, op, send, receive, count, dtype: DType::Bool };
-        queue.gpus.follow_data(stream)?;
-        // SAFETY: the call stays within this control's scratch, which only this stream uses.
-        unsafe { queue.gpus.nccl_group(&[call]) }?;
+        queue.gpus.follow_data(queue.lane.stream)?;
+        self.gather_in_place(queue, receive, count)?;
         pinned.download(queue, receive, bytemuck::cast_slice_mut(&mut all))?;
+        self.pinned = Some(pinned);
         // An aborted call ends too, but with nothing to show.
         queue.gpus.check_usable().map(|()| all)
     }

@@ -1,15 +1,18 @@
 //! NCCL between processes, for a graph's collectives and for calls that an embedder makes one by one.
 //! Both join and leave the other ranks as this module does. NCCL's unique ids pass through the job's store.
 
+mod agreement;
 mod communicator;
 mod context;
 mod control;
 mod team;
+mod turns;
 mod value;
 
 use anyhow::{Context, Error, Result, anyhow};
 use oarlock_rendezvous::Job;
 
+pub(crate) use self::agreement::Agreement;
 pub(crate) use self::communicator::RankCommunicator;
 pub use self::context::{NcclBuilder, NcclContext, connect};
 pub use self::value::DeviceValue;

@@ -1,12 +1,14 @@
 //! Pooling each innermost sequence to one row.
 
 use anyhow::{Result, ensure};
+use oarlock_backend::internal::Bound;
 use oarlock_backend::{Kernel, KernelRequest, Kernels, Lod};
 use oarlock_ir::Attributes;
 use oarlock_ops::nn::SequencePool;
 
 use crate::driver::Address;
-use crate::ops::define::{F32, Offsets, define, input, output};
+use crate::inbox::Numbers;
+use crate::ops::define::{F32, define, input, output};
 use crate::queue::Queue;
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
@@ -36,7 +38,8 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
 
 struct Pool {
     queue: Queue,
-    offsets: Offsets,
+    offsets: Numbers,
+    bound: Bound,
     width: usize,
     mean: bool,
 }
@@ -44,13 +47,15 @@ struct Pool {
 impl Pool {
     fn new(request: &KernelRequest<'_>, queue: Queue) -> Result<Self> {
         let (width, mean) = (request.inputs()[0].width(), SequencePool::of(request.op())?.mean);
-        Ok(Self { queue, offsets: Offsets::new(request), width, mean })
+        Ok(Self { queue, offsets: Numbers::default(), bound: Bound::default(), width, mean })
     }
 
     fn launch(&mut self, name: &'static str, entries: Address, pooled: Address, lod: &Lod) -> Result<()> {
-        let offsets = self.offsets.send(&self.queue, lod.levels().last().map_or(&[], |level| level))?;
         let sequences = lod.innermost().len();
-        let rest = [offsets, sequences as u64, self.width as u64, self.mean.into()];
-        self.queue.for_each(name, sequences * self.width, &[&[entries, pooled], &rest])
+        let sent =
+            self.offsets.send(&self.queue, &[sequences], lod.levels().last().map_or(&[], |level| level))?;
+        let words =
+            [entries, pooled, sent, sent + size_of::<i64>() as u64, self.width as u64, self.mean.into()];
+        self.queue.for_each(name, self.bound.cover(sequences) * self.width, &[&words])
     }
 }

@@ -1,13 +1,12 @@
 //! Looking rows up by id, and the selected rows that are the lookup's gradient.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use oarlock_backend::{Growable, Kernel, KernelRequest, Kernels};
 use oarlock_ir::Attributes;
 use oarlock_ops::tensor::{Height, row_width};
 
 use crate::driver::Address;
+use crate::inbox::Count;
 use crate::ops::define::{F32, define, input, output};
 use crate::queue::{Queue, Scratch, Slice};
 
@@ -16,25 +15,26 @@ pub(crate) const ID_BYTES: usize = size_of::<i64>();
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
     define(kernels, "embedding", F32, |request, queue| {
         let (height, width) = (request.inputs()[0].dims()[0], row_width(&request.inputs()[0]));
+        let mut count = Count::new(request.inputs()[1].is_growable());
         Ok(Kernel::new(move |args| {
             let (table, ids, rows) = (input(args, 0), input(args, 1), output(args, 0));
-            let rest = [height as u64, width as u64, rows.address];
-            queue.for_each(
-                "look_up_rows",
-                rows.count.max(ids.count),
-                &[&[table.address], &ids.words(), &rest, &queue.fault()],
-            )
+            let ((count, bound), rest) =
+                (count.send(&queue, ids.count)?, [height as u64, width as u64, rows.address]);
+            let words: [&[u64]; 4] = [&[table.address, ids.address], &count, &rest, &queue.fault()];
+            queue.for_each("look_up_rows", bound * width.max(1), &words)
         }))
     })?;
     define(kernels, "embedding_grad", F32, |request, queue| {
         let height = Height::of(request.op())?.height as u64;
+        let mut count = Count::new(request.inputs()[1].is_growable());
         Ok(Kernel::new(move |args| {
             let (grads, ids) = (input(args, 0), input(args, 1));
-            let rows = args.growable_output(0);
-            rows.resize(0).and_then(|()| rows.resize(ids.count))?;
-            let words = [ids.address, rows.ids_address() as Address, ids.count as u64, height];
-            queue.for_each("copy_ids", ids.count, &[&words, &queue.fault()])?;
-            queue.copy_nearby(grads.address, rows.values_address() as Address, grads.count * size_of::<f32>())
+            let (rows, size) = new_rows(args.growable_output(0), count.send(&queue, ids.count)?)?;
+            queue.for_each(
+                "select_rows",
+                size,
+                &[&rows, &[ids.address, grads.address, height], &queue.fault()],
+            )
         }))
     })?;
     define(kernels, "merge_rows", F32, merge_rows)?;
@@ -43,34 +43,40 @@ pub(super) fn register(kernels: &mut Kernels) -> Result<()> {
         Ok(Kernel::new(move |args| {
             let dense = output(args, 0);
             queue.zero(dense.address, dense.count * size_of::<f32>())?;
-            sorter.scatter_add(&queue, args.growable_input(0), dense)
+            sorter.scatter_add(&queue, args.growable_input(0), dense, 0)
         }))
     })
 }
 
-fn merge_rows(request: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
-    let memory = Arc::clone(request.context().memory());
+/// Sizes selected rows for the bound of a count. Gives a kernel's `NewRows`, and the threads that they need.
+pub(crate) fn new_rows(
+    rows: &mut Growable,
+    ([at, bound], size): ([u64; 2], usize),
+) -> Result<([u64; 5], usize)> {
+    rows.resize(0).and_then(|()| rows.resize(size))?;
+    let width = rows.var_type().width();
+    Ok((
+        [rows.ids_address() as Address, rows.values_address() as Address, at, bound, width as u64],
+        size * width.max(1),
+    ))
+}
+
+/// Only the GPU knows how many ids are distinct, so the result keeps its input's size, and ends in padding.
+fn merge_rows(_: &KernelRequest<'_>, queue: Queue) -> Result<Kernel> {
     let (mut sorter, mut scratch) = (Sorter::default(), Scratch::default());
     Ok(Kernel::new(move |args| {
         let source = args.growable_input(0);
-        let merged = args.growable_output(0);
-        merged.resize(0)?;
-        if source.rows() == 0 {
+        let (merged, rows) = (args.growable_output(0), source.rows());
+        merged.resize(0).and_then(|()| merged.resize(rows))?;
+        if rows == 0 {
             return Ok(());
         }
-        let (sorted, count) =
-            (sorter.sort(&queue, source)?, scratch.reserve(&queue, (1 + source.rows()) * ID_BYTES)?);
-        let starts = count + ID_BYTES as u64;
-        queue.launch("find_groups", 1, &[&[sorted[0], source.rows() as u64, starts, count]])?;
-        // The host keeps each value's number of rows, so it must wait for this one.
-        let mut groups = [0; ID_BYTES];
-        // SAFETY: the count is in this kernel's scratch, and the copy follows its writer.
-        unsafe { memory.download(count as _, &mut groups) }?;
-        let groups = usize::from_ne_bytes(groups);
-        merged.resize(groups)?;
-        let rest =
-            [starts, groups as u64, merged.ids_address() as Address, merged.values_address() as Address];
-        queue.for_each("sum_groups", groups * source.var_type().width().max(1), &[&sorted, &rest])
+        let (sorted, groups) =
+            (sorter.sort(&queue, source)?, scratch.reserve(&queue, (1 + rows) * ID_BYTES)?);
+        let starts = groups + ID_BYTES as u64;
+        queue.launch("find_groups", 1, &[&[sorted[0], rows as u64, starts, groups]])?;
+        let rest = [starts, groups, merged.ids_address() as Address, merged.values_address() as Address];
+        queue.for_each("sum_groups", rows * source.var_type().width().max(1), &[&sorted, &rest])
     }))
 }
 
@@ -93,9 +99,16 @@ impl Sorter {
         Ok([from[0], from[1], count as u64, rows.var_type().width() as u64, rows.values_address() as Address])
     }
 
-    pub fn scatter_add(&mut self, queue: &Queue, rows: &Growable, dense: Slice) -> Result<()> {
+    /// `raised` is the flag that stops it, or null.
+    pub fn scatter_add(
+        &mut self,
+        queue: &Queue,
+        rows: &Growable,
+        dense: Slice,
+        raised: Address,
+    ) -> Result<()> {
         let (sorted, width) = (self.sort(queue, rows)?, rows.var_type().width());
-        let target = [dense.address, (dense.count / width.max(1)) as u64];
+        let target = [dense.address, (dense.count / width.max(1)) as u64, raised];
         queue.for_each("scatter_groups", rows.rows() * width, &[&sorted, &target])
     }
 }

@@ -8,7 +8,7 @@ mod movement;
 mod positions;
 mod sums;
 
-pub(crate) use self::embedding::{ID_BYTES, Sorter};
+pub(crate) use self::embedding::{ID_BYTES, Sorter, new_rows};
 use super::define::Register;
 
 pub(super) const FAMILIES: &[Register] = &[
