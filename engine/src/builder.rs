@@ -97,8 +97,8 @@ impl RuntimeBuilder {
         Self { keeps_temporaries_apart: !reuse, ..self }
     }
 
-    /// Whether the ops of compiled programs are fused on CPU places. That changes no bit of any result.
-    /// Default: true.
+    /// Whether the ops of compiled programs are fused. On CPU places that changes no bit of any result, and on
+    /// GPUs only its rounding. Default: true.
     pub fn fuse_ops(self, fuse: bool) -> Self {
         Self { keeps_ops_apart: !fuse, ..self }
     }

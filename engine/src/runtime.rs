@@ -213,6 +213,13 @@ impl Runtime {
     }
 
     /// A compiled graph with the ops fused that a batch of `rows` rows would have fused.
+    /// Changes [`RuntimeBuilder::fuse_ops`](crate::RuntimeBuilder::fuse_ops) for the plans that are made from
+    /// now on, and returns what it was. `oarlock check` tries a device's kernels both ways.
+    #[doc(hidden)]
+    pub fn replace_op_fusion(&mut self, fuse: bool) -> bool {
+        std::mem::replace(&mut self.planner.fuses_ops, fuse)
+    }
+
     pub(crate) fn fused_graph(&self, executable: &Executable, rows: usize) -> Result<Graph> {
         let shares: Vec<usize> =
             Place::all(self.places()).map(|place| place.dealt_rows(rows, self.places()).len()).collect();

@@ -1,5 +1,5 @@
 // What the standard kernels share. They run in blocks of THREADS.
-// Before this file come prelude.cu, and the constants and the structs Report and Verdict that src/source.rs prints.
+// Before this file come prelude.cu, numbers.cu, and the constants and the structs Report and Verdict that src/source.rs prints.
 
 #define LARGEST_FLOAT 3.4028234663852886e38
 

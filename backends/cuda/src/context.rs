@@ -2,8 +2,8 @@
 //! are CUDA's own.
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use oarlock_backend::internal::AcceleratorHandle;
@@ -12,11 +12,15 @@ use oarlock_ir::Device;
 
 use crate::KIND;
 use crate::driver::{Handle, Resource};
+use crate::generated::Generated;
 use crate::gpus::{Gpus, Owned};
 use crate::queue::Queue;
+use crate::workspace::Pool;
 
 pub(crate) struct CudaContext {
     pub queue: Queue,
+    pub generated: Arc<Mutex<Generated>>,
+    pub workspaces: Arc<Mutex<Pool>>,
     device: Device,
     memory: Arc<dyn Memory>,
     accelerator: AcceleratorHandle,
@@ -31,6 +35,8 @@ impl CudaContext {
     ) -> Self {
         Self {
             queue: Queue::compute(gpus, place),
+            generated: Arc::default(),
+            workspaces: Arc::default(),
             device: Device::new(KIND, gpus.places[place].gpu),
             memory,
             accelerator,

@@ -1,75 +1,24 @@
 //! Prints the formulas of `oarlock_ops::scalar` as C, for the kernels in `kernels/` to call.
 //!
 //! Each step of a formula becomes one statement. Where a kernel serves many ops, their formulas are
-//! the cases of one `switch`, on which all threads of a launch agree.
+//! the cases of one `switch`, on which all threads of a launch agree. The kernel knows each op by its
+//! position in `FORMULAS`.
 
-use std::sync::LazyLock;
-
-use anyhow::Result;
 use oarlock_ops::math::EXP_FLOOR;
 use oarlock_ops::scalar::{
-    self, Expression, Formula, Function, Node, Operator, RULE_SETTINGS, RecordedRule, RuleKind, SETTINGS,
-    Saved, Visitor,
+    self, Elementwise, Expression, FORMULAS, Function, Node, Operator, RULE_SETTINGS, RecordedRule, RuleKind,
+    SETTINGS,
 };
-
-/// An element-wise op.
-pub(crate) struct Elementwise {
-    pub kind: &'static str,
-    pub attrs: &'static [&'static str],
-    expression: Expression,
-}
-
-/// The element-wise ops. A kernel knows each by its position here.
-#[derive(Default)]
-pub(crate) struct Formulas {
-    /// Those whose inputs have one shape.
-    pub maps: Vec<Elementwise>,
-    /// Those whose second input is broadcast.
-    pub arithmetic: Vec<Elementwise>,
-}
-
-pub(crate) static FORMULAS: LazyLock<Formulas> = LazyLock::new(|| {
-    let mut formulas = Formulas::default();
-    scalar::visit(&mut formulas).expect("recording cannot fail");
-    formulas
-});
-
-impl Elementwise {
-    fn of<F: Formula>() -> Self {
-        Self { kind: F::KIND, attrs: F::ATTRS, expression: F::record() }
-    }
-}
-
-impl Visitor for Formulas {
-    fn activation<Value: Formula, Gradient: Formula>(&mut self, _: Saved) -> Result<()> {
-        self.maps.extend([Elementwise::of::<Value>(), Elementwise::of::<Gradient>()]);
-        Ok(())
-    }
-
-    fn linear<F: Formula>(&mut self) -> Result<()> {
-        self.maps.push(Elementwise::of::<F>());
-        Ok(())
-    }
-
-    fn arithmetic<F: Formula>(&mut self) -> Result<()> {
-        self.arithmetic.push(Elementwise::of::<F>());
-        Ok(())
-    }
-}
 
 /// The C that the kernels expect to follow `kernels/common.cu`.
 pub(crate) fn source() -> String {
     let rules: Vec<RecordedRule> = RuleKind::ALL.iter().map(|kind| kind.record()).collect();
     let constants = rules.iter().map(|rule| rule.constants.results.len()).max().unwrap_or(0);
-    let exp_of_negative = Expression::record(|inputs| {
-        let x = inputs.one();
-        [x.below(EXP_FLOOR).select(0.0, x.exp())]
-    });
     let mut source = vec![
         format!(
             "enum {{ SETTINGS = {SETTINGS}, RULE_SETTINGS = {RULE_SETTINGS}, RULE_CONSTANTS = {constants} }};\n"
         ),
-        function("exp_of_negative", &exp_of_negative),
+        exp_of_negative(),
     ];
     source.extend(scalar::helpers().iter().map(|(name, expression)| function(name, expression)));
     source.extend([
@@ -91,6 +40,31 @@ pub(crate) fn source() -> String {
         ),
     ]);
     source.join("\n")
+}
+
+/// The one function that printed formulas call, beyond the C library's.
+pub(crate) fn exp_of_negative() -> String {
+    let expression = Expression::record(|inputs| {
+        let x = inputs.one();
+        [x.below(EXP_FLOOR).select(0.0, x.exp())]
+    });
+    function("exp_of_negative", &expression)
+}
+
+/// A block of statements that assigns a formula's result to `target`. Any settings follow the first two inputs.
+pub(crate) fn block(expression: &Expression, inputs: &[String], settings: &[f32], target: &str) -> String {
+    let mut inputs = inputs.to_vec();
+    inputs.resize(inputs.len().max(2), "0".into());
+    inputs.extend(settings.iter().copied().map(constant));
+    format!("{{\n{}}}\n", statements(expression, FLOAT, &inputs, &[target.into()]))
+}
+
+pub(crate) fn constant(value: f32) -> String {
+    if value.is_finite() {
+        format!("{value:?}f")
+    } else {
+        format!("__uint_as_float({:#x}u)", value.to_bits())
+    }
 }
 
 fn function(name: &str, expression: &Expression) -> String {
@@ -148,8 +122,7 @@ fn statements(
     let steps = expression.nodes.iter().enumerate().map(|(position, node)| {
         let value = match *node {
             Node::Input(index) => inputs.get(index).map_or("0", String::as_str).to_owned(),
-            Node::Constant(value) if value.is_finite() => format!("{value:?}f"),
-            Node::Constant(value) => format!("__uint_as_float({:#x}u)", value.to_bits()),
+            Node::Constant(value) => constant(value),
             Node::Unary(function, x) => unary(function, &format!("t{x}"), suffix),
             Node::Binary(operator, a, b) => binary(operator, &format!("t{a}"), &format!("t{b}"), suffix),
             Node::Select { truth, yes, no } => format!("t{truth} ? t{yes} : t{no}"),
@@ -180,7 +153,7 @@ fn unary(function: Function, x: &str, suffix: &str) -> String {
     format!("{name}{suffix}({x})")
 }
 
-fn binary(operator: Operator, a: &str, b: &str, suffix: &str) -> String {
+pub(crate) fn binary(operator: Operator, a: &str, b: &str, suffix: &str) -> String {
     let sign = match operator {
         Operator::Pow => return format!("pow{suffix}({a}, {b})"),
         Operator::Add => "+",

@@ -16,10 +16,13 @@
 mod accelerator;
 mod collectives;
 mod context;
+mod custom;
 mod driver;
 mod faults;
 mod formulas;
+mod fused;
 mod gemm;
+mod generated;
 mod gpus;
 mod guard;
 mod handle;
@@ -38,8 +41,10 @@ mod shelf;
 mod shortage;
 mod source;
 mod survey;
+mod workspace;
 
 pub use collectives::{DeviceValue, NcclBuilder, NcclContext};
+pub use custom::CudaKernel;
 pub use settings::Cuda;
 pub use survey::{Finding, Survey};
 

@@ -11,7 +11,7 @@ use crate::driver::{Address, Command, Function, Launch, MAX_WORDS, Resource, THR
 use crate::gpus::{Gpus, Lane, Owned};
 
 /// Enough to fill any GPU; each thread then takes several elements.
-const MAX_BLOCKS: usize = 4096;
+pub(crate) const MAX_BLOCKS: usize = 4096;
 /// Up to this size a kernel copies, since in a graph it follows other kernels without a change of
 /// engine.
 const MAX_KERNEL_COPY_BYTES: usize = 1 << 20;
@@ -23,6 +23,8 @@ pub(crate) const CHUNK: usize = 1024;
 pub(crate) const MAX_LOOPS: usize = 16;
 /// The columns that one block of `sum_rows` takes.
 pub(crate) const STRIP: usize = 32;
+/// The blocks of a generated kernel whose sums over rows are added up at a time.
+pub(crate) const FAN: usize = 16;
 
 /// An operand on a GPU.
 #[derive(Clone, Copy, Default)]

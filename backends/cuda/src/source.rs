@@ -1,4 +1,4 @@
-//! The CUDA C that NVRTC compiles when a GPU is opened.
+//! The CUDA C that NVRTC compiles when a GPU is opened, and what later modules start with.
 
 use std::sync::LazyLock;
 
@@ -7,10 +7,12 @@ use oarlock_ops::step::{report, verdict};
 
 use crate::driver::{MAX_WORDS, Module, THREADS};
 use crate::formulas;
-use crate::queue::{CHUNK, MAX_LOOPS, STRIP, TABLE_ENTRIES};
+use crate::queue::{CHUNK, FAN, MAX_LOOPS, STRIP, TABLE_ENTRIES};
 use crate::settings::MAX_PLACES;
 
 const PRELUDE: &str = include_str!("../kernels/prelude.cu");
+const NUMBERS: &str = include_str!("../kernels/numbers.cu");
+const TILES: &str = include_str!("../kernels/fused/tiles.cu");
 const COMMON: &str = include_str!("../kernels/common.cu");
 
 /// A file may use what those before it define.
@@ -21,6 +23,7 @@ const KERNELS: &str = concat!(
     include_str!("../kernels/tensor/movement.cu"),
     include_str!("../kernels/tensor/elementwise.cu"),
     include_str!("../kernels/tensor/arithmetic.cu"),
+    include_str!("../kernels/tensor/matmul.cu"),
     include_str!("../kernels/tensor/positions.cu"),
     include_str!("../kernels/tensor/sums.cu"),
     include_str!("../kernels/step/accumulate.cu"),
@@ -41,7 +44,8 @@ const KERNELS: &str = concat!(
 /// The kernels of the standard ops, with the formulas that they call.
 pub fn standard_module() -> &'static Module {
     static MODULE: LazyLock<Module> = LazyLock::new(|| Module {
-        source: [&prelude(THREADS, None), &layouts(), COMMON, &formulas::source(), KERNELS].join("\n"),
+        source: [&prelude(THREADS, None), NUMBERS, &layouts(), COMMON, &formulas::source(), KERNELS]
+            .join("\n"),
         kernels: kernel_names().map(String::from).collect(),
     });
     &MODULE
@@ -52,6 +56,12 @@ pub fn standard_module() -> &'static Module {
 pub(crate) fn prelude(threads: usize, words: Option<usize>) -> String {
     let fits = words.map_or(format!("<= {}", 8 * MAX_WORDS), |words| format!("== {}", 8 * words));
     format!("#define THREADS {threads}\n#define FITS_LAUNCH(bytes) ((bytes) {fits})\n{PRELUDE}")
+}
+
+/// What comes before the kernels that are printed for fused ops.
+pub(crate) fn for_generated() -> String {
+    [&prelude(THREADS, None), NUMBERS, &format!("#define FAN {FAN}u"), &formulas::exp_of_negative(), TILES]
+        .join("\n")
 }
 
 /// The kernels in [`standard_module`].

@@ -6,10 +6,10 @@
 //! values, is put off until after the group.
 
 use anyhow::Result;
-use oarlock_ir::{Attributes, Edit, Graph, Layout, OpHandle, OpId, Property, Rewriter, Role, VarId};
+use oarlock_ir::{Attributes, Edit, Graph, Layout, OpHandle, OpId, Property, Rewriter, Role, VarId, VarType};
 use oarlock_ops::fused::{Fused, Step};
 use oarlock_ops::tensor::Product;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::live::Live;
 use crate::blocks::LEAST_PART_BYTES;
@@ -23,7 +23,7 @@ pub(super) const PRODUCT_ROWS: usize = 96;
 /// A product with a larger weight is better at blocking itself.
 pub(super) const MOST_STEP_WEIGHT_BYTES: usize = 256 << 10;
 /// Keeps a fused op's line in the text form within its limit of attributes.
-const MOST_STEPS: usize = 100;
+pub(super) const MOST_STEPS: usize = 100;
 
 /// What it takes to give an op, or a group, one block after another.
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,11 @@ pub(super) fn fuse(live: &Live<'_>) -> Result<Option<Graph>> {
     }
     let graph = Rewriter::new(live.graph)?.run_on(order, |rewriter, op| match fused.remove(&op) {
         None => Ok(Edit::Keep),
-        Some(group) => group.map_or(Ok(()), |group| group.add_to(rewriter, live)).map(|()| Edit::Absorb),
+        Some(None) => Ok(Edit::Absorb),
+        Some(Some(Group { steps, needs, .. })) => {
+            let block_rows = needs.least_rows.max(LIGHT_BLOCK_BYTES / needs.row_bytes.max(1));
+            add_fused(rewriter, live, &steps, block_rows).map(|()| Edit::Absorb)
+        }
     });
     graph.map(Some)
 }
@@ -193,30 +197,38 @@ impl Group {
         }
         Ok(())
     }
+}
 
-    fn add_to(&self, rewriter: &mut Rewriter<'_>, live: &Live<'_>) -> Result<()> {
-        let handles = || self.steps.iter().map(|&op| live.graph.op(op));
-        let (mut inputs, mut numbers) = (Vec::new(), FxHashMap::default());
-        for &input in handles().flat_map(OpHandle::inputs).filter(|var| !self.values.contains_key(var)) {
-            numbers.entry(input).or_insert_with(|| {
-                inputs.push(input);
-                inputs.len() - 1
-            });
-        }
-        let values = handles().flat_map(OpHandle::outputs).copied();
-        numbers.extend(values.clone().zip(inputs.len()..));
-        let outputs: Vec<VarId> = values.filter(|var| self.values[var] != Some(0)).collect();
-        let step = |handle: &OpHandle| Step {
-            op: handle.op().clone(),
-            inputs: handle.inputs().iter().map(|var| numbers[var]).collect(),
-            name: live.name_of(handle.outputs()[0]).to_owned(),
-        };
-        let fused = Fused {
-            steps: handles().map(step).collect(),
-            results: outputs.iter().map(|var| numbers[var]).collect(),
-            block_rows: self.needs.least_rows.max(LIGHT_BLOCK_BYTES / self.needs.row_bytes.max(1)),
-        };
-        let handle = OpHandle::new(fused.op(Fused::KIND)).on(live.graph.op(self.steps[0]).place());
-        rewriter.add_in_place_of(handle, &rewriter.translate(&inputs)?, &outputs)
+/// Adds the op that stands for these steps. Its outputs are the sums over rows, and what other ops read.
+pub(super) fn add_fused(
+    rewriter: &mut Rewriter<'_>,
+    live: &Live<'_>,
+    steps: &[OpId],
+    block_rows: usize,
+) -> Result<()> {
+    let handles = || steps.iter().map(|&op| live.graph.op(op));
+    let values = handles().flat_map(OpHandle::outputs).copied();
+    let made: FxHashSet<VarId> = values.clone().collect();
+    let (mut inputs, mut numbers) = (Vec::new(), FxHashMap::default());
+    for &input in handles().flat_map(OpHandle::inputs).filter(|var| !made.contains(var)) {
+        numbers.entry(input).or_insert_with(|| {
+            inputs.push(input);
+            inputs.len() - 1
+        });
     }
+    numbers.extend(values.clone().zip(inputs.len()..));
+    let is_result = |&var: &VarId| {
+        !live.graph.type_of(var).is_some_and(VarType::has_rows)
+            || live.readers(var).any(|op| !steps.contains(&op))
+    };
+    let outputs: Vec<VarId> = values.filter(is_result).collect();
+    let step = |handle: &OpHandle| Step {
+        op: handle.op().clone(),
+        inputs: handle.inputs().iter().map(|var| numbers[var]).collect(),
+        name: live.name_of(handle.outputs()[0]).to_owned(),
+    };
+    let results = outputs.iter().map(|var| numbers[var]).collect();
+    let fused = Fused { steps: handles().map(step).collect(), results, block_rows };
+    let handle = OpHandle::new(fused.op(Fused::KIND)).on(live.graph.op(steps[0]).place());
+    rewriter.add_in_place_of(handle, &rewriter.translate(&inputs)?, &outputs)
 }

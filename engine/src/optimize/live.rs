@@ -1,7 +1,11 @@
 //! What each optimisation starts from: a graph without the ops that lead nowhere, and what it will run on.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use oarlock_backend::DeviceContext;
 use oarlock_ir::{Graph, OpId, Property, Role, Schemas, VarId, VarType};
+use oarlock_ops::fused::Fused;
 
 use crate::plan::{Planner, live_ops};
 use crate::scope::Scopes;
@@ -15,6 +19,8 @@ pub(super) struct Machine<'a> {
     /// How many places can read one copy of a value.
     pub sharers: usize,
     pub fuses: bool,
+    /// Whether the places have the CPU's kernels. If not, and ops are fused, each fused op is one kernel.
+    pub is_cpu: bool,
     /// Whether collectives are the engine's own, and stay within the process.
     pub owns_collectives: bool,
 }
@@ -23,12 +29,18 @@ impl<'a> Machine<'a> {
     pub fn new(planner: &'a Planner, shares: &'a [usize], scopes: &Scopes) -> Self {
         let (threads, sharers) =
             if scopes.are_one_device() { (planner.threads, shares.len()) } else { (1, 1) };
+        let (is_cpu, kernels) = (scopes.have_cpu_kernels(), planner.registry.kernels());
+        let takes_fused_ops = |context: &Arc<dyn DeviceContext>| {
+            !context.memory().is_host()
+                && kernels.listed(context.kernel_kind()).any(|(op, _)| op == Fused::KIND)
+        };
         Self {
             schemas: planner.registry.schemas(),
             shares,
             threads,
             sharers,
-            fuses: planner.fuses_ops && scopes.have_cpu_kernels(),
+            fuses: planner.fuses_ops && (is_cpu || scopes.contexts.iter().all(takes_fused_ops)),
+            is_cpu,
             owns_collectives: planner.has_own_communicator,
         }
     }

@@ -1,4 +1,4 @@
-//! Makes a compiled graph faster, just before it is planned, without changing a bit of its results.
+//! Makes a compiled graph faster, just before it is planned. On a CPU that changes no bit of its results.
 //!
 //! This comes so late because it depends on the fetches, which must stay whole; on the rows and threads;
 //! and on which values the places share at that moment. In their order:
@@ -6,7 +6,8 @@
 //! 1. `products` read views through strides, and take on the bias and the ReLU that follow them;
 //! 2. with `sharing`, what every place would do alike is done once, and a `joint` product makes a weight's
 //!    gradient for all places;
-//! 3. ops that go row by row are put into `groups`, each of which becomes one fused op.
+//! 3. ops that go row by row are put into `groups`, each of which becomes one fused op. On a GPU,
+//!    `tiles` forms the groups.
 
 mod equal;
 mod groups;
@@ -14,6 +15,7 @@ mod joint;
 mod live;
 mod products;
 mod sharing;
+mod tiles;
 mod views;
 
 use std::sync::Arc;
@@ -64,11 +66,16 @@ pub(crate) fn for_plan(
     shares: &[usize],
     scopes: &mut Scopes,
 ) -> Result<(Arc<Graph>, Assumed)> {
-    if !is_compiled || !scopes.have_cpu_kernels() || Assumed::of(&graph, scopes).is_none() {
+    let machine = Machine::new(planner, shares, scopes);
+    let is_optimised =
+        is_compiled && (machine.is_cpu || machine.fuses) && Assumed::of(&graph, scopes).is_some();
+    if !is_optimised || !machine.is_cpu {
         scopes.separate(&equal::written_replicas(&graph, scopes))?;
+    }
+    if !is_optimised {
         return Ok((graph, Assumed::default()));
     }
-    let (original, machine) = (Arc::clone(&graph), Machine::new(planner, shares, scopes));
+    let original = Arc::clone(&graph);
     if machine.fuses {
         graph = products::simplify(&Live::new(&graph, machine))?.map_or(graph, Arc::new);
     }
@@ -76,12 +83,16 @@ pub(crate) fn for_plan(
         graph = sharing::share(&Live::new(&graph, machine), scopes)?.map_or(graph, Arc::new);
     }
     if machine.fuses {
-        graph = groups::fuse(&Live::new(&graph, machine))?.map_or(graph, Arc::new);
+        graph = fuse(&Live::new(&graph, machine))?.map_or(graph, Arc::new);
     }
     Ok((graph, Assumed::of(&original, scopes).unwrap_or_default()))
 }
 
-/// The graph after fusion alone, which any runtime can load.
+fn fuse(live: &Live<'_>) -> Result<Option<Graph>> {
+    if live.machine.is_cpu { groups::fuse(live) } else { tiles::fuse(live) }
+}
+
+/// The graph after fusion alone, which any runtime on the same kind of device can load.
 pub(crate) fn fused_on_each_place(
     graph: &Graph,
     planner: &Planner,
@@ -90,7 +101,7 @@ pub(crate) fn fused_on_each_place(
 ) -> Result<Graph> {
     let (mut graph, machine) = (graph.clone(), Machine::new(planner, shares, scopes));
     if machine.fuses {
-        for pass in [products::simplify, groups::fuse] {
+        for pass in [products::simplify, fuse] {
             graph = pass(&Live::new(&graph, machine))?.unwrap_or(graph);
         }
     }

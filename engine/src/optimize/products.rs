@@ -124,8 +124,10 @@ fn merge(live: &Live<'_>, op: OpId) -> Result<Merged> {
         };
         let bias = take(Property::Addition, Some(&columns));
         let relu = take(Property::Rectifier, None);
-        let masked = !relu && take(Property::RectifierGradient, Some(result));
-        let packed = merged.product.view_b.is_none()
+        // On a GPU, a generated kernel takes the ReLU's gradient together with the bias's.
+        let masked = !relu && live.machine.is_cpu && take(Property::RectifierGradient, Some(result));
+        let packed = live.machine.is_cpu
+            && merged.product.view_b.is_none()
             && is_worth_packing(live, &merged.product, left, live.type_of(handle.inputs()[1])?);
         merged.product = Product { bias, relu, masked, packed, ..merged.product };
     }

@@ -82,8 +82,6 @@ pub(crate) struct Target<'a> {
     pub seed: u64,
     /// Whether the places have one copy of a sparse table's working set between them.
     pub shares_working_sets: bool,
-    /// Whether every place runs the CPU's kernels.
-    pub has_cpu_kernels: bool,
     /// Whether a step goes on to its end after bad data, as on a GPU, where the host learns of it only then.
     pub runs_past_faults: bool,
 }

@@ -90,7 +90,6 @@ fn compile_by_row(
         world,
         seed: runtime.seed(),
         shares_working_sets,
-        has_cpu_kernels: runtime.scopes.have_cpu_kernels(),
         runs_past_faults: runtime.scopes.contexts[0].accelerator().is_some(),
     };
     let mut step = StepGraph::new(graph, names.of(report), training, target);

@@ -14,6 +14,7 @@ mod float;
 mod formula;
 mod optimizers;
 mod real;
+mod recorded;
 pub(crate) mod table;
 
 pub use activations::{Activation, logistic};
@@ -22,3 +23,4 @@ pub use expression::{Expression, Node, Recording, Symbol};
 pub use formula::{Formula, SETTINGS, Saved, Visitor, settings};
 pub use optimizers::{RULE_SETTINGS, RecordedRule, Rule, RuleKind, RuleUser, Step, flush};
 pub use real::{Function, IntoReal, Operator, Real, Scalar, Truth};
+pub use recorded::{Elementwise, FORMULAS, Formulas};

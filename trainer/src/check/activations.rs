@@ -27,8 +27,10 @@ fn evaluate(runtime: &mut Runtime, activation: Activation, arguments: &Tensor) -
     let grads = Tensor::vector(vec![-1.5f32; arguments.shape()[0]]);
     let (executable, feed) =
         (runtime.compile(&program)?, Feed::new().with("x", arguments).with("grad", &grads));
-    let fetched = runtime.run(&executable, &feed, &["value", "gradient"])?;
-    Ok([fetched.tensor("value")?.as_slice()?, fetched.tensor("gradient")?.as_slice()?].concat())
+    // One at a time, they are not fused into a kernel that would have to be compiled first.
+    let mut fetch =
+        |name| anyhow::Ok(runtime.run(&executable, &feed, &[name])?.tensor(name)?.as_slice()?.to_vec());
+    Ok([fetch("value")?, fetch("gradient")?].concat())
 }
 
 fn compare(rig: &mut Rig, activation: Activation) -> Result<()> {

@@ -21,14 +21,14 @@ const PARAMETER_TOLERANCE: f64 = 2e-3;
 /// Large, so that a gradient near 0 does not make a whole step of a rounding error.
 const EPSILON: f64 = 1e-3;
 
-struct Case {
-    name: &'static str,
-    rows: usize,
-    loss: fn(&mut Net) -> Result<Var>,
-    training: fn(Var) -> Training,
+pub(super) struct Case {
+    pub name: &'static str,
+    pub rows: usize,
+    pub loss: fn(&mut Net) -> Result<Var>,
+    pub training: fn(Var) -> Training,
 }
 
-const CASES: &[Case] = &[
+pub(super) const CASES: &[Case] = &[
     Case {
         name: "products, relu, cross-entropy, SGD",
         rows: 37,
@@ -157,7 +157,7 @@ impl Net {
         self.program.parameter(&name, shape, Init::Uniform(0.7))
     }
 
-    fn classifier(
+    pub fn classifier(
         &mut self,
         widths: &[usize],
         activate: fn(&mut Program, Var) -> Result<Var>,
@@ -240,8 +240,8 @@ struct Trained {
     parameters: Vec<(String, Tensor, Tensor)>,
 }
 
-fn train(runtime: &mut Runtime, number: usize, batches: &[Batch]) -> Result<Trained> {
-    let (case, mut program) = (&CASES[number], runtime.program());
+fn train(runtime: &mut Runtime, case: &Case, number: usize, batches: &[Batch]) -> Result<Trained> {
+    let mut program = runtime.program();
     let weights = program.input("weight", VarType::rows(DType::F32, []))?;
     let mut net = Net {
         x: program.input("x", VarType::rows(DType::F32, [FEATURES]))?,
@@ -274,27 +274,34 @@ fn distance(a: &Tensor, b: &Tensor) -> Result<f64> {
     Ok(pairs.map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>().sqrt())
 }
 
-fn compare(rig: &mut Rig, number: usize) -> Result<()> {
-    let batches =
-        (0..STEPS).map(|_| random_batch(&mut rig.random, CASES[number].rows)).collect::<Result<Vec<_>>>()?;
+/// `number` is the case's own among all, and `slack` multiplies the tolerances.
+pub(super) fn compare(rig: &mut Rig, case: &Case, number: usize, slack: f64) -> Result<()> {
+    let batches = (0..STEPS).map(|_| random_batch(&mut rig.random, case.rows)).collect::<Result<Vec<_>>>()?;
     let (found, expected) =
-        (train(&mut rig.tested, number, &batches)?, train(&mut rig.reference, number, &batches)?);
+        (train(&mut rig.tested, case, number, &batches)?, train(&mut rig.reference, case, number, &batches)?);
     for ((found, expected), update) in found.losses.iter().zip(&expected.losses).zip(1..) {
         ensure!(
-            (found - expected).abs() <= LOSS_TOLERANCE * expected,
+            (found - expected).abs() <= slack * LOSS_TOLERANCE * expected,
             "update {update} has loss {found}, not {expected}"
         );
     }
     for ((name, _, found), (_, before, expected)) in found.parameters.iter().zip(&expected.parameters) {
         let (error, movement) = (distance(found, expected)?, distance(before, expected)?);
         ensure!(
-            error <= PARAMETER_TOLERANCE * movement,
+            error <= slack * PARAMETER_TOLERANCE * movement,
             "`{name}` is off by {error:e} after moving {movement:e}"
         );
     }
     Ok(())
 }
 
+/// Each op runs on its own, since fusion would leave many kernels unused.
 pub(super) fn verify(rig: &mut Rig, report: Report<'_>) -> Result<()> {
-    CASES.iter().enumerate().try_for_each(|(number, case)| report(case.name, compare(rig, number)))
+    let fuses = rig.tested.replace_op_fusion(false);
+    let verified = CASES
+        .iter()
+        .zip(0..)
+        .try_for_each(|(case, number)| report(case.name, compare(rig, case, number, 1.0)));
+    rig.tested.replace_op_fusion(fuses);
+    verified
 }

@@ -11,7 +11,7 @@ impl Net {
         self.program.buffer(&name, [len], Init::Constant(start))
     }
 
-    fn projection(&mut self, outputs: usize) -> Result<Var> {
+    pub(super) fn projection(&mut self, outputs: usize) -> Result<Var> {
         let weight = self.parameter(&[FEATURES, outputs])?;
         self.program.matmul(self.x, weight)
     }

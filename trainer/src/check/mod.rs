@@ -4,6 +4,7 @@ mod activations;
 mod bandwidth;
 mod batch;
 mod collectives;
+mod fusion;
 mod kernels;
 mod layers;
 mod sequences;
@@ -35,6 +36,7 @@ impl Rig {
 
 pub fn verify(rig: &mut Rig, report: Report<'_>) -> Result<()> {
     kernels::verify(rig, report)?;
+    fusion::verify(rig, report)?;
     activations::verify(rig, report)?;
     table::verify(rig, report)?;
     collectives::verify(rig, report)
@@ -65,6 +67,18 @@ mod tests {
         assert_eq!(failures, [""; 0]);
         let unused: Vec<_> = seam::kernel_names().filter(|name| !counts.kernels.contains_key(name)).collect();
         assert!(unused.is_empty() && counts.replays > 0, "never launched: {unused:?}");
+        assert!(counts.epilogues > 0 && counts.bf16_products > 0);
+        let generated: String = counts
+            .modules
+            .iter()
+            .filter_map(|module| module.source.split_once("struct Of_"))
+            .map(|it| it.1)
+            .collect();
+        for part in
+            ["fold<1,", "fold<64,", "multiply<", "multiply_rounded<", "add_up_blocks", "(spilled +", "draw("]
+        {
+            assert!(generated.contains(part), "no generated kernel has `{part}`");
+        }
         Ok(())
     }
 

@@ -17,9 +17,6 @@ DEVICE float from_f16(u16 half) {
     return __uint_as_float(sign | __float_as_uint((float)rest / 16777216.0f));
 }
 
-// Drops the low `bits` bits, rounding to the nearest and ties to even.
-DEVICE u32 round_off(u32 value, int bits) { return (value + (1u << (bits - 1)) - 1 + (value >> bits & 1)) >> bits; }
-
 DEVICE u16 to_f16(float value) {
     const u32 sign = __float_as_uint(value) >> 16 & 0x8000u;
     const float size = fabsf(value);
@@ -28,9 +25,6 @@ DEVICE u16 to_f16(float value) {
     if (size < 1.0f / 16384.0f) return sign | (u32)rintf(size * 16777216.0f);
     return sign | round_off(__float_as_uint(size) - (112u << 23), 13);
 }
-
-DEVICE float from_bf16(u16 half) { return __uint_as_float((u32)half << 16); }
-DEVICE u16 to_bf16(float value) { return value != value ? 0x7fc0u : round_off(__float_as_uint(value), 16); }
 
 // Once met, NaN wins.
 template <class T> DEVICE T extreme(i64 reduction, T a, T b) {

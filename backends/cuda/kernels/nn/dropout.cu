@@ -1,19 +1,5 @@
 // Dropout, with the CPU's random numbers, and the position that they follow: rows, then updates.
 
-DEVICE u64 mix(u64 key, u64 value) {
-    u64 x = key + (value + 1) * 0x9e3779b97f4a7c15ull;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebull;
-    return x ^ x >> 31;
-}
-
-DEVICE u32 draw(u64 row_key, u32 column) {
-    u32 x = (u32)row_key + column * 0x9e3779b9u;
-    x = (x ^ x >> 16) * 0x85ebca6bu ^ (u32)(row_key >> 32);
-    x = (x ^ x >> 13) * 0xc2b2ae35u;
-    return (x ^ x >> 16) * 0x85ebca6bu >> 8;
-}
-
 // The last four fields are those of `Masks` in the ops.
 struct Dropout { float* values; i64 count; const u64* position; i64 width, field; u64 key, threshold; double scale; };
 

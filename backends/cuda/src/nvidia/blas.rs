@@ -41,19 +41,19 @@ functions! {
         *const f32, *mut f32, c_int, c_longlong, c_int
     ) -> cublasStatus_t;
     // The loader finds these in the cuBLASLt that this cuBLAS is bound to.
-    create_operation = "cublasLtMatmulDescCreate" (*mut Opaque, cublasComputeType_t, cudaDataType_t) -> cublasStatus_t;
-    set_operation = "cublasLtMatmulDescSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
-    destroy_operation = "cublasLtMatmulDescDestroy" (Opaque) -> cublasStatus_t;
-    create_layout = "cublasLtMatrixLayoutCreate" (*mut Opaque, cudaDataType_t, u64, u64, i64) -> cublasStatus_t;
-    set_layout = "cublasLtMatrixLayoutSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
-    destroy_layout = "cublasLtMatrixLayoutDestroy" (Opaque) -> cublasStatus_t;
-    create_preference = "cublasLtMatmulPreferenceCreate" (*mut Opaque) -> cublasStatus_t;
-    set_preference = "cublasLtMatmulPreferenceSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
-    destroy_preference = "cublasLtMatmulPreferenceDestroy" (Opaque) -> cublasStatus_t;
-    heuristic = "cublasLtMatmulAlgoGetHeuristic" (
+    pub(super) create_operation = "cublasLtMatmulDescCreate" (*mut Opaque, cublasComputeType_t, cudaDataType_t) -> cublasStatus_t;
+    pub(super) set_operation = "cublasLtMatmulDescSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    pub(super) destroy_operation = "cublasLtMatmulDescDestroy" (Opaque) -> cublasStatus_t;
+    pub(super) create_layout = "cublasLtMatrixLayoutCreate" (*mut Opaque, cudaDataType_t, u64, u64, i64) -> cublasStatus_t;
+    pub(super) set_layout = "cublasLtMatrixLayoutSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    pub(super) destroy_layout = "cublasLtMatrixLayoutDestroy" (Opaque) -> cublasStatus_t;
+    pub(super) create_preference = "cublasLtMatmulPreferenceCreate" (*mut Opaque) -> cublasStatus_t;
+    pub(super) set_preference = "cublasLtMatmulPreferenceSetAttribute" (Opaque, u32, *const c_void, usize) -> cublasStatus_t;
+    pub(super) destroy_preference = "cublasLtMatmulPreferenceDestroy" (Opaque) -> cublasStatus_t;
+    pub(super) heuristic = "cublasLtMatmulAlgoGetHeuristic" (
         Opaque, Opaque, Opaque, Opaque, Opaque, Opaque, Opaque, c_int, *mut cublasLtMatmulHeuristicResult_t, *mut c_int
     ) -> cublasStatus_t;
-    matmul = "cublasLtMatmul" (
+    pub(super) matmul = "cublasLtMatmul" (
         Opaque, Opaque, *const f32, *const c_void, Opaque, *const c_void, Opaque, *const f32, *const c_void, Opaque,
         *mut c_void, Opaque, *const cublasLtMatmulAlgo_t, *mut c_void, usize, cudaStream_t
     ) -> cublasStatus_t;

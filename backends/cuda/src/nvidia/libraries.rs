@@ -62,9 +62,9 @@ impl Wanted {
 /// which would mix versions, and it does not know the name under which NCCL ships.
 macro_rules! functions {
     ($name:ident from $wanted:ident, $oldest:literal;
-     $($field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)*) => {
+     $($visibility:vis $field:ident = $symbol:literal ($($parameter:ty),*) -> $result:ty;)*) => {
         pub(crate) struct $name {
-            $(pub(super) $field: unsafe extern "C" fn($($parameter),*) -> $result,)*
+            $($visibility $field: unsafe extern "C" fn($($parameter),*) -> $result,)*
         }
 
         impl $name {

@@ -3,6 +3,7 @@
 
 mod comm;
 mod define;
+mod fused;
 mod nn;
 mod sparse;
 mod step;
@@ -15,7 +16,8 @@ pub(crate) use self::define::{input, output};
 pub(crate) use self::tensor::ID_BYTES;
 
 pub(crate) fn kernels() -> Result<Kernels> {
-    let groups = [comm::FAMILIES, nn::FAMILIES, sparse::FAMILIES, step::FAMILIES, tensor::FAMILIES];
+    let groups =
+        [comm::FAMILIES, fused::FAMILIES, nn::FAMILIES, sparse::FAMILIES, step::FAMILIES, tensor::FAMILIES];
     let mut kernels = Kernels::default();
     groups.into_iter().flatten().try_for_each(|register| register(&mut kernels)).map(|()| kernels)
 }

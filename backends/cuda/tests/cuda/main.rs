@@ -46,7 +46,7 @@ mod two_places_a_gpu {
 #[test]
 fn a_trace_shows_streams_replays_and_waits() -> anyhow::Result<()> {
     use oarlock_tests::traces::{Timeline, traced_steps};
-    let trace = traced_steps(places_on(2, |_| 0), 8, 1, usize::MAX)?;
+    let trace = traced_steps(places_on(2, |_| 0).fuse_ops(false), 8, 1, usize::MAX)?;
     let timeline = Timeline::of(&trace)?;
     assert!(timeline.lanes.contains(&"place 1 on cuda:0: compute stream (host time to enqueue)".into()));
     assert_eq!((timeline.count("training step"), timeline.count("wait for devices")), (8, 8));

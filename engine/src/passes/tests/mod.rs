@@ -78,7 +78,6 @@ fn train(file: &str, settings: fn(Training) -> Training, servers: Option<SyncMod
         schemas: &schemas,
         world: World::ALONE,
         seed: 7,
-        has_cpu_kernels: true,
         runs_past_faults: false,
         shares_working_sets: true,
     };

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use oarlock_backend::Kernels;
 use oarlock_ir::DType;
+use oarlock_ops::scalar::FORMULAS;
 use oarlock_ops::tensor::{BITWISE_AND, Walk};
 
 use super::movement::walk_words;
-use crate::formulas::FORMULAS;
 use crate::ops::define::{F32, INTEGERS, checking_elements, define, per_element};
 
 const ORDERED: &[DType] = &[DType::I32, DType::I64, DType::Bool];

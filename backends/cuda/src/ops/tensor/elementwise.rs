@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use oarlock_backend::{Kernel, Kernels};
-use oarlock_ops::scalar::settings;
+use oarlock_ops::scalar::{FORMULAS, settings};
 
-use crate::formulas::FORMULAS;
 use crate::ops::define::{F32, define, input, output, per_element};
 
 pub(super) fn register(kernels: &mut Kernels) -> Result<()> {

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod elementwise;
 mod embedding;
+mod factors;
 mod matmul;
 mod movement;
 mod positions;

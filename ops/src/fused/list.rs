@@ -1,8 +1,8 @@
 //! The op that stands for a list of other ops, all of which treat the rows of a batch one by one.
 //!
-//! The engine takes a few rows through the whole list before it starts on the next few, so the values in
-//! between stay in the cache and need no room in a plan. Each step is still its op's own kernel, and so
-//! fusing changes no bit.
+//! A device takes a few rows through the whole list before it starts on the next few, so the values in
+//! between stay close at hand and need no room in a plan. On a CPU each step is still its op's own kernel,
+//! and so fusing changes no bit.
 
 use anyhow::{Context, Result, ensure};
 use oarlock_ir::{
@@ -31,7 +31,7 @@ pub struct Fused {
     pub steps: Vec<Step>,
     /// The numbers of the values that are the op's outputs.
     pub results: Vec<usize>,
-    /// The most rows that go through the steps together.
+    /// The most rows that go through the steps together, on a CPU.
     pub block_rows: usize,
 }
 
