@@ -28,6 +28,7 @@ pages! {
     checkpoints: "docs/checkpoints.md",
     click_models: "docs/click-models.md",
     cuda: "docs/cuda.md",
+    cuda_kernels: "docs/cuda-kernels.md",
     #[cfg(feature = "gloo")]
     distributed: "docs/distributed.md",
     embedding: "docs/embedding.md",
