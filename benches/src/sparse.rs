@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::{
-    DType, Feed, Init, Lod, Ops, Optimizer, PassKeys, PooledPull, Runtime, SparseOps, SparseRule,
-    SparseTable, Tensor, TrainStep, Training, VarType,
+    DType, Feed, Init, Lod, Ops, Optimizer, PassKeys, PooledPull, Runtime, RuntimeBuilder, SparseOps,
+    SparseRule, SparseTable, Tensor, TrainStep, Training, VarType,
 };
 use oarlock_table::Table;
 use xxhash_rust::xxh3::xxh3_64;
@@ -46,10 +46,10 @@ fn compile(runtime: &mut Runtime, rule: &SparseRule) -> Result<TrainStep> {
 
 /// As the peers count: the median over all passes but the first. One thread trains while another
 /// readies the next pass, and a pass's time includes any wait for that.
-pub fn keys_per_second() -> Result<f64> {
+pub fn keys_per_second(runtime: RuntimeBuilder) -> Result<f64> {
     let mut rule = SparseRule::new(WIDTH);
     (rule.embedx_threshold, rule.embedx_range) = (0.0, 0.01);
-    let mut runtime = Runtime::builder().cpu_places(1).threads(1).build()?;
+    let mut runtime = runtime.build()?;
     let mut step = compile(&mut runtime, &rule)?;
     let passes: Vec<Vec<u64>> = (0..PASSES).map(keys_of_pass).collect();
     let labels: Vec<f32> = (0..PASS_ROWS).map(|row| f32::from(row % 4 == 0)).collect();
@@ -83,8 +83,9 @@ pub fn keys_per_second() -> Result<f64> {
             let _ = begun.send(());
             let feed = Feed::new().with("slots", &positions).with("counts", &counts).with("labels", &labels);
             for first in (0..PASS_ROWS).step_by(BATCH) {
-                step.run(&mut runtime, &feed.clone().range(first..first + BATCH), &[])?;
+                step.submit(&mut runtime, &feed.clone().range(first..first + BATCH), false)?;
             }
+            step.finish(&mut runtime)?;
             step.end_pass(&mut runtime, "table", table)?;
             ends.push(Instant::now());
         }

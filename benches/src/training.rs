@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use oarlock_engine::testkit::{TimedTask, time_tasks};
 use oarlock_engine::{
-    DType, Feed, Init, Ops, Optimizer, PlanInfo, Runtime, RuntimeBuilder, Tensor, TrainStep, Training,
-    VarType,
+    DType, Feed, Init, Ops, Optimizer, PlanInfo, Resident, Runtime, RuntimeBuilder, Tensor, TrainStep,
+    Training, VarType,
 };
 use oarlock_fit::config::StepSize;
 
@@ -20,6 +20,8 @@ const ROWS: usize = 8192;
 pub const WIDE: &[usize] = &[256, 128];
 /// The hidden layers of `deep`.
 pub const DEEP: &[usize] = &[64; 16];
+/// The hidden layers of `large`, on GPUs.
+pub const LARGE: &[usize] = &[1024, 1024, 512, 256];
 
 /// What the trainer would choose its places from, for a network with these hidden layers.
 pub fn step_size(hidden: &[usize], rows: usize) -> StepSize {
@@ -92,18 +94,31 @@ impl Steps {
         })
     }
 
-    /// The time of `count` steps, each submitted while the one before it runs.
-    pub fn submit(&mut self, count: usize) -> Result<Duration> {
-        let whole = Feed::new().with("x", &self.features).with("label", &self.labels);
+    /// The time of `count` steps on shuffled rows, each submitted while the one before it runs. They are fed
+    /// from `resident`, which [`resident`](Self::resident) made, or else from the host.
+    pub fn submit(&mut self, count: usize, resident: Option<&[Resident; 2]>) -> Result<Duration> {
+        let whole = match resident {
+            Some([features, labels]) => {
+                Feed::new().with_resident("x", features).with_resident("label", labels)
+            }
+            None => Feed::new().with("x", &self.features).with("label", &self.labels),
+        };
+        // An odd stride visits every row once.
+        let order: Vec<usize> = (0..ROWS).map(|row| row * 2741 % ROWS).collect();
         timed(|| {
-            for start in (0..=ROWS - self.batch).step_by(self.batch).cycle().take(count) {
-                let feed = whole.clone().range(start..start + self.batch);
+            for rows in order.chunks_exact(self.batch).cycle().take(count) {
+                let feed = whole.clone().select(rows);
                 let earlier = self.step.submit(&mut self.runtime, &feed, false)?;
                 self.first_loss = self.first_loss.or(earlier.map(|update| update.loss));
             }
             self.last_loss = self.step.finish(&mut self.runtime)?.map_or(f64::NAN, |update| update.loss);
             Ok(())
         })
+    }
+
+    /// The features and the labels, for a GPU to keep.
+    pub fn resident(&self) -> [Resident; 2] {
+        [&self.features, &self.labels].map(|tensor| Resident::new(tensor.clone()))
     }
 
     /// The tasks of one step.

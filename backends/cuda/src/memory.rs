@@ -78,7 +78,7 @@ impl Pinned {
 
     /// The block as words that the host and a GPU may use at the same time.
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the block is initialised and aligned, and a GPU reads and writes an aligned word whole.
+        // SAFETY: the block is initialised and aligned, and any bits that a GPU leaves there are a valid word.
         unsafe { slice::from_raw_parts(self.address() as *const AtomicU64, self.bytes / size_of::<u64>()) }
     }
 

@@ -11,9 +11,9 @@ use oarlock_benches::collective::{Collective, Exchange, many_small, resnet50};
 use oarlock_benches::planning::{Compiling, Planning};
 use oarlock_benches::schedule::{self, Schedule};
 use oarlock_benches::simulation;
-use oarlock_benches::training::{DEEP, Steps, WIDE};
+use oarlock_benches::training::{DEEP, LARGE, Steps, WIDE};
 use oarlock_cuda::Cuda;
-use oarlock_engine::{Optimizer, Runtime, Strategy};
+use oarlock_engine::{Optimizer, Precision, Runtime, RuntimeBuilder, Strategy};
 
 fn report(workload: &str, peer: &str, value: f64, unit: &str) {
     println!("{}", serde_json::json!({"workload": workload, "peer": peer, "value": value, "unit": unit}));
@@ -113,34 +113,45 @@ fn simulate() -> Result<()> {
     Ok(())
 }
 
-fn sparse_table() -> Result<()> {
-    let mut rates = (0..5).map(|_| oarlock_benches::sparse::keys_per_second()).collect::<Result<Vec<_>>>()?;
+fn sparse_table(workload: &str, runtime: impl Fn() -> Result<RuntimeBuilder>) -> Result<()> {
+    let mut rates =
+        (0..5).map(|_| oarlock_benches::sparse::keys_per_second(runtime()?)).collect::<Result<Vec<_>>>()?;
     rates.sort_by(f64::total_cmp);
-    report("sparse/table", "oarlock", rates[2], "keys/s");
+    report(workload, "oarlock", rates[2], "keys/s");
     Ok(())
 }
 
-/// On the first GPU, as `peers/train_dense_cuda.py` measures PyTorch.
+/// The engine's steady steps on the first GPU, and what graphs and resident data each add. Beside the whole runs
+/// of `peers/train_cuda.py`, these show how much of a run goes to its start and to the table's passes.
 fn cuda() -> Result<()> {
-    const BATCH: usize = 128;
-    const WINDOW: usize = 500;
-    for (model, hidden) in [("wide", WIDE), ("deep", DEEP)] {
-        for (peer, graphs) in [("oarlock", true), ("oarlock-no-graphs", false)] {
-            let runtime = Runtime::builder().devices(Cuda::places([0]).graphs(graphs).open()?);
-            let mut steps = Steps::new(hidden, BATCH, runtime, |training| training)?;
-            steps.submit(WINDOW)?;
-            let mut times = (0..9).map(|_| steps.submit(WINDOW)).collect::<Result<Vec<_>>>()?;
+    let gpu = || Cuda::places([0]);
+    let variants = [
+        ("f32", gpu(), Precision::F32, true),
+        ("tf32", gpu().tf32(true), Precision::F32, true),
+        ("bf16", gpu(), Precision::Bf16, true),
+        ("tf32-from-host", gpu().tf32(true), Precision::F32, false),
+        ("tf32-no-graphs", gpu().tf32(true).graphs(false), Precision::F32, true),
+    ];
+    for (model, hidden, batch, window) in
+        [("wide", WIDE, 128, 500), ("deep", DEEP, 128, 500), ("large", LARGE, 8192, 40)]
+    {
+        for (variant, cuda, precision, is_resident) in variants.clone() {
+            let runtime = Runtime::builder().devices(cuda.open()?);
+            let mut steps =
+                Steps::with_optimizer(hidden, batch, runtime, Optimizer::adam(1e-3), |training| {
+                    training.precision(precision)
+                })?;
+            let resident = is_resident.then(|| steps.resident());
+            steps.submit(window, resident.as_ref())?;
+            let mut times =
+                (0..5).map(|_| steps.submit(window, resident.as_ref())).collect::<Result<Vec<_>>>()?;
             steps.verify()?;
             times.sort();
-            report(
-                &format!("cuda/{model}"),
-                peer,
-                (WINDOW * BATCH) as f64 / times[4].as_secs_f64(),
-                "samples/s",
-            );
+            let rate = (window * batch) as f64 / times[2].as_secs_f64();
+            report(&format!("cuda-steady/{model}"), &format!("oarlock-{variant}"), rate, "samples/s");
         }
     }
-    Ok(())
+    sparse_table("cuda-steady/table", || Ok(Runtime::builder().devices(gpu().open()?)))
 }
 
 /// The processor time that this process's threads have had.
@@ -191,7 +202,7 @@ fn main() -> Result<()> {
         ["step"] => step(),
         ["places"] => places(),
         ["simulate"] => simulate(),
-        ["sparse"] => sparse_table(),
+        ["sparse"] => sparse_table("sparse/table", || Ok(Runtime::builder().cpu_places(1).threads(1))),
         ["cuda"] => cuda(),
         ["idle"] => idle(),
         ["memory"] => memory(),

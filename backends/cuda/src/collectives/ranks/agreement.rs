@@ -114,7 +114,8 @@ impl Agreement {
         self.board.words()[0].store(self.word(self.step + 1, way), Ordering::Release);
     }
 
-    /// Enqueues the end of a graph. All ranks get the same words, whenever each host wrote its own.
+    /// Enqueues the end of a graph. All ranks get the same words, whenever each host wrote its own. One that
+    /// is old, or was read while it was being written, matches nothing.
     pub fn swap_announcements(&self, queue: &Queue) -> Result<()> {
         let (board, gathered) = (self.board.address(), self.gathered.handle.raw);
         queue.copy_nearby(board, gathered + (WORD * self.control.rank()) as u64, WORD)?;
