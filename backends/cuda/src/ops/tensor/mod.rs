@@ -3,12 +3,13 @@
 mod arithmetic;
 mod elementwise;
 mod embedding;
+mod factors;
 mod matmul;
 mod movement;
 mod positions;
 mod sums;
 
-pub(crate) use self::embedding::{ID_BYTES, Sorter};
+pub(crate) use self::embedding::{ID_BYTES, Sorter, new_rows};
 use super::define::Register;
 
 pub(super) const FAMILIES: &[Register] = &[
