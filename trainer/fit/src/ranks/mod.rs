@@ -22,7 +22,8 @@ pub use token::TOKEN_VARIABLE;
 pub type Facts = Vec<(&'static str, String)>;
 
 const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this oarlock was built without it: \
-    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo`; \
+    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo` \
+    or `pip install .`; \
     or use parameter servers, which need no Gloo: `oarlock launch --servers 1`";
 
 /// How this process reaches the others.

@@ -7,6 +7,8 @@ mod best;
 mod facts;
 mod ledger;
 mod objective;
+#[cfg(test)]
+mod on_gpus;
 mod passes;
 mod pause;
 mod plan;
