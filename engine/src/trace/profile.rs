@@ -79,8 +79,9 @@ impl Display for Profile<'_> {
 
         heading(f, "Slowest ops, over all places")?;
         let ops = self.rows(|label| {
-            // A fused op is listed by its steps.
-            let site = label.site.as_ref().filter(|_| !label.name.starts_with(Fused::TITLE))?;
+            // A fused op is listed by its steps. On a GPU it is one kernel, and has none.
+            let site =
+                label.site.as_ref().filter(|_| steps.is_empty() || !label.name.starts_with(Fused::TITLE))?;
             Some(format!("  {} -> {}", label.name, site.outputs))
         });
         ops.iter().take(SLOWEST_OPS).try_for_each(|(name, total)| row(f, name, *total, whole))?;

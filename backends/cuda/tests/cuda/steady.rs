@@ -8,6 +8,7 @@ use oarlock_cuda::Cuda;
 use oarlock_cuda_sim::{Counts, Simulator};
 use oarlock_engine::{Compression, Optimizer, Resident, Runtime, RuntimeBuilder, Strategy, Training};
 use oarlock_tests::assert_fails;
+use oarlock_tests::values::floats;
 
 use crate::pipeline::{Batch, Model, cpu};
 use crate::ranks::on_ranks_of;
@@ -143,6 +144,28 @@ fn batches_that_keep_growing_are_seldom_captured() -> Result<()> {
         (4..=10).contains(&captures) && replays > steps * 3 / 4,
         "{captures} captures, {replays} replays"
     );
+    Ok(())
+}
+
+#[test]
+fn evaluation_of_sequences_is_replayed_and_a_fetched_gradient_has_no_padding() -> Result<()> {
+    let (simulator, model) = (Simulator::new(1, 0), oarlock_tests::models::Model::BagOfWords);
+    let (data, mut seen) = (model.data(200)?, Vec::new());
+    for builder in [simulated(&simulator, Cuda::places([0, 0])), cpu()] {
+        let (mut runtime, mut logits, mut ids) = (builder.build()?, Vec::new(), Vec::new());
+        let mut program = runtime.program();
+        let training = Training::new(model.build(&mut program)?, Optimizer::sgd(0.1));
+        let (mut step, executable) =
+            (runtime.compile_training(&program, &training)?, runtime.compile(&program)?);
+        for feed in (0..200).step_by(10).map(|start| data.feed().range(start..start + 10)) {
+            let outcome = step.run(&mut runtime, &feed, &["table@GRAD"])?;
+            ids.push(outcome.fetched().value("table@GRAD")?.selected_rows()?.ids().to_vec());
+            logits.extend(floats(runtime.run(&executable, &feed, &["logits"])?.tensor("logits")?));
+        }
+        seen.push((logits, ids));
+    }
+    assert_close(WORD_BAGS, &seen[0].0, &seen[1].0);
+    assert!(seen[0].1 == seen[1].1 && simulator.counts().replays >= 10, "{:?}", simulator.counts());
     Ok(())
 }
 
