@@ -191,7 +191,7 @@ fn threads_may_call_their_rings_in_any_order() {
 
 #[test]
 fn ranks_that_call_different_rings_fail_at_the_timeout() {
-    on_ranks(2, 2, |rank, own| {
+    on_ranks(2, 4, |rank, own| {
         assert_fails(own.context()?.barrier(Lane::ring(rank)), &["failed in a barrier"]);
         Ok(())
     });

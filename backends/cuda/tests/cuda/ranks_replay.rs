@@ -23,6 +23,12 @@ fn on_two_ranks<T: Send>(seconds: u64, work: impl Fn(usize, Rank) -> Result<T> +
     (results, simulator.counts().replays)
 }
 
+/// Like `on_two_ranks` for `WIDE`, with a short timeout that its kernels' compiling does not count against.
+fn impatiently(work: impl Fn(usize, Rank) -> Result<()> + Sync) {
+    on_two_ranks(120, |_, rank| WIDE.results(rank.runtime(1)?, &WIDE.passes(1, 1)?, identity));
+    on_two_ranks(4, work);
+}
+
 #[test]
 fn one_ranks_sizes_may_change_alone() -> Result<()> {
     for (workload, merge_steps) in [(CLICK_512, 1), (WORD_BAGS, 1), (WORD_BAGS, 2)] {
@@ -106,7 +112,7 @@ fn ranks_that_turn_to_different_steps_are_told_so() {
 #[test]
 fn a_rank_that_stops_between_replays_is_named() {
     let is_over = Barrier::new(2);
-    on_two_ranks(3, |rank, own| {
+    impatiently(|rank, own| {
         let (mut trainer, pass) =
             (Trainer::new(own.runtime(1)?, WIDE, identity)?, WIDE.passes(1, 8)?.remove(0));
         trainer.train(&pass)?;
@@ -122,7 +128,7 @@ fn a_rank_that_stops_between_replays_is_named() {
 #[test]
 fn a_rank_that_stops_within_a_replay_is_named() {
     let is_over = Barrier::new(2);
-    on_two_ranks(3, |rank, own| {
+    impatiently(|rank, own| {
         let (mut trainer, pass) =
             (Trainer::new(own.runtime(1)?, WIDE, identity)?, WIDE.passes(1, 8)?.remove(0));
         // A GPU works only while its host waits, so the second rank's stands still in the last step.
