@@ -123,6 +123,7 @@ fn neither_a_pause_nor_evaluation_data_changes_the_weights() {
     scratch.succeeds(&format!("train {SHORT} --steps 13 --out run"));
     scratch.succeeds(&format!("train {SHORT} --resume --out run"));
     assert_eq!(scratch.bytes("run/weights.safetensors"), unbroken);
+    assert_eq!(scratch.summary(&format!("train {SHORT} --resume --epochs 6 --out run"))["rows"], 6 * 800);
 }
 
 #[test]
@@ -149,6 +150,42 @@ fn a_member_never_trains_on_the_rows_that_judge_it() {
     let [kept, next] =
         ["run", "next"].map(|run| read_weights(&scratch.path(&format!("{run}/weights.safetensors"))));
     assert_eq!(kept, next);
+}
+
+#[test]
+fn a_trend_does_not_start_over_with_the_new_year() {
+    let scratch = Scratch::new();
+    let row = |day: usize| format!("2025-{:02}-{:02},{}.5\n", 1 + day / 28, 1 + day % 28, 100 + day);
+    scratch.write("train.csv", format!("day,label\n{}", (0..336).map(row).collect::<String>()));
+    scratch.write("new.csv", "day\n2026-01-01\n2026-01-05\n");
+    scratch.succeeds("train --data train.csv --model tabular:16 --epochs 30 --out run");
+    let found = predictions(&scratch, "run", "new.csv");
+    assert!(found.iter().all(|amount| (420.0..455.0).contains(amount)), "{found:?}");
+}
+
+#[test]
+fn a_continued_run_learns_new_categories_and_keeps_the_old_ones() {
+    let scratch = Scratch::new();
+    let table = |kinds: usize, shops: usize, sizes: usize| {
+        let row = |row: usize| {
+            let (kind, shop, size) = (row % kinds, row % shops, row * 7 % sizes);
+            format!("k{kind},s{shop},{size}.5,{}.5\n", 20 * (kind % 2) + 10 * (shop % 3) + size)
+        };
+        format!("kind,shop,size,label\n{}", (0..900).map(row).collect::<String>())
+    };
+    scratch.write("first.csv", table(2, 53, 11));
+    scratch.write("second.csv", table(5, 97, 31));
+    scratch.succeeds("train --data first.csv --model tabular:16 --epochs 10 --out first");
+    scratch.succeeds("train --data second.csv --init-from first --steps 0 --out grown");
+    let [before, after] = ["first", "grown"].map(|run| predictions(&scratch, run, "first.csv"));
+    assert!(before.iter().zip(after).all(|(before, after)| (before - after).abs() < 1e-3));
+
+    let train = "train --data second.csv --eval-data second.csv --init-from first --epochs 20 --out second";
+    scratch.succeeds(&format!("{train} --steps 7"));
+    let summary = scratch.summary(&format!("{train} --resume"));
+    assert!(number(&summary["eval"]["r2"]) > 0.98, "{summary}");
+    let spoilt = scratch.summary("train --data second.csv --init-from second --epochs 1 --lr 1");
+    assert_eq!(spoilt["kept"]["step"], 0);
 }
 
 #[test]
@@ -220,11 +257,17 @@ fn with_more_columns(table: &str, first: usize) -> String {
             String::new(),
         ];
         let (tags, member) = (["a|b", "", "c", "b|c|d"][at % 4], ["yes", "no", "no"][at % 3]);
-        format!("{day},{},{clock},{tags},{member},{}.5,{line}\n", moment[at % 4], at * at % 97)
+        let lasts = [clock.clone(), format!("{} days {clock}", at % 9)];
+        format!(
+            "{day},{},{clock},{},{tags},{member},{}.5,{line}\n",
+            moment[at % 4],
+            lasts[at % 2],
+            at * at % 97
+        )
     };
     let (header, rows) = table.split_once('\n').unwrap();
     format!(
-        "day,moment,clock,tags,member,fee,{header}\n{}",
+        "day,moment,clock,lasts,tags,member,fee,{header}\n{}",
         rows.lines().enumerate().map(more).collect::<String>()
     )
 }

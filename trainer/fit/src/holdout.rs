@@ -67,7 +67,9 @@ impl Holdout {
             }
             (None, Some(_)) if data.rows() < FEWEST_ROWS_TO_HOLD_OUT => Ok((data, None)),
             (None, Some((tabular, _))) => {
-                let (train, folds) = data.in_folds(tabular.members, MOST_HELD_OUT, draw)?;
+                // Whatever the seed, a run that continues on the same rows keeps each member from its own fold.
+                let (train, folds) =
+                    data.in_folds(tabular.members, MOST_HELD_OUT, Draw { seed: 0, ..draw })?;
                 let tolerance = tolerance(folds.iter().flatten().map(Source::rows).sum());
                 let parts = folds
                     .into_iter()

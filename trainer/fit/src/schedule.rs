@@ -86,7 +86,8 @@ impl Display for Schedule {
         write!(f, "--warmup-steps {}", self.warmup)?;
         match self.decay {
             Decay::None => Ok(()),
-            Decay::Cycles { length } => write!(f, " --lr-schedule cycles over {length} updates"),
+            // Without its length, so that a run can be extended. The cycles are then stretched to the new end.
+            Decay::Cycles { .. } => write!(f, " --lr-schedule cycles"),
             Decay::Step { every, gamma } => {
                 write!(f, " --lr-schedule step --lr-step-every {every} --lr-gamma {gamma}")
             }

@@ -68,7 +68,7 @@ pub struct Totals {
 pub struct Kept {
     /// The number of updates that made them.
     pub step: usize,
-    /// The epoch of the last of those, from 1.
+    /// The epoch of the last of those, from 1. It is 0 for the starting weights.
     pub epoch: usize,
     /// The lowest loss.
     pub loss: f64,

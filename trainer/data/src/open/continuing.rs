@@ -1,5 +1,7 @@
 //! Opening training data for a run that resumes, or that continues an earlier one.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use oarlock_messages::{ensure_usage, quoted};
 
@@ -13,6 +15,7 @@ use crate::formats::{Located, digits, tensors};
 use crate::options::DataOptions;
 use crate::rows::reader::Reader;
 use crate::schema::{Input, Schema};
+use crate::tabular;
 
 /// Opens new training and evaluation data under an earlier run's schema. Of the options on columns,
 /// labels and scaling only the weight may change; the others must agree with the schema.
@@ -40,6 +43,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
     };
     let splits = match &mut schema.input {
         Input::Table { columns, dialect, .. } => {
+            dialect.gives_texts = schema.features.is_some();
             let tables = Tables::open(&data, Some(columns), dialect, true)?;
             let weight = weight.map(|text| tables.adopt_column(columns, text)).transpose();
             set_weight(columns, weight.context("--weight")?)?;
@@ -65,7 +69,11 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
             Splits::of_images(idx::read_of_shape(&data, Split::Train, shape, labels)?, &data, shape, options)
         }
     };
-    splits?.finish(schema, options)
+    let (splits, slots) = (splits?, schema.slot_names().len());
+    if let Some(features) = &mut schema.features {
+        tabular::extend(Arc::make_mut(features), slots, &|visit| splits.train.revisit(visit))?;
+    }
+    splits.finish(schema, options)
 }
 
 fn check_unchanged(options: &DataOptions, schema: &mut Schema) -> Result<()> {

@@ -11,6 +11,8 @@ const MOST_COUNTED: usize = 1 << 21;
 /// So many values that are not learnt are still remembered as seen.
 const MOST_RARE_KEYS: usize = 10_000;
 
+const MOST_FLAGGED_LEVELS: usize = 48;
+
 /// A column, by its position among those of its kind.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,25 +39,27 @@ pub(super) fn number_key(value: f64) -> Option<u64> {
 }
 
 /// A column's levels. A value's code is its level's number from 1, or 0 if it has no level.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Category {
     /// The column.
     pub origin: Origin,
-    /// The commonest first.
+    /// The commonest first, and then those that later runs have added.
     pub levels: Vec<Level>,
+    /// Whether its first training data had too many levels for each to be an input of its own.
+    pub is_embedded: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) rare_keys: Vec<u64>,
 }
 
 /// A value that the model learns something about.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Level {
     /// None stands for a missing value.
     pub key: Option<u64>,
     /// As the training data first spelled it. A number has none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub text: String,
-    /// The share of the training rows that have it.
+    /// The share of the first run's training rows that have it.
     pub share: f32,
 }
 
@@ -104,8 +108,16 @@ impl Census {
         }
     }
 
-    /// Up to `most` of the values that occur `fewest` times or more. None if they tell no rows apart.
+    /// The category of these [`levels`](Self::levels). None if they tell no rows apart.
     pub fn finish(self, origin: Origin, fewest: usize, most: usize) -> Option<Category> {
+        let (levels, rare_keys) = self.levels(origin, fewest, most);
+        let (varies, is_embedded) =
+            (levels.iter().any(|level| level.share < 1.0), levels.len() > MOST_FLAGGED_LEVELS);
+        varies.then_some(Category { origin, levels, is_embedded, rare_keys })
+    }
+
+    /// Up to `most` of the values that occur `fewest` times or more, and some keys of the others.
+    pub fn levels(self, origin: Origin, fewest: usize, most: usize) -> (Vec<Level>, Vec<u64>) {
         let (rows, has_lists) = (self.rows, self.has_lists);
         let is_sparse = matches!(origin, Origin::Sparse(_));
         let mut values = Vec::from_iter(self.counts);
@@ -115,8 +127,6 @@ impl Census {
         let learnt = values.partition_point(|(_, (count, _))| *count >= fewest).min(most);
         let rare = values.split_off(learnt).into_iter().filter_map(|(key, _)| key).filter(|_| is_sparse);
         let level = |(key, (count, text))| Level { key, text, share: (count as f32 / rows as f32).min(1.0) };
-        let levels: Vec<_> = values.into_iter().map(level).collect();
-        let varies = levels.iter().any(|level| level.share < 1.0);
-        varies.then(|| Category { origin, levels, rare_keys: rare.take(MOST_RARE_KEYS).collect() })
+        (values.into_iter().map(level).collect(), rare.take(MOST_RARE_KEYS).collect())
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use oarlock_messages::{listed, note};
 
-use super::category::{Census, Origin, number_key};
+use super::category::{Census, Level, Origin, number_key};
 use super::number::{DatePart, Extent, Number};
 use super::{Features, for_each_row};
 use crate::cell::dates::Temporal;
@@ -59,6 +59,9 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         });
     })?;
 
+    let spans: Vec<_> =
+        extents.iter().filter(|it| it.part.is_none()).map(|it| it.greatest - it.least).collect();
+    extents.retain(|extent| extent.part.is_none_or(|part| part.recurs_within(spans[extent.column])));
     let pieces = PIECES.min(ALL_PIECES / extents.len().max(1));
     let mut features = Features { numbers: Vec::new(), lists: Vec::new(), categories: Vec::new() };
     for extent in extents {
@@ -66,11 +69,11 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         let mut sorted: Vec<_> = values.iter().map(|&it| extent.take(it)).filter(|it| !it.is_nan()).collect();
         sorted.sort_unstable_by(f64::total_cmp);
         // Each month and each hour may differ from its neighbours.
-        let pieces = if extent.part.is_some() { 3 * pieces } else { pieces };
+        let is_amount = table.dense[extent.column].1.is_none();
+        let pieces = if is_amount { pieces } else { 3 * pieces };
         let Some(number) = Number::fit(extent, &sorted, table.rows, pieces) else { continue };
         // An amount such as a fee may say by its exact value what kind of row this is.
         let has_other_values = sorted.chunk_by(|a, b| a == b).count() > number.knots.len();
-        let is_amount = table.dense[extent.column].1.is_none();
         if table.rows >= ROWS_FOR_REPEATS && is_amount && !number.knots.is_empty() && has_other_values {
             let mut census = Census::default();
             values.iter().for_each(|&value| census.add(number_key(value).as_slice(), |_| String::new()));
@@ -82,7 +85,7 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         }
         features.numbers.push(number);
     }
-    let most_levels = (ALL_LEVELS / censuses.len().max(1)).max(LIST_LEVELS);
+    let most_levels = most_levels(censuses.len());
     for (slot, census) in censuses.into_iter().enumerate() {
         // In a handful of rows, a value that comes once is all that there is to learn from.
         let fewest = if table.rows < 20 { 1 } else { 2 };
@@ -92,6 +95,36 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         }
     }
     report_unread(table, &features).map(|()| features)
+}
+
+fn most_levels(slots: usize) -> usize {
+    (ALL_LEVELS / slots.max(1)).max(LIST_LEVELS)
+}
+
+/// Makes room for what further training rows hold: new levels of categories, and numbers out of bounds. The rows
+/// that the features came from change nothing, so a run resumes as it was.
+pub fn extend(features: &mut Features, slots: usize, revisit: Revisit<'_>) -> Result<()> {
+    let mut censuses = Vec::from_iter(features.categories.iter().map(|_| Census::default()));
+    revisit(&mut |rows| {
+        let text_of = |key| rows.texts.get(&key).cloned().unwrap_or_default();
+        for_each_row(rows, |numbers, cells| {
+            features.numbers.iter_mut().for_each(|number| number.admit(numbers[number.column]));
+            for (census, category) in censuses.iter_mut().zip(&features.categories) {
+                if let Origin::Sparse(slot) = category.origin {
+                    census.add(&cells[slot][..cells[slot].len().min(1)], text_of);
+                }
+            }
+        });
+    })?;
+    for (census, category) in censuses.into_iter().zip(&mut features.categories) {
+        let (known, most) =
+            (category.codes(), if category.is_embedded { most_levels(slots) } else { LIST_LEVELS });
+        let found = census.levels(category.origin, 2, most).0;
+        let new = found.into_iter().filter(|level| !known.contains_key(&level.key));
+        let room = most.saturating_sub(category.levels.len());
+        category.levels.extend(new.take(room).map(|level| Level { share: 0.0, ..level }));
+    }
+    Ok(())
 }
 
 fn report_unread(table: &Table<'_>, features: &Features) -> Result<()> {

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::rows::raw::RawRows;
 pub use category::{Category, Level, Origin};
-pub(crate) use fitting::{Table, fit};
+pub(crate) use fitting::{Table, extend, fit};
 pub use number::{DatePart, Number};
 
 /// What the tabular model reads of a table. Columns that teach nothing are not among these.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Features {
     /// Amounts, and the parts of dates.
     pub numbers: Vec<Number>,

@@ -29,6 +29,18 @@ pub enum DatePart {
 impl DatePart {
     pub(super) const ALL: [Self; 4] = [Self::Month, Self::Day, Self::Weekday, Self::Time];
 
+    /// Whether moments that span this many seconds come to each of its values about twice. Otherwise it would stand
+    /// in for the passing of time, and undo a trend when it next starts over.
+    pub(super) fn recurs_within(self, span: f64) -> bool {
+        let days = match self {
+            Self::Month => 700.0,
+            Self::Day => 58.0,
+            Self::Weekday => 13.0,
+            Self::Time => 1.9,
+        };
+        span >= days * 86_400.0
+    }
+
     /// `seconds` are counted from 1970.
     pub(super) fn of(self, seconds: f64) -> f64 {
         let moment = DateTime::from_timestamp(seconds.floor() as i64, 0).filter(|_| !seconds.is_nan());
@@ -44,7 +56,7 @@ impl DatePart {
 }
 
 /// One number that the model reads.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Number {
     /// The position of its column among the dense ones.
     pub column: usize,
@@ -151,6 +163,16 @@ impl Number {
     pub(super) fn scaled(&self, value: f64) -> f32 {
         let scaled = ((taken(value, self.part, self.is_log) - self.centre) / self.spread) as f32;
         if scaled.is_nan() { 0.0 } else { scaled.clamp(self.bounds[0], self.bounds[1]) }
+    }
+
+    /// Moves its bounds out as far as this value.
+    pub(super) fn admit(&mut self, value: f64) {
+        let scaled = (taken(value, self.part, self.is_log) - self.centre) / self.spread;
+        // Only the flag was learnt of a number that never varied.
+        if self.bounds[0] < self.bounds[1] {
+            let scaled = scaled.clamp(-FARTHEST, FARTHEST) as f32;
+            self.bounds = [self.bounds[0].min(scaled), self.bounds[1].max(scaled)];
+        }
     }
 
     pub(super) fn is_valid(&self) -> bool {

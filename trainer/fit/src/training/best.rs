@@ -86,7 +86,7 @@ impl Best {
                 .and_then(|()| Ok(file.flush()?))
                 .context("cannot keep the best table in a temporary file: see --table-folder")?;
         }
-        let epoch = course.after(step.saturating_sub(1)).epoch;
+        let epoch = step.div_ceil(course.steps_per_epoch());
         totals.kept = Some(Kept { step, epoch, loss, evaluations_since });
         Ok(scores)
     }

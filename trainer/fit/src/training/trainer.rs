@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use oarlock_data::Source;
-use oarlock_engine::{Compression, OnNonFinite, Precision, Runtime, Strategy, TrainStep, Training};
+use oarlock_engine::{Compression, OnNonFinite, Precision, Runtime, Snapshot, Strategy, TrainStep, Training};
 use oarlock_messages::{cannot, note};
 
 use super::best::Best;
@@ -11,6 +11,7 @@ use super::plan::Plan;
 use crate::config::{Config, NonFiniteChoice, PrecisionChoice, StrategyChoice};
 use crate::course::Course;
 use crate::model::Model;
+use crate::model::tabular::growth;
 use crate::ranks::Ranks;
 use crate::recipe::Recipe;
 use crate::run_folder::{self, Origin};
@@ -79,6 +80,16 @@ impl Trainer {
             best.resume(origin, &state).with_context(cannot("load", &origin.folder))?;
         }
         if self.resumed.is_none() {
+            let earlier = &origin.description.model;
+            if origin.description.settings.contains_key(HOLDOUT_SETTING) {
+                take_kept_weights(&mut state, origin)?;
+            }
+            if let Some(((_, then), (_, now))) = earlier.tabular().zip(self.model.tabular()) {
+                growth::grow(&mut state, then, now)?;
+            }
+            if self.best.is_some() && ranks.is_first() {
+                note("The held-out rows will score too well if the earlier run has trained on them");
+            }
             self.store.iter().try_for_each(Store::start_delta)?;
             let fresh = self.step.save(&mut self.runtime)?;
             let is_same_optimizer =
@@ -98,12 +109,7 @@ impl Trainer {
             }
         }
         let restored = self.step.restore(&mut self.runtime, &state);
-        restored.with_context(cannot("load", &origin.state_file()))?;
-        // The state has the weights with which the earlier run ended, and those need not be the ones that it kept.
-        if self.resumed.is_none() && origin.description.settings.contains_key(HOLDOUT_SETTING) {
-            weights::load(&origin.folder.join(run_folder::WEIGHTS), &self.model, &mut self.runtime)?;
-        }
-        Ok(())
+        restored.with_context(cannot("load", &origin.state_file()))
     }
 
     /// Goes back to the weights and the table that scored best, if rows are held out. Says whether they differ
@@ -123,6 +129,16 @@ impl Trainer {
         self.store = Store::open(&self.model, &config.table, best.table(), ranks.servers())?;
         Ok(true)
     }
+}
+
+/// A run's state has the weights with which it ended, and those need not be the ones that it kept.
+fn take_kept_weights(state: &mut Snapshot, run: &Origin) -> Result<()> {
+    let (model, mut holder) = (&run.description.model, Runtime::builder().cpu_places(1).build()?);
+    weights::load(&run.folder.join(run_folder::WEIGHTS), model, &mut holder)?;
+    model
+        .weights()
+        .iter()
+        .try_for_each(|it| holder.parameter(&it.name).map(|kept| state.insert(&it.name, kept)))
 }
 
 fn configure(training: Training, recipe: &Recipe, config: &Config) -> Training {

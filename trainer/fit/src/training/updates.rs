@@ -49,7 +49,12 @@ pub fn train(
 ) -> Result<Trained> {
     let Trainer { model, runtime, step, store, eval, course, resumed, best, .. } = trainer;
     let (model, course, store) = (&*model, *course, store.as_ref());
-    let totals = resumed.clone().unwrap_or_default();
+    let mut totals = resumed.clone().unwrap_or_default();
+    // More training may not better the earlier run's weights. A table, though, must count its new rows.
+    let starts_trained = config.model.init_from.is_some() && resumed.is_none() && store.is_none();
+    if let Some(best) = best.as_mut().filter(|_| starts_trained) {
+        best.judge(runtime, store, &course, &mut totals)?;
+    }
     let feeder = Feeder {
         model,
         course,

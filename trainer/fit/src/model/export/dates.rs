@@ -7,7 +7,10 @@ use oarlock_engine::DType;
 use oarlock_onnx::Builder;
 
 const DATE: &str = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])";
-const CLOCK: &str = r"\d\d:\d\d(:\d\d(\.\d+)?)?";
+const HOURS: &str = r"([01]\d|2[0-3])";
+const MINUTES: &str = r":[0-5]\d(:[0-5]\d(\.\d+)?)?";
+/// What pandas and Python write before the hours of a long duration.
+const DAYS: &str = r"\d+ days?,? ";
 const DAY_SECONDS: i64 = 86_400;
 /// From 1 March of the year 0, which was a Wednesday, to 1970.
 const DAYS_TO_1970: i64 = 719_468;
@@ -25,15 +28,15 @@ pub struct Parsed {
 /// The value is in seconds.
 pub fn parse(builder: &mut Builder, text: &str, temporal: Temporal) -> Parsed {
     let (pattern, filler) = match temporal {
-        Temporal::Date => (format!(r"{DATE}([T ]{CLOCK}(Z|[+-]\d\d:\d\d)?)?"), "1970-01-01"),
-        Temporal::Time => (CLOCK.to_owned(), "00:00"),
+        Temporal::Date => (format!(r"{DATE}([T ]{HOURS}{MINUTES}(Z|[+-]\d\d:\d\d)?)?"), "1970-01-01"),
+        Temporal::Time => (format!(r"({DAYS})?\d+{MINUTES}"), "00:00"),
     };
     let (is_read, filler) =
         (builder.op_with_text("RegexFullMatch", &[text], "pattern", &pattern), builder.text(filler));
     let readable = builder.op("Where", &[&is_read, text, &filler]);
     let seconds = match temporal {
         Temporal::Date => moment(builder, &readable),
-        Temporal::Time => clock(builder, &readable),
+        Temporal::Time => duration(builder, &readable),
     };
     let is_missing = builder.look_up_text(text, NO_KEY.iter().map(|&text| (text.to_owned(), 1)).collect());
     let is_missing = builder.cast(&is_missing, DType::Bool);
@@ -71,6 +74,17 @@ fn clock(builder: &mut Builder, text: &str) -> String {
         let total = builder.op("Mul", &[&total, &sixty]);
         builder.op("Add", &[&total, part])
     })
+}
+
+fn duration(builder: &mut Builder, text: &str) -> String {
+    let has_days = builder.op_with_text("RegexFullMatch", &[text], "pattern", &format!("{DAYS}.*"));
+    let no_days = builder.text("0 days ");
+    let completed = builder.op("StringConcat", &[&no_days, text]);
+    let text = builder.op("Where", &[&has_days, text, &completed]);
+    let [days, _, time] = split(builder, &text, " ", None);
+    let (days, day) = (builder.cast(&days, DType::F64), builder.doubles(&[], &[DAY_SECONDS as f64]));
+    let (whole_days, rest) = (builder.op("Mul", &[&days, &day]), clock(builder, &time));
+    builder.op("Add", &[&whole_days, &rest])
 }
 
 fn moment(builder: &mut Builder, text: &str) -> String {

@@ -6,9 +6,6 @@ use anyhow::Result;
 use oarlock_data::Features;
 use oarlock_engine::{DType, Ops, Program, Tensor, Var};
 
-/// A category with more levels gets an embedding, and not an input for each.
-const MOST_FLAGGED_LEVELS: usize = 48;
-
 /// A number is smoothly clipped to this many spreads from its centre.
 pub const CLIP: f32 = 3.0;
 
@@ -74,13 +71,13 @@ impl Expansion {
             }
         }
         for (category, source) in features.categories.iter().zip(features.first_code() as i64..) {
-            if category.levels.len() > MOST_FLAGGED_LEVELS {
+            if category.is_embedded {
                 embedded.sources.push(source);
                 embedded.first_rows.push(embedded.rows as i64);
                 embedded.rows += 1 + category.levels.len();
                 continue;
             }
-            for (level, code) in category.levels.iter().zip(1u16..) {
+            for (level, code) in category.levels.iter().zip(1..=u16::MAX) {
                 levels.sources.push(source);
                 levels.codes.push(code.into());
                 levels.shares.push(level.share);

@@ -6,6 +6,7 @@
 //! scale of each input and the cycles of the rate, and on the piecewise-linear encoding of Gorishniy, Rubachev and Babenko (2022).
 
 mod expansion;
+pub mod growth;
 mod member;
 pub mod size;
 
