@@ -98,13 +98,13 @@ class _Estimator(BaseEstimator):
     def _train_on(self, X: Any, y: Any, weights: Any, eval_set: Any, classes: Any) -> Self:
         # Each call is a stretch of one long run, so it neither holds rows out nor lets the rate fall.
         defaults: dict[str, Any] = {"validation": 0, "lr_schedule": "constant"}
-        defaults |= {"epochs": 1} if vars(self)["steps"] is None else {}
+        defaults |= {"epochs": 1} if vars(self).get("steps") is None else {}
         earlier = self._fitted if self.__sklearn_is_fitted__() else None
         return self._train(X, y, weights, eval_set, defaults, earlier, classes)
 
     def _given_options(self, X: Any, defaults: dict[str, Any]) -> dict[str, Any]:
         options = {name: value for name in _OPTIONS if (value := vars(self).get(name)) is not None}
-        if (state := vars(self)["random_state"]) is not None:
+        if (state := vars(self).get("random_state")) is not None:
             if "seed" in options:
                 raise Error("`random_state` is another name for `seed`: give one of the two")
             options["seed"] = state.randint(2**31) if isinstance(state, np.random.RandomState) else state
@@ -129,7 +129,10 @@ class _Estimator(BaseEstimator):
         scored = None if eval_set is None else _supervised.evaluation_part(eval_set, train, given_label)
         if earlier is not None:
             options = {name: value for name, value in options.items() if name not in ("init", "resume")}
-            options |= {"init_from": None, "overwrite": "out" in options}
+            options["init_from"] = None
+            # It may replace its own earlier state, but no other run.
+            if "out" in options and earlier._files[0].are_still_in(Path(options["out"])):
+                options["overwrite"] = True
         elif "init_from" in options:
             earlier = _running.run(lambda _: Model([Files(Path(options["init_from"]))], {}), {})
         if earlier is not None:
@@ -150,7 +153,7 @@ class _Estimator(BaseEstimator):
             start = earlier._files[0] if earlier is not None and options["init_from"] is None else None
             return _run(job, request, options, start)
 
-        files, history = _running.run(work, _ARGUMENTS, vars(self)["progress"], saves="out" in options)
+        files, history = _running.run(work, _ARGUMENTS, vars(self).get("progress"), saves="out" in options)
         self._fitted, self.history_ = Model([files], {}), history
         self._fitted._name = type(self).__name__
         if earlier is not None:
@@ -222,7 +225,7 @@ class Classifier(ClassifierMixin, _Estimator):
         self, train: Part, earlier: Model | None, given: Any, options: dict[str, Any]
     ) -> tuple[np.ndarray | None, list[str] | None]:
         if options.get("loss") in ("mse", "own") or (earlier is not None and not earlier._class_names):
-            raise Error("a model of amounts, or with its own loss, has no classes: use a Regressor")
+            raise Error("this `loss` or `init_from` run has no classes: for amounts, use a Regressor")
         if "positive" in options and train.labels is not None:
             raise Error("`positive` is for a path: with labels in memory, pass `np.isin(y, positive)` as `y`")
         classes = None if given is None else _labels.distinct(_frames.as_array(given), "classes")[0]

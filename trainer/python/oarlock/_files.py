@@ -53,7 +53,10 @@ class Files:
 
     def are_still_in(self, folder: Path) -> bool:
         """Whether no other run or export has taken their place, so that all are of one."""
-        return _native.stored_files(folder)[0].read_bytes() == self.description
+        try:
+            return _native.stored_files(folder)[0].read_bytes() == self.description
+        except _native.Error:
+            return False
 
     @property
     def is_export(self) -> bool:

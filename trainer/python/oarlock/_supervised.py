@@ -112,7 +112,7 @@ def line_up(
 
 def with_named_columns(options: Mapping[str, Any], X: Any) -> dict[str, Any]:
     """The options with text for each number that stands for a column: a frame's label, or a position from 0."""
-    labels = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
+    labels = list(getattr(X, "column_names", None) or getattr(X, "columns", []))
 
     def named(value: Any) -> Any:
         if _options.is_list(value):

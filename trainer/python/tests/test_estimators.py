@@ -88,6 +88,14 @@ def test_partial_fit_goes_on_and_meets_a_class_late():
         model.partial_fit(X, y, classes=["a", "b"])
 
 
+def test_partial_fit_replaces_only_its_own_run():
+    X, y = shops(40)
+    model = oarlock.Classifier(model="tabular:4", out="own").partial_fit(X, y).partial_fit(X, y)
+    clone(model).set_params(out="other", seed=1).partial_fit(X, y)
+    with pytest.raises(oarlock.Error, match="already holds a run"):
+        model.set_params(out="other").partial_fit(X, y)
+
+
 def test_parts_in_order_train_as_their_whole_does():
     X, y = np.random.default_rng(0).normal(size=(64, 3)), np.arange(64) % 2
     options = {"model": "mlp:4", "scale": "none", "shuffle": False, "batch": 16, "epochs": 1, "lr": 0.1}
