@@ -46,7 +46,8 @@ def fit_here(rows: int, as_array: bool) -> dict[str, float]:
         data = np.ascontiguousarray(data.select_dtypes("number"))
         size = data.nbytes
     model = oarlock.Classifier(**OPTIONS)
-    # Starts the peak afresh, without what building the table took.
+    # The peak starts afresh, without what building the table and loading the library's code took.
+    model.fit(data[:100], labels[:100])
     Path("/proc/self/clear_refs").write_text("5")
     before = memory("VmRSS")
     speed = model.fit(data, labels).history_["summary"]["samples_per_second"]
@@ -65,7 +66,7 @@ def import_seconds(code: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--oarlock", help="the binary to compare with [default: the package's own command]")
     parser.add_argument("--child", choices=["frame", "array"], help=argparse.SUPPRESS)

@@ -39,6 +39,7 @@ def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
     # Systems have Gloo only as a shared library. The repair copies it, and those that it needs, into the wheel.
-    gloo = ["--features", "gloo", "--auditwheel", "repair"] if _wants_gloo() else []
+    # That needs a manylinux tag, which maturin chooses if `--compatibility` names none.
+    gloo = ["--compatibility", "--features", "gloo", "--auditwheel", "repair"] if _wants_gloo() else []
     settings = {"build-args": [*gloo, *maturin.get_maturin_pep517_args(config_settings)]}
     return str(maturin.build_wheel(wheel_directory, settings, metadata_directory))

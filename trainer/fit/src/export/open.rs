@@ -16,7 +16,7 @@ use crate::trained::TrainedModel;
 use crate::weights;
 
 impl TrainedModel {
-    /// Loads a base that [`export`](crate::export) wrote, and then its deltas in order. The model predicts as
+    /// Loads a base that [`export`](crate::export()) wrote, and then its deltas in order. The model predicts as
     /// the last one's run does, but for any keys that the exports' filters left out.
     ///
     /// An export does not tell which rows it was trained on, so [`evaluate`](Self::evaluate) cannot refuse them
