@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use oarlock_cuda::Cuda;
 use oarlock_cuda_sim::{Role, Simulator};
 use oarlock_engine::{
-    DType, Feed, Init, Ops, Optimizer, RuntimeBuilder, Strategy, Tensor, Training, VarType,
+    DType, Feed, Init, Ops, Optimizer, Precision, RuntimeBuilder, Strategy, Tensor, Training, VarType,
 };
 use safetensors::SafeTensors;
 
@@ -48,8 +48,17 @@ fn distance(a: &Tensor, b: &Tensor) -> Result<f64> {
     Ok(pairs.map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>().sqrt())
 }
 
-/// Trains a case with submitted steps, and compares every loss and the final weights.
 fn check(case: &str, builder: RuntimeBuilder, configure: impl Fn(Training) -> Training) -> Result<()> {
+    check_within([LOSS_TOLERANCE, WEIGHT_TOLERANCE], case, builder, configure).map(drop)
+}
+
+/// Trains a case with submitted steps, and compares every loss and the final weights. Returns the losses.
+fn check_within(
+    [loss_tolerance, weight_tolerance]: [f64; 2],
+    case: &str,
+    builder: RuntimeBuilder,
+    configure: impl Fn(Training) -> Training,
+) -> Result<Vec<f64>> {
     let folder = cases_folder().join(case);
     let json: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
     let flags: Vec<String> = serde_json::from_value(json["flags"].clone())?;
@@ -96,15 +105,15 @@ fn check(case: &str, builder: RuntimeBuilder, configure: impl Fn(Training) -> Tr
     ensure!(updates.len() == losses.len(), "{case}: {} updates, not {}", updates.len(), losses.len());
     for (update, expected) in updates.iter().zip(losses) {
         ensure!(
-            (update.loss - expected).abs() <= LOSS_TOLERANCE * expected,
+            (update.loss - expected).abs() <= loss_tolerance * expected,
             "{case}: {update:?}, not {expected}"
         );
     }
     for ((name, expected), (_, initial)) in weights(&folder.join("final.safetensors"))?.iter().zip(&initial) {
         let error = distance(&runtime.parameter(name)?, expected)? / distance(initial, expected)?;
-        ensure!(error <= WEIGHT_TOLERANCE, "{case}: {name} is off by {error} of its movement");
+        ensure!(error <= weight_tolerance, "{case}: {name} is off by {error} of its movement");
     }
-    Ok(())
+    Ok(updates.iter().map(|update| update.loss).collect())
 }
 
 /// Returns what the simulator saw in the last case, which merges steps.
@@ -162,6 +171,24 @@ fn one_place_with_and_without_nccl() -> Result<()> {
 }
 
 #[test]
+fn bf16_comes_close_on_one_gpu_and_on_two() -> Result<()> {
+    for (case, number) in CASES.into_iter().zip(0..) {
+        // The simulator is slow at the tensor cores' instruction, so only one case has its layers in generated kernels.
+        let (simulator, fuses) = (Simulator::new(2, 0), case == "mlp-merge");
+        let builder = simulated(&simulator, Cuda::places(0..1 + number % 2)).fuse_ops(fuses);
+        // PyTorch trained in `f32`, and Adagrad's first steps magnify any rounding, on a CPU just as much.
+        let tolerances = if case == "mlp-adagrad" { [0.2, 0.4] } else { [0.005, 0.2] };
+        let train =
+            |builder| check_within(tolerances, case, builder, |training| training.precision(Precision::Bf16));
+        let (found, on_cpu) = (train(builder)?, train(crate::pipeline::cpu())?);
+        assert!(found.iter().zip(&on_cpu).all(|(a, b)| (a - b).abs() <= 1e-3 * b), "{case}");
+        let counts = simulator.counts();
+        assert!(counts.bf16_products > 0 && counts.bf16_products == counts.products.len());
+    }
+    Ok(())
+}
+
+#[test]
 fn training_goes_wrong_without_any_one_kind_of_wait() -> Result<()> {
     use Role::{Communication, Compute, Transfer};
     for (waiter, signaller) in
@@ -169,7 +196,7 @@ fn training_goes_wrong_without_any_one_kind_of_wait() -> Result<()> {
     {
         for graphs in [false, true] {
             let simulator = Simulator::new(2, 0);
-            let builder = simulated(&simulator, Cuda::places([0, 1]).graphs(graphs));
+            let builder = simulated(&simulator, Cuda::places([0, 1]).graphs(graphs)).fuse_ops(false);
             simulator.ignore_waits(waiter, signaller);
             let outcome = check("mlp-momentum", builder, |training| training);
             assert!(outcome.is_err(), "{waiter:?} need not wait for {signaller:?}, with graphs {graphs}");

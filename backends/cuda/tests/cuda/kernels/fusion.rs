@@ -65,12 +65,14 @@ fn a_plan_is_one_module_that_other_batches_and_seeds_use_again() -> Result<()> {
         let builder = simulated(&simulator, Cuda::places([0, 1]).graphs(true)).seed(seed);
         let mut found = Trainer::new(builder, &[3, 4], &model, Precision::F32)?;
         let mut expected = Trainer::new(crate::pipeline::cpu().seed(seed), &[3, 4], &model, Precision::F32)?;
+        found.runtime.start_trace(0);
         // One row leaves a place with none.
         for rows in [5, 5, 5, 5, 5, 1, 30] {
             found.train(rows).and(expected.train(rows))?;
         }
         found.compare(&expected, 1e-3)?;
-        assert!(simulator.counts().replays > 0);
+        let profile = found.runtime.finish_trace().map(|trace| trace.profile()).unwrap_or_default();
+        assert!(simulator.counts().replays > 0 && profile.contains("fused dropout+"), "{profile}");
         anyhow::Ok(simulator.counts().modules)
     };
     let first = modules(1)?;

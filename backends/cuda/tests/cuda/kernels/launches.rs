@@ -133,6 +133,18 @@ fn a_long_attention_is_one_launch_each_way_with_a_block_for_each_head() -> Resul
 }
 
 #[test]
+fn an_attention_beyond_512_positions_leaves_its_products_to_cublas() -> Result<()> {
+    for (positions, products) in [(512, 0), (513, 6)] {
+        let builder = simulated(&Simulator::new(1, 0), Cuda::places([0]));
+        let Trainer { runtime, step, .. } =
+            Trainer::new(builder, &[positions, 24], &attend(2, true), Precision::F32)?;
+        let graph = step.fused_graph(&runtime, 4)?;
+        assert_eq!(graph.ops().filter(|&op| graph.op(op).op().kind() == "oarlock.product").count(), products);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_larger_layer_has_its_bias_and_relu_in_cublas() -> Result<()> {
     for precision in [Precision::F32, Precision::Bf16] {
         let Trained { counts, .. } = train(3, &[131], &|program, x| mlp(program, x, &[130], 129), precision)?;
