@@ -7,7 +7,7 @@ use anyhow::Result;
 pub use crate::collectives::connect;
 pub use crate::driver::*;
 use crate::nvidia;
-pub use crate::nvidia::nvrtc::compile;
+pub use crate::nvidia::nvrtc::{compile, compile_once};
 pub use crate::open::open_in_job;
 pub use crate::shortage::OutOfMemory;
 pub use crate::source::{kernel_names, standard_module};

@@ -12,7 +12,9 @@ use std::{env, fs, ptr};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use libloading::Library;
-use oarlock_cuda::seam::{Function, Launch, MAX_SHARED_BYTES, MAX_THREADS, Module, standard_module};
+use oarlock_cuda::seam::{
+    Function, Launch, MAX_SHARED_BYTES, MAX_THREADS, Module, compile_once, standard_module,
+};
 
 const BLOCK: &str = include_str!("block.h");
 const DEVICE: &str = include_str!("device.h");
@@ -60,6 +62,8 @@ pub(crate) fn load(module: &Module) -> Result<Vec<u64>> {
     // There are many such modules and each runs little, so the compiler's time is what counts. The macro
     // spares it the C++ half of GCC's `math.h`.
     let kernels = kernels_of(module, &["-Og", "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"])?;
+    // Whatever a test generates must compile for a real GPU too.
+    compile_once(&module.source, 90)?;
     Ok(kernels.into_iter().map(|kernel| ptr::from_ref(kernel) as u64).collect())
 }
 

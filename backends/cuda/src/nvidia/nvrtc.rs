@@ -80,7 +80,7 @@ fn options(capability: u32) -> [String; 3] {
 }
 
 /// Like [`compile`], through the user's cache.
-pub(super) fn compile_once(source: &str, capability: u32) -> Result<Vec<u8>> {
+pub fn compile_once(source: &str, capability: u32) -> Result<Vec<u8>> {
     let key = format!("NVRTC {} {}\n{source}", version()?, options(capability).join(" "));
     match cache_folder().and_then(|folder| Cache::open(folder.join("kernels"))) {
         Some(cache) => cache.get(&key, || compile(source, capability)),
