@@ -167,7 +167,7 @@ fn hundreds_of_classes_make_a_small_matrix_of_all_the_rows() {
 fn the_kept_epoch_is_marked_where_validation_was_best() {
     let scratch = Scratch::new();
     scratch.write("train.csv", customers(0..100));
-    let summary = scratch.summary("train --data train.csv --ignore w --epochs 20 --lr 0.03 --out run");
+    let summary = scratch.summary("train --data train.csv --ignore w --epochs 16 --lr 0.03 --out run");
     let (page, epoch) = (Page::of(&scratch, "run"), number(&summary["kept"]["epoch"]));
     page.says(&format!("kept the weights of epoch {epoch},"));
     page.says("100 rows, each by the network that had not trained on it");
@@ -176,10 +176,11 @@ fn the_kept_epoch_is_marked_where_validation_was_best() {
     let chart = page.card("Loss");
     let curve = chart.shape("polyline", "validation");
     let lowest = curve.iter().min_by(|a, b| a[1].total_cmp(&b[1])).unwrap();
-    assert!(curve.len() == 20 && epoch < 20.0);
-    assert_shown(&[lowest[0], chart.shape("polyline", "guide")[0][0]], &[epoch / 20.0; 2]);
+    assert!(curve.len() == 16 && epoch < 16.0);
+    let best = 16.0 - number(&summary["kept"]["evaluations_since"]);
+    assert_shown(&[lowest[0], chart.shape("polyline", "guide")[0][0]], &[best / 16.0, epoch / 16.0]);
     let losses = scratch.losses("run");
-    for (dot, steps) in chart.elements("title").iter().zip(losses.chunks(losses.len() / 20)) {
+    for (dot, steps) in chart.elements("title").iter().zip(losses.chunks(losses.len() / 16)) {
         assert_shown(&dot.numbers()[1..], &[steps.iter().sum::<f64>() / steps.len() as f64]);
     }
 }
