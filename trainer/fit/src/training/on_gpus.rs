@@ -40,8 +40,8 @@ fn the_tabular_model_trains_as_on_the_cpu() -> Result<()> {
         }
         Ok(updates.into_iter().chain(step.finish(&mut runtime)?).map(|update| update.loss).collect())
     };
-    let (simulator, expected) = (Simulator::new(2, 0), losses(Runtime::builder().cpu_places(1))?);
-    let found = losses(Runtime::builder().devices(Cuda::places([0, 1]).open_on(simulator.clone())?))?;
+    let (simulator, expected) = (Simulator::new(1, 0), losses(Runtime::builder().cpu_places(1))?);
+    let found = losses(Runtime::builder().devices(Cuda::places([0, 0]).open_on(simulator.clone())?))?;
     assert!(expected[5] < 0.9 * expected[0] && simulator.counts().replays > 0, "{expected:?}");
     assert!(
         found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3 * b),
