@@ -11,7 +11,7 @@ use oarlock_ir::Place;
 
 use crate::Runtime;
 use crate::executor::Executor;
-use crate::plan::Planner;
+use crate::plan::{HostSide, Planner};
 use crate::registry::Registry;
 
 const MAX_THREADS: usize = 1024;
@@ -68,7 +68,8 @@ impl RuntimeBuilder {
     }
 
     /// Has these servers hold the parameters that train, and update them. They also carry the
-    /// collectives between ranks, in place of a communicator. The places must be on the CPU.
+    /// collectives between ranks, in place of a communicator. The places may be on the CPU, or be
+    /// [`devices`](Self::devices) on GPUs that were opened for this process alone.
     ///
     /// A step's first run gives them rank 0's parameters. One that is set later must be set on every
     /// rank. The servers hold one [`TrainStep`](crate::TrainStep) at a time.
@@ -132,21 +133,29 @@ impl RuntimeBuilder {
         claim_accelerator(&contexts)?;
         let mut registry = self.registry.unwrap_or_default();
         registry.kernels_mut().fill_from(&self.device_kernels);
-        registry.kernels_mut().fill_from(&oarlock_cpu::server_kernels(self.servers.as_ref())?);
+        let (server_kernels, mut host_side) = (oarlock_cpu::server_kernels(self.servers.as_ref())?, None);
+        registry.kernels_mut().fill_from(&server_kernels);
         if let Some(client) = &self.servers {
-            ensure!(
-                contexts.iter().all(|context| context.memory().is_host()),
-                "parameter servers work only with places in host memory"
-            );
-            ensure!(
-                self.communicator.is_none(),
-                "a runtime has parameter servers or a communicator, not both"
-            );
-            self.communicator = Some(client.clone());
+            let own = self.communicator.replace(client.clone());
+            if contexts[0].accelerator().is_some() {
+                let own = own.unwrap_or_else(|| Arc::new(InProcessCommunicator::default()));
+                ensure!(
+                    own.world().size() == 1,
+                    "parameter servers connect the ranks: open the devices for this process alone"
+                );
+                host_side = Some(HostSide::new(places, own, &server_kernels));
+            } else {
+                ensure!(
+                    contexts.iter().all(|context| context.memory().is_host()),
+                    "parameter servers work only with places in host memory or on GPUs"
+                );
+                ensure!(own.is_none(), "a runtime has parameter servers or a communicator, not both");
+            }
         }
         let planner = Planner {
             registry,
             has_own_communicator: self.communicator.is_none(),
+            host_side,
             threads,
             fuses_ops: !self.keeps_ops_apart,
             communicator: self.communicator.unwrap_or_else(|| Arc::new(InProcessCommunicator::default())),

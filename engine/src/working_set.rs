@@ -54,6 +54,21 @@ impl Runtime {
         Ok(())
     }
 
+    /// Lets `change` write the rows of the working set `name`, for all places.
+    pub(crate) fn change_working_set(
+        &mut self,
+        name: &str,
+        change: &mut dyn FnMut(&mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let first = self.scopes.readable(FIRST, name)?;
+        if self.scopes.are_one_device() {
+            return first.change_rows(change);
+        }
+        let mut value = first.read()?;
+        change(value.parts_mut().1.as_mut_slice()?)?;
+        self.scopes.local_scopes().try_for_each(|scope| self.scopes.readable(scope, name)?.write(&value))
+    }
+
     pub(crate) fn check_pass_is_open(&self, name: &str) -> Result<()> {
         let is_open = self.open_passes.iter().any(|open| open == name);
         ensure!(is_open, "table `{name}` has no open pass: call `begin_pass` first");

@@ -56,6 +56,8 @@ impl Access {
 pub(crate) enum Action {
     Kernel(KernelFn),
     RowWiseKernel(KernelFn, Box<Sequences>),
+    /// Only on an accelerator.
+    HostKernel(Box<HostKernel>),
     Copy,
     Feed(Box<Share>),
     Fetch {
@@ -63,6 +65,17 @@ pub(crate) enum Action {
     },
     /// Nothing: the call is there for others to wait on.
     Join,
+}
+
+/// Code for the host, which is to work on copies of operands that are on an accelerator.
+pub(crate) struct HostKernel {
+    pub code: KernelFn,
+    /// Set for a row-wise op on sequences.
+    pub sequences: Option<Box<Sequences>>,
+    /// Whether the outputs' copies must start as the outputs are.
+    pub reads_outputs: bool,
+    /// An input that is not copied, since the code asks only for its size.
+    pub size_only: Option<usize>,
 }
 
 /// Where a call runs and what it touches. Its accesses are its inputs, outputs and condition.

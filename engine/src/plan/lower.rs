@@ -21,6 +21,8 @@ use crate::feed::Share;
 use crate::fetch::FetchSlot;
 use crate::scope::are_one_device;
 
+type Contexts = [Arc<dyn DeviceContext>];
+
 #[derive(Default)]
 pub(super) struct Lowered {
     pub calls: Vec<Call>,
@@ -51,7 +53,7 @@ struct Lowerer<'a> {
     typed: &'a TypedGraph<'a>,
     steps: &'a Steps,
     layout: &'a MemoryLayout,
-    contexts: &'a [Arc<dyn DeviceContext>],
+    contexts: &'a Contexts,
     /// Whether the executor's workers make the calls themselves, so that any of them can serve any place.
     has_workers: bool,
     lowered: Lowered,
@@ -66,7 +68,7 @@ pub(super) fn lower(
     typed: &TypedGraph<'_>,
     steps: &Steps,
     layout: &MemoryLayout,
-    contexts: &[Arc<dyn DeviceContext>],
+    contexts: &Contexts,
 ) -> Result<Lowered> {
     let graph = typed.graph;
     let (lowered, calls_of) = (Lowered::default(), vec![0..0; graph.ops().len()]);
@@ -120,6 +122,20 @@ pub(super) fn lower(
 
 impl Lowerer<'_> {
     fn step(&mut self, step: &Step) -> Result<()> {
+        let (planner, typed, first) = (self.planner, self.typed, self.lowered.calls.len());
+        let (handle, role) = (typed.graph.op(step.op), typed.schemas[step.op.index()].role());
+        match &planner.host_side {
+            Some(host) if !step.is_copy && host.takes(handle, role, typed.world)? => {
+                self.step_on(&host.contexts, step)?;
+                let Lowered { calls, actions, .. } = &mut self.lowered;
+                host.adopt(step, handle.op().kind(), &mut calls[first..], &mut actions[first..])
+            }
+            _ => self.step_on(self.contexts, step),
+        }
+    }
+
+    /// Asks for code that suits these contexts.
+    fn step_on(&mut self, contexts: &Contexts, step: &Step) -> Result<()> {
         let (typed, operands) = (self.typed, self.operands(step));
         let (handle, schema) = (typed.graph.op(step.op), typed.schemas[step.op.index()]);
         let (place, rows) = (handle.place(), typed.shares[handle.place().0]);
@@ -147,16 +163,16 @@ impl Lowerer<'_> {
                 )?);
                 (Action::Fetch { slot: self.lowered.fetch_slots.len() - 1 }, place)
             }
-            Role::Collective(kind) => return self.collective(step, kind, operands),
-            _ => return self.compute(step, &operands),
+            Role::Collective(kind) => return self.collective(contexts, step, kind, operands),
+            _ => return self.compute(contexts, step, &operands),
         };
         self.push(step, action, &[place], Stream::Compute, operands.all())
     }
 
-    fn compute(&mut self, step: &Step, operands: &Operands) -> Result<()> {
+    fn compute(&mut self, contexts: &Contexts, step: &Step, operands: &Operands) -> Result<()> {
         let (typed, handle) = (self.typed, self.typed.graph.op(step.op));
         let (inputs, outputs) = (typed.types_of(handle.inputs()), typed.types_of(handle.outputs()));
-        let (place, context) = (handle.place(), &self.contexts[handle.place().0]);
+        let (place, context) = (handle.place(), &contexts[handle.place().0]);
         let (op, shares) = (handle.op(), typed.shares);
         let request = RequestFields {
             op,
@@ -215,7 +231,13 @@ impl Lowerer<'_> {
         if is_repeated { Crew::of_each_place(threads, places) } else { Crew::of_all_places(threads, places) }
     }
 
-    fn collective(&mut self, step: &Step, kind: CollectiveKind, operands: Operands) -> Result<()> {
+    fn collective(
+        &mut self,
+        contexts: &Contexts,
+        step: &Step,
+        kind: CollectiveKind,
+        operands: Operands,
+    ) -> Result<()> {
         let (typed, handle) = (self.typed, self.typed.graph.op(step.op));
         let is_broadcast = kind == CollectiveKind::Broadcast;
         let root = typed.place_of(if is_broadcast { handle.inputs()[0] } else { handle.outputs()[0] });
@@ -230,7 +252,7 @@ impl Lowerer<'_> {
             kind => kind,
         };
         let (variables, operands) = join_neighbours(&variables, &operands);
-        let contexts = &self.contexts[..typed.shares.len()];
+        let contexts = &contexts[..typed.shares.len()];
         let crew = if self.has_workers {
             Crew::of_all_places(self.planner.threads, contexts.len())
         } else {
@@ -240,7 +262,11 @@ impl Lowerer<'_> {
         let collective =
             CollectiveFields { label, spans_ranks, kind, reduction, root, variables, contexts, crew };
         let collective = Collective::from(collective);
-        let parts = redeem(self.planner.communicator.lower(&collective)?, Ticket::from(&collective))?;
+        let communicator = match &self.planner.host_side {
+            Some(host) if !spans_ranks => &host.within_rank,
+            _ => &self.planner.communicator,
+        };
+        let parts = redeem(communicator.lower(&collective)?, Ticket::from(&collective))?;
         self.push_parts(step, parts, Stream::Communication, &operands)
     }
 

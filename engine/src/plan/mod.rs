@@ -9,6 +9,7 @@ mod cells;
 mod check;
 mod events;
 mod hazards;
+mod host_side;
 mod lists;
 mod lower;
 mod memory;
@@ -19,9 +20,10 @@ mod variables;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub(crate) use call::{Access, Action, Call, Extent, Space};
+pub(crate) use call::{Access, Action, Call, Extent, HostKernel, Space};
 pub(crate) use check::CheckedPlan;
 pub(crate) use events::Events;
+pub(crate) use host_side::HostSide;
 use oarlock_backend::{Buffer, Communicator};
 use oarlock_ir::{Graph, OpSchema, Place, World};
 pub(crate) use order::live_ops;
@@ -51,6 +53,8 @@ pub(crate) struct Planner {
     pub communicator: Arc<dyn Communicator>,
     /// Whether the communicator is the engine's own, for places in host memory.
     pub has_own_communicator: bool,
+    /// Set if places on an accelerator have parameter servers, whose client is then the communicator.
+    pub host_side: Option<HostSide>,
     pub threads: usize,
     pub reuses_memory: bool,
     pub fuses_ops: bool,

@@ -4,7 +4,6 @@
 //! They then make every allocation that the run needs, and send ahead the lengths that its kernels read. If
 //! the script of their work is one that was recorded, the run is a replay.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -13,6 +12,7 @@ use oarlock_backend::DeviceContext;
 use oarlock_backend::internal::{Accelerator, Fault, RawOperand, Rehearsal, Way};
 
 use super::calls::{Calls, Dispatcher};
+use super::mirrors;
 use super::recordings::{Recordings, Variant};
 use super::sizes::Sizes;
 use super::staging::Staging;
@@ -57,7 +57,13 @@ impl Accelerated {
         for (index, (site, action)) in plan.calls.iter().zip(&mut plan.actions).enumerate() {
             let (memory, taken) =
                 (contexts[site.place().0].memory(), std::mem::replace(action, Action::Join));
-            *action = staging.adopt(&*accelerator, memory, index, site, operands, taken)?;
+            *action = match taken {
+                // SAFETY: all are this plan's, which has not run yet, and the code stays with its call.
+                Action::HostKernel(kernel) => Action::Kernel(unsafe {
+                    mirrors::around(*kernel, site, &plan.accesses, &plan.spaces, operands)
+                }?),
+                other => staging.adopt(&*accelerator, memory, index, site, operands, other)?,
+            };
         }
         let written = written_growables(&plan.calls, operands);
         // SAFETY: the bound plan, which this is a part of, keeps its storage alive.
@@ -124,9 +130,9 @@ impl Accelerated {
         let way = self.choose(calls, variant, ahead == Some(Some(variant)))?;
         self.staging.expect_fetches(|call| way != Way::Unrehearsed && calls.is_due(call));
         match way {
-            Way::Unrehearsed | Way::Ask => self.enqueue_with_checkpoint(calls),
+            Way::Unrehearsed | Way::Ask => self.enqueue_with_checkpoints(calls),
             Way::Enqueue => {
-                self.enqueue(calls, 0..calls.len())?;
+                self.accelerator.enqueue(&mut || self.make_calls(calls, 0..calls.len()))?;
                 if !calls.has_failed.load(Ordering::Relaxed) {
                     self.recordings.note_enqueued(variant, &self.rehearsal.script);
                 }
@@ -192,31 +198,36 @@ impl Accelerated {
         before.impose().and(outcome)
     }
 
-    fn enqueue(&self, calls: &Arc<Calls>, range: Range<usize>) -> Result<()> {
-        self.accelerator.enqueue(&mut || self.make_calls(calls, range.clone()))
-    }
-
-    fn make_calls(&self, calls: &Arc<Calls>, range: Range<usize>) {
+    fn make_calls(&self, calls: &Arc<Calls>, listed: impl Iterator<Item = usize>) {
         let dispatcher = Dispatcher(Arc::clone(calls));
-        for call in range {
+        for call in listed {
             self.accelerator.begin_call(call);
             dispatcher.run(&[call as u32]);
         }
     }
 
-    /// The host looks for a fault before the first call that writes a scope's value.
-    fn enqueue_with_checkpoint(&mut self, calls: &Arc<Calls>) -> Result<()> {
-        let checkpoint = self.survey.first_write.unwrap_or(calls.len());
-        self.no_return = checkpoint;
-        self.enqueue(calls, 0..checkpoint)?;
-        if checkpoint == calls.len() {
-            return Ok(());
-        }
-        self.settle(calls);
-        if calls.has_failed.load(Ordering::Relaxed) {
-            Ok(())
-        } else {
-            self.enqueue(calls, checkpoint..calls.len())
+    /// The host waits, and looks for a fault, before the first call that writes a scope's value. It does so
+    /// too before each call that it carries out itself, so that nothing made from bad data leaves the process.
+    fn enqueue_with_checkpoints(&mut self, calls: &Arc<Calls>) -> Result<()> {
+        self.no_return = self.survey.first_write.unwrap_or(calls.len());
+        // A condition may be computed by the calls before, so it is read as late as possible.
+        let is_checkpoint = |call: usize| {
+            call == self.no_return || (self.survey.on_host.binary_search(&call).is_ok() && calls.is_due(call))
+        };
+        let mut rest = (0..calls.len()).peekable();
+        loop {
+            self.accelerator.enqueue(&mut || {
+                let first = rest.next().into_iter();
+                let others = std::iter::from_fn(|| rest.next_if(|&call| !is_checkpoint(call)));
+                self.make_calls(calls, first.chain(others));
+            })?;
+            if rest.peek().is_none() {
+                return Ok(());
+            }
+            self.settle(calls);
+            if calls.has_failed.load(Ordering::Relaxed) {
+                return Ok(());
+            }
         }
     }
 

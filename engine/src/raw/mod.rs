@@ -16,6 +16,7 @@
 mod accelerated;
 mod bound;
 mod calls;
+mod mirrors;
 mod recordings;
 mod sizes;
 mod staging;

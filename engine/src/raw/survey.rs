@@ -21,6 +21,8 @@ pub(super) struct Survey {
     /// The kernels among the others.
     pub constant: Vec<usize>,
     pub remote: Vec<usize>,
+    /// The calls that the host carries out, on copies of their operands.
+    pub on_host: Vec<usize>,
     /// A call under each distinct condition.
     pub conditional: Vec<usize>,
     /// The first call that writes a scope's value.
@@ -53,6 +55,10 @@ impl Survey {
                     needs_host |= !kernel.is_device_code();
                     let varies = is_growable || site.is_remote;
                     if varies { &mut survey.varying } else { &mut survey.constant }.push(call);
+                }
+                Action::HostKernel(_) => {
+                    needs_host = true;
+                    survey.on_host.push(call);
                 }
                 Action::Fetch { .. } => fetches_growables |= is_growable,
                 _ => survey.varying.extend(is_growable.then_some(call)),

@@ -137,10 +137,7 @@ impl Remote {
                 return Ok(());
             }
             if let Some(table) = table {
-                runtime
-                    .scopes
-                    .readable(FIRST, table)?
-                    .change_rows(&mut |rows| remote.client.exchange_rows(rows))?;
+                runtime.change_working_set(table, &mut |rows| remote.client.exchange_rows(rows))?;
             }
             remote.exchange(runtime, false)
         })

@@ -11,6 +11,7 @@ mod ranks;
 mod ranks_replay;
 mod reference;
 mod resident;
+mod servers;
 mod soundness;
 mod steady;
 mod workloads;

@@ -5,7 +5,7 @@ use oarlock_engine::{
     DType, Feed, Init, Lod, Ops, Optimizer, PassKeys, PooledPull, Pooling, Program, Resident, Runtime,
     RuntimeBuilder, SparseOps, SparseRule, SparseTable, Tensor, TrainStep, Training, Var, VarType,
 };
-use oarlock_table::Table;
+use oarlock_table::{Table, TableBuilder};
 use oarlock_tests::values::{floats, tensor};
 
 const DENSE: usize = 5;
@@ -213,7 +213,7 @@ pub struct Trainer {
     pub losses: Vec<f64>,
     program: Program,
     training: Training,
-    table: Option<Table>,
+    table: Option<Box<dyn SparseTable>>,
     batch: usize,
     submitted: usize,
 }
@@ -235,10 +235,21 @@ impl Trainer {
             losses: Vec::new(),
             program,
             training,
-            table,
+            table: table.map(|table| Box::new(table) as _),
             batch: workload.batch,
             submitted: 0,
         })
+    }
+
+    /// If the network has a table, takes the one that `open` makes from its settings.
+    pub fn replace_table<T: SparseTable>(
+        &mut self,
+        open: impl FnOnce(&TableBuilder) -> Result<T>,
+    ) -> Result<()> {
+        if let Some(table) = &mut self.table {
+            *table = Box::new(open(&Table::builder(rule()))?);
+        }
+        Ok(())
     }
 
     /// Another step for the same program.
@@ -253,7 +264,7 @@ impl Trainer {
     pub fn begin(&mut self, pass: &Pass) -> Result<()> {
         self.table
             .iter()
-            .try_for_each(|table| self.step.begin_pass(&mut self.runtime, TABLE, table, &pass.keys))
+            .try_for_each(|table| self.step.begin_pass(&mut self.runtime, TABLE, &**table, &pass.keys))
     }
 
     /// This rank's share of a batch.
@@ -282,7 +293,7 @@ impl Trainer {
 
     pub fn end(&mut self) -> Result<()> {
         self.losses.extend(self.step.finish(&mut self.runtime)?.map(|update| update.loss));
-        self.table.iter().try_for_each(|table| self.step.end_pass(&mut self.runtime, TABLE, table))
+        self.table.iter().try_for_each(|table| self.step.end_pass(&mut self.runtime, TABLE, &**table))
     }
 
     pub fn train(&mut self, pass: &Pass) -> Result<()> {

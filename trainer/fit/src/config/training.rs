@@ -231,10 +231,6 @@ impl Config {
     fn check_servers(&self, has_servers: bool) -> Result<()> {
         self.servers.check(has_servers)?;
         ensure_usage!(
-            !has_servers || self.places.cuda().is_none(),
-            "parameter servers work with CPU places only: ranks on GPUs use NCCL, without --servers"
-        );
-        ensure_usage!(
             !has_servers || (self.strategy == StrategyChoice::AllReduce && self.dgc.is_none()),
             "with parameter servers the gradients meet there: --strategy reduce and --dgc do not apply"
         );
