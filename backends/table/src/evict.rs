@@ -14,10 +14,10 @@ impl Table {
     /// [unseen for long](crate::TableBuilder::shrink_unseen_days), and says how many. The others do not
     /// change: decay comes with the date. A pass may be fed, but not open.
     pub fn shrink(&self) -> Result<u64> {
-        let (disk, mut state) = (self.disk(), self.state());
+        let (mut disk, mut state) = (self.disk(), self.state());
         state.ensure_closed("shrink the table")?;
         let (clock, settings) = (state.clock, &self.settings);
-        state.change(disk.as_ref(), Change::Evict, |_, record| {
+        state.change(disk.as_mut(), Change::Evict, |_, record| {
             clock.unseen_days(record[STAMP]) > settings.shrink_unseen_days
                 || record::score(record, &clock) < settings.shrink_score
         })
@@ -28,7 +28,7 @@ impl State {
     /// Evicts the `count` rows of lowest [`rank`] among those without the pin `spared`, or all of them.
     pub fn evict_lowest(
         &mut self,
-        disk: Option<&Disk>,
+        disk: Option<&mut Disk>,
         count: u64,
         clock: &Clock,
         spared: u32,
@@ -42,7 +42,7 @@ impl State {
             lowest.truncate(count);
             Some(bar)
         };
-        self.scan(disk, |flags, record| {
+        self.scan(disk.as_deref(), |flags, record| {
             let rank = rank(record, clock);
             if flags & spared == 0 && rank <= bar {
                 lowest.push(rank);

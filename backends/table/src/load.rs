@@ -82,11 +82,11 @@ impl Table {
     }
 
     fn keep_to_limit(&self) -> Result<()> {
-        let (disk, mut state) = (self.disk(), self.state());
+        let (mut disk, mut state) = (self.disk(), self.state());
         let (excess, clock) =
             (state.len.saturating_sub(self.settings.max_keys.unwrap_or(u64::MAX)), state.clock);
         if excess > 0 {
-            state.evict_lowest(disk.as_ref(), excess, &clock, 0)?;
+            state.evict_lowest(disk.as_mut(), excess, &clock, 0)?;
         }
         Ok(())
     }

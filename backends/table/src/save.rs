@@ -36,16 +36,16 @@ impl Table {
     /// Zeroes the delta scores of the keys that [`export`](Self::export) would write, so that the next
     /// delta starts from here.
     pub fn reset_delta_scores(&self, selection: Selection) -> Result<()> {
-        let (disk, mut state) = (self.disk(), self.state());
-        state.reset_delta_scores(disk.as_ref(), selection)
+        let (mut disk, mut state) = (self.disk(), self.state());
+        state.reset_delta_scores(disk.as_mut(), selection)
     }
 
     /// [`export`](Self::export) and then, if that succeeded,
     /// [`reset_delta_scores`](Self::reset_delta_scores), with no other call between them.
     pub fn export_and_reset(&self, selection: Selection, writer: impl Write) -> Result<u64> {
-        let (disk, mut state) = (self.disk(), self.state());
+        let (mut disk, mut state) = (self.disk(), self.state());
         let keys = state.export(disk.as_ref(), selection, writer)?;
-        state.reset_delta_scores(disk.as_ref(), selection)?;
+        state.reset_delta_scores(disk.as_mut(), selection)?;
         Ok(keys)
     }
 }
@@ -71,7 +71,7 @@ impl State {
         output.finish()
     }
 
-    fn reset_delta_scores(&mut self, disk: Option<&Disk>, selection: Selection) -> Result<()> {
+    fn reset_delta_scores(&mut self, disk: Option<&mut Disk>, selection: Selection) -> Result<()> {
         self.ensure_closed("reset delta scores")?;
         selection.validate()?;
         let clock = self.clock;

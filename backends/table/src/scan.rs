@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::disk::{Disk, Edit};
+use crate::disk::Disk;
 use crate::memory::{AHEAD, DIRTY, Located, STORED};
 use crate::record;
 use crate::state::State;
@@ -24,7 +24,7 @@ impl State {
             .map(|slot| self.memory.get(slot))
             .for_each(|(flags, record)| visit(flags, record));
         let Some(disk) = disk else { return Ok(()) };
-        disk.scan(record::words(&self.rule), |record| {
+        disk.scan(|record| {
             if self.memory.find(record::key(record)).is_none() {
                 visit(0, record);
             }
@@ -52,7 +52,7 @@ impl State {
         };
         let mut next = 0;
         if let Some(disk) = disk {
-            disk.scan(record::words(&self.rule), |record| {
+            disk.scan(|record| {
                 let key = record::key(record);
                 while sorted.get(next).is_some_and(|row| row.key < key) {
                     offer(in_memory(next))?;
@@ -67,27 +67,23 @@ impl State {
     /// Makes a change to the rows that are `chosen`, and counts them. After an error nothing has changed.
     pub fn change(
         &mut self,
-        disk: Option<&Disk>,
+        disk: Option<&mut Disk>,
         change: Change,
         chosen: impl Fn(u32, &[u32]) -> bool,
     ) -> Result<u64> {
         let mut count = 0;
         if let Some(disk) = disk {
-            disk.rewrite(record::words(&self.rule), |record| {
+            disk.rewrite(|record| {
                 let newer = self.memory.find(record::key(record)).map(|slot| self.memory.get(slot));
                 let (flags, current) = newer.unwrap_or((0, record));
                 if !chosen(flags, current) {
-                    return Edit::Keep;
+                    return true;
                 }
                 count += u64::from(newer.is_none());
-                match change {
-                    Change::Evict => Edit::Delete,
-                    Change::ResetDeltaScore if newer.is_some() => Edit::Keep,
-                    Change::ResetDeltaScore => {
-                        record::reset_delta_score(record);
-                        Edit::Replace
-                    }
+                if change == Change::ResetDeltaScore {
+                    record::reset_delta_score(record);
                 }
+                change != Change::Evict
             })?;
         }
         for slot in 0..self.memory.slots() {

@@ -57,14 +57,16 @@ impl Table {
         let mut absent: Vec<_> = absent.map(|position| (keys[position], position)).collect();
         absent.sort_unstable_by_key(|&(key, _)| key);
         self.make_room(disk, absent.len())?;
+        disk.merge_some(absent.len())?;
 
         let words = record::words(&self.settings.rule);
         let (mut records, mut found) = (vec![0; words * records_per_turn(words)], [false; TURN]);
         for turn in absent.chunks(records_per_turn(words)) {
-            for (index, (&(key, _), record)) in turn.iter().zip(records.chunks_mut(words)).enumerate() {
-                turn.get(index + AHEAD).inspect(|(ahead, _)| disk.prefetch(*ahead));
-                found[index] = disk.get(key, record)?;
-            }
+            found.fill(false);
+            disk.get(turn.iter().map(|&(key, _)| key), |index, record| {
+                records[index * words..][..words].copy_from_slice(record);
+                found[index] = true;
+            })?;
             let memory = &mut self.state().memory;
             memory.reserve(turn.len())?;
             for (index, (&(key, position), stored)) in turn.iter().zip(records.chunks(words)).enumerate() {
@@ -113,22 +115,18 @@ impl Table {
 
     fn spill(&self, disk: &mut Disk, cold: &[Located]) -> Result<()> {
         let words = record::words(&self.settings.rule);
-        let written = disk.open().and_then(|()| {
-            disk.write(|write| {
-                let mut records = Vec::new();
-                for turn in cold.chunks(records_per_turn(words)) {
-                    let state = self.state();
-                    turn.iter().for_each(|row| state.memory.prefetch(&[row.slot], 0));
-                    let rows = turn.iter().map(|row| state.memory.get(row.slot));
-                    rows.filter(|(flags, _)| flags & DIRTY != 0)
-                        .for_each(|(_, record)| records.extend(record));
-                    drop(state);
-                    turn.iter().for_each(|row| disk.prefetch(row.key));
-                    records.chunks(words).try_for_each(|record| write(record::key(record), Some(record)))?;
-                    records.clear();
-                }
-                Ok(())
-            })
+        let written = disk.write(|write| {
+            let mut records = Vec::new();
+            for turn in cold.chunks(records_per_turn(words)) {
+                let state = self.state();
+                turn.iter().for_each(|row| state.memory.prefetch(&[row.slot], 0));
+                let rows = turn.iter().map(|row| state.memory.get(row.slot));
+                rows.filter(|(flags, _)| flags & DIRTY != 0).for_each(|(_, record)| records.extend(record));
+                drop(state);
+                write(&records)?;
+                records.clear();
+            }
+            Ok(())
         });
         for turn in cold.chunks(TURN) {
             let memory = &mut self.state().memory;

@@ -13,6 +13,7 @@ use crate::held::Held;
 use crate::lookups::Lookups;
 use crate::memory::{MOST_ROWS, Memory, PINS, STORED};
 use crate::record;
+use crate::staging::TURN;
 use crate::state::{FedPass, State, check_size};
 
 /// The choices that a [`TableBuilder`](crate::TableBuilder) has gathered. Its methods explain them.
@@ -58,7 +59,7 @@ impl Table {
             let for_rows = budget - Disk::share_of(budget);
             capacity = (for_rows / Memory::bytes_per_row(&rule) as u64).min(MOST_ROWS as u64) as usize;
             let parent = scratch_folder.unwrap_or_else(std::env::temp_dir);
-            disk = Some(Disk::new(&parent, budget)?);
+            disk = Some(Disk::new(&parent, budget, record::words(&rule))?);
         }
         let (memory, clock) = (Memory::new(rule, capacity), Clock::new(settings.decay));
         let state = State { rule, memory, clock, len: 0, evicted: 0, fed: None, open: None };
@@ -145,12 +146,12 @@ impl Table {
         if state.len_above(limit, state.ending_pass(working_set, is_held)?, working_set).is_some() {
             // Only an end that evicts waits for a feed.
             drop(state);
-            let disk = self.disk();
+            let mut disk = self.disk();
             state = self.state();
             let open = state.ending_pass(working_set, is_held)?;
             if let Some(len) = state.len_above(limit, open, working_set) {
                 let (clock, spared) = (open.clock, open.rows.pin);
-                state.evict_lowest(disk.as_ref(), len - (limit - limit / 10), &clock, spared)?;
+                state.evict_lowest(disk.as_mut(), len - (limit - limit / 10), &clock, spared)?;
             }
         }
         state.end(working_set);
@@ -196,21 +197,21 @@ impl SparseTable for Table {
         for (index, row) in working_set.chunks_exact_mut(row_len).enumerate() {
             match lookups.next(&state.memory).map(|slot| state.memory.get(slot)) {
                 Some((flags, record)) if flags & STORED != 0 => record::to_row(record, &clock, row),
-                None if used_disk.is_some() => elsewhere.push((keys[index], index)),
-                _ => rule.fresh_row(keys[index], row),
+                found => {
+                    rule.fresh_row(keys[index], row);
+                    if found.is_none() && used_disk.is_some() {
+                        elsewhere.push((keys[index], index));
+                    }
+                }
             }
         }
         drop(state);
         let Some(disk) = used_disk else { return Ok(()) };
         elsewhere.sort_unstable();
-        let mut record = vec![0; record::words(&rule)];
-        for (key, position) in elsewhere {
-            let row = &mut working_set[position * row_len..][..row_len];
-            if disk.get(key, &mut record)? {
-                record::to_row(&record, &clock, row);
-            } else {
-                rule.fresh_row(key, row);
-            }
+        for turn in elsewhere.chunks(TURN) {
+            disk.get(turn.iter().map(|&(key, _)| key), |index, record| {
+                record::to_row(record, &clock, &mut working_set[turn[index].1 * row_len..][..row_len]);
+            })?;
         }
         Ok(())
     }

@@ -43,6 +43,5 @@ fn memory_threads_and_files_stay_level() {
         assert!(last[0] < warm[0] + 4096 && last[2] < warm[2] + 40, "{warm:?}, then {last:?}");
         assert!(table.disk_bytes() < 1 << 20);
     }
-    // The store's thread has done its work, but may not have left yet.
-    assert!(usage()[1] <= threads + 1 && usage()[2] == files);
+    assert_eq!(usage()[1..], [threads, files]);
 }

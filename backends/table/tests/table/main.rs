@@ -9,3 +9,4 @@ mod model;
 mod plain;
 mod saves;
 mod tiers;
+mod work;
