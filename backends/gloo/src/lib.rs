@@ -31,6 +31,7 @@ mod communicator;
 mod context;
 mod mesh;
 mod ring;
+mod shim;
 mod values;
 
 pub use context::{GlooBuilder, GlooContext};

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -13,6 +13,8 @@ use oarlock_cpu::wire::{Fold, Order, Scratch};
 use oarlock_rendezvous::{Job, Symptom};
 use smallvec::SmallVec;
 
+use crate::shim::*;
+
 /// Two ranks swap this much at a time, so that it is still in the cache when it is combined.
 pub(crate) const PIECE_BYTES: usize = 512 << 10;
 /// With two pieces under way, the network need not wait for a sum. More spill out of the cache.
@@ -22,82 +24,6 @@ const UNDER_WAY: usize = 2;
 const MAILBOXES: usize = 2 * UNDER_WAY;
 /// A swap starts with two words: the proof of the call, and the number of bytes.
 const STAMP_BYTES: usize = size_of::<[u64; 2]>();
-
-#[repr(C)]
-struct Failure {
-    peer: c_int,
-    is_silent: bool,
-    message: [u8; 256],
-}
-
-#[repr(C)]
-struct Address {
-    length: usize,
-    bytes: [u8; 512],
-}
-
-#[repr(C)]
-struct FoldCall {
-    state: *const c_void,
-    apply: unsafe extern "C" fn(*const c_void, *mut u8, *const u8, usize),
-}
-
-type Raw = *mut c_void;
-
-unsafe extern "C" {
-    fn oarlock_gloo_open(
-        rank: c_int,
-        size: c_int,
-        host: *const c_char,
-        interface: *const c_char,
-        patience_ms: u64,
-        stop: *const AtomicBool,
-        mesh: *mut Raw,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_close(mesh: Raw);
-    fn oarlock_gloo_listen(
-        mesh: Raw,
-        peer: c_int,
-        mailboxes: usize,
-        mailbox_bytes: usize,
-        address: *mut Address,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_connect(
-        mesh: Raw,
-        peer: c_int,
-        address: *const u8,
-        bytes: usize,
-        limit_ms: u64,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_post(
-        mesh: Raw,
-        peer: c_int,
-        data: *const u8,
-        bytes: usize,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_collect(mesh: Raw, peer: c_int, mailbox: *mut *const u8, failure: *mut Failure) -> bool;
-    fn oarlock_gloo_cancel(mesh: Raw, peer: c_int);
-    fn oarlock_gloo_all_reduce(
-        mesh: Raw,
-        data: *mut u8,
-        bytes: usize,
-        element_bytes: usize,
-        fold: FoldCall,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_broadcast(
-        mesh: Raw,
-        data: *mut u8,
-        bytes: usize,
-        root: c_int,
-        failure: *mut Failure,
-    ) -> bool;
-    fn oarlock_gloo_all_gather(mesh: Raw, data: *mut u8, sizes: *const usize, failure: *mut Failure) -> bool;
-}
 
 /// After a failure, a mesh is only good for dropping, which closes its connections.
 pub(crate) struct Mesh {
@@ -290,22 +216,6 @@ impl Drop for Link {
         // SAFETY: the mesh is live.
         unsafe { oarlock_gloo_cancel(self.mesh, self.peer) }
     }
-}
-
-fn checked(call: impl FnOnce(*mut Failure) -> bool) -> Result<(), Symptom> {
-    let mut failure = Failure { peer: -1, is_silent: false, message: [0; 256] };
-    if call(&raw mut failure) {
-        return Ok(());
-    }
-    let message = CStr::from_bytes_until_nul(&failure.message).unwrap_or_default().to_string_lossy();
-    // Gloo starts its messages with a place in its source.
-    let message =
-        message.strip_prefix('[').and_then(|rest| rest.split_once("] ")).map_or(&*message, |cut| cut.1);
-    Err(match usize::try_from(failure.peer) {
-        Ok(peer) if failure.is_silent => Symptom::Silent(peer),
-        Ok(peer) => Symptom::Closed(peer),
-        Err(_) => Symptom::Other(message.to_owned()),
-    })
 }
 
 fn while_connecting(symptom: Symptom) -> Error {

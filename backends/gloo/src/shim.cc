@@ -20,7 +20,7 @@ namespace {
 
 using Milliseconds = std::chrono::milliseconds;
 
-// The structs that mesh.rs mirrors.
+// The structs that shim.rs mirrors.
 
 struct Failure {
   int peer;  // Negative if unknown. Only then is there a message.
