@@ -26,10 +26,12 @@
 
 #![cfg(feature = "gloo")]
 
+mod butterfly;
 mod communicator;
 mod context;
 mod mesh;
 mod ring;
+mod shim;
 mod values;
 
 pub use context::{GlooBuilder, GlooContext};
