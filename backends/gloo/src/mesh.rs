@@ -5,7 +5,6 @@
 use std::ffi::{CString, c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
 use std::{ptr, slice};
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -78,13 +77,12 @@ impl Mesh {
             .map_err(while_connecting)?;
             own.extend_from_slice(&address.bytes[..address.length]);
         }
-        let (all, deadline) = (job.all_gather("addresses", &own)?, Instant::now() + job.patience());
+        let (all, limit) = (job.all_gather("addresses", &own)?, job.patience().as_millis() as u64);
         for peer in peers {
             let bytes = own.len() / (self.size - 1);
             let address = all[peer].chunks_exact(bytes).nth(rank - usize::from(rank > peer));
             let address = address.filter(|_| all[peer].len() == own.len());
             let address = address.with_context(|| format!("rank {peer} has another version of Gloo"))?;
-            let limit = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
             // SAFETY: the mesh is live and listens for `peer`, and the address outlives the call.
             checked(|failure| unsafe {
                 oarlock_gloo_connect(self.raw, peer as c_int, address.as_ptr(), bytes, limit, failure)
