@@ -46,10 +46,12 @@ fn binary_scores_match_their_definitions() {
 }
 
 #[test]
-fn regression_has_a_loss_and_nothing_else() {
+fn regression_has_errors_and_no_scores_of_classes() {
     let scratch = difference_model("3,1,2.5\n1,4,-1\n", "--loss mse --scale none");
     let summary = scratch.summary("eval run --data data.csv");
-    assert_eq!(summary, serde_json::json!({"eval": {"rows": 2, "loss": (0.25 + 4.0) / 2.0}}));
+    let loss = (0.25f64 + 4.0) / 2.0;
+    let scores = serde_json::json!({"rows": 2, "loss": loss, "rmse": loss.sqrt(), "mae": 1.25, "r2": 1.0 - loss / 3.0625});
+    assert_eq!(summary, serde_json::json!({ "eval": scores }));
 }
 
 #[test]
@@ -98,4 +100,13 @@ fn predict_does_not_overwrite_what_it_reads() {
     scratch.fails("predict run --data data.csv --out run/weights.safetensors", 2, &["would overwrite"]);
     scratch.fails("predict run --data folder --out folder/part.csv", 2, &["among the input files"]);
     assert_eq!([scratch.text("data.csv"), scratch.text("folder/part.csv")], [before.clone(), before]);
+}
+
+#[test]
+fn kept_columns_and_predictions_go_to_standard_output() {
+    let scratch = difference_model("1,0,0\n", "--loss mse --scale none");
+    scratch.write("new/1.csv", "id,a,b\n007,3,1\n");
+    scratch.write("new/2.csv", "b;a;id\n1;0;=A1\n");
+    let output = scratch.command("predict run --data new --keep id,b --out -").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "id,b,prediction\n007,1,2.0\n'=A1,1,-1.0\n");
 }

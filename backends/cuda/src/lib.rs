@@ -16,24 +16,35 @@
 mod accelerator;
 mod collectives;
 mod context;
+mod custom;
 mod driver;
 mod faults;
 mod formulas;
+mod fused;
+mod gemm;
+mod generated;
 mod gpus;
 mod guard;
+mod handle;
+mod inbox;
+mod launch;
 mod memory;
 mod nvidia;
 mod open;
 mod ops;
 mod queue;
+mod rehearsal;
 #[doc(hidden)]
 pub mod seam;
 mod settings;
+mod shelf;
 mod shortage;
 mod source;
 mod survey;
+mod workspace;
 
 pub use collectives::{DeviceValue, NcclBuilder, NcclContext};
+pub use custom::CudaKernel;
 pub use settings::Cuda;
 pub use survey::{Finding, Survey};
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use smallvec::SmallVec;
 
-use crate::driver::{Address, Command, MAX_WORDS, Resource, THREADS};
+use crate::driver::{Address, Command, Function, Launch, MAX_WORDS, Resource, THREADS};
 use crate::gpus::{Gpus, Lane, Owned};
 
 /// Enough to fill any GPU; each thread then takes several elements.
-const MAX_BLOCKS: usize = 4096;
+pub(crate) const MAX_BLOCKS: usize = 4096;
 /// Up to this size a kernel copies, since in a graph it follows other kernels without a change of
 /// engine.
 const MAX_KERNEL_COPY_BYTES: usize = 1 << 20;
@@ -23,6 +23,8 @@ pub(crate) const CHUNK: usize = 1024;
 pub(crate) const MAX_LOOPS: usize = 16;
 /// The columns that one block of `sum_rows` takes.
 pub(crate) const STRIP: usize = 32;
+/// The blocks of a generated kernel whose sums over rows are added up at a time.
+pub(crate) const FAN: usize = 16;
 
 /// An operand on a GPU.
 #[derive(Clone, Copy, Default)]
@@ -80,7 +82,7 @@ impl Queue {
 
     pub fn push(&self, command: Command<'_>) -> Result<()> {
         // SAFETY: the plan orders conflicting calls, and memory is released only on idle streams.
-        unsafe { self.gpus.driver.enqueue(self.lane.stream, command) }
+        unsafe { self.gpus.enqueue(self.place, self.lane.stream, command) }
     }
 
     /// Copies between any two memories.
@@ -110,7 +112,8 @@ impl Queue {
             .with_context(|| format!("`{name}` needs too many blocks: {blocks}"))?;
         let mut words = SmallVec::<[u64; MAX_WORDS]>::new();
         fields.iter().for_each(|field| words.extend_from_slice(field));
-        self.push(Command::Kernel { name, blocks: blocks as u32, words: &words })
+        let (function, blocks, threads) = (Function::Standard(name), blocks as u32, THREADS as u32);
+        self.push(Command::Kernel(Launch { function, blocks, threads, shared_bytes: 0, words: &words }))
     }
 
     /// Launches a kernel that loops with `FOR_EACH` over at most `count` elements.

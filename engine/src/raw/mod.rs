@@ -16,6 +16,10 @@
 mod accelerated;
 mod bound;
 mod calls;
+mod mirrors;
+mod recordings;
+mod sizes;
 mod staging;
+mod survey;
 
 pub(crate) use bound::BoundPlan;

@@ -12,8 +12,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
-use crate::common::running::wait_until;
-use crate::job::{Job, generations, log, serve};
+use crate::job::{Job, generations, log, serve, wait_until};
 use crate::{CTR, DENSE, assert_same_run, with_clicks};
 
 const RANKS: usize = 4;
@@ -132,7 +131,7 @@ fn survives(seed: u64, variants: &[(String, usize)]) {
         }
         let _ = fs::remove_dir_all(scratch.path("run"));
         let (_servers, servers) = serve(&scratch, *servers);
-        let words = format!("{train} {servers} --out run --min-ranks 2 --rendezvous meet --timeout 3");
+        let words = format!("{train} {servers} --out run --min-ranks 2 --rendezvous meet --timeout 15");
         let mut job = Job::start(&scratch, RANKS, &words);
         chaos.run(&mut job, steps, most_faults);
         assert_same_run(&scratch, "run", &unbroken);

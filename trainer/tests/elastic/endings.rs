@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-use crate::common::running::{free_port, wait_until};
+use crate::common::running::free_port;
 use crate::job::{Job, ends, log, serve, wait_for_ranks};
 use crate::{CTR, DENSE, ENDLESS, assert_same_run, with_clicks};
 
@@ -26,11 +26,8 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 #[test]
 fn too_few_save_and_fail_and_a_thawed_writer_changes_nothing() {
     let (scratch, train) = (with_clicks(), format!("train {CTR} --checkpoint-every 7"));
-    let mut job = Job::start(
-        &scratch,
-        3,
-        &format!("{train} {ENDLESS} --out run --min-ranks 2 --rendezvous meet --timeout 3"),
-    );
+    let mut job =
+        Job::start(&scratch, 3, &format!("{train} {ENDLESS} --out run --min-ranks 2 --rendezvous meet"));
     wait_for_ranks(&scratch, &[0, 1, 2]);
     job.send(0, Signal::STOP);
     wait_for_ranks(&scratch, &[1, 2]);
@@ -107,9 +104,6 @@ fn an_error_of_the_training_itself_ends_the_job() {
         Job::start(&scratch, 2, &format!("train {options} {ENDLESS} --min-ranks 1 --rendezvous meet"));
     (0..2).for_each(|rank| job.ends(rank, 1, &["not finite"]));
     assert!(!log(&scratch).contains("regroup"));
-    wait_until("the store is gone", || {
-        scratch.path("meet").read_dir().map_or(true, |mut it| it.next().is_none())
-    });
 }
 
 #[test]

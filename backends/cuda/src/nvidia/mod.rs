@@ -1,6 +1,8 @@
 //! The [`Driver`] of real GPUs. It calls NVIDIA's libraries, through cudarc's raw bindings.
 
 pub(crate) mod blas;
+mod blas_lt;
+mod cache;
 mod gpu;
 mod libraries;
 mod machine;
@@ -20,7 +22,9 @@ use self::machine::Machine;
 pub(crate) use self::machine::Properties;
 use self::nccl::Nccl;
 pub(crate) use self::needs::check_gpu;
-use crate::driver::{Address, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
+use crate::driver::{
+    Address, Command, Driver, Gemm, Handle, Module, NcclCall, NcclId, NcclMember, Resource, Room,
+};
 use crate::shortage::OutOfMemory;
 
 /// Gives the outcome of something that a process tries once.
@@ -90,20 +94,28 @@ unsafe impl Driver for Nvidia {
         Ok(())
     }
 
+    fn load(&self, gpu: usize, module: &Module) -> Result<Vec<Handle>> {
+        Ok(self.enter(gpu)?.load(module)?.into_iter().map(|raw| Handle { gpu, raw }).collect())
+    }
+
+    fn room(&self, gpu: usize) -> Result<Room> {
+        self.enter(gpu)?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are valid.
+        check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| Room { free, total })
+    }
+
     fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
         self.enter(gpu)?;
-        let (mut raw, mut free, mut total) = (0, 0, 0);
-        // SAFETY: the pointers are valid.
-        unsafe {
-            let result = sys::cuMemAlloc_v2(&mut raw, bytes);
-            if result == CUresult::CUDA_ERROR_OUT_OF_MEMORY
-                && sys::cuMemGetInfo_v2(&mut free, &mut total) == CUresult::CUDA_SUCCESS
-            {
-                bail!(OutOfMemory { needed: bytes, free, total });
-            }
-            check(result)?;
+        let mut raw = 0;
+        // SAFETY: the pointer is valid.
+        let result = unsafe { sys::cuMemAlloc_v2(&mut raw, bytes) };
+        if result == CUresult::CUDA_ERROR_OUT_OF_MEMORY
+            && let Ok(Room { free, total }) = self.room(gpu)
+        {
+            bail!(OutOfMemory { needed: bytes, free, total });
         }
-        Ok(Handle { gpu, raw })
+        check(result).map(|()| Handle { gpu, raw })
     }
 
     fn allocate_pinned(&self, gpu: usize, bytes: usize) -> Result<Handle> {
@@ -128,6 +140,11 @@ unsafe impl Driver for Nvidia {
     fn create_blas(&self, stream: Handle, workspace: Address, tf32: bool) -> Result<Handle> {
         self.enter(stream.gpu)?;
         blas::create(stream, workspace, tf32)
+    }
+
+    fn offers(&self, gemm: &Gemm) -> Result<bool> {
+        self.enter(gemm.blas.handle.gpu)?;
+        Ok(gemm.is_plain() || blas_lt::offers(gemm)?)
     }
 
     unsafe fn release(&self, kind: Resource, handle: Handle) {
@@ -155,8 +172,9 @@ unsafe impl Driver for Nvidia {
             match command {
                 Command::Copy { from, to, bytes } => check(sys::cuMemcpyAsync(to, from, bytes, raw)),
                 Command::Zero { to, bytes } => check(sys::cuMemsetD8Async(to, 0, bytes, raw)),
-                Command::Kernel { name, blocks, words } => gpu.launch(stream, name, blocks, words),
-                Command::Gemm(gemm) => blas::gemm(gemm),
+                Command::Kernel(launch) => gpu.launch(stream, launch),
+                Command::Gemm(gemm) if gemm.is_plain() => blas::gemm(gemm),
+                Command::Gemm(gemm) => blas_lt::multiply(stream, &gemm),
                 Command::Record(event) => check(sys::cuEventRecord(event.raw as _, raw)),
                 Command::Wait(event) => check(sys::cuStreamWaitEvent(raw, event.raw as _, 0)),
                 Command::Graph(graph) => check(sys::cuGraphLaunch(graph.raw as _, raw)),

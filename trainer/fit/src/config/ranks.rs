@@ -32,6 +32,8 @@ pub struct RankOptions {
     /// The id of the process that has started all of the job's ranks and servers on this host, if one has.
     /// It names the job, and the ranks then stay on loopback.
     pub launcher: Option<u32>,
+    /// Trains in this process alone, even if the environment names a job.
+    pub alone: bool,
 }
 
 impl Default for RankOptions {
@@ -43,6 +45,7 @@ impl Default for RankOptions {
             timeout: 300.0,
             min_ranks: None,
             launcher: None,
+            alone: false,
         }
     }
 }

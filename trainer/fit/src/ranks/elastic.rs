@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use oarlock_engine::World;
-use oarlock_messages::{UsageError, counted, ensure_usage};
+use oarlock_messages::{counted, ensure_usage};
 use oarlock_rendezvous::{ElasticJob, Environment, Generation, Job};
 
 use super::meeting::telling_if_slow;
@@ -25,7 +25,7 @@ impl Elastic {
     /// `None` without `--min-ranks`, and for a process that no other can join.
     pub fn enter(config: &Config) -> Result<Option<Self>> {
         let Some(least) = config.ranks.min_ranks else { return Ok(None) };
-        let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
+        let environment = config.ranks.environment()?;
         let size = environment.as_ref().map_or(1, |environment| environment.size);
         ensure_usage!(
             least <= size,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use oarlock_engine::World;
 use oarlock_engine::extend::update_rule;
-use oarlock_messages::{cannot, ensure_usage, note};
+use oarlock_messages::{UsageError, cannot, ensure_usage, note};
 use oarlock_pserver::{self as pserver, Client, ClientOptions, Server};
 use oarlock_rendezvous::{Environment, JobOptions};
 
@@ -17,6 +17,12 @@ use crate::config::{RankOptions, ServerOptions};
 use crate::disk::read_start;
 
 impl RankOptions {
+    /// This process's place in a job, if it is to have one.
+    pub(super) fn environment(&self) -> Result<Option<Environment>> {
+        let environment = if self.alone { Ok(None) } else { Environment::read() };
+        Ok(environment.map_err(|error| UsageError(format!("{error:#}")))?)
+    }
+
     /// Refuses options that make no sense in this environment.
     pub(super) fn check_meeting(&self, environment: Option<&Environment>, has_servers: bool) -> Result<()> {
         ensure_usage!(

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use anyhow::{Error, Result, ensure};
 use oarlock_engine::extend::Communicator;
 use oarlock_engine::{Runtime, World};
-use oarlock_messages::{UsageError, ensure_usage};
+use oarlock_messages::ensure_usage;
 use oarlock_pserver::{Client, ParameterClient, Server};
-use oarlock_rendezvous::{Environment, Job, agree_by};
+use oarlock_rendezvous::{Job, agree_by};
 
 use crate::config::{Config, PlaceOptions, RankOptions, ServerOptions};
 pub use elastic::Elastic;
@@ -24,7 +24,8 @@ pub use token::TOKEN_VARIABLE;
 pub type Facts = Vec<(&'static str, String)>;
 
 const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this oarlock was built without it: \
-    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo`; \
+    run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo` \
+    or `pip install .`; \
     or use parameter servers, which need no Gloo: `oarlock launch --servers 1`";
 
 /// How this process reaches the others.
@@ -41,7 +42,7 @@ impl Ranks {
     /// Meets the servers, if there are any, and the other ranks, if the environment says that there are.
     pub fn join(config: &Config) -> Result<Self> {
         let Config { ranks: options, places, servers, .. } = config;
-        let environment = Environment::read().map_err(|error| UsageError(format!("{error:#}")))?;
+        let environment = options.environment()?;
         options.check_meeting(environment.as_ref(), servers.are_any())?;
         if servers.are_any() {
             check_table_folder(config)?;
@@ -160,6 +161,8 @@ fn gloo_communicator(_: &Arc<Job>, _: &RankOptions) -> Result<Arc<dyn Communicat
 
 #[cfg(test)]
 mod tests {
+    use oarlock_messages::UsageError;
+
     use super::*;
 
     #[test]

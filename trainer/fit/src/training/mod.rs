@@ -10,6 +10,8 @@ mod journal;
 mod keeper;
 mod ledger;
 mod objective;
+#[cfg(test)]
+mod on_gpus;
 mod passes;
 mod pause;
 mod plan;

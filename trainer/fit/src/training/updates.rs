@@ -48,9 +48,9 @@ pub fn train(
     run: Option<&mut RunWriter<'_>>,
     caller: &mut Caller<'_>,
 ) -> Result<Trained> {
+    let totals = trainer.first_totals(config)?;
     let Trainer { model, runtime, step, store, eval, course, resumed, best, .. } = trainer;
     let (model, course, store) = (&*model, *course, store.as_ref());
-    let totals = resumed.clone().unwrap_or_default();
     let feeder = feeder(model, course, store.map(Store::table), config);
     std::thread::scope(|scope| {
         let steps = totals.steps;

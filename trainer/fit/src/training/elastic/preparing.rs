@@ -15,6 +15,7 @@ use crate::holdout::Holdout;
 use crate::ranks::{Elastic, Facts, Ranks};
 use crate::run_folder::{self, Checkpoint, Destination, Origin};
 use crate::sparse::Store;
+use crate::summary::Totals;
 use crate::training::announce::announce;
 use crate::training::best::Best;
 use crate::training::keeper::{Marks, Memento, Stage};
@@ -100,19 +101,14 @@ impl<'a> Prepared<'a> {
         if speaks {
             announce(&trainer, &train, config, out.is_some_and(|out| out.resume));
         }
+        let totals = if is_running { Totals::default() } else { trainer.first_totals(config)? };
         let tensors = trainer.step.save(&mut trainer.runtime)?;
         let Trainer { model, recipe, course, runtime, eval, best, resumed, .. } = trainer;
         let constants = model.weights().into_iter().filter(|weight| tensors.get(&weight.name).is_none());
         let constants = constants.map(|it| runtime.parameter(&it.name).map(|value| (it.name, value)));
         let (constants, is_resumed) = (constants.collect::<Result<_>>()?, checkpoint.is_some());
         let saved = resumed.as_ref().map(|totals| totals.steps);
-        let marks = Marks {
-            stage: Stage::Begun,
-            totals: resumed.unwrap_or_default(),
-            saved,
-            journal_bytes: 0,
-            series: 0,
-        };
+        let marks = Marks { stage: Stage::Begun, totals, saved, journal_bytes: 0, series: 0 };
         let start =
             Memento { marks, tensors, best: best.as_ref().map(|it| it.held.clone()).unwrap_or_default() };
         let prepared = Self {

@@ -3,24 +3,27 @@
 //! Every wait of the host is made here, and so is every release. A resource whose owner is gone is
 //! only *retired*, since enqueued work may still use it. It is released once all streams have been idle.
 
+mod nccl;
+
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::driver::{BLAS_WORKSPACE_BYTES, Command, Driver, Handle, NcclCall, NcclId, NcclMember, Resource};
+use crate::driver::{BLAS_WORKSPACE_BYTES, Blas, Command, Driver, Handle, Resource};
 use crate::faults::{CLAIM_BYTES, Faults};
+use crate::rehearsal::Rehearsals;
 use crate::settings::Cuda;
+use crate::shelf::{Shelf, has_room_beside_copies};
 
 /// A wait spins for this long, and then naps.
 const SPIN: Duration = Duration::from_millis(5);
 const NAP: Duration = Duration::from_micros(100);
-/// How long aborted work may take to drain.
+/// How long aborted work may take to drain, and NCCL to destroy its communicators.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -40,7 +43,7 @@ pub(crate) struct Streams {
     pub communication: Lane,
     /// Feeds, and the zeroing of new memory.
     pub transfer: Lane,
-    blas: Mutex<Option<Handle>>,
+    blas: Mutex<Option<Blas>>,
 }
 
 pub(crate) struct Gpus {
@@ -54,6 +57,10 @@ pub(crate) struct Gpus {
     pub data_ends: Option<Mutex<HashMap<Handle, Handle>>>,
     /// Counts the stretches that were enqueued or recorded.
     pub stretch: AtomicU64,
+    /// Counts the uploads of more than one word. The learning rate's is not among them.
+    pub large_uploads: AtomicU64,
+    pub rehearsals: Rehearsals,
+    pub shelf: Mutex<Shelf>,
     /// The thread that is recording a stretch. Copies hold the lock for reading.
     recorder: RwLock<Option<ThreadId>>,
     /// Why NCCL was aborted.
@@ -79,6 +86,9 @@ impl Gpus {
             communicators: Vec::new(),
             data_ends: None,
             stretch: AtomicU64::new(0),
+            large_uploads: AtomicU64::new(0),
+            rehearsals: Rehearsals::default(),
+            shelf: Mutex::default(),
             recorder: RwLock::default(),
             aborted: OnceLock::new(),
             nccl_callers: Mutex::default(),
@@ -139,16 +149,6 @@ impl Gpus {
         self.drain_all()
     }
 
-    /// Has the first places join an NCCL communicator of `size` ranks, as these `ranks`.
-    pub fn join(&mut self, id: &NcclId, size: usize, ranks: Range<usize>) -> Result<Vec<Handle>> {
-        let member = |(place, rank): (&Streams, _)| NcclMember { gpu: place.gpu, rank };
-        let members: Vec<NcclMember> = self.places.iter().zip(ranks).map(member).collect();
-        let joined = self.driver.nccl_join(id, size, &members)?;
-        self.communicators.extend(&joined);
-        self.wait_for_nccl(joined.iter().copied(), "connect its ranks").map_err(|error| self.abort(error))?;
-        Ok(joined)
-    }
-
     /// Keeps a resource for as long as the places last.
     pub fn keep(&self, kind: Resource, handle: Handle) -> Handle {
         lock(&self.lasting).push((kind, handle));
@@ -160,7 +160,20 @@ impl Gpus {
     }
 
     pub fn retire(&self, kind: Resource, handle: Handle) {
+        // The rehearsal's earlier calls may have used it.
+        self.rehearsals.spoil();
         lock(&self.retired).push((kind, handle));
+    }
+
+    /// Retires the copies of resident data that the host has dropped.
+    pub fn retire_orphans(&self) {
+        lock(&self.shelf).take_orphans().for_each(|copy| self.retire(Resource::Memory, copy));
+    }
+
+    /// Releases all that the GPU can do without.
+    fn make_room(&self, gpu: usize) -> Result<()> {
+        lock(&self.shelf).take_copies(gpu).for_each(|copy| self.retire(Resource::Memory, copy));
+        self.release_retired()
     }
 
     /// Waits for all streams and releases what was retired, if anything was.
@@ -180,7 +193,10 @@ impl Gpus {
 
     /// Device memory with undefined contents.
     pub fn allocate(&self, gpu: usize, bytes: usize) -> Result<Handle> {
-        let retry = |_| self.release_retired().and_then(|()| self.driver.allocate(gpu, bytes));
+        if lock(&self.shelf).has_copies(gpu) && !has_room_beside_copies(self.driver.room(gpu)?, bytes) {
+            self.make_room(gpu)?;
+        }
+        let retry = |_| self.make_room(gpu).and_then(|()| self.driver.allocate(gpu, bytes));
         self.driver
             .allocate(gpu, bytes)
             .or_else(retry)
@@ -194,17 +210,18 @@ impl Gpus {
     }
 
     /// The cuBLAS handle of a place's compute stream, made when first needed.
-    pub fn blas(&self, place: usize) -> Result<Handle> {
+    pub fn blas(&self, place: usize) -> Result<Blas> {
         let Streams { gpu, compute, blas, .. } = &self.places[place];
         let mut blas = lock(blas);
-        if let Some(handle) = *blas {
-            return Ok(handle);
+        if let Some(made) = *blas {
+            return Ok(made);
         }
         let workspace = self.allocate(*gpu, BLAS_WORKSPACE_BYTES)?;
         let made = self.driver.create_blas(compute.stream, workspace.raw, self.settings.tf32);
         let handle = made.inspect_err(|_| self.retire(Resource::Memory, workspace))?;
         self.keep(Resource::Memory, workspace);
-        Ok(*blas.insert(self.keep(Resource::Blas, handle)))
+        let handle = self.keep(Resource::Blas, handle);
+        Ok(*blas.insert(Blas { handle, workspace: workspace.raw, tf32: self.settings.tf32 }))
     }
 
     /// Runs `capture` while other threads' copies are refused. A graph would repeat them at each replay,
@@ -225,6 +242,19 @@ impl Gpus {
             "the place's memory cannot be copied while its runtime records a CUDA graph"
         );
         copy()
+    }
+
+    /// Adds work to one of a place's streams, or to the script of a rehearsal.
+    ///
+    /// # Safety
+    ///
+    /// As for `Driver::enqueue`.
+    pub unsafe fn enqueue(&self, place: usize, stream: Handle, command: Command<'_>) -> Result<()> {
+        if stream != self.places[place].transfer.stream && self.rehearsals.withholds((stream, command)) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.enqueue(stream, command) }
     }
 
     pub fn record(&self, stream: Handle, event: Handle) -> Result<()> {
@@ -283,124 +313,21 @@ impl Gpus {
         }
         Ok(())
     }
-
-    fn check_nccl(&self, waited: Duration) -> Result<()> {
-        // NCCL's query may end a launch, so only the thread that began one asks about it.
-        let launching = lock(&self.launching);
-        for &communicator in self.communicators.iter().filter(|handle| !launching.contains(handle)) {
-            self.is_ready(communicator)?;
-        }
-        if !self.communicators.is_empty() && waited > self.settings.timeout {
-            bail!("the GPUs did not finish within {:?}", self.settings.timeout);
-        }
-        Ok(())
-    }
-
-    fn is_ready(&self, communicator: Handle) -> Result<bool> {
-        self.with_nccl(|| self.driver.nccl_is_ready(communicator))
-            .with_context(|| format!("on cuda:{}", communicator.gpu))
-    }
-
-    /// Waits for NCCL's own thread, which waits for the other ranks when it joins them, and again
-    /// when a call first needs a connection. It asks no stream, so it works during a capture.
-    fn wait_for_nccl(&self, communicators: impl Iterator<Item = Handle>, task: &str) -> Result<()> {
-        let (start, timeout) = (Instant::now(), self.settings.timeout);
-        for communicator in communicators {
-            while !self.is_ready(communicator)? {
-                let waited = start.elapsed();
-                ensure!(waited <= timeout, "NCCL did not {task} within {timeout:?}");
-                if waited < SPIN { thread::yield_now() } else { thread::sleep(NAP) }
-            }
-        }
-        Ok(())
-    }
-
-    /// Enqueues calls on these places' communicators as one group, unless NCCL was aborted. After a
-    /// failure, the caller aborts it.
-    ///
-    /// # Safety
-    ///
-    /// Until the calls are done, their memory is live and nothing conflicts with them.
-    pub unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
-        let communicators = || calls.iter().map(|call| call.communicator);
-        lock(&self.launching).extend(communicators());
-        // SAFETY: the caller's promise; `with_nccl` keeps the communicators live.
-        self.with_nccl(|| unsafe { self.driver.nccl_group(calls) })?;
-        // Until then, later work on the streams would overtake the calls.
-        self.wait_for_nccl(communicators(), "start a collective")?;
-        lock(&self.launching).retain(|&handle| communicators().all(|own| own != handle));
-        Ok(())
-    }
-
-    /// Like `nccl_group`, for the calls that `follow_data` waits for.
-    ///
-    /// # Safety
-    ///
-    /// As for `nccl_group`.
-    pub unsafe fn data_group(&self, calls: &[NcclCall]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.nccl_group(calls) }?;
-        // No stream outside a capture may wait for its events. None needs to, since the host waits for a
-        // graph before it enqueues more.
-        let is_recording = || self.recorder.read().unwrap_or_else(PoisonError::into_inner).is_some();
-        let Some(mut ends) = self.data_ends.as_ref().filter(|_| !is_recording()).map(lock) else {
-            return Ok(());
-        };
-        for stream in calls.chunk_by(|a, b| a.stream == b.stream).map(|calls| calls[0].stream) {
-            let end = match ends.get(&stream) {
-                Some(&end) => end,
-                None => self.keep(Resource::Event, self.driver.create_event(stream.gpu)?),
-            };
-            self.record(stream, end)?;
-            ends.insert(stream, end);
-        }
-        Ok(())
-    }
-
-    /// Makes a stream's later work wait for every `data_group` so far on its GPU.
-    pub fn follow_data(&self, stream: Handle) -> Result<()> {
-        let Some(ends) = self.data_ends.as_ref().map(lock) else { return Ok(()) };
-        ends.values().filter(|end| end.gpu == stream.gpu).try_for_each(|&end| self.hold(stream, end))
-    }
-
-    /// Gives up on NCCL for good. Any thread may do so, at any time.
-    pub fn abort(&self, error: Error) -> Error {
-        let callers = lock(&self.nccl_callers);
-        if self.aborted.set(format!("{error:#}")).is_ok() {
-            self.release_if_aborted(&callers);
-        }
-        anyhow!("NCCL was aborted: {error:#}")
-    }
-
-    /// An abort frees the communicators, so one that comes during `call` is carried out after it.
-    fn with_nccl<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut callers = lock(&self.nccl_callers);
-        self.check_usable()?;
-        *callers += 1;
-        drop(callers);
-        let result = call();
-        let mut callers = lock(&self.nccl_callers);
-        *callers -= 1;
-        self.release_if_aborted(&callers);
-        result
-    }
-
-    fn release_if_aborted(&self, callers: &MutexGuard<'_, usize>) {
-        if **callers == 0 && self.aborted.get().is_some() {
-            // SAFETY: no thread is in `with_nccl`, and none can enter it again. So this happens once.
-            unsafe { self.driver.nccl_abort(&self.communicators) };
-        }
-    }
 }
 
 impl Drop for Gpus {
     fn drop(&mut self) {
         // What stuck or failed work may still use is leaked.
-        if self.drain_all().and_then(|()| self.release_retired()).is_err() {
+        if self
+            .drain_all()
+            .and_then(|()| self.places.iter().try_for_each(|place| self.make_room(place.gpu)))
+            .is_err()
+        {
             return;
         }
-        let live = self.communicators.iter().filter(|_| self.aborted.get().is_none());
-        lock(&self.lasting).extend(live.map(|&handle| (Resource::Communicator, handle)));
+        if self.aborted.get().is_none() && !self.destroy_communicators() {
+            return;
+        }
         // SAFETY: the streams are idle, and nothing is left to use these.
         lock(&self.lasting)
             .drain(..)
