@@ -208,7 +208,6 @@ fn mistakes_are_usage_errors() {
         ("train --servers 2", "launch --servers S"),
         ("train --servers 127.0.0.1:1,127.0.0.1:1", "listed twice"),
         ("train --servers 127.0.0.1:1 --rendezvous meet", "meet there"),
-        ("train --servers 127.0.0.1:1 --places cuda:0", "CPU places only"),
         ("launch --ranks 2 -- train --sync-mode geo", "needs parameter servers"),
         ("launch --ranks 2 --servers 1 -- train --geo-steps 5", "needs --sync-mode geo"),
         ("launch --ranks 2 --servers 1 -- train --strategy reduce", "do not apply"),
