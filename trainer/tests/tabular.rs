@@ -206,6 +206,21 @@ fn wild_and_unseen_values_give_ordinary_predictions() {
 }
 
 #[test]
+fn a_long_tail_counts_only_if_the_label_follows_it() {
+    let (scratch, mut random) = (Scratch::new(), ChaCha8Rng::seed_from_u64(4));
+    let row = |row: usize| {
+        let part = 1.0 / random.random_range(0.01..1f64);
+        let extra = if row.is_multiple_of(250) { 5000 } else { row % 2 };
+        format!("{part:.2},{extra},{:.2}\n", 3.0 * part + random.random_range(-8.0..8.0))
+    };
+    scratch.write("train.csv", format!("part,extra,label\n{}", (0..600).map(row).collect::<String>()));
+    scratch.write("new.csv", "part,extra\n80,0\n2,5000\n");
+    scratch.succeeds("train --data train.csv --model tabular:16 --epochs 30 --out run");
+    let found = predictions(&scratch, "run", "new.csv");
+    assert!((found[0] - 240.0).abs() < 20.0 && (found[1] - 6.0).abs() < 10.0, "{found:?}");
+}
+
+#[test]
 fn tables_of_one_kind_of_column_or_a_few_rows_train() {
     let scratch = Scratch::new();
     let shops: String = (0..400).map(|row| format!("s{},{}\n", row % 80, row % 2)).collect();

@@ -13,7 +13,12 @@ use crate::source::survey::Survey;
 use crate::tabular::{self, Category, Features, Number, Origin};
 
 /// None unless the rows were read for the tabular model. It notes in `input` which columns are of no use.
-pub fn fit(input: &mut Input, train: &Survey, scale: Option<Scale>) -> Result<Option<Features>> {
+pub fn fit(
+    input: &mut Input,
+    train: &Survey,
+    scale: Option<Scale>,
+    predicts_amount: bool,
+) -> Result<Option<Features>> {
     let Input::Table { columns, dialect: dialect @ Dialect { gives_texts: true, .. }, .. } = input else {
         return Ok(None);
     };
@@ -22,6 +27,7 @@ pub fn fit(input: &mut Input, train: &Survey, scale: Option<Scale>) -> Result<Op
         dense: columns.features.iter().map(|&at| (&*columns.names[at], dialect.temporal(at))).collect(),
         sparse: columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
         scale,
+        predicts_amount,
     };
     let mut features =
         tabular::fit(&table, &|visit| train.revisit(visit)).with_context(|| train.name.clone())?;

@@ -61,7 +61,8 @@ pub fn load_for_training(options: &DataOptions, loss: Option<Loss>, wanted: Want
     let revisit = &|visit: &mut dyn FnMut(&RawRows)| train.revisit(visit);
     let choose = || Target::choose(&train.labels, &train.amounts, revisit, loss, &options.positive);
     let target = given.map_or_else(choose, Ok)?;
-    let features = features::fit(&mut input, train, options.scale)?.map(Arc::new);
+    let features =
+        features::fit(&mut input, train, options.scale, target.class_names().is_empty())?.map(Arc::new);
     splits.finish(Schema { features, ..Schema::new(input, target) }, options)
 }
 

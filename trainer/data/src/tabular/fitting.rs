@@ -32,6 +32,7 @@ pub struct Table<'a> {
     pub dense: Vec<(&'a str, Option<Temporal>)>,
     pub sparse: Vec<&'a str>,
     pub scale: Option<Scale>,
+    pub predicts_amount: bool,
 }
 
 type Revisit<'a> = &'a dyn Fn(&mut dyn FnMut(&RawRows)) -> Result<()>;
@@ -47,13 +48,17 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
     }
     let mut censuses = Vec::from_iter(table.sparse.iter().map(|_| Census::default()));
     let share = SAMPLE_ROWS.min(SAMPLE_VALUES / width.max(1)) as f64 / table.rows as f64;
-    let (mut lots, mut sample) = (Lots::new(0), vec![Vec::new(); width]);
+    let (mut lots, mut sample, mut amounts) = (Lots::new(0), vec![Vec::new(); width], Vec::new());
     revisit(&mut |rows| {
+        let labels = if table.predicts_amount { rows.labels.numbers() } else { Vec::new() };
+        let mut labels = labels.iter();
         let text_of = |key| rows.texts.get(&key).cloned().unwrap_or_default();
         for_each_row(rows, |numbers, cells| {
             extents.iter_mut().for_each(|extent| extent.add(numbers));
             censuses.iter_mut().zip(cells).for_each(|(census, keys)| census.add(keys, text_of));
+            let label = labels.next();
             if lots.draw(0) < share {
+                amounts.extend(label);
                 sample.iter_mut().zip(numbers).for_each(|(values, &value)| values.push(value));
             }
         });
@@ -71,7 +76,10 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         // Each month and each hour may differ from its neighbours.
         let is_amount = table.dense[extent.column].1.is_none();
         let pieces = if is_amount { pieces } else { 3 * pieces };
-        let Some(number) = Number::fit(extent, &sorted, table.rows, pieces) else { continue };
+        let Some(mut number) = Number::fit(extent, &sorted, table.rows, pieces) else { continue };
+        if table.predicts_amount {
+            number.follow_tails(values, &amounts);
+        }
         // An amount such as a fee may say by its exact value what kind of row this is.
         let has_other_values = sorted.chunk_by(|a, b| a == b).count() > number.knots.len();
         if table.rows >= ROWS_FOR_REPEATS && is_amount && !number.knots.is_empty() && has_other_values {

@@ -9,6 +9,8 @@ use crate::options::Scale;
 const FARTHEST: f64 = 1e6;
 /// New values are followed past the training range by this share of its inner 98%.
 const MARGIN: f64 = 0.5;
+/// In deviations. Farther out, a straight line through the other rows is more often wild than right.
+const USUAL_REACH: f32 = 4.0;
 /// Values that differ by less than this share are the same value, rounded in two ways.
 const ROUNDING: f64 = 1e-12;
 
@@ -74,6 +76,8 @@ pub struct Number {
     pub bounds: [f32; 2],
     /// The mean and the standard deviation of the scaled training values.
     pub moments: [f32; 2],
+    /// How many of those deviations from the mean count as they stand.
+    pub reach: f32,
     /// Ascending scaled values, with about as many training rows between each pair.
     pub knots: Vec<f32>,
     /// Whether it was missing in any training rows, so that a flag can be learnt.
@@ -154,6 +158,7 @@ impl Number {
             spread,
             bounds: bounds.map(|bound| bound as f32),
             moments: [mean as f32, (deviation as f32).max(1e-6)],
+            reach: USUAL_REACH,
             // Two values are told apart by the number itself.
             knots: if knots.len() > 2 { knots } else { Vec::new() },
             can_be_missing,
@@ -165,18 +170,42 @@ impl Number {
         if scaled.is_nan() { 0.0 } else { scaled.clamp(self.bounds[0], self.bounds[1]) }
     }
 
+    fn standardised(&self, scaled: f32) -> f32 {
+        (scaled - self.moments[0]) / self.moments[1]
+    }
+
+    /// Lifts its reach if the `amounts` clearly follow the `values` far out too, as a total does its largest parts.
+    pub(super) fn follow_tails(&mut self, values: &[f64], amounts: &[f64]) {
+        let [mean, deviation] = moments(amounts.iter().copied());
+        let explained = |reach: f32| {
+            let inputs =
+                values.iter().map(|&it| f64::from(self.standardised(self.scaled(it)).clamp(-reach, reach)));
+            let sum: f64 = inputs.clone().zip(amounts).map(|(input, amount)| input * (amount - mean)).sum();
+            (sum / values.len() as f64 / (moments(inputs)[1] * deviation)).powi(2)
+        };
+        let (usual, whole) = (explained(USUAL_REACH), explained(f32::MAX));
+        // The gain must matter, and be more than chance gives.
+        if whole > 1.03 * usual && (whole - usual) * values.len() as f64 > 4.0 {
+            self.reach = FARTHEST as f32;
+        }
+    }
+
     /// Moves its bounds out as far as this value.
     pub(super) fn admit(&mut self, value: f64) {
         let scaled = (taken(value, self.part, self.is_log) - self.centre) / self.spread;
         // Only the flag was learnt of a number that never varied.
         if self.bounds[0] < self.bounds[1] {
             let scaled = scaled.clamp(-FARTHEST, FARTHEST) as f32;
+            if scaled < self.bounds[0] || scaled > self.bounds[1] {
+                self.reach = self.reach.max(self.standardised(scaled).abs());
+            }
             self.bounds = [self.bounds[0].min(scaled), self.bounds[1].max(scaled)];
         }
     }
 
     pub(super) fn is_valid(&self) -> bool {
         self.spread > 0.0
+            && self.reach > 0.0
             && self.bounds[0] <= self.bounds[1]
             && self.moments[1] > 0.0
             && self.knots.is_sorted_by(|low, high| low < high)

@@ -42,7 +42,7 @@ fn chain(builder: &mut Builder, value: &str, steps: &[(&str, &[f32])]) -> String
 }
 
 fn expand(builder: &mut Builder, expansion: &Expansion, fed: &str) -> String {
-    let Expansion { means, deviations, ramps, flags, levels, .. } = expansion;
+    let Expansion { means, deviations, reaches: [least, greatest], ramps, flags, levels, .. } = expansion;
     let mut parts = Vec::new();
     if !means.is_empty() {
         let numbers = pick(builder, fed, &Vec::from_iter(0..means.len() as i64));
@@ -50,7 +50,11 @@ fn expand(builder: &mut Builder, expansion: &Expansion, fed: &str) -> String {
         let divisors = chain(builder, &squares, &[("Mul", &[CLIP.powi(-2)]), ("Add", &[1.0])]);
         let divisors = builder.op("Sqrt", &[&divisors]);
         parts.push(builder.op("Div", &[&numbers, &divisors]));
-        parts.push(chain(builder, &numbers, &[("Sub", means), ("Div", deviations)]));
+        parts.push(chain(
+            builder,
+            &numbers,
+            &[("Sub", means), ("Div", deviations), ("Max", least), ("Min", greatest)],
+        ));
     }
     if !ramps.sources.is_empty() {
         let numbers = pick(builder, fed, &ramps.sources);

@@ -40,6 +40,8 @@ pub struct Embedded {
 pub struct Expansion {
     pub means: Vec<f32>,
     pub deviations: Vec<f32>,
+    /// The least and the greatest that each standardised number may be.
+    pub reaches: [Vec<f32>; 2],
     pub ramps: Ramps,
     pub flags: Range<usize>,
     pub levels: Levels,
@@ -86,7 +88,8 @@ impl Expansion {
         let (means, deviations) = features.numbers.iter().map(|it| (it.moments[0], it.moments[1])).unzip();
         let flags = features.numbers.len()..features.first_code();
         let active = features.numbers.len() + features.lists.len() + features.categories.len();
-        Self { means, deviations, ramps, flags, levels, embedded, active }
+        let reaches = [-1.0, 1.0].map(|sign| features.numbers.iter().map(|it| sign * it.reach).collect());
+        Self { means, deviations, reaches, ramps, flags, levels, embedded, active }
     }
 
     /// The sizes of the five groups of inputs.
@@ -112,7 +115,7 @@ impl Expansion {
         gains
     }
 
-    /// Each input's part of that. Ramps are many and alike, and unclipped numbers have outliers, so they get less.
+    /// Each input's part of that. Ramps are many and alike, and standardised numbers have long tails, so they get less.
     pub fn gains(&self) -> Vec<f32> {
         self.by_group([1.0, 0.2, 0.25, 1.0, 1.0])
     }
@@ -156,7 +159,9 @@ impl Expansion {
         let divisors = with(program, Ops::add, squares, &[1.0])?;
         let divisors = program.sqrt(divisors)?;
         let centred = with(program, Ops::sub, numbers, &self.means)?;
-        Ok([program.div(numbers, divisors)?, with(program, Ops::div, centred, &self.deviations)?])
+        let standardised = with(program, Ops::div, centred, &self.deviations)?;
+        let raised = with(program, Ops::maximum, standardised, &self.reaches[0])?;
+        Ok([program.div(numbers, divisors)?, with(program, Ops::minimum, raised, &self.reaches[1])?])
     }
 }
 
