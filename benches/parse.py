@@ -1,7 +1,9 @@
-"""Times `oarlock train --steps 0` on generated Criteo text, and prints a Markdown table.
+"""Times `oarlock train --steps 0` on generated Criteo text, and prints Markdown tables.
 
 That is the whole process: start-up, guessing the format, and the pass that parses and checks every line.
-First run: cargo build --release -p oarlock
+The second table compares the processor time of several ranks with that of one, also for `--steps 1`,
+for which every rank needs the rows themselves.
+First run: cargo build --release -p oarlock --features gloo
 """
 
 import argparse
@@ -14,10 +16,12 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from compare import RELEASE
 
 DISTINCT_LINES = 100_000
+RANKS = 4
 # Roughly those of the Kaggle data: the share of missing cells, and a typical value or the number of ids.
 INTEGERS = [(0.45, 2), (0, 5), (0.21, 7), (0.22, 4), (0.03, 2500), (0.22, 30), (0.04, 3)]
 INTEGERS += [(0, 7), (0.04, 40), (0.45, 1), (0.04, 2), (0.77, 1), (0.22, 4)]
@@ -39,9 +43,16 @@ def line(rng: random.Random) -> str:
     return "\t".join(cells) + "\n"
 
 
-def run(path: Path, variables: dict[str, str]) -> tuple[float, float]:
-    """Seconds, and the peak of resident memory in MB."""
-    command = [str(RELEASE / "oarlock"), "train", "--data", str(path), "--steps", "0"]
+class Cost(NamedTuple):
+    seconds: float
+    # Of all the processes together.
+    processor_seconds: float
+    peak_megabytes: float
+
+
+def run(path: Path, variables: dict[str, str], ranks: int = 1, steps: int = 0) -> Cost:
+    launch = ["launch", "--ranks", str(ranks), "--"] if ranks > 1 else []
+    command = [str(RELEASE / "oarlock"), *launch, "train", "--data", str(path), "--steps", str(steps)]
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         child = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log)
@@ -51,7 +62,16 @@ def run(path: Path, variables: dict[str, str]) -> tuple[float, float]:
         if child.returncode:
             log.seek(0)
             raise SystemExit(log.read())
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+
+
+def compare_ranks(path: Path, variables: dict[str, str], steps: int, rounds: int) -> str:
+    """Cells with the processor time of one rank, that of several, and their ratio."""
+    one, several = (
+        statistics.median(run(path, variables, ranks, steps).processor_seconds for _ in range(rounds))
+        for ranks in (1, RANKS)
+    )
+    return f"{one:.2f} | {several:.2f} | {several / one:.2f}"
 
 
 def main() -> None:
@@ -70,6 +90,10 @@ def main() -> None:
         for path, part in [(plain, text), (packed, gzip.compress(text, 6))]:
             with path.open("wb") as file:
                 file.writelines([part] * copies)
+        parts = Path(folder, "parts")
+        parts.mkdir()
+        for number in range(copies):
+            Path(parts, f"{number:05}.gz").write_bytes(part)
         del text, part
         streamed = {"OARLOCK_DATA_BYTES": "0"}
         cases = {
@@ -78,12 +102,25 @@ def main() -> None:
             "Gzip, rows not kept": (packed, streamed),
         }
         rounds = [{name: run(*case) for name, case in cases.items()} for _ in range(options.rounds)]
+        shared = {
+            "One file, rows kept": (plain, {}),
+            "One file, rows not kept": (plain, streamed),
+            f"{copies} gzip files, rows not kept": (parts, streamed),
+        }
+        comparisons = [
+            f"| {name} | {steps} | {compare_ranks(*case, steps, options.rounds)} |"
+            for steps in (0, 1)
+            for name, case in shared.items()
+        ]
 
     print(f"{copies * DISTINCT_LINES} rows, {megabytes:.0f} MB of text\n")
     print("| Case | MB of text per second | Peak memory, MB |\n|---|---|---|")
     for name in cases:
-        seconds, peaks = zip(*(results[name] for results in rounds), strict=True)
+        seconds, _, peaks = zip(*(results[name] for results in rounds), strict=True)
         print(f"| {name} | {megabytes / statistics.median(seconds):.0f} | {max(peaks):.0f} |")
+    print(f"\n| Case | `--steps` | Processor seconds of 1 rank | Of {RANKS} ranks | Ratio |")
+    print("|---|---|---|---|---|")
+    print("\n".join(comparisons))
 
 
 if __name__ == "__main__":

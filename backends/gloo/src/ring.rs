@@ -90,7 +90,27 @@ impl Ring {
         all.resize(start + self.sizes[..self.world.rank()].iter().sum::<usize>(), 0);
         all.extend_from_slice(own);
         all.resize(start + self.sizes.iter().sum::<usize>(), 0);
-        Ok(self.mesh.all_gather(&mut all[start..], &self.sizes)?)
+        if self.sizes.iter().filter(|&&size| size > 0).count() > self.world.size() / 8 {
+            return Ok(self.mesh.all_gather(&mut all[start..], &self.sizes)?);
+        }
+        // The bytes of so few ranks would go round the ring one hop at a time, with all other links idle.
+        let mut end = start;
+        for (root, &size) in self.sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
+            self.mesh.broadcast(&mut all[end..end + size], root)?;
+            end += size;
+        }
+        Ok(())
+    }
+
+    /// Every rank's bytes, in rank order.
+    pub fn gather_apart(&mut self, own: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
+        let (mut all, mut end) = (Vec::new(), 0);
+        self.gather(own, &mut all)?;
+        let next = |size: &usize| {
+            end += size;
+            all[end - size..end].to_vec()
+        };
+        Ok(self.sizes.iter().map(next).collect())
     }
 
     pub fn barrier(&mut self) -> Result<(), Fault> {

@@ -88,6 +88,13 @@ impl ParallelContext for GlooContext {
 }
 
 impl GlooContext {
+    /// Every rank's bytes, in rank order. They may differ in length, but all ranks must give the same `purpose`.
+    pub fn all_gather_bytes(&self, purpose: &str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut all = Vec::new();
+        self.call(0, &purpose, |ring| ring.gather_apart(own).map(|gathered| all = gathered))?;
+        Ok(all)
+    }
+
     fn is_root(&self, root: usize) -> Result<bool> {
         Ok(World::new(root, self.world().size())? == self.world())
     }

@@ -95,6 +95,11 @@ fn any_number_of_ranks_reduce_and_gather_values_of_any_size() {
                 context.all_gather(&vector(run(rank)), &mut all, LANE)?;
                 assert!(all == vector((0..size).flat_map(run)), "{len} rows on {size} ranks");
             }
+            // Among many ranks, one sender's bytes go by the tree.
+            let bytes =
+                |rank| if rank == 3 { (0..600_001).map(|at| (at % 251) as u8).collect() } else { vec![] };
+            let all = context.all_gather_bytes("a test", &bytes(rank))?;
+            assert!(all.into_iter().eq((0..size).map(bytes)), "one sender among {size} ranks");
             let sum = |len| {
                 let mut value = vector(vec![[1e8f32, 1.0, -1e8, 3.3, 0.1][rank % 5]; len]);
                 context.all_reduce(&mut value, Reduction::Sum, LANE)?;

@@ -8,11 +8,9 @@ use anyhow::Result;
 use crate::disk::Disk;
 use crate::lookups::Lookups;
 use crate::memory::{ABSENT, AHEAD, DIRTY, LEAVING, Located, STORED};
-use crate::state::Pinned;
+use crate::state::{Pinned, TURN};
 use crate::{Table, record};
 
-/// The keys handled in one turn at the lock.
-pub(crate) const TURN: usize = 1024;
 /// A move to disk frees at least this fraction of the budget's rows, so that files are few and large.
 const SPILL_SHARE: usize = 8;
 

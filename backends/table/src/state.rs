@@ -7,6 +7,9 @@ use crate::clock::Clock;
 use crate::memory::{ABSENT, AHEAD, DIRTY, Memory, STORED};
 use crate::record;
 
+/// The keys handled in one turn at the lock.
+pub(crate) const TURN: usize = 1024;
+
 pub(crate) struct State {
     pub rule: SparseRule,
     pub memory: Memory,

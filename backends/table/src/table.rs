@@ -13,8 +13,7 @@ use crate::held::Held;
 use crate::lookups::Lookups;
 use crate::memory::{MOST_ROWS, Memory, PINS, STORED};
 use crate::record;
-use crate::staging::TURN;
-use crate::state::{FedPass, State, check_size};
+use crate::state::{FedPass, State, TURN, check_size};
 
 /// The choices that a [`TableBuilder`](crate::TableBuilder) has gathered. Its methods explain them.
 #[derive(Clone, Copy, Debug)]

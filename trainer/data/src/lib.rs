@@ -22,6 +22,7 @@
 
 // Each of these modules uses only those above it.
 mod limits;
+mod peers;
 mod settings;
 
 mod workers;
@@ -65,6 +66,7 @@ pub use open::imported::{ModelEnds, load_for_network, row_shape};
 pub use open::matching::{load, load_keeping, load_to_score};
 pub use open::training::{TrainingData, load_for_training, load_for_weights};
 pub use options::{ColumnOptions, DataOptions, DialectOptions, Format, Loss, ReadOptions, Scale, Wanted};
+pub use peers::Peers;
 pub use rows::moments::Spread;
 pub use schema::Schema;
 pub use schema::read::ReadColumn;
@@ -72,6 +74,7 @@ pub use schema::scaling::Scaling;
 pub use source::dataset::Dataset;
 pub use source::dealing::Draw;
 pub use source::mixed::Mixed;
+pub use source::scattered::{AllGather, Scattered};
 pub use source::windows::{BUDGET_BYTES, SHUFFLE_BYTES_PER_ROW, Source};
 pub use tabular::{Category, DatePart, Features, KeyCount, Level, Number, Origin};
 pub use text::separator::Separator;

@@ -4,6 +4,7 @@
 //! same name, and messages call it by that name.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use oarlock_messages::Cancel;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 use crate::cell::dates::DateOrder;
 use crate::cell::number::DecimalMark;
 use crate::data::Data;
+use crate::peers::Peers;
 use crate::text::separator::Separator;
 
 /// The training and evaluation data.
@@ -38,6 +40,16 @@ pub struct DataOptions {
     pub shuffle_rows: Option<NonZeroUsize>,
     /// How the files are written.
     pub read: ReadOptions,
+    /// The ranks that share the reading of large training data. The trainer sets this.
+    pub peers: Option<Arc<dyn Peers>>,
+}
+
+impl DataOptions {
+    /// What decides how a line becomes a row, which ranks must agree on to read for each other.
+    pub(crate) fn parsing(&self) -> String {
+        let ReadOptions { format, dialect, list_separator, slots, padding_id, cancel: _ } = &self.read;
+        format!("{:?}", (&self.roles, format, dialect, list_separator, slots, padding_id))
+    }
 }
 
 /// Which columns or slots play which part. A column goes by its name or its number from 1, and an entry of a

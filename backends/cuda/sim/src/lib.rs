@@ -304,7 +304,7 @@ unsafe impl Driver for Simulator {
 
     unsafe fn nccl_group(&self, calls: &[NcclCall]) -> Result<()> {
         let (mut streams, mut by_rank) = (self.lock(), HashMap::<Handle, Vec<NcclCall>>::new());
-        ensure!(!streams.nccl_is_aborted, "the communicator was aborted");
+        ensure!(!streams.is_aborted(calls), "the communicator was aborted");
         for call in calls {
             ensure!(call.communicator.gpu == call.stream.gpu, "the stream is on another GPU than the rank");
             ensure!(streams.ready.contains(&call.communicator.raw), "the communicator is not ready");
@@ -341,7 +341,8 @@ unsafe impl Driver for Simulator {
 
     unsafe fn nccl_abort(&self, communicators: &[Handle]) {
         let mut streams = self.lock();
-        streams.nccl_is_aborted = true;
+        let cliques: Vec<_> = communicators.iter().map(|it| streams.ranks[&it.raw].0).collect();
+        streams.aborted.extend(cliques);
         streams.counts.live -= communicators.len();
     }
 }

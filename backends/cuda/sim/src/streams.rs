@@ -58,7 +58,8 @@ pub(crate) struct Streams {
     pub has_only_plain_products: bool,
     pub nccl_hangs: bool,
     pub nccl_stalls: bool,
-    pub nccl_is_aborted: bool,
+    /// The cliques of which some communicator was aborted.
+    pub aborted: HashSet<u64>,
     pub nccl_destroy_blocks: bool,
     pub runs_only_when_awaited: bool,
     pub counts: Counts,
@@ -90,7 +91,7 @@ impl Streams {
             has_only_plain_products: false,
             nccl_hangs: false,
             nccl_stalls: false,
-            nccl_is_aborted: false,
+            aborted: HashSet::new(),
             nccl_destroy_blocks: false,
             runs_only_when_awaited: false,
             counts: Counts::default(),
@@ -290,10 +291,14 @@ impl Streams {
         {
             Some(Op::Await(ticket)) => !self.pending.contains(ticket),
             Some(Op::Group(calls, _)) => {
-                self.nccl_is_aborted || (!self.nccl_hangs && self.peers(calls).is_some())
+                self.is_aborted(calls) || (!self.nccl_hangs && self.peers(calls).is_some())
             }
             other => other.is_some(),
         }
+    }
+
+    pub fn is_aborted(&self, calls: &[NcclCall]) -> bool {
+        calls.iter().any(|call| self.aborted.contains(&self.ranks[&call.communicator.raw].0))
     }
 
     /// The stream of each rank of these calls' communicator, once all have come to a group.
@@ -323,7 +328,9 @@ impl Streams {
     }
 
     fn advance(&mut self, stream: u64) -> Result<()> {
-        if let Some(Op::Group(calls, _)) = self.queues[&stream].1.front().filter(|_| !self.nccl_is_aborted) {
+        if let Some(Op::Group(calls, _)) = self.queues[&stream].1.front()
+            && !self.is_aborted(calls)
+        {
             let (mut groups, mut captures) = (Vec::new(), HashSet::new());
             for peer in self.peers(calls).unwrap_or_default() {
                 let gpu = self.queues[&peer].0;

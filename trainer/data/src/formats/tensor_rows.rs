@@ -18,6 +18,7 @@ use crate::rows::raw::RawRows;
 use crate::rows::reader::{Blocks, Decoder, Reader, Stamp};
 use crate::text::blocks::TextFile;
 use crate::text::files::DataFile;
+use crate::text::portions::Portion;
 use crate::workers;
 
 const BLOCK_BYTES: usize = 4 << 20;
@@ -52,7 +53,7 @@ impl Tensors {
         // Nothing in tensors is missing or scaled, so the survey need not know of their features and slots.
         let reader = Reader { has_weights: tensors.weight.is_some(), ..Reader::new(name, 0, 0) };
         let decoder = TensorDecoder { tensors, labels, files: files.as_slice().into() };
-        Ok(Reader { decoder: Some(Box::new(decoder)), ..reader })
+        Ok(Reader { decoder: Some(Arc::new(decoder)), ..reader })
     }
 }
 
@@ -61,29 +62,30 @@ impl Decoder for TensorDecoder {
         self.files.iter().map(|file| file.stored.bytes).sum()
     }
 
-    fn is_in_memory(&self) -> bool {
-        self.files.iter().all(|file| file.stored.is_in_memory())
+    fn files(&self) -> Vec<Option<&DataFile>> {
+        self.files.iter().map(|file| Some(&file.stored).filter(|it| !it.is_in_memory())).collect()
     }
 
-    fn blocks(&self) -> Result<Blocks> {
+    fn blocks(&self, portions: &[Portion]) -> Result<Blocks> {
         let this = self.clone();
-        let open = move |file: &TextFile| this.clone().blocks_of(&file.stored);
-        Ok(Box::new(workers::chained(self.files.to_vec(), TextFile::name, open).map(|block| Ok(block?.1))))
+        let parts = portions.iter().map(|it| (self.files[it.file].stored.clone(), it.clone())).collect();
+        let open = move |(file, portion): &(DataFile, Portion)| this.clone().blocks_of(file, portion);
+        Ok(Box::new(workers::chained(parts, |(file, _)| file.name(), open).map(|block| Ok(block?.1))))
     }
 }
 
 impl TensorDecoder {
-    fn blocks_of(self, stored: &DataFile) -> Result<Blocks> {
+    fn blocks_of(self, stored: &DataFile, portion: &Portion) -> Result<Blocks> {
         let (file, name) = (TensorFile::open(stored)?, stored.name());
         let (rows, bytes) = self.measure(&file.header)?;
         let row_bytes = (bytes / rows.max(1)).max(1);
         let step = (stored.block_bytes.unwrap_or(BLOCK_BYTES) / row_bytes).max(1);
-        let cancel = stored.cancel.clone();
+        let (cancel, Range { start, end }) = (stored.cancel.clone(), portion.of_rows(rows));
         let block = move |start: usize| {
             cancel.check()?;
-            self.decode(&file, &name, &(start..rows.min(start.saturating_add(step))))
+            self.decode(&file, &name, &(start..end.min(start.saturating_add(step))))
         };
-        Ok(Box::new((0..rows).step_by(step).map(block)))
+        Ok(Box::new((start..end).step_by(step).map(block)))
     }
 
     /// Checks the shapes of the tensors that are read, and gives their number of rows and all their bytes.

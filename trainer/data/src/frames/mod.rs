@@ -6,6 +6,7 @@ mod pages;
 mod parquet;
 pub mod partitions;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -108,12 +109,18 @@ impl Frame {
         })
     }
 
-    pub fn is_in_memory(&self) -> bool {
-        matches!(self.store, Store::Memory(_))
+    /// Its file, unless it is in memory.
+    pub fn file(&self) -> Option<&DataFile> {
+        if let Store::Parquet(file) = &self.store { Some(&file.stored) } else { None }
     }
 
     /// The rows of these columns, in order. Columns that it does not have are passed over.
     pub fn blocks(self: &Arc<Self>, columns: &[usize]) -> Result<Stream<Block>> {
+        self.blocks_of(0..self.rows, columns)
+    }
+
+    /// The same for some of a file's rows. A frame in memory is only read whole.
+    pub fn blocks_of(self: &Arc<Self>, rows: Range<usize>, columns: &[usize]) -> Result<Stream<Block>> {
         let columns: Vec<_> = columns.iter().copied().filter(|&column| column < self.fields.len()).collect();
         let position = |&column: &usize| match self.fields[column].origin {
             Origin::Stored(position) => Some(position),
@@ -127,12 +134,12 @@ impl Frame {
                 .clamp(1, MOST_BLOCK_ROWS)
         };
         let batches = match &self.store {
-            Store::Parquet(file) => file.batches(&stored, block_rows)?,
+            Store::Parquet(file) => file.batches(&rows, &stored, block_rows)?,
             Store::Memory(batches) => {
                 batches.slices(stored.clone(), block_rows(batches.bytes / self.rows.max(1)))
             }
         };
-        let (frame, mut next_row) = (self.clone(), 1);
+        let (frame, mut next_row) = (self.clone(), rows.start + 1);
         Ok(Box::new(batches.map(move |batch| {
             frame.cancel.check()?;
             let (batch, mut arrays) = (batch?, vec![None; frame.fields.len()]);

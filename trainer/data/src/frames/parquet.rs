@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::iter;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
@@ -26,7 +27,7 @@ pub struct ParquetFile {
     pub schema: SchemaRef,
     pub rows: usize,
     pub bytes: u64,
-    stored: DataFile,
+    pub stored: DataFile,
     /// The footer is at the end, so a pipe or a gzip file is copied. Others are opened for each reading, as a
     /// folder may have more of them than a process can keep open.
     copy: Option<Pieces>,
@@ -40,9 +41,10 @@ impl ParquetFile {
         Ok(Self { schema, rows, bytes: pages.length, stored: stored.clone(), copy })
     }
 
-    /// The rows of these columns, which ascend. `batch_rows` is told what a row takes in memory.
+    /// The `wanted` rows of these columns, which ascend. `batch_rows` is told what a row takes in memory.
     pub fn batches(
         &self,
+        wanted: &Range<usize>,
         columns: &[usize],
         batch_rows: impl Fn(usize) -> usize,
     ) -> Result<Stream<RecordBatch>> {
@@ -65,20 +67,39 @@ impl ParquetFile {
             }
             row_bytes = of_row.max(row_bytes);
         }
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, footer);
+        let (groups, skipped) = groups_with(footer.metadata(), wanted);
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, footer);
+        if wanted.len() < rows {
+            builder = builder.with_row_groups(groups).with_offset(skipped).with_limit(wanted.len());
+        }
+        let expected = wanted.len();
         let builder = builder.with_projection(mask).with_batch_size(batch_rows(row_bytes));
         let (mut reader, mut seen) = (Some(guarded(|| Ok(builder.build()?))?), 0);
         let mut next = move || {
             let Some(mut open) = reader.take() else { return Ok(None) };
             let batch = guarded(|| Ok(open.next().transpose()?))?;
             seen += batch.as_ref().map_or(0, RecordBatch::num_rows);
-            let is_right = if batch.is_some() { seen <= rows } else { seen == rows };
+            let is_right = if batch.is_some() { seen <= expected } else { seen == expected };
             ensure!(is_right, "{DAMAGED} (its columns do not have the {rows} rows that it tells of)");
             reader = batch.is_some().then_some(open);
             Ok(batch)
         };
         Ok(Box::new(iter::from_fn(move || next().transpose())))
     }
+}
+
+/// The row groups that hold any of the `wanted` rows, and how many rows they have before those.
+fn groups_with(footer: &ParquetMetaData, wanted: &Range<usize>) -> (Vec<usize>, usize) {
+    let (mut groups, mut skipped, mut start) = (Vec::new(), 0, 0);
+    for (index, group) in footer.row_groups().iter().enumerate() {
+        let end = start + group.num_rows() as usize;
+        if start < wanted.end && wanted.start < end {
+            groups.push(index);
+            skipped += wanted.start.saturating_sub(start);
+        }
+        start = end;
+    }
+    (groups, skipped)
 }
 
 fn read_footer(stored: &DataFile, copy: Option<&Pieces>) -> Result<(Pages, ArrowReaderMetadata)> {

@@ -24,7 +24,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
         schema.forget_weight();
     }
     check_unchanged(options, &mut schema)?;
-    let labels = schema.target.labels();
+    let (labels, hashing) = (schema.target.labels(), schema.hashing);
     let Some(path) = &options.data else {
         let splits = Splits::of_digits(labels, options)?;
         let parts = |columns: &Columns| (columns.names.clone(), columns.features.clone(), columns.label);
@@ -39,7 +39,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
     let kept_weight = schema.columns().and_then(|columns| Some(columns.names[columns.weight?].clone()));
     let of_files = |reader: Reader| match &kept_weight {
         Some(kept) if !reader.has_weights => Err(lacks_weight(&data, kept)),
-        _ => Splits::of_files(reader, options),
+        _ => Splits::of_files(reader, hashing, options),
     };
     let splits = match &mut schema.input {
         Input::Table { columns, dialect, .. } => {
@@ -62,7 +62,7 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
                 ensure!(tensors::row_shapes(&data)?.contains_key(kept), lacks_weight(&data, kept));
             }
             tensors.weight = weight.map(str::to_owned).or(tensors.weight.take());
-            Splits::of_files(tensors.reader(&data, labels, true)?, options)
+            Splits::of_files(tensors.reader(&data, labels, true)?, hashing, options)
         }
         Input::Images { shape } => {
             check_options_for_images(options)?;

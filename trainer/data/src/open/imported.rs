@@ -12,7 +12,7 @@ use crate::formats::tensors::{self, Tensors};
 use crate::options::{DataOptions, Loss, Wanted};
 use crate::rows::labels::{LabelCensus, Labels};
 use crate::schema::target::Target;
-use crate::schema::{Input, Schema};
+use crate::schema::{Hashing, Input, Schema};
 
 /// The training data's files, if they are safetensors.
 fn tensor_files(options: &DataOptions) -> Result<Option<Located<'_>>> {
@@ -47,8 +47,11 @@ pub fn load_for_network(options: &DataOptions, loss: Loss, model: ModelEnds) -> 
                 Loss::Own => Tensors::without_label(options, inputs)?,
                 _ => Tensors::choose(&data, options, Some(inputs))?,
             };
-            let splits =
-                Splits::of_files(tensors.reader(&data, Labels::for_loss(Some(loss)), true)?, options)?;
+            let splits = Splits::of_files(
+                tensors.reader(&data, Labels::for_loss(Some(loss)), true)?,
+                Hashing::ByRow,
+                options,
+            )?;
             (Input::Tensors(tensors), splits)
         }
         None => {

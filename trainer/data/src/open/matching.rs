@@ -36,7 +36,8 @@ pub fn load_keeping(
     };
     let tables = Tables::open(&locate_for(schema, data, options)?, Some(columns), dialect, false)?;
     let kept = tables.keep(columns, dialect, keep, keeps_types)?;
-    let survey = Survey::of_files(tables.reader(columns, dialect, Labels::Unread)?, &options.cancel)?;
+    let survey =
+        Survey::of_files(tables.reader(columns, dialect, Labels::Unread)?, schema.hashing, &options.cancel)?;
     Ok((survey.into_new_source(schema)?, kept))
 }
 
@@ -66,15 +67,16 @@ fn survey(schema: &Schema, data: &Located, labels: Labels, group: Option<&str>) 
             let tables = Tables::open(data, Some(&columns), &dialect, labels != Labels::Unread)?;
             let group = group.map(|text| tables.adopt_column(&mut columns, text)).transpose();
             columns.group = group.context("--group")?;
-            Survey::of_files(tables.reader(&columns, &dialect, labels)?, cancel)
+            Survey::of_files(tables.reader(&columns, &dialect, labels)?, schema.hashing, cancel)
         }
         Input::Slots { mut slots, .. } => {
             slots.columns.group =
                 group.map(|text| slots.adopt_slot(data, text)).transpose().context("--group")?;
-            Survey::of_files(slots.reader(data, labels)?, cancel)
+            Survey::of_files(slots.reader(data, labels)?, schema.hashing, cancel)
         }
         Input::Tensors(tensors) => Survey::of_files(
             Tensors { group: group.map(str::to_owned), ..tensors }.reader(data, labels, false)?,
+            schema.hashing,
             cancel,
         ),
         Input::Images { shape } => {

@@ -22,7 +22,7 @@ use crate::rows::raw::{Held, RawRows};
 use crate::rows::reader::Reader;
 use crate::schema::scaling::Scaling;
 use crate::schema::target::Target;
-use crate::schema::{Input, Schema};
+use crate::schema::{Hashing, Input, Schema};
 use crate::source::survey::Survey;
 use crate::source::windows::Source;
 
@@ -153,13 +153,13 @@ pub fn survey(
         Format::Safetensors => {
             refuse_ctr("safetensors")?;
             let tensors = Tensors::choose(&data, options, None)?;
-            let splits = Splits::of_files(tensors.reader(&data, labels, true)?, options)?;
+            let splits = Splits::of_files(tensors.reader(&data, labels, true)?, Hashing::ByRow, options)?;
             (Input::Tensors(tensors), splits)
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
             let wanted = if wanted == Wanted::TabularIfFit { Wanted::ByData } else { wanted };
-            let slots = Slots::choose(&data, roles, wanted, model)?;
-            let splits = Splits::of_files(slots.reader(&data, labels)?, options)?;
+            let slots = Slots::choose(&data, roles, wanted, model, options.peers.as_deref())?;
+            let splits = Splits::of_files(slots.reader(&data, labels)?, Hashing::ByRow, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }
         Format::Table | Format::Parquet | Format::Criteo => {
@@ -168,7 +168,8 @@ pub fn survey(
             let wanted = wanted_of_table(wanted, &data, &tables);
             dialect.gives_texts = wanted == Wanted::Tabular;
             let columns = tables.choose_columns(roles, &mut dialect, wanted, model)?;
-            let splits = Splits::of_files(tables.reader(&columns, &dialect, labels)?, options)?;
+            let splits =
+                Splits::of_files(tables.reader(&columns, &dialect, labels)?, Hashing::ByRow, options)?;
             (Input::Table { columns, scaling: scaling(&splits), dialect }, splits)
         }
     })
@@ -176,17 +177,19 @@ pub fn survey(
 
 impl Splits {
     /// Applies the options that only training data has. Evaluation data may lack the weights, but it may not.
-    pub fn of_files(reader: Reader, options: &DataOptions) -> Result<Self> {
+    pub fn of_files(reader: Reader, hashing: Hashing, options: &DataOptions) -> Result<Self> {
         let name = &reader.name;
         ensure!(
             reader.has_weights || options.roles.weight.is_none(),
             "{name}: expected the column of --weight"
         );
         let kept_rows = options.shuffle_rows.map_or(usize::MAX, usize::from);
-        Ok(Self {
-            train: Survey::of_files(Reader { kept_rows, ..reader }, &options.read.cancel)?,
-            held_out: None,
-        })
+        let (reader, cancel) = (Reader { kept_rows, ..reader }, &options.read.cancel);
+        let peers = options.peers.as_ref().filter(|_| hashing == Hashing::ByRow);
+        let shared = peers.map(|peers| Survey::of_shares(&reader, &options.parsing(), peers, cancel));
+        let train =
+            shared.transpose()?.flatten().map_or_else(|| Survey::of_files(reader, hashing, cancel), Ok)?;
+        Ok(Self { train, held_out: None })
     }
 
     pub fn of_digits(labels: Labels, options: &DataOptions) -> Result<Self> {

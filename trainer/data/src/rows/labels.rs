@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail};
 use oarlock_messages::quoted;
+use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -45,8 +46,10 @@ pub struct LabelColumn {
 }
 
 /// The distinct labels, in order of appearance.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LabelCensus {
+    /// Another rank only joins the labels to its own, and needs no index of them.
+    #[serde(skip)]
     index_of: HashMap<String, usize>,
     pub distinct: Vec<Label>,
     pub rows: usize,
@@ -54,6 +57,7 @@ pub struct LabelCensus {
     pub overflow: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Label {
     pub text: String,
     pub first_seen: String,
@@ -212,9 +216,14 @@ impl LabelCensus {
         index
     }
 
-    /// Numbers may be amounts, of which there can be any count. Words may not.
     pub fn add(&mut self, labels: &LabelColumn) -> Result<()> {
-        for label in &labels.census.distinct {
+        self.join(&labels.census)
+    }
+
+    /// Adds the labels of later rows. Numbers may be amounts, of which there can be any count. Words may not.
+    pub fn join(&mut self, later: &Self) -> Result<()> {
+        self.rows += later.rows - later.distinct.iter().map(|label| label.rows).sum::<usize>();
+        for label in &later.distinct {
             if self.overflow.is_some() && label.amount().is_ok() {
                 self.rows += label.rows;
                 continue;

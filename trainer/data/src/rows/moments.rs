@@ -33,7 +33,7 @@ impl Spread {
 
 /// Running sums over the known values of one column. They are taken around the first value, so that a
 /// large mean does not swamp a small variance.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sums {
     count: usize,
     weight: f64,
@@ -62,6 +62,19 @@ impl Sums {
         self.rounding = self.rounding.max((value - f64::from(value as f32)).abs());
     }
 
+    /// Adds the values of other rows, whose sums are moved to this origin.
+    pub fn join(&mut self, other: &Self) {
+        if self.count == 0 {
+            self.origin = other.origin;
+        }
+        let shift = other.origin - self.origin;
+        self.count += other.count;
+        self.weight += other.weight;
+        self.offsets += other.offsets + other.weight * shift;
+        self.squares += other.squares + shift * (2.0 * other.offsets + other.weight * shift);
+        self.rounding = self.rounding.max(other.rounding);
+    }
+
     /// 0 if there are no values.
     pub fn mean(&self) -> f64 {
         if self.count == 0 { 0.0 } else { self.origin + self.offsets / self.weight }
@@ -82,7 +95,7 @@ impl Sums {
 }
 
 /// The sums of each feature.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Moments(Vec<Sums>);
 
 impl Moments {
@@ -95,6 +108,10 @@ impl Moments {
         for row in numbers.chunks_exact(self.0.len().max(1)) {
             row.iter().zip(&mut self.0).for_each(|(&value, sums)| sums.add(value, 1.0));
         }
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(sums, other)| sums.join(other));
     }
 
     pub fn sums(&self) -> &[Sums] {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use encoding_rs::Encoding;
 use oarlock_messages::{counted, listed, note};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::labels::{LabelColumn, Labels};
 
@@ -87,7 +88,7 @@ impl RawRows {
 }
 
 /// What was left out or read in a special way, which the user is told.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub unlabelled_rows: usize,
     pub empty_rows: usize,

@@ -43,6 +43,19 @@ pub struct Schema {
     /// For the tabular model, which reads these in place of the scaled numbers and the keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) features: Option<Arc<Features>>,
+    #[serde(default)]
+    pub(crate) hashing: Hashing,
+}
+
+/// How the digests of a model's data are taken. Its runs compare them with those that earlier ones stored.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hashing {
+    /// Format 1's way, for which one process must see all rows.
+    #[default]
+    Streamed,
+    /// Row by row, so that the digests of shares can be joined.
+    ByRow,
 }
 
 /// Format 1 read all such lines in this encoding, and its keys and column names depend on that.
@@ -61,7 +74,7 @@ pub enum Input {
 
 impl Schema {
     pub(crate) fn new(input: Input, target: Target) -> Self {
-        Self { input, target, encoding: None, has_clicks: false, features: None }
+        Self { input, target, encoding: None, has_clicks: false, features: None, hashing: Hashing::ByRow }
     }
 
     /// Dense features per row. There may be none if there are slots.

@@ -7,9 +7,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
 use super::dataset::Dataset;
+use super::packing::RowShape;
 use super::permutation::Permutation;
 use super::windows::Source;
 
@@ -27,19 +28,18 @@ struct Link {
     length: u64,
 }
 
-/// A source's rows, dealt to windows.
+/// A source's [own](Source::own) rows, dealt to windows.
 pub struct Mixed {
     /// It has no name, so nobody else can open it and a kill leaves nothing behind.
     file: File,
     file_bytes: u64,
     last_chunks: Vec<Link>,
-    empty: Dataset,
+    shape: RowShape,
+    /// Of all ranks.
     rows: usize,
+    own_rows: usize,
     window_rows: usize,
     seed: u64,
-    width: usize,
-    slots: usize,
-    unscaled: usize,
 }
 
 impl Mixed {
@@ -48,14 +48,15 @@ impl Mixed {
         rows.div_ceil(1 << 14)
     }
 
-    /// Every window but the last gets exactly `window_rows`. The rows must have their labels.
+    /// Every window but the last gets exactly `window_rows`, over all ranks. The rows must have their labels.
     pub fn new(source: Source, window_rows: usize, seed: u64) -> Result<Self> {
         ensure!(window_rows > 0, "a window needs at least one row");
+        let (own, rows_before) = source.own();
         let no_room = || {
             format!(
                 "cannot write {:.1} GB to {} to mix the rows: set TMPDIR to a folder with room, or pass \
                  --no-shuffle if they are in random order",
-                source.rows as f64 * source.bytes_per_row as f64 / 1e9,
+                own.rows as f64 * source.bytes_per_row as f64 / 1e9,
                 std::env::temp_dir().display()
             )
         };
@@ -64,26 +65,22 @@ impl Mixed {
             file: tempfile::tempfile().with_context(no_room)?,
             file_bytes: 0,
             last_chunks: vec![Link::zeroed(); windows],
-            empty: source.no_rows(),
+            shape: RowShape::of(&source.no_rows()),
             rows: source.rows,
+            own_rows: own.rows,
             window_rows,
             seed,
-            width: 0,
-            slots: 0,
-            unscaled: 0,
         };
         let window_bytes = window_rows.saturating_mul(source.bytes_per_row);
         let chunk_bytes = (window_bytes / windows).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
         let (mut waiting, positions) = (vec![Vec::new(); windows], Permutation::new(source.rows, seed));
         let run_rows = READ_BYTES.div_ceil(source.bytes_per_row);
-        for (first, run) in (0..).step_by(run_rows).zip(source.windows(run_rows)) {
+        for (first, run) in (rows_before..).step_by(run_rows).zip(own.windows(run_rows)) {
             let run = run?;
-            mixed.width = run.features.len() / run.rows;
-            mixed.slots = run.key_offsets.len().saturating_sub(1) / run.rows;
-            mixed.unscaled = run.unscaled.len() / run.rows;
+            mixed.shape = RowShape::of(&run);
             for row in 0..run.rows {
                 let window = positions.at(first + row) / window_rows;
-                mixed.encode(&run, row, &mut waiting[window]);
+                mixed.shape.pack(&run, row, &mut waiting[window]);
                 if waiting[window].len() >= chunk_bytes {
                     mixed.write(window, &mut waiting[window]).with_context(no_room)?;
                 }
@@ -122,58 +119,18 @@ impl Mixed {
             let offset = link.offset;
             self.file.read_exact_at(bytes_of_mut(&mut link), offset)?;
         }
-        let (mut data, mut bytes) = (self.empty.clone(), Vec::new());
         let rows = self.window_rows.min(self.rows - window * self.window_rows);
-        data.features.reserve_exact(rows * self.width);
-        data.targets.reserve_exact(rows);
-        if self.slots > 0 {
-            data.key_offsets.reserve_exact(rows * self.slots + 1);
-            data.key_offsets.push(0);
-        }
+        let expected = (rows as u128 * self.own_rows as u128 / self.rows as u128) as usize;
+        let (mut data, mut bytes) = (self.shape.with_room(expected), Vec::new());
         // In the source's order, which does not depend on where the chunks end.
         for link in chain.iter().rev() {
             bytes.resize(link.length as usize, 0);
             self.file.read_exact_at(&mut bytes, link.offset + size_of::<Link>() as u64)?;
             let mut rest = bytes.as_slice();
             while !rest.is_empty() {
-                self.decode(&mut rest, &mut data)?;
+                self.shape.unpack(&mut rest, &mut data)?;
             }
         }
         Ok(data)
     }
-
-    /// A row is its features, target, any weight and unscaled values, each slot's number of keys, and the keys.
-    fn encode(&self, data: &Dataset, row: usize, bytes: &mut Vec<u8>) {
-        bytes.extend_from_slice(cast_slice(&data.features[row * self.width..][..self.width]));
-        bytes.extend_from_slice(bytes_of(&data.targets[row]));
-        data.weights.iter().for_each(|weights| bytes.extend_from_slice(bytes_of(&weights[row])));
-        bytes.extend_from_slice(cast_slice(data.unscaled_row(row)));
-        if self.slots > 0 {
-            let offsets = &data.key_offsets[row * self.slots..][..=self.slots];
-            bytes.extend(offsets.windows(2).flat_map(|pair| ((pair[1] - pair[0]) as u16).to_ne_bytes()));
-            bytes.extend_from_slice(cast_slice(&data.keys[offsets[0]..offsets[self.slots]]));
-        }
-    }
-
-    fn decode(&self, bytes: &mut &[u8], data: &mut Dataset) -> Result<()> {
-        data.features.extend(take::<f32>(bytes, self.width)?);
-        data.targets.extend(take::<f32>(bytes, 1)?);
-        if let Some(weights) = &mut data.weights {
-            weights.extend(take::<f32>(bytes, 1)?);
-        }
-        data.unscaled.extend(take::<u64>(bytes, self.unscaled)?);
-        let mut end = data.keys.len();
-        data.key_offsets.extend(take::<u16>(bytes, self.slots)?.map(|count| {
-            end += usize::from(count);
-            end
-        }));
-        data.keys.extend(take::<u64>(bytes, end - data.keys.len())?);
-        data.rows += 1;
-        Ok(())
-    }
-}
-
-fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: usize) -> Result<impl Iterator<Item = T> + use<'a, T>> {
-    let taken = bytes.split_off(..count * size_of::<T>()).context("a row is cut short")?;
-    Ok(taken.chunks_exact(size_of::<T>()).map(pod_read_unaligned))
 }

@@ -65,12 +65,13 @@ impl Source {
         Ok((Self { bytes_per_row, ..self.part(self.rows, store) }, copies))
     }
 
-    fn part(&self, rows: usize, store: Store) -> Self {
+    pub(super) fn part(&self, rows: usize, store: Store) -> Self {
         Self {
             name: self.name.clone(),
             key_counts: Vec::new(),
             rows,
             store,
+            share: None,
             cancel: self.cancel.clone(),
             ..*self
         }

@@ -1,19 +1,22 @@
 //! The one pass over newly opened data that counts, measures and checks it.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
-use bytemuck::cast_slice;
 use encoding_rs::Encoding;
 use oarlock_messages::{Cancel, counted, listed, note};
 use rustc_hash::FxHashSet;
-use xxhash_rust::xxh3::Xxh3;
+use serde::{Deserialize, Serialize};
 
-use super::windows::{BUDGET_BYTES, Files, SHUFFLE_BYTES_PER_ROW, Source, Store};
+use super::digests::Digests;
+use super::windows::{BUDGET_BYTES, Files, SHUFFLE_BYTES_PER_ROW, Share, Source, Store};
+use crate::peers::{Peers, gather};
 use crate::rows::labels::LabelCensus;
 use crate::rows::moments::{Moments, Sums};
 use crate::rows::raw::{Held, RawRows, Tally};
 use crate::rows::reader::{Reader, Stamp};
-use crate::schema::Schema;
 use crate::schema::read::ReadColumn;
+use crate::schema::{Hashing, Schema};
 use crate::settings;
 use crate::tabular::Origin;
 
@@ -27,7 +30,7 @@ const TEXT_BYTES_TO_FORECAST: usize = 8 << 20;
 const KEPT_BYTES_OF_MEMORY: usize = 32 << 20;
 
 /// What the rows so far hold. Sums are taken row after row, so that they do not depend on where blocks end.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
     pub name: String,
     /// The encoding of the lines that are not UTF-8.
@@ -35,8 +38,9 @@ pub struct Survey {
     pub rows: usize,
     keys: usize,
     unscaled: usize,
-    /// Until there are more than [`FEW_KEYS`].
+    /// Empty once there are more than [`FEW_KEYS`].
     distinct_keys: FxHashSet<u64>,
+    has_many_keys: bool,
     pub labels: LabelCensus,
     /// Of the labels that are numbers, by weight.
     pub amounts: Sums,
@@ -50,11 +54,36 @@ pub struct Survey {
     pub rows_in_groups: usize,
     tally: Tally,
     digests: Digests,
-    kept: Vec<RawRows>,
     is_held_whole: bool,
-    /// If the rows are not kept.
-    files: Option<(Reader, Vec<Stamp>)>,
+    #[serde(skip)]
+    rest: Rest,
+}
+
+/// Where the rows are, which other ranks need not hear.
+#[derive(Default)]
+struct Rest {
+    kept: Vec<RawRows>,
+    /// If the rows are not kept. Files of which this rank has seen only a share have no stamps.
+    files: Option<(Reader, Option<Vec<Stamp>>)>,
+    /// That share, with the number of rows before it.
+    share: Option<(Box<Survey>, usize, Arc<dyn Peers>)>,
     cancel: Cancel,
+}
+
+impl Rest {
+    /// Makes the rows ready for the model.
+    fn into_store(mut self, schema: &Schema) -> Result<Store> {
+        if let Some((reader, stamps)) = self.files {
+            let (reader, stamps, schema) = (reader.into(), stamps.map(Into::into), schema.clone().into());
+            return Ok(Store::Files(Files { reader, stamps, schema, dealing: None }));
+        }
+        let encode = schema.encoder();
+        for rows in &mut self.kept {
+            self.cancel.check()?;
+            encode(rows)?;
+        }
+        Ok(Store::Kept(self.kept))
+    }
 }
 
 impl Survey {
@@ -62,24 +91,57 @@ impl Survey {
         // Images have no numbers to scale, and so no moments.
         let moments = Moments::new(rows.numbers.len() / rows.rows.max(1));
         let has_weights = !rows.weights.is_empty();
-        let cancel = cancel.clone();
-        let mut survey = Self { name, moments, has_weights, is_held_whole: true, cancel, ..Self::default() };
+        let rest = Rest { cancel: cancel.clone(), ..Rest::default() };
+        let mut survey = Self { name, moments, has_weights, is_held_whole: true, rest, ..Self::default() };
         survey.add(&rows)?;
-        survey.kept.push(rows);
+        survey.rest.kept.push(rows);
         survey.checked()
     }
 
-    pub fn of_files(reader: Reader, cancel: &Cancel) -> Result<Self> {
-        let mut survey = Self {
+    pub fn of_files(reader: Reader, hashing: Hashing, cancel: &Cancel) -> Result<Self> {
+        Self::read(reader, hashing, cancel)?.checked()
+    }
+
+    /// Each rank surveys its share, and all join their findings. `None` if each rank is to read alone.
+    pub fn of_shares(
+        reader: &Reader,
+        parsing: &str,
+        peers: &Arc<dyn Peers>,
+        cancel: &Cancel,
+    ) -> Result<Option<Self>> {
+        let Some(share) = reader.own_share(parsing, peers)? else { return Ok(None) };
+        // A share that ends inside a quoted cell fails as an open quote does, so no rank starts in one unnoticed.
+        let own = Self::read(share, Hashing::ByRow, cancel);
+        let Some((own, shares)) = gather(&**peers, own)? else { return Ok(None) };
+        let mut all = Self::of_no_rows(reader, Hashing::ByRow, cancel);
+        shares.iter().try_for_each(|share| all.join(share))?;
+        let rows_before = shares[..peers.rank()].iter().map(|share| share.rows).sum();
+        all.rest.share = Some((Box::new(own), rows_before, peers.clone()));
+        all.rest.files = Some((Reader { peers: Some(peers.clone()), ..reader.clone() }, None));
+        note(format_args!("{}: each of the {} ranks reads its share", all.name, peers.size()));
+        all.checked().map(Some)
+    }
+
+    fn of_no_rows(reader: &Reader, hashing: Hashing, cancel: &Cancel) -> Self {
+        Self {
             name: reader.name.clone(),
             moments: Moments::new(reader.width),
             empty_slots: vec![0; reader.slots],
             has_weights: reader.has_weights,
-            cancel: cancel.clone(),
+            digests: Digests::new(hashing),
+            rest: Rest { cancel: cancel.clone(), ..Rest::default() },
             ..Self::default()
+        }
+    }
+
+    fn read(reader: Reader, hashing: Hashing, cancel: &Cancel) -> Result<Self> {
+        let mut survey = Self::of_no_rows(&reader, hashing, cancel);
+        let usual = match reader.portions {
+            // A share's windows may have to be in memory beside it.
+            Some(_) => BUDGET_BYTES / 2,
+            None if reader.is_in_memory() => KEPT_BYTES_OF_MEMORY,
+            None => BUDGET_BYTES,
         };
-        let is_in_memory = reader.decoder.as_ref().is_some_and(|decoder| decoder.is_in_memory());
-        let usual = if is_in_memory { KEPT_BYTES_OF_MEMORY } else { BUDGET_BYTES };
         let (limit, stored_bytes) =
             (settings::get(settings::KEPT_BYTES)?.unwrap_or(usual) as f64, reader.stored_bytes());
         let (mut stamps, mut text_bytes, mut parsed_bytes, mut fits) = (Vec::new(), 0, 0, true);
@@ -95,15 +157,15 @@ impl Survey {
                 stored_bytes as f64 / text_bytes as f64
             };
             fits &= parsed_bytes as f64 * growth.max(1.0) <= limit && survey.rows <= reader.kept_rows;
-            if fits { survey.kept.push(rows) } else { survey.kept.clear() }
+            if fits { survey.rest.kept.push(rows) } else { survey.rest.kept.clear() }
         }
         survey.encoding = reader.files().find_map(|file| file.charset.known());
-        survey.tally.report(&survey.name, survey.encoding);
-        survey.files = (!fits).then_some((reader, stamps));
-        survey.checked()
+        survey.rest.files = (!fits).then_some((reader, Some(stamps)));
+        Ok(survey)
     }
 
     fn checked(self) -> Result<Self> {
+        self.tally.report(&self.name, self.encoding);
         ensure!(self.rows > 0, "{}: found no rows of data", self.name);
         ensure!(self.has_positive_weight || !self.has_weights, "{}: every row's weight is 0", self.name);
         Ok(self)
@@ -113,9 +175,7 @@ impl Survey {
         self.rows += rows.rows;
         self.keys += rows.keys.len();
         self.unscaled += rows.unscaled.len();
-        if self.distinct_keys.len() <= FEW_KEYS {
-            self.distinct_keys.extend(&rows.keys);
-        }
+        self.count_keys(&rows.keys, false);
         self.labels.add(&rows.labels)?;
         let amounts = rows.labels.numbers();
         self.has_other_amounts |= amounts.iter().any(|&amount| amount != 0.0 && amount != 1.0);
@@ -136,6 +196,34 @@ impl Survey {
         Ok(())
     }
 
+    /// Adds what was found in the rows that follow these.
+    fn join(&mut self, later: &Self) -> Result<()> {
+        self.encoding = self.encoding.or(later.encoding);
+        self.rows += later.rows;
+        self.keys += later.keys;
+        self.unscaled += later.unscaled;
+        self.count_keys(&later.distinct_keys, later.has_many_keys);
+        self.labels.join(&later.labels)?;
+        self.amounts.join(&later.amounts);
+        self.has_other_amounts |= later.has_other_amounts;
+        self.moments.join(&later.moments);
+        self.empty_slots.iter_mut().zip(&later.empty_slots).for_each(|(empty, more)| *empty += more);
+        self.has_positive_weight |= later.has_positive_weight;
+        self.rows_in_groups += later.rows_in_groups;
+        self.tally.add(&later.tally);
+        self.digests.join(&later.digests);
+        Ok(())
+    }
+
+    fn count_keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a u64>, are_many: bool) {
+        if !self.has_many_keys {
+            self.distinct_keys.extend(keys);
+        }
+        if are_many || self.distinct_keys.len() > FEW_KEYS {
+            (self.distinct_keys, self.has_many_keys) = (FxHashSet::default(), true);
+        }
+    }
+
     /// Checks the labels against the schema, says what is missing, and makes the rows ready for the model.
     pub fn into_source(mut self, schema: &Schema) -> Result<Source> {
         schema.target.check(&self.labels)?;
@@ -144,36 +232,27 @@ impl Survey {
         let numbers = schema.width() + 1 + usize::from(self.has_weights);
         let keys = if schema.slots() > 0 { self.keys } else { 0 };
         let bytes_per_row = 4 * numbers + 8 * (schema.slots() + (keys + self.unscaled).div_ceil(self.rows));
-        let has_only_categories = self.distinct_keys.len() <= FEW_KEYS.min(self.rows / ROWS_PER_CATEGORY);
-        let store = match self.files {
-            Some((reader, stamps)) => Store::Files(Files {
-                reader: reader.into(),
-                stamps: stamps.into(),
-                schema: schema.clone().into(),
-                dealing: None,
-            }),
-            None => {
-                let encode = schema.encoder();
-                for rows in &mut self.kept {
-                    self.cancel.check()?;
-                    encode(rows)?;
-                }
-                Store::Kept(self.kept)
-            }
-        };
-        let (name, rows, has_weights) = (self.name, self.rows, self.has_weights);
-        Ok(Source {
-            name,
-            rows,
-            has_weights,
+        let has_only_categories =
+            !self.has_many_keys && self.distinct_keys.len() <= self.rows / ROWS_PER_CATEGORY;
+        let share = self.rest.share.take();
+        let mut source = Source {
+            name: self.name,
+            rows: self.rows,
+            has_weights: self.has_weights,
             digest,
             bytes_per_row,
             is_held_whole: self.is_held_whole,
             has_only_categories,
             key_counts: Vec::new(),
-            store,
-            cancel: self.cancel,
-        })
+            cancel: self.rest.cancel.clone(),
+            store: self.rest.into_store(schema)?,
+            share: None,
+        };
+        if let Some((own, rows_before, peers)) = share {
+            let rows = Box::new(source.part(own.rows, own.rest.into_store(schema)?));
+            source.share = Some(Share { rows, rows_before, peers });
+        }
+        Ok(source)
     }
 
     /// The same for rows that a trained model is to read.
@@ -229,8 +308,8 @@ impl Survey {
 
     /// Shows `visit` all the rows again, as they were parsed.
     pub fn revisit(&self, visit: &mut dyn FnMut(&RawRows)) -> Result<()> {
-        self.kept.iter().try_for_each(|rows| self.cancel.check().map(|()| visit(rows)))?;
-        let Some((reader, _)) = &self.files else { return Ok(()) };
+        self.rest.kept.iter().try_for_each(|rows| self.rest.cancel.check().map(|()| visit(rows)))?;
+        let Some((reader, _)) = &self.rest.files else { return Ok(()) };
         reader.read(|_| Ok(()))?.try_for_each(|block| block.map(|(_, rows)| visit(&rows)))
     }
 }
@@ -238,52 +317,4 @@ impl Survey {
 fn total_and_names(counts: &[usize], names: &[impl AsRef<str>], noun: &str) -> (String, String) {
     let affected = names.iter().zip(counts).filter(|(_, count)| **count > 0);
     (counted(counts.iter().sum(), noun), listed(affected.map(|(name, _)| name)))
-}
-
-/// A hash of what the rows hold, however the files spell or split them. Checkpoints store it, so the value that
-/// a stored schema gives must never change.
-///
-/// The schema is not known yet when the rows are read, so both ways of reading a value are hashed.
-#[derive(Default)]
-struct Digests {
-    numbers: Xxh3,
-    narrowed: Xxh3,
-    labels: Xxh3,
-    amounts: Xxh3,
-    weights: Xxh3,
-    keys: Xxh3,
-    counts: Xxh3,
-    unscaled: Option<Xxh3>,
-}
-
-impl Digests {
-    /// `amounts` are the rows' labels as numbers.
-    fn add(&mut self, rows: &RawRows, amounts: &[f64]) {
-        let narrowed: Vec<_> = rows.numbers.iter().map(|&number| number as f32).collect();
-        self.numbers.update(cast_slice(&rows.numbers));
-        self.narrowed.update(cast_slice(&narrowed));
-        self.narrowed.update(cast_slice(&rows.features));
-        self.labels.update(cast_slice(&rows.labels.fingerprints()));
-        self.amounts.update(cast_slice(amounts));
-        self.weights.update(cast_slice(&rows.weights));
-        self.keys.update(cast_slice(&rows.keys));
-        if !rows.unscaled.is_empty() {
-            self.unscaled.get_or_insert_default().update(cast_slice(&rows.unscaled));
-        }
-        self.counts.update(cast_slice(&rows.counts));
-    }
-
-    fn finish(&self, schema: &Schema) -> Result<u64> {
-        let is_exact = schema.features().is_some() || schema.scaling().is_some_and(|scaling| scaling.exact);
-        let features = if is_exact { &self.numbers } else { &self.narrowed };
-        let labels = if schema.target.spread().is_some() { &self.amounts } else { &self.labels };
-        let mut digest = Xxh3::new();
-        for part in
-            [features, labels, &self.weights, &self.keys, &self.counts].into_iter().chain(&self.unscaled)
-        {
-            digest.update(&part.digest().to_le_bytes());
-        }
-        digest.update(&serde_json::to_vec(&(schema.scaling(), &schema.target))?);
-        Ok(digest.digest())
-    }
 }

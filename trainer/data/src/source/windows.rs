@@ -8,6 +8,7 @@ use oarlock_messages::{Cancel, Cancelled};
 
 use super::dataset::{Dataset, Position};
 use super::dealing::Dealing;
+use crate::peers::Peers;
 use crate::rows::raw::RawRows;
 use crate::rows::reader::{Reader, Stamp};
 use crate::schema::Schema;
@@ -30,7 +31,15 @@ pub struct Source {
     pub(crate) has_only_categories: bool,
     pub(crate) key_counts: Vec<KeyCount>,
     pub(crate) store: Store,
+    pub(crate) share: Option<Share>,
     pub(crate) cancel: Cancel,
+}
+
+/// The consecutive rows that this rank reads for all. There may be none.
+pub(crate) struct Share {
+    pub rows: Box<Source>,
+    pub rows_before: usize,
+    pub peers: Arc<dyn Peers>,
 }
 
 pub(crate) enum Store {
@@ -38,11 +47,11 @@ pub(crate) enum Store {
     Files(Files),
 }
 
-/// Rows that are read again each time, and compared block by block with what the survey saw.
+/// Rows that are read again each time, and compared block by block with what the survey saw, if it saw them all.
 #[derive(Clone)]
 pub(crate) struct Files {
     pub reader: Arc<Reader>,
-    pub stamps: Arc<[Stamp]>,
+    pub stamps: Option<Arc<[Stamp]>>,
     pub schema: Arc<Schema>,
     pub dealing: Option<Dealing>,
 }
@@ -61,19 +70,21 @@ impl Files {
     fn blocks(&self) -> Result<Blocks<'_>> {
         let (mut blocks, name) = (self.reader.read(self.schema.encoder())?, &self.reader.name);
         let mut dealer = self.dealing.as_ref().map(Dealing::dealer);
-        Ok(Box::new(self.stamps.iter().enumerate().map(move |(index, expected)| {
-            let mut next = || match blocks.next().transpose() {
-                Err(error) if !error.is::<Cancelled>() => Err(error.context(changed(name))),
-                block => block,
-            };
+        let mut deal = move |rows| if let Some(deal) = &mut dealer { deal(rows) } else { rows };
+        let mut next = move || match blocks.next().transpose() {
+            Err(error) if !error.is::<Cancelled>() => Err(error.context(changed(name))),
+            block => block,
+        };
+        let Some(stamps) = &self.stamps else {
+            return Ok(Box::new(iter::from_fn(move || {
+                Some(next().transpose()?.map(|(_, rows)| deal(rows)))
+            })));
+        };
+        Ok(Box::new(stamps.iter().enumerate().map(move |(index, expected)| {
             let block = next()?;
-            let has_grown = index + 1 == self.stamps.len() && next()?.is_some();
+            let has_grown = index + 1 == stamps.len() && next()?.is_some();
             let block = block.filter(|(stamp, _)| stamp == expected && !has_grown);
-            let (_, rows) = block.with_context(|| changed(name))?;
-            Ok(match &mut dealer {
-                Some(deal) => deal(rows),
-                None => rows,
-            })
+            Ok(deal(block.with_context(|| changed(name))?.1))
         })))
     }
 }
@@ -128,27 +139,53 @@ impl Source {
 
     /// All the rows at once.
     pub fn whole(&self) -> Result<Dataset> {
-        self.windows(self.rows).next().context("there are no rows")?
+        self.runs(iter::once(self.rows)).next().context("there are no rows")?
     }
 
-    /// All the rows at once, without holding them twice.
-    pub fn into_whole(mut self) -> Result<Dataset> {
+    /// The ranks that have each read a share of the rows, if they have.
+    pub fn peers(&self) -> Option<&Arc<dyn Peers>> {
+        self.share.as_ref().map(|share| &share.peers)
+    }
+
+    /// The rows that this rank reads, which may be none, and the number before them. Without
+    /// [`peers`](Self::peers), they are all rows.
+    pub fn own(&self) -> (&Self, usize) {
+        self.share.as_ref().map_or((self, 0), |share| (&share.rows, share.rows_before))
+    }
+
+    /// All of its [`own`](Self::own) rows at once, without holding them twice.
+    pub fn into_own_rows(mut self) -> Result<Dataset> {
+        if let Some(share) = self.share.take() {
+            return share.rows.into_own_rows();
+        }
         let Store::Kept(blocks) = &mut self.store else { return self.whole() };
         let mut blocks = std::mem::take(blocks);
         // Images come as one block, whose features need no copy.
         let features =
             if let [only] = &mut blocks[..] { Some(std::mem::take(&mut only.features)) } else { None };
-        let whole =
-            self.regroup(blocks.into_iter().map(Ok), self.rows).next().context("there are no rows")??;
+        let mut whole = self.regroup(blocks.into_iter().map(Ok), iter::once(self.rows));
+        let whole = whole.next().context("there are no rows")??;
         Ok(Dataset { features: features.unwrap_or(whole.features), ..whole })
     }
 
     /// Every row in file order, in runs of exactly `rows` but the last. An error ends them.
     pub fn windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
+        let rows = rows.max(1);
+        self.runs((0..self.rows).step_by(rows).map(move |start| rows.min(self.rows - start)))
+    }
+
+    /// For each of those [`windows`](Self::windows), the rows that are its [`own`](Self::own).
+    pub fn own_windows(&self, rows: usize) -> impl Iterator<Item = Result<Dataset>> + Send + '_ {
+        let ((own, before), rows) = (self.own(), rows.max(1));
+        let within = move |row: usize| row.clamp(before, before + own.rows);
+        own.runs((0..self.rows).step_by(rows).map(move |it| within(it.saturating_add(rows)) - within(it)))
+    }
+
+    fn runs<'a>(&'a self, lengths: impl Iterator<Item = usize> + Send + 'a) -> Windows<'a> {
         match &self.store {
-            Store::Kept(blocks) => self.regroup(blocks.iter().map(Ok), rows),
+            Store::Kept(blocks) => self.regroup(blocks.iter().map(Ok), lengths),
             Store::Files(files) => match files.blocks() {
-                Ok(blocks) => self.regroup(blocks, rows),
+                Ok(blocks) => self.regroup(blocks, lengths),
                 Err(error) => Box::new(iter::once(Err(error))),
             },
         }
@@ -171,9 +208,9 @@ impl Source {
     fn regroup<'a, B: std::borrow::Borrow<RawRows> + Send + 'a>(
         &'a self,
         mut blocks: impl Iterator<Item = Result<B>> + Send + 'a,
-        rows: usize,
+        lengths: impl Iterator<Item = usize> + Send + 'a,
     ) -> Windows<'a> {
-        let (mut current, mut left) = (None::<(B, Position)>, self.rows);
+        let mut current = None::<(B, Position)>;
         let mut next_window = move |rows: usize| {
             let mut window = self.no_rows();
             while window.rows < rows {
@@ -190,10 +227,9 @@ impl Source {
             }
             Ok(window)
         };
-        Box::new(iter::from_fn(move || {
-            let count = rows.max(1).min(left);
-            let window: Result<_> = (count > 0).then(|| next_window(count))?;
-            left = if window.is_ok() { left - count } else { 0 };
+        Box::new(lengths.scan(false, move |has_failed, rows| {
+            let window: Result<_> = (!*has_failed).then(|| next_window(rows))?;
+            *has_failed = window.is_err();
             Some(window)
         }))
     }

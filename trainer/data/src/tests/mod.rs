@@ -9,6 +9,7 @@ mod frames;
 mod fuzz;
 mod kinds;
 mod limits;
+mod shares;
 mod slots;
 mod spellings;
 mod streaming;

@@ -34,7 +34,7 @@ fn every_way_of_reading_gives_the_same_rows_statistics_and_digest() {
                 let found =
                     (rows(&train, window), serde_json::to_string(&schema.input).unwrap(), train.digest());
                 assert_eq!(found.0.len(), 60);
-                assert_eq!(split(&train.into_whole().unwrap()), found.0);
+                assert_eq!(split(&train.into_own_rows().unwrap()), found.0);
                 assert_eq!(*expected.get_or_insert_with(|| found.clone()), found);
             }
         }

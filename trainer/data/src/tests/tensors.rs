@@ -5,12 +5,12 @@ use safetensors::tensor::TensorView;
 
 use super::{Sample, assert_says, gzip, rows, split, tune};
 use crate::source::windows::Store;
-use crate::{InputType, Loss, Mixed, ModelEnds, NamedInput, TrainingData, load_for_network};
+use crate::{DataOptions, InputType, Loss, Mixed, ModelEnds, NamedInput, TrainingData, load_for_network};
 
 const ROWS: usize = 400;
 
 /// Sorted by label. `last` is the last row's second feature.
-fn file(last: f32) -> Vec<u8> {
+pub(super) fn file(last: f32) -> Vec<u8> {
     let features = (0..ROWS).flat_map(|row| [row as f32, if row + 1 == ROWS { last } else { 0.5 }]);
     let features: Vec<_> = features.flat_map(f32::to_le_bytes).collect();
     let ids: Vec<_> = (0..ROWS as i16).flat_map(|row| (-row).to_le_bytes()).collect();
@@ -24,11 +24,15 @@ fn file(last: f32) -> Vec<u8> {
 }
 
 fn open(sample: &Sample) -> anyhow::Result<TrainingData> {
+    open_with(&sample.options("--format safetensors"))
+}
+
+pub(super) fn open_with(options: &DataOptions) -> anyhow::Result<TrainingData> {
     let input =
         |name: &str, dtype, dims: &[usize]| NamedInput { name: name.into(), dtype, dims: dims.to_vec() };
     let inputs = [input("x", InputType::Float32, &[2]), input("id", InputType::Int64, &[])];
     let ends = ModelEnds { inputs: &inputs, id_features: &[], outputs: 1 };
-    load_for_network(&sample.options("--format safetensors"), Loss::Bce, ends)
+    load_for_network(options, Loss::Bce, ends)
 }
 
 #[test]

@@ -7,15 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use memchr::{memchr, memrchr};
 use oarlock_messages::Cancel;
 
+use super::BLOCK_BYTES;
 use super::decoding::{Charset, TextStream, count_lines};
 use super::files::DataFile;
+use super::portions::{Portion, Span};
 use super::separator::Separator;
 use super::splitter::end_of_last_record;
 use crate::limits;
 use crate::workers::{self, Stream};
 
-/// Small enough to be still in the core's cache when it is parsed.
-const BLOCK_BYTES: usize = 512 << 10;
 const HEAD_LINES: usize = 1100;
 const HEAD_STEP_BYTES: usize = 128 << 10;
 
@@ -68,11 +68,25 @@ impl TextFile {
 
     /// The blocks in order, read on this thread. The caller stops at the first error.
     pub fn blocks(&self) -> Result<impl Iterator<Item = Result<Block>>> {
-        Ok(self.cuts()?.map(|cut| self.decode(cut?)))
+        Ok(self.cuts(None)?.map(|cut| self.decode(cut?)))
     }
 
-    fn cuts(&self) -> Result<Stream<Cut>> {
-        let mut cutter = Cutter::new(self)?;
+    /// The number of line breaks in a part of the file. `on_block` is called now and then.
+    pub fn count_lines(&self, span: &Span, on_block: impl Fn() -> Result<()>) -> Result<usize> {
+        let (mut stream, mut bytes) = (TextStream::open_part(&self.stored, &span.bytes)?, Vec::new());
+        let (mut lines, mut has_more) = (0, true);
+        while has_more {
+            self.stored.cancel.check()?;
+            on_block()?;
+            bytes.clear();
+            has_more = stream.fill(&mut bytes, BLOCK_BYTES)?;
+            lines += count_lines(&bytes);
+        }
+        Ok(lines)
+    }
+
+    fn cuts(&self, span: Option<&Span>) -> Result<Stream<Cut>> {
+        let mut cutter = Cutter::new(self, span)?;
         Ok(Box::new(iter::from_fn(move || cutter.next_cut().transpose())))
     }
 
@@ -117,7 +131,7 @@ struct Cut {
     bytes: Vec<u8>,
 }
 
-/// Cuts one file from its start to its end.
+/// Cuts one file, or a part of it, from its start to its end.
 struct Cutter {
     stream: TextStream,
     separator: Option<Separator>,
@@ -128,15 +142,18 @@ struct Cutter {
 }
 
 impl Cutter {
-    fn new(file: &TextFile) -> Result<Self> {
+    fn new(file: &TextFile, span: Option<&Span>) -> Result<Self> {
         // Short lines of many absent slots grow when they are parsed.
         let affordable = (128 * BLOCK_BYTES / file.row_bytes.max(1)).clamp(64, BLOCK_BYTES);
         Ok(Self {
-            stream: TextStream::open(&file.stored)?,
+            stream: match span {
+                Some(span) => TextStream::open_part(&file.stored, &span.bytes)?,
+                None => TextStream::open(&file.stored)?,
+            },
             separator: file.separator.clone(),
             block_bytes: file.stored.block_bytes.unwrap_or(affordable).clamp(1, limits::LINE_BYTES),
             rest: Vec::new(),
-            line: 1,
+            line: span.map_or(1, |span| span.first_line),
             cancel: file.stored.cancel.clone(),
         })
     }
@@ -172,8 +189,21 @@ pub fn map<T: Send + 'static>(
     files: Vec<TextFile>,
     work: impl Fn(usize, Block) -> Result<T> + Send + Sync + 'static,
 ) -> Result<Stream<T>> {
-    workers::in_order(workers::chained(files.clone(), TextFile::name, TextFile::cuts), move |(index, cut)| {
-        let file = &files[index];
+    let portions = Portion::all(files.len());
+    map_portions(files, &portions, work)
+}
+
+/// The same for these portions of the files.
+pub fn map_portions<T: Send + 'static>(
+    files: Vec<TextFile>,
+    portions: &[Portion],
+    work: impl Fn(usize, Block) -> Result<T> + Send + Sync + 'static,
+) -> Result<Stream<T>> {
+    let parts: Vec<_> = portions.iter().map(|it| (files[it.file].clone(), it.span.clone())).collect();
+    let cuts = workers::chained(parts, |(file, _)| file.name(), |(file, span)| file.cuts(span.as_ref()));
+    let indices: Vec<_> = portions.iter().map(|portion| portion.file).collect();
+    workers::in_order(cuts, move |(part, cut)| {
+        let (index, file) = (indices[part], &files[indices[part]]);
         file.decode(cut).and_then(|block| work(index, block)).with_context(|| file.name())
     })
 }

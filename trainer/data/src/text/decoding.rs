@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read};
 use std::iter;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -15,8 +16,18 @@ use super::files::DataFile;
 
 /// The file's bytes without a byte-order mark. UTF-16 becomes UTF-8, and all other bytes pass as they are.
 fn transcoded(file: &DataFile) -> Result<impl BufRead + Send + use<>> {
-    let mut builder = DecodeReaderBytesBuilder::new();
-    Ok(BufReader::new(builder.utf8_passthru(true).strip_bom(true).build(file.open()?)))
+    Ok(without_mark(file.open()?))
+}
+
+fn without_mark<R: Read>(bytes: R) -> impl BufRead + use<R> {
+    BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
+/// Whether its lines can be read from its middle, as those of gzip and UTF-16 cannot.
+pub fn can_cut(file: &DataFile) -> bool {
+    let is_bytewise =
+        |start: Vec<u8>| Encoding::for_bom(&start).is_none_or(|(it, _)| it.is_ascii_compatible());
+    matches!(file.open_plain(), Ok(Some(_))) && file.stored_bytes_at(0, 3).is_ok_and(is_bytewise)
 }
 
 /// Gives a file's [`transcoded`] bytes, with every line ending as `\n`.
@@ -29,6 +40,14 @@ pub struct TextStream {
 impl TextStream {
     pub fn open(file: &DataFile) -> Result<Self> {
         Ok(Self { reader: Box::new(transcoded(file)?), after_return: false, ended: false })
+    }
+
+    /// The lines that start within these bytes, of a file for which [`can_cut`] holds.
+    pub fn open_part(file: &DataFile, bytes: &Range<u64>) -> Result<Self> {
+        let lines = file.open_lines(bytes)?;
+        let reader: Box<dyn Read + Send> =
+            if bytes.start == 0 { Box::new(without_mark(lines)) } else { Box::new(lines) };
+        Ok(Self { reader, after_return: false, ended: false })
     }
 
     /// Appends to `buffer` until it has `length` bytes or more. Returns false if the file is too short.

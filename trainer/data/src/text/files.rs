@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -71,6 +72,36 @@ impl DataFile {
 
     pub fn is_in_memory(&self) -> bool {
         matches!(self.source, Source::Memory(_))
+    }
+
+    /// Whether it is neither a pipe nor in memory.
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.source, Source::Path)
+    }
+
+    /// Up to `count` bytes of a file on disk, as they are stored.
+    pub fn stored_bytes_at(&self, position: u64, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open_at(position)?.take(count).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The lines of a plain file on disk that start within these bytes.
+    pub fn open_lines(&self, bytes: &Range<u64>) -> Result<impl Read + Send + use<>> {
+        let line_start = |position: u64| {
+            let Some(before) = position.checked_sub(1) else { return Ok(0) };
+            anyhow::Ok(before + BufReader::new(self.open_at(before)?).skip_until(b'\n')? as u64)
+        };
+        let start = line_start(bytes.start)?;
+        // The last part runs to the end, so that rows which were added since are noticed.
+        let end = if bytes.end == self.bytes { u64::MAX } else { line_start(bytes.end)? };
+        Ok(self.open_at(start)?.take(end.saturating_sub(start)))
+    }
+
+    fn open_at(&self, position: u64) -> Result<File> {
+        let mut file = File::open(&self.path).context("cannot open the file")?;
+        file.seek(SeekFrom::Start(position))?;
+        Ok(file)
     }
 
     /// By its start, or by its name, so that a damaged one is called that.

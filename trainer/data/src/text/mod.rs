@@ -9,6 +9,10 @@ pub mod files;
 pub mod folders;
 pub mod foreign;
 pub mod pieces;
+pub mod portions;
 pub mod row;
 pub mod separator;
 pub mod splitter;
+
+/// Small enough to be still in the core's cache when it is parsed.
+const BLOCK_BYTES: usize = 512 << 10;

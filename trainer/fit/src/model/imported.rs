@@ -112,7 +112,8 @@ impl Model {
         }
         let values_per_row: usize = network.inputs().iter().map(oarlock_onnx::Input::width).sum();
         let window_rows = (WINDOW_VALUES / values_per_row).max(1);
-        for (first, window) in (1..).step_by(window_rows).zip(data.windows(window_rows)) {
+        let (data, rows_before) = data.own();
+        for (first, window) in (rows_before + 1..).step_by(window_rows).zip(data.windows(window_rows)) {
             let (mut window, name) = (window?, data.name());
             // Scaling fills in every feature but the ids.
             if let Some(at) = window.features.iter().position(|value| value.is_nan()) {

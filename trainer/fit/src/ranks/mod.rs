@@ -2,12 +2,14 @@
 
 mod elastic;
 mod meeting;
+mod readers;
 pub mod token;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
+use oarlock_data::{DataOptions, Source};
 use oarlock_engine::extend::Communicator;
 use oarlock_engine::{Runtime, World};
 use oarlock_messages::ensure_usage;
@@ -18,10 +20,14 @@ use crate::config::{Config, PlaceOptions, RankOptions, ServerOptions};
 pub use elastic::Elastic;
 pub use meeting::read_pem;
 use meeting::telling_if_slow;
+use readers::Readers;
 pub use token::TOKEN_VARIABLE;
 
 /// Names, with values of one line, that all ranks must agree on.
 pub type Facts = Vec<(&'static str, String)>;
+
+/// Gives every rank's rows, as bytes in rank order.
+pub type RowExchange = Box<dyn Fn(&[u8]) -> Result<Vec<Vec<u8>>>>;
 
 const NO_GLOO: &str = "training on CPU places across ranks needs Gloo, and this oarlock was built without it: \
     run `apt-get install g++ libgloo-dev`, then, in Oarlock's source, `cargo install --path trainer --features gloo` \
@@ -96,6 +102,35 @@ impl Ranks {
         builder.seed(*seed).build()
     }
 
+    /// Calls `open` with options under which the ranks share the reading of large training data, where they can.
+    /// `rows_of` finds that data in what was opened.
+    pub fn open_in_shares<T>(
+        &self,
+        config: &Config,
+        data: &DataOptions,
+        open: impl FnOnce(&DataOptions) -> Result<T>,
+        rows_of: impl FnOnce(&T) -> &Source,
+    ) -> Result<T> {
+        let Self::Peers(job) = self else { return open(data) };
+        let (readers, mut data) = (Arc::new(Readers::new(job)), data.clone());
+        // Each rank scores the rows that are held out, and they lie all over the data.
+        if !cfg!(feature = "gloo") || config.validation.is_some_and(|share| share > 0.0) {
+            return readers.leave().and_then(|()| open(&data));
+        }
+        data.peers = Some(readers.clone());
+        let opened = open(&data)?;
+        if rows_of(&opened).peers().is_none() {
+            readers.leave()?;
+        }
+        Ok(opened)
+    }
+
+    /// Connects the ranks for sending rows, if they have each read a share of `data`.
+    pub fn row_exchange(&self, data: &Source, options: &RankOptions) -> Result<Option<RowExchange>> {
+        let (Self::Peers(job), Some(_)) = (self, data.peers()) else { return Ok(None) };
+        gloo_row_exchange(job, options).map(Some)
+    }
+
     /// Fails unless every rank gives the same facts.
     pub fn agree(&self, facts: impl FnOnce() -> Result<Facts>) -> Result<()> {
         match self {
@@ -135,6 +170,11 @@ fn check_transport(places: &PlaceOptions, has_gloo: bool) -> Result<()> {
     Ok(())
 }
 
+/// Waits for the other ranks to finish a pass over their shares of `data`, for as long as they get on.
+pub fn wait_for_readers(data: &Source) -> Result<()> {
+    data.peers().iter().try_for_each(|peers| peers.all_gather(&[]).map(drop))
+}
+
 /// This rank's part of some rows. The parts differ in length by at most one.
 pub fn own_share(rows: Range<usize>, world: World) -> Range<usize> {
     let start_of = |rank: usize| rows.start + (rows.len() * rank).div_ceil(world.size());
@@ -142,14 +182,30 @@ pub fn own_share(rows: Range<usize>, world: World) -> Range<usize> {
 }
 
 #[cfg(feature = "gloo")]
-fn gloo_communicator(job: &Arc<Job>, options: &RankOptions) -> Result<Arc<dyn Communicator>> {
+fn gloo_context(job: &Arc<Job>, options: &RankOptions) -> Result<oarlock_gloo::GlooContext> {
     let builder = oarlock_gloo::GlooContext::builder(Arc::clone(job));
     let builder = match std::env::var("GLOO_SOCKET_IFNAME") {
         // The ranks of `launch` share a host, and stay on loopback.
         Ok(names) if options.launcher.is_none() => builder.interface(&names),
         _ => builder,
     };
-    let communicator = job.unless_broken(move || builder.connect())?.communicator();
+    job.unless_broken(move || builder.connect())
+}
+
+#[cfg(feature = "gloo")]
+fn gloo_row_exchange(job: &Arc<Job>, options: &RankOptions) -> Result<RowExchange> {
+    let context = gloo_context(job, options)?;
+    Ok(Box::new(move |own| context.all_gather_bytes("the exchange of rows", own)))
+}
+
+#[cfg(not(feature = "gloo"))]
+fn gloo_row_exchange(_: &Arc<Job>, _: &RankOptions) -> Result<RowExchange> {
+    anyhow::bail!(NO_GLOO)
+}
+
+#[cfg(feature = "gloo")]
+fn gloo_communicator(job: &Arc<Job>, options: &RankOptions) -> Result<Arc<dyn Communicator>> {
+    let communicator = gloo_context(job, options)?.communicator();
     crate::config::abandon_on_break(job, &communicator);
     Ok(communicator)
 }

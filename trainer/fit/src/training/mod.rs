@@ -32,7 +32,7 @@ use crate::description::Description;
 use crate::holdout::Holdout;
 use crate::insight::{Assessor, Basis, Findings};
 use crate::observer::{AlreadyTrained, Cancel, Cancelled, Observer};
-use crate::ranks::{Elastic, Ranks};
+use crate::ranks::{Elastic, Ranks, wait_for_readers};
 use crate::run_folder::{self, Checkpoint, Destination, RunWriter, parent_keys, start_digest};
 use crate::sparse::Store;
 use crate::summary::{Summary, Totals};
@@ -97,7 +97,9 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
     let out = if checkpoint.is_some() { asked } else { if_new }.filter(|_| ranks.is_first());
 
     let role = Role { speaks: ranks.is_first(), writes: out.is_some() };
-    let lineage = match repeats::examine(&plan, config, role)? {
+    let verdict = repeats::examine(&plan, config, role)?;
+    wait_for_readers(&plan.train)?;
+    let lineage = match verdict {
         Verdict::Train(lineage) => lineage.map(|lineage| *lineage),
         Verdict::AlreadyTrained(said) => {
             ensure_usage!(is_in_place, "{said}, and a day's rows count once: use that run as it is");

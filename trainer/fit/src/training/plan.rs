@@ -13,7 +13,7 @@ use crate::groups::check_ranks_rows;
 use crate::holdout::Holdout;
 use crate::memory::check_memory;
 use crate::model::{Model, ModelAndData};
-use crate::ranks::Ranks;
+use crate::ranks::{Ranks, wait_for_readers};
 use crate::recipe::Recipe;
 use crate::run_folder::{self, Checkpoint, Origin};
 use crate::settings::{Settings, check_resumable, data_of, date_of};
@@ -56,8 +56,9 @@ impl<'a> Plan<'a> {
         let warnings = imported.iter().flat_map(|imported| &imported.warnings).filter(|_| ranks.is_first());
         warnings.for_each(|warning| note(format_args!("warning: {warning}")));
         let network = imported.as_ref().map(|imported| &imported.network);
-        let ModelAndData { model, train, eval } =
-            open_data(config, data, earlier.map(|earlier| &earlier.model), network)?;
+        let open = |data: &_| open_data(config, data, earlier.map(|earlier| &earlier.model), network);
+        let ModelAndData { model, train, eval } = ranks.open_in_shares(config, data, open, |it| &it.train)?;
+        wait_for_readers(&train)?;
         data.group.iter().try_for_each(|_| check_ranks_rows(&model))?;
         let (train, holdout) = Holdout::take(config, &model, train)?;
         let recipe = Recipe::choose(config, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;

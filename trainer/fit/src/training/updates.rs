@@ -55,8 +55,11 @@ pub fn train(
     std::thread::scope(|scope| {
         let steps = totals.steps;
         let is_over = best.as_ref().is_some_and(|best| best.has_lost_patience(&totals));
-        let passes =
-            (steps < course.total_steps && !is_over).then(|| feeder.start(scope, data, steps)).transpose()?;
+        let start_feeder = || {
+            let exchange = ranks.row_exchange(&data, &config.ranks)?;
+            feeder.start(scope, data, steps, exchange)
+        };
+        let passes = (steps < course.total_steps && !is_over).then(start_feeder).transpose()?;
         let pauses = Pauses::new(runtime, config, caller.cancel, run.is_some(), steps)?;
         // From here on, ranks stop only where they have agreed to.
         let _reprieve = (ranks.size() > 1).then(|| reprieve(caller.cancel, true));
@@ -147,6 +150,10 @@ impl Loop<'_, '_> {
     /// There are no `passes` if no update is left to make.
     fn run(mut self, passes: Option<&Passes>) -> Result<Trained> {
         while let Some(passes) = passes.filter(|_| !self.is_over()) {
+            if passes.exchanges_rows() {
+                // No rank then waits in a step for one that waits for rows.
+                self.settle()?;
+            }
             match passes.next() {
                 Ok(pass) => self.train_on(&pass, passes)?,
                 Err(error) => self.pauses.stop_for(error).and_then(|()| self.checkpoint())?,

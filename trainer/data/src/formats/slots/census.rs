@@ -1,21 +1,24 @@
 //! A first pass over training data, to learn which slots it has and what they hold.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
+use super::counting::count;
 use super::line::{self, Slot};
 use crate::cell::number::is_gap;
 use crate::columns::names::{Meaning, meaning};
 use crate::columns::roles::is_more_than_stray;
 use crate::limits;
 use crate::options::Format;
-use crate::text::blocks::{self, Block, TextFile};
+use crate::peers::Peers;
+use crate::text::blocks::{Block, TextFile};
 
 /// Fewer whole amounts are learnt as well when they are keys, and larger numbers are hashes.
 const LEAST_AMOUNT_RANGE: i128 = 32;
 const LARGEST_AMOUNT: i128 = 100_000_000;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
     /// A multislot's is its number.
     pub name: String,
@@ -89,31 +92,30 @@ impl Contents {
 }
 
 /// The slots, in order of appearance.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Census {
     pub slots: Vec<Contents>,
     index_of: FxHashMap<String, usize>,
 }
 
 impl Census {
-    pub fn take(files: &[TextFile], format: Format) -> Result<Self> {
-        let count = move |file, block: Block| Ok((file, Self::of_block(&block, format)?));
-        let mut census = Self::default();
-        for block in blocks::map(files.to_vec(), count)? {
-            let (file, block) = block?;
-            for found in block.slots {
-                let slot = census.entry(&found.name).with_context(|| files[file].name())?;
-                slot.width = if slot.lines == 0 { found.width } else { slot.width };
-                slot.lines += found.lines;
-                slot.values += found.values;
-                slot.fractions += found.fractions;
-                slot.whole_floats += found.whole_floats;
-                found.range.into_iter().for_each(|range| slot.cover(range));
-                slot.zeros += found.zeros;
-                slot.ones += found.ones;
-            }
+    pub fn take(files: &[TextFile], format: Format, peers: Option<&dyn Peers>) -> Result<Self> {
+        count(files, peers, move |block| Self::of_block(block, format), Self::join)
+    }
+
+    fn join(&mut self, later: Self) -> Result<()> {
+        for found in later.slots {
+            let slot = self.entry(&found.name)?;
+            slot.width = if slot.lines == 0 { found.width } else { slot.width };
+            slot.lines += found.lines;
+            slot.values += found.values;
+            slot.fractions += found.fractions;
+            slot.whole_floats += found.whole_floats;
+            found.range.into_iter().for_each(|range| slot.cover(range));
+            slot.zeros += found.zeros;
+            slot.ones += found.ones;
         }
-        Ok(census)
+        Ok(())
     }
 
     fn of_block(block: &Block, format: Format) -> Result<Self> {

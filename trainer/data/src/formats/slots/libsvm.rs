@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use oarlock_messages::note;
+use serde::{Deserialize, Serialize};
 
 use super::Slots;
+use super::counting::count;
 use super::line::{self, LABEL, Line, Slot};
 use crate::cell::number::is_gap;
 use crate::columns::binding::{self, Signature};
@@ -16,7 +18,8 @@ use crate::columns::roles::{Columns, Roles};
 use crate::formats::Located;
 use crate::limits;
 use crate::options::{ColumnOptions, Format, Wanted};
-use crate::text::blocks::{self, Block};
+use crate::peers::Peers;
+use crate::text::blocks::Block;
 
 /// The one sparse slot of data whose indices are read as ids.
 pub const INDICES: &str = "indices";
@@ -31,7 +34,7 @@ const FEWEST_FEATURES: usize = 4;
 const SMALLEST_HASH: f64 = 1e13;
 
 /// The indices that data has, up to one past the limit.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Indices {
     found: BTreeSet<u64>,
     /// Whether there are values other than 0 and 1.
@@ -74,6 +77,7 @@ pub fn choose(
     options: &ColumnOptions,
     wanted: Wanted,
     model: Signature,
+    peers: Option<&dyn Peers>,
 ) -> Result<Slots> {
     let choose_columns = |names: &[String], sparse: &[usize]| {
         let header = Header::of_slots(names);
@@ -83,18 +87,17 @@ pub fn choose(
         let sparse: Vec<_> = sparse.iter().copied().filter(is_open).collect();
         roles.finish(&sparse, true)
     };
-    let mut indices = Indices::default();
-    for block in blocks::map(files.clone(), |_, block| Indices::of_block(&block))? {
-        let block = block?;
+    let indices = count(files, peers, Indices::of_block, |indices, block| {
         block.found.iter().for_each(|&index| indices.add(index));
         indices.has_amounts |= block.has_amounts;
         ensure!(
             !indices.is_wide() || !(indices.has_amounts || wanted.is_dense()),
-            "{name}: this LIBSVM data has more than {} different indices, which is too wide to be dense: keep \
+            "this LIBSVM data has more than {} different indices, which is too wide to be dense: keep \
              fewer features, or make every value 1, so that a ctr model can read the indices as ids",
             limits::SLOTS
         );
-    }
+        Ok(())
+    })?;
     let (Some(&first), Some(&last)) = (indices.found.first(), indices.found.last()) else {
         bail!("{name}: found no rows of data with a feature");
     };

@@ -4,6 +4,7 @@
 //! and `parser` then reads the rows.
 
 mod census;
+mod counting;
 mod guess;
 mod libsvm;
 mod line;
@@ -25,6 +26,7 @@ use crate::columns::names::{Meaning, may_be_label, meaning};
 use crate::columns::roles::{Columns, Role, Roles};
 use crate::limits;
 use crate::options::{ColumnOptions, Format, ReadOptions, Wanted};
+use crate::peers::Peers;
 use crate::rows::labels::Labels;
 use crate::rows::reader::Reader;
 use crate::text::blocks::TextFile;
@@ -47,13 +49,19 @@ pub struct Slots {
 
 impl Slots {
     /// Finds the slots of training data, and gives each its part.
-    pub fn choose(data: &Located, options: &ColumnOptions, wanted: Wanted, model: Signature) -> Result<Self> {
+    pub fn choose(
+        data: &Located,
+        options: &ColumnOptions,
+        wanted: Wanted,
+        model: Signature,
+        peers: Option<&dyn Peers>,
+    ) -> Result<Self> {
         let &Located { ref name, ref files, format, options: read, .. } = data;
         if format == Format::Libsvm {
-            return libsvm::choose(data, options, wanted, model)?.checked(name);
+            return libsvm::choose(data, options, wanted, model, peers)?.checked(name);
         }
         let declared = declared_names(read)?;
-        let census = Census::take(files, format)?;
+        let census = Census::take(files, format, peers)?;
         ensure!(!census.slots.is_empty(), "{name}: found no rows of data");
         let (names, contents) = match format {
             Format::Multislot => {

@@ -179,6 +179,7 @@ impl Tables {
         let all = self.positions(columns, dialect, labelled)?;
         let shared = Arc::new(dialect.clone());
         reader.has_weights = all[0].weight.is_some();
+        reader.is_needed_whole = dialect.gives_texts;
         for (table, positions) in self.tables.iter().zip(all) {
             ensure!(
                 reader.has_weights == positions.weight.is_some(),
@@ -201,7 +202,7 @@ impl Tables {
             }
         }
         if !frames.is_empty() {
-            reader.decoder = Some(Box::new(FrameDecoder(frames)));
+            reader.decoder = Some(Arc::new(FrameDecoder(frames)));
         }
         if let (true, Some(column), false) = (labelled, columns.weight, reader.has_weights) {
             let name = quoted(&columns.names[column]);

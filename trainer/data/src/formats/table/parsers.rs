@@ -14,6 +14,8 @@ use crate::rows::raw::RawRows;
 use crate::rows::reader::{Blocks, Decoder, Parser, Stamp};
 use crate::text::blocks::TextFile;
 use crate::text::decoding::count_lines;
+use crate::text::files::DataFile;
+use crate::text::portions::Portion;
 use crate::workers;
 
 pub struct TextParser {
@@ -44,19 +46,21 @@ impl Decoder for FrameDecoder {
         self.0.iter().map(|(frame, _)| frame.bytes).sum()
     }
 
-    fn is_in_memory(&self) -> bool {
-        self.0.iter().all(|(frame, _)| frame.is_in_memory())
+    fn files(&self) -> Vec<Option<&DataFile>> {
+        self.0.iter().map(|(frame, _)| frame.file()).collect()
     }
 
-    fn blocks(&self) -> Result<Blocks> {
-        let frames = self.0.clone();
+    fn blocks(&self, portions: &[Portion]) -> Result<Blocks> {
+        let parts: Vec<_> = portions.iter().map(|it| (self.0[it.file].clone(), it.clone())).collect();
         let blocks = workers::chained(
-            frames.clone(),
-            |it| it.0.name.clone(),
-            |it| it.0.blocks(&it.1.positions.columns()),
+            parts.clone(),
+            |((frame, _), _)| frame.name.clone(),
+            |((frame, cells), portion)| {
+                frame.blocks_of(portion.of_rows(frame.rows), &cells.positions.columns())
+            },
         );
         workers::in_order(blocks, move |(index, block)| {
-            let (frame, cells) = &frames[index];
+            let ((frame, cells), _) = &parts[index];
             decode(frame, cells, &block).with_context(|| frame.name.clone())
         })
     }

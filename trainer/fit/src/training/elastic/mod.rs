@@ -68,7 +68,8 @@ fn with_new_ticket(
     let feeder = feeder(model, course, stand_in.as_ref().map(|it| it as &dyn SparseTable), config);
     std::thread::scope(|scope| {
         let first = membership.position()?.map_or(start.marks.totals.steps, |steps| steps as usize);
-        let passes = (first < course.total_steps).then(|| feeder.start(scope, train, first)).transpose()?;
+        let passes =
+            (first < course.total_steps).then(|| feeder.start(scope, train, first, None)).transpose()?;
         let mut shelf = Shelf::new(passes, first, course.update_rows, membership.shown_position());
         let mut lag = Duration::MAX;
         while lag > NEAR_ENOUGH {
