@@ -118,7 +118,9 @@ impl Survey {
         let rows_before = shares[..peers.rank()].iter().map(|share| share.rows).sum();
         all.rest.share = Some((Box::new(own), rows_before, peers.clone()));
         all.rest.files = Some((Reader { peers: Some(peers.clone()), ..reader.clone() }, None));
-        note(format_args!("{}: each of the {} ranks reads its share", all.name, peers.size()));
+        if peers.rank() == 0 {
+            note(format_args!("{}: each of the {} ranks reads its share", all.name, peers.size()));
+        }
         all.checked().map(Some)
     }
 
