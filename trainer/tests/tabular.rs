@@ -297,7 +297,7 @@ fn the_onnx_file_takes_raw_columns_and_agrees_with_predict() {
     ];
     for (run, label, rows, options) in runs {
         scratch.write("train.csv", with_more_columns(&customers(rows, 1, label), 0));
-        let new = customers(100, 2, label) + "1e9,-5,gold,s99,8,0\n,,NA,,,0\n";
+        let new = customers(100, 2, label) + "1e9,-5,gold,s99,8,0\n1,1,PRO.,S1,8,0\n,,NA,,,0\n";
         scratch.write(&format!("{run}.in"), with_more_columns(&new, 3));
         let model = "--model tabular:16,8 --list-separator | --steps 20";
         scratch.succeeds(&format!("train --data train.csv {model} --out {run} {options}"));

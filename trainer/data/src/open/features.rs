@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
+use crate::cell::keys::column_seed;
 use crate::cell::spelling::plain_name;
 use crate::columns::roles::Columns;
 use crate::formats::table::dialect::Dialect;
@@ -26,6 +27,7 @@ pub fn fit(
         rows: train.rows,
         dense: columns.features.iter().map(|&at| (&*columns.names[at], dialect.temporal(at))).collect(),
         sparse: columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
+        seeds: columns.key_names().iter().map(|name| column_seed(name)).collect(),
         scale,
         predicts_amount,
     };

@@ -1,10 +1,13 @@
 //! A column whose values stand for things, and the values that came often enough to be learnt.
 
-use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::cell::keys::{KeyRule, NO_KEY};
+use crate::cell::keys::{KeyRule, NO_KEY, key};
+use crate::rows::labels::{folded, stem};
 
 /// A census with more values than this forgets the rarest.
 const MOST_COUNTED: usize = 1 << 21;
@@ -12,6 +15,11 @@ const MOST_COUNTED: usize = 1 << 21;
 const MOST_RARE_KEYS: usize = 10_000;
 
 const MOST_FLAGGED_LEVELS: usize = 48;
+
+/// A column with more values than this may hold ids, in which a letter's case has a meaning.
+const MOST_KEYWORDS: usize = 256;
+/// A keyword's other spelling is a slip if the usual one is this many times as common.
+const SLIP_RATIO: usize = 5;
 
 /// A column, by its position among those of its kind.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +57,19 @@ pub struct Category {
     pub is_embedded: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) rare_keys: Vec<u64>,
+    /// For a column of keywords: the seed of its keys, with which those of other spellings are made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keyword_seed: Option<u64>,
+    /// The spellings in training that were taken for slips.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    slips: Vec<Slip>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Slip {
+    text: String,
+    /// The key of the usual spelling.
+    meant: u64,
 }
 
 /// A value that the model learns something about.
@@ -81,8 +102,43 @@ impl Level {
 
 impl Category {
     pub(super) fn codes(&self) -> FxHashMap<Option<u64>, usize> {
-        self.levels.iter().map(|level| level.key).zip(1..).collect()
+        let aliases = self.aliases().into_iter().map(|(key, _, code)| (Some(key), code));
+        self.levels.iter().map(|level| level.key).zip(1..).chain(aliases).collect()
     }
+
+    /// The key, text and code of each spelling that is no level, but stands for one: a keyword in another case,
+    /// or with a full stop. They are listed, and not folded, so that an exported model can look them up too.
+    pub fn aliases(&self) -> Vec<(u64, String, usize)> {
+        let Some(seed) = self.keyword_seed else { return Vec::new() };
+        let (levels, mut aliases) = (self.levels.iter().zip(1..=MOST_KEYWORDS), Vec::new());
+        let code_of = |key| self.levels.iter().position(|level| level.key == Some(key)).map(|at| at + 1);
+        let slips = self.slips.iter().filter_map(|slip| Some((slip.text.clone(), code_of(slip.meant)?)));
+        let usual =
+            levels.flat_map(|(level, code)| recased(&level.text).into_iter().map(move |it| (it, code)));
+        let mut taken: FxHashSet<_> = self.levels.iter().filter_map(|level| level.key).collect();
+        for (text, code) in slips.chain(usual) {
+            let key = KeyRule::Value.spelling(&text, 0).ok().flatten().map(|plain| key(seed, &plain));
+            aliases.extend(key.filter(|&key| taken.insert(key)).map(|key| (key, text, code)));
+        }
+        aliases
+    }
+}
+
+/// A word in the usual cases, with and without a full stop.
+fn recased(text: &str) -> Vec<String> {
+    let capital = |word: &str| {
+        let mut letters = word.chars();
+        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect::<String>()
+    };
+    let (word, lower) = (stem(text), stem(text).to_lowercase());
+    let title = lower.split_inclusive([' ', '-', '_']).map(capital).collect();
+    let cases = [word.to_owned(), word.to_uppercase(), capital(&lower), title, lower];
+    let spellings = cases.into_iter().flat_map(|word| [format!("{word}."), word]);
+    spellings.filter(|other| is_word(text) && folded(other) == folded(text)).collect()
+}
+
+fn is_word(text: &str) -> bool {
+    text.chars().any(char::is_alphabetic)
 }
 
 /// How often each value of a column occurs.
@@ -91,9 +147,15 @@ pub(super) struct Census {
     counts: FxHashMap<Option<u64>, (usize, String)>,
     rows: usize,
     pub has_lists: bool,
+    seed: Option<u64>,
 }
 
 impl Census {
+    /// For a column of text whose keys have this seed.
+    pub fn of_text(seed: u64) -> Self {
+        Self { seed: Some(seed), ..Self::default() }
+    }
+
     /// Counts one row.
     pub fn add(&mut self, keys: &[u64], text_of: impl Fn(u64) -> String) {
         self.rows += 1;
@@ -109,11 +171,33 @@ impl Census {
     }
 
     /// The category of these [`levels`](Self::levels). None if they tell no rows apart.
-    pub fn finish(self, origin: Origin, fewest: usize, most: usize) -> Option<Category> {
+    pub fn finish(mut self, origin: Origin, fewest: usize, most: usize) -> Option<Category> {
+        let keyword_seed = self.seed.filter(|_| self.counts.len() <= MOST_KEYWORDS);
+        let slips = if keyword_seed.is_some() { self.take_slips() } else { Vec::new() };
         let (levels, rare_keys) = self.levels(origin, fewest, most);
         let (varies, is_embedded) =
             (levels.iter().any(|level| level.share < 1.0), levels.len() > MOST_FLAGGED_LEVELS);
-        varies.then_some(Category { origin, levels, is_embedded, rare_keys })
+        varies.then_some(Category { origin, levels, is_embedded, rare_keys, keyword_seed, slips })
+    }
+
+    /// Counts a word's rare spellings as its usual one. Two common ones, such as the grades `a` and `A`, stay apart.
+    fn take_slips(&mut self) -> Vec<Slip> {
+        let words = self.counts.iter().filter(|(_, (_, text))| is_word(text));
+        let mut words = Vec::from_iter(
+            words.filter_map(|(&key, (count, text))| Some((folded(text), Reverse(*count), key?))),
+        );
+        words.sort_unstable();
+        let mut slips = Vec::new();
+        for spellings in words.chunk_by(|one, other| one.0 == other.0) {
+            let (_, Reverse(usual), meant) = spellings[0];
+            let is_slip = |it: &&(_, Reverse<usize>, _)| it.1.0 == 1 || it.1.0 * SLIP_RATIO <= usual;
+            for &(_, _, key) in spellings[1..].iter().filter(is_slip) {
+                let Some((count, text)) = self.counts.remove(&Some(key)) else { continue };
+                self.counts.entry(Some(meant)).and_modify(|entry| entry.0 += count);
+                slips.push(Slip { text, meant });
+            }
+        }
+        slips
     }
 
     /// Up to `most` of the values that occur `fewest` times or more, and some keys of the others.
@@ -123,7 +207,7 @@ impl Census {
         let mut values = Vec::from_iter(self.counts);
         // A list's flags, and a number's own, already show that it is missing.
         values.retain(|(key, _)| key.is_some() || is_sparse && !has_lists);
-        values.sort_unstable_by_key(|(key, (count, _))| (std::cmp::Reverse(*count), *key));
+        values.sort_unstable_by_key(|(key, (count, _))| (Reverse(*count), *key));
         let learnt = values.partition_point(|(_, (count, _))| *count >= fewest).min(most);
         let rare = values.split_off(learnt).into_iter().filter_map(|(key, _)| key).filter(|_| is_sparse);
         let level = |(key, (count, text))| Level { key, text, share: (count as f32 / rows as f32).min(1.0) };

@@ -31,6 +31,8 @@ pub struct Table<'a> {
     /// Each dense column's name, and whether it holds dates or times.
     pub dense: Vec<(&'a str, Option<Temporal>)>,
     pub sparse: Vec<&'a str>,
+    /// The seed of each sparse column's keys.
+    pub seeds: Vec<u64>,
     pub scale: Option<Scale>,
     pub predicts_amount: bool,
 }
@@ -46,7 +48,7 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         let parts = DatePart::ALL.map(Some).into_iter().filter(|_| temporal == Some(Temporal::Date));
         extents.extend([None].into_iter().chain(parts).map(|part| Extent::new(column, part, scale)));
     }
-    let mut censuses = Vec::from_iter(table.sparse.iter().map(|_| Census::default()));
+    let mut censuses = Vec::from_iter(table.seeds.iter().map(|&seed| Census::of_text(seed)));
     let share = SAMPLE_ROWS.min(SAMPLE_VALUES / width.max(1)) as f64 / table.rows as f64;
     let (mut lots, mut sample, mut amounts) = (Lots::new(0), vec![Vec::new(); width], Vec::new());
     revisit(&mut |rows| {

@@ -107,7 +107,7 @@ impl Features {
     /// training did not see.
     pub(crate) fn key_counter(&self) -> impl Fn(&RawRows, &mut [KeyCount]) {
         let seen = |category: &Category| -> FxHashSet<u64> {
-            category.levels.iter().filter_map(|level| level.key).chain(category.rare_keys.clone()).collect()
+            category.codes().into_keys().flatten().chain(category.rare_keys.clone()).collect()
         };
         let known: Vec<_> = self.sparse().map(|(slot, category)| (slot, seen(category))).collect();
         move |rows, counts| {

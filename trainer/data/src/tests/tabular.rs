@@ -126,3 +126,47 @@ fn every_pass_hears_a_cancel() {
         assert!(errors.into_iter().all(|error| error.is_some_and(|error| error.is::<Cancelled>())));
     }
 }
+
+#[test]
+fn a_keyword_in_another_case_or_with_a_full_stop_is_that_keyword() {
+    let plans = ["basic", "Plus plan", "pro", "Na"];
+    let spelled = |odd: &[(usize, &str)]| {
+        let plan = |row: usize| odd.iter().find(|it| it.0 == row).map_or(plans[row % 4], |it| it.1);
+        table("plan,label", 60, |row| format!("{},{}", plan(row), row % 3 % 2))
+    };
+    let clean = Sample::new(spelled(&[])).tabular("").unwrap();
+    let (expected, usual) =
+        (rows(&clean.train, 7), [(0, "BASIC"), (4, "basic."), (5, "Plus Plan"), (6, "Pro.")]);
+    let sample = Sample::new(spelled(&usual));
+    let new = sample.load(&clean.schema, "", true).unwrap();
+    assert_eq!((rows(&new, 7), new.key_counts()[0].unknown), (expected.clone(), 0));
+
+    let sample = Sample::new(spelled(&[&usual[..], &[(8, "bAsic"), (12, "bAsic")]].concat()));
+    let slipped = sample.tabular("").unwrap();
+    assert_eq!(rows(&slipped.train, 7), expected);
+    let resumed = crate::load_for_continuing(&sample.options(""), slipped.schema).unwrap();
+    assert_eq!(rows(&resumed.train, 7), expected);
+
+    // Sodium in capitals is a missing value.
+    assert_ne!(read_as(&clean.schema, spelled(&[(3, "NA")]), "", true)[3], expected[3]);
+    for pair in [["a", "A"], ["Aa", "AA"]] {
+        let grades = table("grade,label", 60, |row| format!("{},{}", pair[row % 2], row % 3 % 2));
+        let found = rows(&Sample::new(grades).tabular("").unwrap().train, 7);
+        assert_ne!(found[0].features, found[1].features);
+    }
+}
+
+#[test]
+fn a_row_of_totals_is_refused_in_new_data_too() {
+    let shops =
+        |last: &str| table("shop,sales,label", 30, |row| format!("s{},{row},{}", row % 3, row % 2)) + last;
+    let schema = Sample::new(shops("")).tabular("").unwrap().schema;
+    for labelled in [true, false] {
+        let load = |last| Sample::new(shops(last)).load(&schema, "", labelled);
+        assert_says(load("Grand Total:,435,\n,,\n"), &["line 32", "row of sums"]);
+        // It is then a shop's name.
+        assert!(load("Total,3,1\ns1,4,0\n").is_ok() && load("Total,3,1\nTotal,4,0\n").is_ok());
+        assert_says(load("Total,435,15\n"), &["row of sums"]);
+    }
+    assert!(Sample::new(shops("sum,3,1\n")).load(&schema, "", false).is_ok());
+}

@@ -3,8 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
+use oarlock_messages::quoted;
 
-use super::file::Table;
+use super::file::{Table, totals_heading};
 use crate::rows::raw::Tally;
 use crate::text::row::Row;
 use crate::text::splitter::{ESCAPES, Rows};
@@ -15,10 +16,12 @@ pub struct Lines {
     pub keeps_empty_rows: bool,
     /// Whether it is a single column of text, in which a value may equal the column's name.
     pub is_lone_text: bool,
-    /// Runs of format 1 took a backslash before a quote as it stood.
-    pub refuses_escapes: bool,
+    /// Runs of format 1 took a backslash before a quote as it stood, and a row of totals as data.
+    pub is_strict: bool,
     /// It is looked for when a blank line in a single column is first met.
     pub last_row_line: OnceLock<usize>,
+    /// It is looked for when a row first starts like one of totals.
+    pub totals_line: OnceLock<Option<usize>>,
 }
 
 impl Lines {
@@ -43,8 +46,11 @@ impl Lines {
                 tally.empty_rows += usize::from(row.width() > 0);
             } else if self.table.is_remark(row) && !(self.is_lone_text && row.width() == 1) {
                 tally.remarks += 1;
-            } else if row.has_escapes(width) && (self.refuses_escapes || !row.fits(width)) {
+            } else if row.has_escapes(width) && (self.is_strict || !row.fits(width)) {
                 bail!("line {}: {ESCAPES}", row.line);
+            } else if let Some(heading) = totals_heading(row).filter(|_| self.is_totals_line(row.line)) {
+                let (line, heading) = (row.line, quoted(heading));
+                bail!("line {line}: the last row starts with {heading}, as a row of sums does: delete it");
             } else if !row.fits(width) && row.used_width() > 0 {
                 let place = self.table.location(row, row.width().min(width));
                 let noun = if layout.is_criteo { "fields" } else { "cells" };
@@ -54,6 +60,13 @@ impl Lines {
             }
         }
         Ok(tally)
+    }
+
+    /// A spreadsheet's row of sums would be taken for one huge example. Rows to predict on may be so few that a
+    /// category called "sum" comes only last.
+    fn is_totals_line(&self, line: usize) -> bool {
+        let find = || self.table.totals_line(self.keeps_empty_rows);
+        self.is_strict && *self.totals_line.get_or_init(find) == Some(line)
     }
 
     /// Only the blank lines at the end of a single column are not rows.

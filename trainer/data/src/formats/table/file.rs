@@ -156,6 +156,41 @@ impl Table {
         });
         last
     }
+
+    /// The line of the last row, if that alone has a [`totals_heading`], below at least two others. If it
+    /// `needs_proof`, the row must also have an empty cell, or a column's sum.
+    pub fn totals_line(&self, needs_proof: bool) -> Option<usize> {
+        let (mut above, mut sums, mut found) = (0, vec![0.0; self.layout.names.len()], None);
+        let is_followed = self.for_each_line(|row| {
+            if row.used_width() == 0 || self.is_remark(row) {
+                return Ok(Continue(()));
+            }
+            if found.is_some() {
+                return Ok(Break(()));
+            }
+            let numbers = row.cells().map(number::parse_either).zip(&mut sums);
+            if totals_heading(row).is_none() {
+                above += 1;
+                numbers.for_each(|(number, sum)| *sum += number.filter(|it| it.is_finite()).unwrap_or(0.0));
+            } else {
+                let is_near = |number: f64, sum: f64| (number - sum).abs() < 1e-3 * sum.abs();
+                let has_sum =
+                    numbers.into_iter().any(|(number, sum)| number.is_some_and(|it| is_near(it, *sum)));
+                found = Some((row.line, !needs_proof || has_sum || row.cells().any(str::is_empty)));
+            }
+            Ok(Continue(()))
+        });
+        let (line, is_proven) = found?;
+        (is_proven && above >= 2 && matches!(is_followed, Ok(None))).then_some(line)
+    }
+}
+
+/// The row's first value, if a spreadsheet's row of sums would start so.
+#[inline]
+pub fn totals_heading(row: &Row) -> Option<&str> {
+    let first = row.cells().find(|cell| !cell.is_empty())?;
+    let word = first.strip_suffix(':').unwrap_or(first);
+    ["total", "totals", "grand total", "sum"].iter().any(|it| word.eq_ignore_ascii_case(it)).then_some(first)
 }
 
 /// Shows `visit` a column's cells until it has seen enough. Each table comes with its position of the column.

@@ -33,7 +33,6 @@ pub fn choose(
     let is_sampled = |&column: &usize| types[column].is_single() && roles.get(column) != Some(Role::Ignored);
     let sample =
         Sample::draw(table, tables, roles.label, &Vec::from_iter((0..names.len()).filter(is_sampled)))?;
-    refuse_totals(&sample.columns().next().filter(|_| table.frame().is_none()).unwrap_or_default())?;
     let judge = Judge::new(table, &sample, roles.label, wanted);
     let is_unlisted = |column| roles.get(column).is_none() && types[column].is_single();
     let is_unlisted: Vec<_> = (0..names.len()).map(is_unlisted).collect();
@@ -141,19 +140,5 @@ fn nested_kind(name: &str, declared: Type) -> Result<Kind> {
              make a column of each, or leave it out with --ignore"
         ),
         _ => Ok(Kind::Text),
-    }
-}
-
-/// A spreadsheet's row of sums would be trained on as one huge example.
-fn refuse_totals(first_column: &[&str]) -> Result<()> {
-    let is_total = |cell: &&str| {
-        ["total", "totals", "grand total", "sum"]
-            .contains(&cell.trim_end_matches(':').to_lowercase().as_str())
-    };
-    match first_column.split_last() {
-        Some((last, above @ [_, _, ..])) if is_total(last) && !above.iter().any(is_total) => {
-            bail!("the last row starts with {}, as a row of sums does: delete it", quoted(last))
-        }
-        _ => Ok(()),
     }
 }

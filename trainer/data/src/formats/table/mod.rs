@@ -256,8 +256,9 @@ fn lines(table: &Arc<Table>, columns: &Columns, dialect: &Dialect, labelled: boo
         table: table.clone(),
         keeps_empty_rows: !labelled,
         is_lone_text: table.layout.names.len() == 1 && texts == 1,
-        refuses_escapes: dialect.keys == KeyRule::Value,
+        is_strict: dialect.keys == KeyRule::Value,
         last_row_line: OnceLock::new(),
+        totals_line: OnceLock::new(),
     }
 }
 

@@ -142,7 +142,9 @@ fn codes(builder: &mut Builder, category: &Category, values: &str) -> String {
     let (levels, mut seen) = (category.levels.iter().zip(1..), HashSet::new());
     let own = levels.clone().map(|(level, code)| (level.text.clone(), code));
     let others = levels.flat_map(|(level, code)| level.spellings().into_iter().map(move |text| (text, code)));
-    builder.look_up_text(values, own.chain(others).filter(|(text, _)| seen.insert(text.clone())).collect())
+    let aliases = category.aliases().into_iter().map(|(_, text, code)| (text, code as i64));
+    let entries = own.chain(others).chain(aliases).filter(|(text, _)| seen.insert(text.clone()));
+    builder.look_up_text(values, entries.collect())
 }
 
 /// These columns of a matrix.
