@@ -305,3 +305,76 @@ fn the_onnx_file_takes_raw_columns_and_agrees_with_predict() {
     }
     scratch.python(COMPARE, &runs.map(|run| run.0));
 }
+
+#[test]
+fn a_continued_run_reads_the_columns_that_begin_to_vary() {
+    let scratch = Scratch::new();
+    let table = |is_later: bool| {
+        let row = |row: usize| {
+            let (size, shop) = (row * 7 % 11, row % 5);
+            let (bonus, kind) = if is_later { (row * 5 % 13, row % 3) } else { (0, 0) };
+            let [bonus_cell, size_cell] = [(bonus, is_later && row % 50 == 1), (size, row % 50 == 2)]
+                .map(|(value, is_missing)| if is_missing { String::new() } else { format!("{value}.5") });
+            format!("{bonus_cell},k{kind},{size_cell},s{shop},{}.5\n", size + shop + bonus + 6 * kind)
+        };
+        format!("bonus,kind,size,shop,label\n{}", (0..900).map(row).collect::<String>())
+    };
+    scratch.write("first.csv", table(false));
+    scratch.write("second.csv", table(true));
+    scratch.succeeds("train --data first.csv --model tabular:16 --epochs 5 --out first");
+    scratch.succeeds("train --data second.csv --init-from first --steps 0 --out grown");
+    let [before, after] = ["first", "grown"].map(|run| predictions(&scratch, run, "second.csv"));
+    assert!(before.iter().zip(after).all(|(before, after)| (before - after).abs() < 1e-3));
+
+    let train = "train --data second.csv --eval-data second.csv --init-from first --epochs 15 --out second";
+    scratch.succeeds(&format!("{train} --steps 7"));
+    let summary = scratch.summary(&format!("{train} --resume"));
+    assert!(number(&summary["eval"]["r2"]) > 0.95, "{summary}");
+}
+
+#[test]
+fn the_onnx_file_reads_dates_as_the_training_data_spelled_them() {
+    let scratch = Scratch::new();
+    let line = |at: usize| {
+        let (year, month, day) = (1985 + at * 3 % 37, 1 + at * 5 % 12, 1 + at * 11 % 28);
+        let name = [
+            "January",
+            "February",
+            "March",
+            "April",
+            "May",
+            "June",
+            "July",
+            "August",
+            "September",
+            "October",
+        ];
+        let (name, short, hour, minute) = (name[month % 10], year % 100, at % 24, at * 7 % 60);
+        let twelve = format!("{}:{minute:02} {}", 1 + (hour + 11) % 12, ["AM", "PM"][hour / 12]);
+        let zone = ["+00", "+0130", "-0800", " UTC", "-03"][at % 5];
+        let cells = [
+            format!("{month}/{day}/{year} {twelve}"),
+            format!("{day:02}/{month:02}/{short:02}"),
+            if at % 9 == 4 { "?".into() } else { format!("{day}.{month}.{year} {hour}:{minute:02}") },
+            format!("{year}{month:02}{day:02}"),
+            format!("{day:02}-{}-{short:02}", name[..3].to_uppercase()),
+            format!("{name} {day} {year}"),
+            format!("{day} {} {year} {hour:02}:{minute:02}", &name[..3]),
+            format!("{year}/{month:02}/{day:02} {hour:02}:{minute:02}:07{zone}"),
+            format!("{year}-{month:02}"),
+            twelve,
+        ];
+        format!("{},{}.5\n", cells.join(","), year % 7 + month + day + hour)
+    };
+    let table = |rows: std::ops::Range<usize>| {
+        format!(
+            "us,uk,de,order_date,oracle,long,mail,zoned,month,clock,label\n{}",
+            rows.map(line).collect::<String>()
+        )
+    };
+    scratch.write("train.csv", table(0..300));
+    scratch.write("run.in", table(300..500));
+    scratch.succeeds("train --data train.csv --model tabular:8 --steps 20 --out run");
+    scratch.succeeds("predict run --data run.in --out run.csv");
+    scratch.python(COMPARE, &["run"]);
+}

@@ -52,7 +52,7 @@ mod open;
 #[cfg(test)]
 mod tests;
 
-pub use cell::dates::{DateOrder, Temporal};
+pub use cell::dates::{DateLayouts, DateOrder, Temporal};
 pub use cell::flags::TRUTH_SPELLINGS;
 pub use cell::keys::{KeyRule, NO_KEY};
 pub use cell::number::DecimalMark;

@@ -10,6 +10,9 @@ use oarlock_engine::Tensor;
 use oarlock_messages::quoted;
 use serde::{Serialize, Serializer};
 
+/// Fewer keys may all be new by chance.
+const FEWEST_KEYS: usize = 20;
+
 /// The share of each sparse column's keys that a model has never seen. It displays the columns that have
 /// any, and serializes as a map from names to shares.
 #[derive(Clone, Debug, Default)]
@@ -90,6 +93,9 @@ impl Display for UnknownKeys {
         columns.sort_by(|a, b| b.share().total_cmp(&a.share()));
         let describe =
             |column: &&Column| format!("{:.2}% in {}", 100.0 * column.share(), quoted(&column.name));
+        // So many are more often another spelling, or other codes, than new things.
+        let are_most = |column: &&Column| column.keys >= FEWEST_KEYS && column.share() > 0.9;
+        f.write_str(if columns.iter().any(are_most) { "warning: " } else { "" })?;
         write!(f, "Unknown keys: {}", columns.iter().map(describe).collect::<Vec<_>>().join(", "))
     }
 }

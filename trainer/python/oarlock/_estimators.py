@@ -158,7 +158,9 @@ class _Estimator(BaseEstimator):
         self._fitted._name = type(self).__name__
         if earlier is not None:
             # A run keeps a weight's column among its own after it has stopped using it.
-            self._fitted._names, self._fitted._has_names = earlier._names, earlier._has_names
+            self._fitted._names, self._fitted._went_by = earlier._names, earlier._went_by
+        elif not isinstance(train.table, str):
+            self._fitted._went_by = train.table.goes_by
         if known is not None:
             self._fitted.classes_ = known
         return self

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -14,6 +15,8 @@ from ._native import Error
 
 # A sparse matrix is made dense, which takes up to 2 GiB at this size.
 _MOST_SPARSE_CELLS = 1 << 28
+
+GoesBy = Literal["names", "numbers", "positions"]
 
 
 def is_path(data: object) -> bool:
@@ -34,12 +37,14 @@ class Frame:
     columns: dict[str, int | Column | Spaced]
     batches: _native.Batches | None = None
     # What its columns go by. pandas' numbers are kept as names too, since columns may change places.
-    goes_by: Literal["names", "numbers", "positions"] = "names"
+    goes_by: GoesBy = "names"
 
-    def lined_up(self, names: Sequence[str], are_real: bool, model: str) -> "Frame":
-        """The frame for a model with columns of these `names`, which were made up unless they `are_real`."""
+    def lined_up(self, names: Sequence[str], went_by: GoesBy, model: str) -> "Frame":
+        """The frame for a model with columns of these `names`, which it has from what they `went_by`."""
         has_them = self.goes_by != "positions" and set(names) <= self.columns.keys()
-        if has_them or (are_real and self.goes_by == "names"):
+        # A number that both sides have would be moved to another column's place.
+        shares_numbers = went_by == self.goes_by == "numbers" and not self.columns.keys().isdisjoint(names)
+        if has_them or shares_numbers or went_by == self.goes_by == "names":
             return self
         if len(names) != len(self.columns):
             raise Error(
@@ -58,7 +63,18 @@ class Frame:
         return _native.Rows.frame(self.argument, self.rows, self.batches, list(self.columns.items()))
 
 
+def in_memory(data: Any) -> Any:
+    """A table that can be read more than once, and whose columns Arrow's C interface can carry."""
+    if polars := sys.modules.get("polars"):
+        data = data.collect() if isinstance(data, polars.LazyFrame) else data
+        if isinstance(data, polars.DataFrame):
+            casts = {"Null": polars.Float64, "Int128": polars.String, "UInt128": polars.String}
+            return data.cast({name: casts[str(kind)] for name, kind in data.schema.items() if str(kind) in casts})
+    return data.read_all() if hasattr(type(data), "read_all") else data
+
+
 def frame(data: Any, argument: str) -> Frame:
+    data = in_memory(data)
     if len(getattr(data, "shape", "..")) != 2 and not getattr(getattr(data, "dtype", None), "names", None):
         raise _not_a_table(argument, data.shape)
     batches, is_array = None, False

@@ -50,9 +50,9 @@ class Model:
         )
         roles = (columns.get("label"), columns.get("weight"))
         self._names: list[str] = [name for at, name in enumerate(columns["names"]) if at not in roles]
-        self._has_names = bool(columns.get("has_header")) and self._names != _frames.numbered(
-            range(len(self._names))
-        )
+        has_names = columns.get("has_header") and self._names != _frames.numbered(range(len(self._names)))
+        # A run does not tell whether its names were made up. The estimator that has trained it knows better.
+        self._went_by: _frames.GoesBy = "names" if has_names else "positions"
         self.summary_: dict[str, Any] = described.get("summary", {})
         self._class_names = _native.class_names(json.dumps(described["model"]))
         self.classes_: np.ndarray = _labels.from_names(self._class_names)
@@ -70,7 +70,7 @@ class Model:
     @property
     def feature_names_in_(self) -> np.ndarray:
         """Those columns' names."""
-        if not self._has_names:
+        if self._went_by != "names":
             raise AttributeError("the training data's columns had no names")
         return np.array(self._names, object)
 
@@ -150,7 +150,7 @@ class Model:
         return loaded[1]
 
     def _lined_up(self, table: Frame) -> Frame:
-        return table.lined_up(self._names, self._has_names, self._name) if self._names else table
+        return table.lined_up(self._names, self._went_by, self._name) if self._names else table
 
     def _rows(self, data: Any, argument: str, by_name: bool = False) -> _native.Rows:
         if _frames.is_path(data):

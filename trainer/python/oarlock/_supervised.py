@@ -47,6 +47,7 @@ def part(X: Any, y: Any, weights: Any, prefix: str = "") -> Part:
         if not all(isinstance(each, str | None) for each in (y, weights)):
             raise TypeError(f"with a path as {prefix}X, `y` and `sample_weight` are the names of its columns")
         return Part(os.fspath(X), label=y, weight=weights)
+    X = _frames.in_memory(X)
     table = _frames.frame(X, f"{prefix}X")
     if y is None:
         raise Error(f"training requires {prefix}y to be passed, but the target y is None")
@@ -95,7 +96,7 @@ def line_up(
                 raise Error("beside an `eval_set` in memory, `y` must name the path's column of labels")
         else:
             scored.table = scored.table.lined_up(
-                list(train.table.columns), train.table.goes_by == "names", model
+                list(train.table.columns), train.table.goes_by, model
             )
     if isinstance(train.table, str):
         return train.label or label, train.weight or weight

@@ -149,3 +149,45 @@ def test_dates_as_objects_are_dates():
 def test_bad_data_is_refused(X, y, said):
     with pytest.raises(oarlock.Error, match=said):
         oarlock.Classifier().fit(X, y)
+
+
+def noise(columns):
+    return pd.DataFrame(np.random.default_rng(1).normal(size=(ROWS, len(columns))), columns=columns)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1000])
+def test_amounts_that_one_blank_has_made_strings_are_amounts(scale, tmp_path):
+    table = noise(["f", "z"])
+    label = table["f"] * 2
+    table["f"] = (table["f"] * scale + 5 * scale).round(3 if scale == 1 else 0).astype(object)
+    table.loc[3, "f"] = " "
+    table.assign(label=label).to_csv(tmp_path / "table.csv", index=False)
+    read = pd.read_csv(tmp_path / "table.csv")
+    expected = oarlock.Regressor(**QUICK).fit(tmp_path / "table.csv", "label").predict(read)
+    assert_allclose(oarlock.Regressor(**QUICK).fit(read, "label").predict(read), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], ["x0", "x1", "x2"]])
+def test_a_column_is_never_moved_to_the_place_of_another(labels):
+    table = noise(labels)
+    model = oarlock.Regressor(**QUICK).fit(table[labels[:2]], table[labels[2]])
+    with pytest.raises(oarlock.Error, match="x0"):
+        model.predict(table[labels[1:]])
+    assert_array_equal(model.predict(table), model.predict(table[labels[:2]].to_numpy()))
+
+
+def test_lazy_frames_readers_and_columns_of_nulls(caplog):
+    table = noise(["f", "z", "label"]).assign(kind=np.array(list("abcd"))[CODES])
+    model = oarlock.Regressor(**QUICK).fit(pa.Table.from_pandas(table).to_reader(), "label")
+    row = {"f": [None], "z": [1.0], "kind": [None]}
+    assert_array_equal(model.predict(pl.LazyFrame(row)), model.predict(pd.DataFrame(row)))
+    model.predict(table.assign(kind=CODES))
+    assert [it.levelname for it in caplog.records if "Unknown keys" in it.message] == ["WARNING"]
+
+
+def test_parquet_with_categories_of_any_type(tmp_path):
+    table = noise(["f", "label"])
+    plain = table.assign(flag=CODES > 1, fee=[decimal.Decimal(f"{code}.5") for code in CODES], none=None)
+    plain.astype(dict.fromkeys(["flag", "fee", "none"], "category")).to_parquet(tmp_path / "table.parquet")
+    model = oarlock.Regressor(**QUICK).fit(tmp_path / "table.parquet", "label")
+    assert_allclose(model.predict(tmp_path / "table.parquet"), model.predict(plain), atol=1e-5)

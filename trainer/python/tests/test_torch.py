@@ -139,3 +139,31 @@ def test_a_tuple_with_a_loss_for_each_row_and_a_frozen_name():
 def test_mistakes_are_named(change, said):
     with pytest.raises(oarlock.Error, match=said):
         oarlock.fit(**{"module": nn.Linear(4, 3), "data": numbers(), "loss": F.cross_entropy} | change)
+
+
+def test_what_a_first_step_does_not_show_is_refused():
+    class Cooling(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return super().forward(x) * (1 if self.calls < 50 else 0.1)
+
+    with pytest.raises(oarlock.Error, match=r"module\.calls changes with each call"):
+        oarlock.fit(Cooling(4, 3), numbers(), loss=F.cross_entropy, **SGD)
+    net = nn.Linear(4, 3)
+    net.bias.register_post_accumulate_grad_hook(lambda bias: None)
+    with pytest.raises(oarlock.Error, match=r"module\.bias has a hook"):
+        oarlock.fit(net, numbers(), loss=F.cross_entropy, **SGD)
+
+
+def test_a_run_never_predicts_with_the_training_branch(tmp_path):
+    class Switching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) if self.training else super().forward(x).softmax(1)
+
+    with pytest.raises(oarlock.Error, match="something else after `eval"):
+        oarlock.fit(Switching(4, 3), numbers(), loss=F.cross_entropy, out=tmp_path / "run", **SGD)
+    net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 3))
+    oarlock.fit(net, numbers(), loss=F.cross_entropy, eval_data=numbers(), **SGD)
+    assert all(layer.training for layer in net.modules())

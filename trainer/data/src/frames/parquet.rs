@@ -8,7 +8,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -106,7 +106,26 @@ fn read_footer(stored: &DataFile, copy: Option<&Pieces>) -> Result<(Pages, Arrow
     let open = || stored.open_plain()?.context("it has changed since it was opened");
     let pages = Pages::new(copy.cloned().map_or_else(open, Ok)?)?;
     let footer = guarded(|| Ok(ArrowReaderMetadata::load(&pages, ArrowReaderOptions::new())?))?;
-    Ok((pages, footer))
+    let fields = footer.schema().fields().iter().map(|field| without_odd_dictionary(field));
+    let plain = Schema::new_with_metadata(Vec::from_iter(fields), footer.schema().metadata().clone());
+    if plain == **footer.schema() {
+        return Ok((pages, footer));
+    }
+    let options = ArrowReaderOptions::new().with_schema(plain.into());
+    Ok((pages, guarded(|| Ok(ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?))?))
+}
+
+/// pandas notes a category as a dictionary whatever it holds, but the decoder cannot make one of every type.
+fn without_odd_dictionary(field: &Field) -> Field {
+    match field.data_type() {
+        DataType::Dictionary(_, values)
+            if matches!(**values, DataType::Boolean | DataType::Null | DataType::Float16)
+                || values.is_decimal() =>
+        {
+            field.clone().with_data_type((**values).clone())
+        }
+        _ => field.clone(),
+    }
 }
 
 /// Also checks the sizes that memory is reserved by.

@@ -1,10 +1,9 @@
 //! Opening training data for a run that resumes, or that continues an earlier one.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use oarlock_messages::{ensure_usage, quoted};
 
+use super::features;
 use super::matching::locate_for;
 use super::training::{Splits, TrainingData, check_options_for_images};
 use crate::columns::header::Header;
@@ -15,7 +14,6 @@ use crate::formats::{Located, digits, tensors};
 use crate::options::DataOptions;
 use crate::rows::reader::Reader;
 use crate::schema::{Input, Schema};
-use crate::tabular;
 
 /// Opens new training and evaluation data under an earlier run's schema. Of the options on columns,
 /// labels and scaling only the weight may change; the others must agree with the schema.
@@ -69,10 +67,8 @@ pub fn load_for_continuing(options: &DataOptions, mut schema: Schema) -> Result<
             Splits::of_images(idx::read_of_shape(&data, Split::Train, shape, labels)?, &data, shape, options)
         }
     };
-    let (splits, slots) = (splits?, schema.slot_names().len());
-    if let Some(features) = &mut schema.features {
-        tabular::extend(Arc::make_mut(features), slots, &|visit| splits.train.revisit(visit))?;
-    }
+    let splits = splits?;
+    features::extend(&mut schema, &splits.train, options.scale)?;
     splits.finish(schema, options)
 }
 

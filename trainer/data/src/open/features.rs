@@ -1,6 +1,7 @@
 //! Fitting the tabular model's features to the training rows.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -9,7 +10,8 @@ use crate::cell::spelling::plain_name;
 use crate::columns::roles::Columns;
 use crate::formats::table::dialect::Dialect;
 use crate::options::Scale;
-use crate::schema::Input;
+use crate::rows::raw::RawRows;
+use crate::schema::{Input, Schema};
 use crate::source::survey::Survey;
 use crate::tabular::{self, Category, Features, Number, Origin};
 
@@ -23,21 +25,52 @@ pub fn fit(
     let Input::Table { columns, dialect: dialect @ Dialect { gives_texts: true, .. }, .. } = input else {
         return Ok(None);
     };
-    let table = tabular::Table {
+    let table = table(columns, dialect, train, scale, predicts_amount);
+    let mut features =
+        tabular::fit(&table, &|visit| train.revisit(visit)).with_context(|| train.name.clone())?;
+    sort(&mut features, columns);
+    dialect.unread = unread(&features, columns);
+    Ok(Some(features))
+}
+
+/// Makes room in a tabular model's features for what further training rows hold.
+pub fn extend(schema: &mut Schema, train: &Survey, scale: Option<Scale>) -> Result<()> {
+    let predicts_amount = schema.class_names().is_empty();
+    let (Some(features), Input::Table { columns, dialect, .. }) = (&mut schema.features, &mut schema.input)
+    else {
+        return Ok(());
+    };
+    let (features, revisit) =
+        (Arc::make_mut(features), &|visit: &mut dyn FnMut(&RawRows)| train.revisit(visit));
+    tabular::extend(features, columns.sparse.len(), revisit)?;
+    if !dialect.unread.is_empty() {
+        tabular::adopt(features, &table(columns, dialect, train, scale, predicts_amount), revisit)?;
+        dialect.unread = unread(features, columns);
+    }
+    Ok(())
+}
+
+fn table<'a>(
+    columns: &'a Columns,
+    dialect: &Dialect,
+    train: &Survey,
+    scale: Option<Scale>,
+    predicts_amount: bool,
+) -> tabular::Table<'a> {
+    tabular::Table {
         rows: train.rows,
         dense: columns.features.iter().map(|&at| (&*columns.names[at], dialect.temporal(at))).collect(),
         sparse: columns.sparse.iter().map(|&at| &*columns.names[at]).collect(),
         seeds: columns.key_names().iter().map(|name| column_seed(name)).collect(),
         scale,
         predicts_amount,
-    };
-    let mut features =
-        tabular::fit(&table, &|visit| train.revisit(visit)).with_context(|| train.name.clone())?;
-    sort(&mut features, columns);
+    }
+}
+
+fn unread(features: &Features, columns: &Columns) -> Vec<usize> {
     let read: BTreeSet<_> = features.origins().map(|origin| position(columns, origin)).collect();
     let all: BTreeSet<_> = columns.features.iter().chain(&columns.sparse).copied().collect();
-    dialect.unread = all.difference(&read).copied().collect();
-    Ok(Some(features))
+    all.difference(&read).copied().collect()
 }
 
 fn position(columns: &Columns, origin: Origin) -> usize {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Input, Schema};
-use crate::cell::dates::Temporal;
+use crate::cell::dates::{DateLayouts, DateSpelling, Temporal};
 use crate::tabular::Origin;
 
 /// A column that the model reads.
@@ -14,6 +14,8 @@ pub struct ReadColumn {
     pub origin: Origin,
     /// Whether it holds dates or times.
     pub temporal: Option<Temporal>,
+    /// How its dates were written, if it has any.
+    pub dates: DateLayouts,
     /// Whether it is a dense column that the training data had as truth values, or as words for yes and no.
     pub is_truth: bool,
     /// The positions among a row's features that come from it. A column with none is a slot of keys.
@@ -41,12 +43,14 @@ impl Schema {
                 }
             };
             let temporal = dialect.and_then(|dialect| dialect.temporal(position));
+            let spelling = dialect.and_then(|dialect| dialect.dates.iter().find(|entry| entry.0 == position));
             let is_truth =
                 || dialect.is_some_and(|dialect| dialect.flags.binary_search(&(position, true)).is_ok());
             let new = || ReadColumn {
                 name: name.to_owned(),
                 origin,
                 temporal,
+                dates: spelling.map_or_else(|| DateSpelling::default().layouts(), |(_, it)| it.layouts()),
                 is_truth: is_truth(),
                 features: Vec::new(),
             };

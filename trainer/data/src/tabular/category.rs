@@ -94,7 +94,7 @@ impl Level {
             ("true", _) => vec!["True".into(), "TRUE".into()],
             ("false", _) => vec!["False".into(), "FALSE".into()],
             (_, Ok(number)) => vec![format!("{number}"), format!("{number}.0")],
-            _ => vec![plain.nfkc().collect(), plain.nfd().collect()],
+            _ => vec![plain.nfkc().collect(), plain.nfd().collect(), plain.replace(' ', "\u{a0}")],
         };
         [self.text.clone(), plain.into()].into_iter().chain(others).collect()
     }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use oarlock_messages::{listed, note};
+use rustc_hash::FxHashSet;
 
 use super::category::{Census, Level, Origin, number_key};
 use super::number::{DatePart, Extent, Number};
@@ -41,6 +42,27 @@ type Revisit<'a> = &'a dyn Fn(&mut dyn FnMut(&RawRows)) -> Result<()>;
 
 /// `revisit` shows all the training rows, as they were parsed.
 pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
+    let features = learn(table, revisit)?;
+    report_unread(table, &features).map(|()| features)
+}
+
+/// Adds the columns that taught earlier runs nothing, if they vary in these rows.
+pub fn adopt(features: &mut Features, table: &Table<'_>, revisit: Revisit<'_>) -> Result<()> {
+    let (read, mut found): (FxHashSet<_>, _) = (features.origins().collect(), learn(table, revisit)?);
+    found.numbers.retain(|number| !read.contains(&Origin::Dense(number.column)));
+    found.categories.retain(|it| matches!(it.origin, Origin::Sparse(_)) && !read.contains(&it.origin));
+    // The embedding's place among the first layer's inputs is settled, so each level gets an input.
+    for category in &mut found.categories {
+        category.is_embedded = false;
+        category.levels.truncate(LIST_LEVELS);
+    }
+    features.added += found.numbers.len() + found.categories.len();
+    features.numbers.append(&mut found.numbers);
+    features.categories.append(&mut found.categories);
+    Ok(())
+}
+
+fn learn(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
     let width = table.dense.len();
     let mut extents = Vec::new();
     for (column, &(_, temporal)) in table.dense.iter().enumerate() {
@@ -70,7 +92,7 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
         extents.iter().filter(|it| it.part.is_none()).map(|it| it.greatest - it.least).collect();
     extents.retain(|extent| extent.part.is_none_or(|part| part.recurs_within(spans[extent.column])));
     let pieces = PIECES.min(ALL_PIECES / extents.len().max(1));
-    let mut features = Features { numbers: Vec::new(), lists: Vec::new(), categories: Vec::new() };
+    let mut features = Features { numbers: Vec::new(), lists: Vec::new(), categories: Vec::new(), added: 0 };
     for extent in extents {
         let values = &sample[extent.column];
         let mut sorted: Vec<_> = values.iter().map(|&it| extent.take(it)).filter(|it| !it.is_nan()).collect();
@@ -104,7 +126,7 @@ pub fn fit(table: &Table<'_>, revisit: Revisit<'_>) -> Result<Features> {
             false => features.categories.extend(census.finish(Origin::Sparse(slot), fewest, most_levels)),
         }
     }
-    report_unread(table, &features).map(|()| features)
+    Ok(features)
 }
 
 fn most_levels(slots: usize) -> usize {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rows::raw::RawRows;
 pub use category::{Category, Level, Origin};
-pub(crate) use fitting::{Table, extend, fit};
+pub(crate) use fitting::{Table, adopt, extend, fit};
 pub use number::{DatePart, Number};
 
 /// What the tabular model reads of a table. Columns that teach nothing are not among these.
@@ -24,6 +24,9 @@ pub struct Features {
     pub lists: Vec<Category>,
     /// The columns that have one.
     pub categories: Vec<Category>,
+    /// How many of all these a later run has added, when a column began to vary.
+    #[serde(default)]
+    pub added: usize,
 }
 
 /// Calls `visit` with each row's numbers, and its keys in each of `slots`.
@@ -71,6 +74,7 @@ impl Features {
             Origin::Sparse(slot) => slot < slots,
         };
         self.origins().all(exists)
+            && self.added < self.numbers.len() + self.lists.len() + self.categories.len()
             && self.numbers.iter().all(Number::is_valid)
             && self.lists.iter().chain(&self.categories).all(|category| !category.levels.is_empty())
             && self.lists.iter().all(|list| matches!(list.origin, Origin::Sparse(_)))

@@ -63,7 +63,10 @@ def _nudged_step(objective: Objective, arrays: Mapping[str, np.ndarray]) -> Step
 
 def compare(objective: Objective, arrays: Mapping[str, np.ndarray], model: Path, frozen: list[str]) -> None:
     """Refuses unless the exported `model` takes the step that PyTorch takes on these rows."""
-    wanted = step_in_torch(objective, arrays)
+    for name, parameter in objective.named_parameters():
+        if getattr(parameter, "_post_accumulate_grad_hooks", None):
+            raise Error(f"{name} has a hook that runs after its gradient is summed, which an export loses")
+    wanted, numbers = step_in_torch(objective, arrays), _plain_numbers(objective)
     if wanted.has_drawn:
         raise Error(
             "the module draws random numbers in a way that cannot be turned off, so its step cannot be compared "
@@ -76,6 +79,11 @@ def compare(objective: Objective, arrays: Mapping[str, np.ndarray], model: Path,
     if not math.isclose(step_in_torch(objective, arrays).loss, wanted.loss, rel_tol=_SHARE_OF_ALL):
         raise Error(
             "the same rows give another loss when the module is called again, but an export keeps no state"
+        )
+    if counters := [name for name, value in _plain_numbers(objective).items() if numbers.get(name) != value]:
+        raise Error(
+            f"{counters[0]} changes with each call, but an export keeps no state: "
+            "pass `check=False` if the loss never depends on it"
         )
     options = {"model": model, "freeze": frozen, "optimizer": "sgd", "lr": _RATE, "steps": 1, "batch": ROWS}
     words = _options.words("train", {**options, "shuffle": False, "places": 1})
@@ -113,6 +121,34 @@ def compare(objective: Objective, arrays: Mapping[str, np.ndarray], model: Path,
             f"Oarlock would not train this module as PyTorch does. In one step, {'; '.join(found[:3])}{more}. "
             "An export loses hooks on gradients, custom backward passes and state that Python keeps"
         )
+
+
+def compare_modes(objective: Objective, arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuses if `eval()` changes more than dropout and batch norm, which are all that a run can switch."""
+    modes, results = [(each, each.training) for each in objective.module.modules()], []
+    try:
+        for keeps_modes in (True, False):
+            for each, mode in modes:
+                each.training = keeps_modes and mode and not getattr(each, "track_running_stats", False)
+            with objective.on_trial(), objective.without_chance(), objective.with_output(), torch.no_grad():
+                results.append(objective(*objective.sample(arrays)))
+    finally:
+        for each, mode in modes:
+            each.training = mode
+    try:
+        torch.testing.assert_close(*results, rtol=_SHARE_OF_OWN, atol=1e-4, equal_nan=True)
+    except (AssertionError, TypeError):
+        raise Error(
+            "the module computes something else after `eval()`, beside dropout and batch norm, but a saved run and "
+            "`eval_data` would get its training branch: leave out `out` and `eval_data`, and evaluate it in PyTorch"
+        ) from None
+
+
+def _plain_numbers(objective: Objective) -> dict[str, str]:
+    """The layers' attributes that could count the steps. As text, NaN equals itself."""
+    layers = objective.named_modules()
+    values = ((f"{name}.{key}", it) for name, layer in layers for key, it in vars(layer).items())
+    return {name: repr(it) for name, it in values if isinstance(it, int | float)}
 
 
 def _size(tensor: Tensor) -> float:

@@ -93,6 +93,15 @@ class Objective(nn.Module):
                 self._has_chance = True
 
     @contextlib.contextmanager
+    def with_output(self, is_wanted: bool = True) -> Iterator[None]:
+        """Has `forward` give the module's output after the loss."""
+        self._gives_output = is_wanted
+        try:
+            yield
+        finally:
+            self._gives_output = False
+
+    @contextlib.contextmanager
     def on_trial(self) -> Iterator[None]:
         """Takes back what running the module does to its buffers, and to the random generators."""
         slots = [(each._buffers, dict(each._buffers)) for each in self.modules()]
@@ -125,9 +134,8 @@ class Objective(nn.Module):
         """
         sample = self.sample({name: it[np.arange(_TRACED_ROWS) % len(it)] for name, it in arrays.items()})
         shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in sample),)
-        self._gives_output = with_output
         try:
-            with self.on_trial(), _quietly(), torch.enable_grad():
+            with self.with_output(with_output), self.on_trial(), _quietly(), torch.enable_grad():
                 program = torch.onnx.export(
                     self,
                     sample,
@@ -143,8 +151,6 @@ class Objective(nn.Module):
             raise Error(
                 f"PyTorch cannot export the module and its loss for any batch size: {cause}"
             ) from error
-        finally:
-            self._gives_output = False
         assert program is not None
         for value in (
             value for node in program.model.graph for value in node.outputs if value.name in arrays

@@ -55,6 +55,8 @@ def fit(
                 comparison.compare(objective, sample, plain, objective.export(sample, plain))
         elif check:
             comparison.compare(objective, sample, model, frozen)
+        if check and (saves or scored is not None):
+            comparison.compare_modes(objective, sample)
         request = _training.Request(
             _options.words("train", options | {"model": model, "freeze": frozen}),
             _tensors.native(arrays, "data"),

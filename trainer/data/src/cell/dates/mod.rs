@@ -7,7 +7,7 @@ mod written;
 use chrono::{DateTime, NaiveDateTime, NaiveTime};
 use serde::{Deserialize, Serialize};
 
-pub use spelling::{DateOrder, DateSpelling, OrderEvidence};
+pub use spelling::{DateLayouts, DateOrder, DateSpelling, OrderEvidence};
 pub use written::{DAY, Day, SECOND, Written};
 
 /// What a dense column holds, if it is not an amount.

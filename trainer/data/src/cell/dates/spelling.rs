@@ -49,6 +49,16 @@ pub struct DateSpelling {
     orders: Vec<(Shape, DateOrder)>,
 }
 
+/// What training has settled about a column's dates, for a program that reads them one at a time.
+#[derive(Clone)]
+pub struct DateLayouts {
+    /// A year without its century lies in the hundred years from this one.
+    pub first_year: u32,
+    /// For each way in which three numbers were written: the mark between them, whether the year has its century,
+    /// and their order.
+    pub orders: Vec<(char, bool, DateOrder)>,
+}
+
 impl Default for DateSpelling {
     fn default() -> Self {
         Self { middle_year: 2000, has_only_months: false, orders: Vec::new() }
@@ -93,6 +103,15 @@ impl DateSpelling {
         Self { orders, ..*self }
     }
 
+    pub fn layouts(&self) -> DateLayouts {
+        let orders = self.orders.iter().map(|&(shape, order)| (shape.mark, shape.has_century, order));
+        DateLayouts { first_year: self.first_year(), orders: orders.collect() }
+    }
+
+    fn first_year(&self) -> u32 {
+        u32::from(self.middle_year).saturating_sub(50)
+    }
+
     fn order(&self, shape: Shape) -> Option<DateOrder> {
         self.orders.iter().find(|entry| entry.0 == shape).map(|entry| entry.1)
     }
@@ -107,7 +126,7 @@ impl DateSpelling {
     }
 
     fn date(&self, day: Day) -> Result<Option<NaiveDate>> {
-        let first_year = u32::from(self.middle_year).saturating_sub(50);
+        let first_year = self.first_year();
         let (numbers, shape) = match day {
             Day::Plain { year, has_century, month, day } => {
                 let year = if has_century { year } else { in_century_from(first_year, year) };

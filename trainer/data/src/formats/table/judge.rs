@@ -54,7 +54,11 @@ impl<'a> Judge<'a> {
         let is_category = match declared {
             Type::Fraction | Type::Flag | Type::Duration => return Ok(self.measured(found, is_late)),
             // An amount with its unit has no other type to be stored in.
-            Type::Text => found.values > 0 && found.units.is_empty(),
+            Type::Text => {
+                found.values > 0
+                    && found.units.is_empty()
+                    && !self.are_stored_amounts(found, meaning, is_late)
+            }
             Type::Codes => !takes_numbers,
             _ => false,
         };
@@ -134,6 +138,17 @@ impl<'a> Judge<'a> {
             false if behaves_as_ids && !(found.is_mostly_zero() && follows()) => Kind::LikelyIds,
             false => Kind::Amounts,
         })
+    }
+
+    /// Whether strings are to be judged as a text file's cells are. One `?` makes pandas read amounts as strings.
+    fn are_stored_amounts(&self, found: &Contents, meaning: Meaning, is_late: bool) -> bool {
+        let may_be_codes = meaning == Meaning::Id || found.has_leading_zeros() || are_codes(&found.words);
+        let follows =
+            || self.wanted == Wanted::Tabular && !is_late && self.outcomes.follow(&self.counted(found));
+        !may_be_codes
+            && found.distinct_numbers() > FEW_VALUES
+            && found.distinct_numbers() > found.distinct_words()
+            && (2 * found.fractions > found.values || meaning == Meaning::Amount || follows())
     }
 
     /// For a column whose type is one of amounts.

@@ -6,7 +6,8 @@ use oarlock_data::{Category, Features, NO_KEY, Origin, ReadColumn, Schema, TRUTH
 use oarlock_engine::{DType, Tensor};
 use oarlock_onnx::{Builder, ColumnKind, Export};
 
-use super::dates::{self, Parsed};
+use super::calendar;
+use super::dates::{self, GAPS, Parsed};
 use crate::model::LOGITS;
 
 /// The model's inputs: one for each column that it reads.
@@ -46,7 +47,7 @@ impl<'a> Columns<'a> {
         let (mut values, mut faults) = (HashMap::new(), Vec::new());
         for (column, input) in &self.inputs {
             let parsed = match column.temporal {
-                Some(temporal) => Some(dates::parse(builder, input, temporal)),
+                Some(temporal) => Some(dates::parse(builder, input, temporal, &column.dates)),
                 None => column.is_truth.then(|| parse_truth(builder, input)),
             };
             let (value, fault) = parsed.map(|Parsed { value, fault }| (value, fault)).unzip();
@@ -77,7 +78,7 @@ impl<'a> Columns<'a> {
         for number in numbers {
             let value = &values[&Origin::Dense(number.column)];
             taken.push(match number.part {
-                Some(part) => dates::part(builder, value, part),
+                Some(part) => calendar::part(builder, value, part),
                 None if number.is_log => {
                     let (one, magnitude) = (builder.doubles(&[], &[1.0]), builder.op("Abs", &[value]));
                     let shifted = builder.op("Add", &[&magnitude, &one]);
@@ -114,7 +115,7 @@ impl<'a> Columns<'a> {
 
 /// Words such as `yes` and `False`, as 1 and 0.
 fn parse_truth(builder: &mut Builder, text: &str) -> Parsed {
-    let mut codes: BTreeMap<_, _> = NO_KEY.iter().map(|&word| (word.to_owned(), 3)).collect();
+    let mut codes: BTreeMap<_, _> = NO_KEY.iter().chain(&GAPS).map(|&word| (word.to_owned(), 3)).collect();
     for (word, code) in TRUTH_SPELLINGS.iter().flat_map(|pair| pair.iter().zip(1..)) {
         let (first, rest) = word.split_at(word.ceil_char_boundary(1));
         codes.extend(

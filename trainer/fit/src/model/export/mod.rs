@@ -1,5 +1,6 @@
 //! Trained models as ONNX files, which take features as the data's files have them.
 
+mod calendar;
 mod columns;
 mod dates;
 mod members;

@@ -46,7 +46,7 @@ pub struct Expansion {
     pub flags: Range<usize>,
     pub levels: Levels,
     pub embedded: Embedded,
-    /// How many of the inputs are far from 0 in a row.
+    /// How many of the first run's inputs are far from 0 in a row.
     active: usize,
 }
 
@@ -87,7 +87,8 @@ impl Expansion {
         }
         let (means, deviations) = features.numbers.iter().map(|it| (it.moments[0], it.moments[1])).unzip();
         let flags = features.numbers.len()..features.first_code();
-        let active = features.numbers.len() + features.lists.len() + features.categories.len();
+        let active =
+            features.numbers.len() + features.lists.len() + features.categories.len() - features.added;
         let reaches = [-1.0, 1.0].map(|sign| features.numbers.iter().map(|it| sign * it.reach).collect());
         Self { means, deviations, reaches, ramps, flags, levels, embedded, active }
     }

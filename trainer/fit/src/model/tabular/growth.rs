@@ -1,4 +1,4 @@
-//! Carrying a tabular model's state over to a run whose categories have gained levels.
+//! Carrying a tabular model's state over to a run that has gained columns, or levels of its categories.
 
 use anyhow::Result;
 use oarlock_data::Features;
@@ -9,14 +9,27 @@ use super::expansion::Expansion;
 /// The rows of a parameter, as runs that each have a length before and after.
 type Runs = Vec<[usize; 2]>;
 
-/// Gives each new level rows of zeros, in the weights and in the optimizer's state.
+/// Gives each new input rows of zeros, in the weights and in the optimizer's state.
 pub fn grow(state: &mut Snapshot, earlier: &Features, now: &Features) -> Result<()> {
-    let expansion = Expansion::new(earlier);
-    let (mut inputs, mut embedding) =
-        (vec![[expansion.width() - expansion.levels.sources.len(); 2]], Runs::new());
-    for (then, now) in earlier.categories.iter().zip(&now.categories) {
-        let levels = [then, now].map(|category| category.levels.len());
-        if then.is_embedded { embedding.push(levels.map(|levels| 1 + levels)) } else { inputs.push(levels) }
+    // These are in the order of the inputs, and what is new comes last in each.
+    let groups = |features: &Features| {
+        let (numbers, expansion) = (features.numbers.len(), Expansion::new(features));
+        let flags = features.flagged().count();
+        [numbers, numbers, expansion.ramps.sources.len(), flags, expansion.flags.len() - flags]
+    };
+    let mut inputs = Runs::from_iter(groups(earlier).into_iter().zip(groups(now)).map(<[usize; 2]>::from));
+    let mut embedding = Runs::new();
+    for (at, category) in now.categories.iter().enumerate() {
+        let levels = [earlier.categories.get(at).map_or(0, |then| then.levels.len()), category.levels.len()];
+        if category.is_embedded {
+            embedding.push(levels.map(|levels| 1 + levels))
+        } else {
+            inputs.push(levels)
+        }
+    }
+    if inputs.iter().all(|&[before, _]| before == 0) {
+        // A model of embeddings alone has one idle input. The first new one starts from its weights.
+        inputs = vec![[1, Expansion::new(now).width()]];
     }
     let mut grown = Vec::new();
     for (name, tensor) in state.iter() {
