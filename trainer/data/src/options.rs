@@ -40,14 +40,13 @@ pub struct DataOptions {
     pub shuffle_rows: Option<NonZeroUsize>,
     /// How the files are written.
     pub read: ReadOptions,
-    /// The ranks that share the reading of large training data. The trainer sets this.
-    pub peers: Option<Arc<dyn Peers>>,
 }
 
 impl DataOptions {
     /// What decides how a line becomes a row, which ranks must agree on to read for each other.
     pub(crate) fn parsing(&self) -> String {
-        let ReadOptions { format, dialect, list_separator, slots, padding_id, cancel: _ } = &self.read;
+        let ReadOptions { format, dialect, list_separator, slots, padding_id, cancel: _, peers: _ } =
+            &self.read;
         format!("{:?}", (&self.roles, format, dialect, list_separator, slots, padding_id))
     }
 }
@@ -89,12 +88,14 @@ pub struct ReadOptions {
     pub padding_id: Option<u64>,
     /// Stops the reading of the data, and any scoring or predicting on it. Training has its own.
     pub cancel: Cancel,
+    /// The ranks that share the reading of large training data. The trainer sets this.
+    pub peers: Option<Arc<dyn Peers>>,
 }
 
 impl ReadOptions {
     /// Whether they say anything about the files.
     pub(crate) fn are_any(&self) -> bool {
-        let Self { format, dialect, list_separator, slots, padding_id, cancel: _ } = self;
+        let Self { format, dialect, list_separator, slots, padding_id, cancel: _, peers: _ } = self;
         format.is_some()
             || *dialect != DialectOptions::default()
             || list_separator.is_some()

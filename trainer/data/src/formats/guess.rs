@@ -41,9 +41,10 @@ pub fn locate<'a>(data: &Data, options: &'a ReadOptions, prior: Prior) -> Result
             return of_frames(vec![Frame::of_batches(name, batches, cancel).context(name.clone())?]);
         }
         Whereabouts::Tensors(name, contents) => vec![DataFile::in_memory(name, contents, cancel)?],
-        Whereabouts::Path(path) => {
-            folders::list(path)?.iter().map(|path| DataFile::new(path, cancel)).collect::<Result<Vec<_>>>()?
-        }
+        Whereabouts::Path(path) => folders::list(path)?
+            .iter()
+            .map(|path| DataFile::new(path, cancel, options.peers.clone()))
+            .collect::<Result<Vec<_>>>()?,
     };
     // The options on text may be meant for the run's other data.
     let is_parquet = options.format.is_none_or(Format::is_table) && stored[0].is_parquet();

@@ -158,7 +158,7 @@ pub fn survey(
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
             let wanted = if wanted == Wanted::TabularIfFit { Wanted::ByData } else { wanted };
-            let slots = Slots::choose(&data, roles, wanted, model, options.peers.as_deref())?;
+            let slots = Slots::choose(&data, roles, wanted, model, options.read.peers.as_deref())?;
             let splits = Splits::of_files(slots.reader(&data, labels)?, Hashing::ByRow, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }
@@ -185,7 +185,7 @@ impl Splits {
         );
         let kept_rows = options.shuffle_rows.map_or(usize::MAX, usize::from);
         let (reader, cancel) = (Reader { kept_rows, ..reader }, &options.read.cancel);
-        let peers = options.peers.as_ref().filter(|_| hashing == Hashing::ByRow);
+        let peers = options.read.peers.as_ref().filter(|_| hashing == Hashing::ByRow);
         let shared = peers.map(|peers| Survey::of_shares(&reader, &options.parsing(), peers, cancel));
         let train =
             shared.transpose()?.flatten().map_or_else(|| Survey::of_files(reader, hashing, cancel), Ok)?;

@@ -123,7 +123,7 @@ impl Reader {
     fn numbered(&self, mut portions: Vec<Portion>, peers: &dyn Peers) -> Result<Option<Vec<Portion>>> {
         let unfinished = portions.last().and_then(|last| {
             let span = last.span.as_ref().filter(|span| span.bytes.end < span.file_bytes)?;
-            let lines = self.parsers[last.file].file().count_lines(span, || peers.report_progress());
+            let lines = self.parsers[last.file].file().count_lines(span);
             Some(lines.map(|lines| (last.file, lines)))
         });
         let Some((_, all)) = gather(peers, unfinished.transpose())? else { return Ok(None) };

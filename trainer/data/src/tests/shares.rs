@@ -54,11 +54,12 @@ fn on_ranks<T: Send>(
 ) -> Vec<T> {
     let meeting = Arc::new((Barrier::new(options.len()), Mutex::new(vec![Vec::new(); options.len()])));
     thread::scope(|scope| {
-        let start = |(rank, options)| {
+        let start = |(rank, mut options): (usize, DataOptions)| {
             let (peers, work) = (Arc::new(Thread { rank, meeting: meeting.clone() }), &work);
             scope.spawn(move || {
                 tune(48, 1, kept_bytes);
-                work(&DataOptions { peers: Some(peers), ..options })
+                options.read.peers = Some(peers);
+                work(&options)
             })
         };
         let ranks: Vec<_> = options.into_iter().enumerate().map(start).collect();
@@ -128,6 +129,7 @@ fn a_file_of_any_format_is_cut_evenly() {
         (table(0..300).into_bytes(), "--weight weight"),
         (format!("\u{feff}Sales\r\n\r\n{}", table(0..300).replace('\n', "\r\n")).into_bytes(), ""),
         (table(0..300).trim_end().chars().map(|letter| letter as u8).collect(), ""),
+        (table(0..300).replace('\n', "\r").into_bytes(), ""),
         (criteo(200).into_bytes(), ""),
         (slots.collect::<String>().into_bytes(), ""),
         (libsvm.collect::<String>().into_bytes(), "--format libsvm"),
@@ -197,6 +199,18 @@ fn every_rank_names_the_first_fault_with_its_line() {
 }
 
 #[test]
+fn an_empty_file_is_opened_by_some_rank() {
+    for at in 0..3 {
+        let mut files = vec![tensors::file(0.5); 2];
+        files.insert(at, Vec::new());
+        let sample = folder(files);
+        for opened in on_ranks(vec![sample.options("--format safetensors"); 3], 0, tensors::open_with) {
+            assert_says(opened, &[&format!("part-0{at}")]);
+        }
+    }
+}
+
+#[test]
 fn windows_are_those_of_one_reader() {
     let sample = folder([gzip(table(0..500)), table(500..600).into_bytes()]);
     let (options, window_rows) = (sample.options("--weight weight"), 128);
@@ -208,7 +222,7 @@ fn windows_are_those_of_one_reader() {
     let backwards = |window: Dataset| Vec::from_iter(all_rows(&window).into_iter().rev());
     let expected: Vec<_> = in_order(BY_DATA(&options).unwrap().train).map(backwards).collect();
     let fetched = on_ranks(vec![options; 5], 0, |options| {
-        let peers = options.peers.as_ref().unwrap();
+        let peers = options.read.peers.as_ref().unwrap();
         let all_gather = &|own: Vec<u8>| peers.all_gather(&own);
         let fetch = |own| {
             // Rows this large travel a few at a time.

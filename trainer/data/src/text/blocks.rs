@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use memchr::{memchr, memrchr};
-use oarlock_messages::Cancel;
 
 use super::BLOCK_BYTES;
 use super::decoding::{Charset, TextStream, count_lines};
@@ -71,13 +70,12 @@ impl TextFile {
         Ok(self.cuts(None)?.map(|cut| self.decode(cut?)))
     }
 
-    /// The number of line breaks in a part of the file. `on_block` is called now and then.
-    pub fn count_lines(&self, span: &Span, on_block: impl Fn() -> Result<()>) -> Result<usize> {
+    /// The number of line breaks in a part of the file.
+    pub fn count_lines(&self, span: &Span) -> Result<usize> {
         let (mut stream, mut bytes) = (TextStream::open_part(&self.stored, &span.bytes)?, Vec::new());
         let (mut lines, mut has_more) = (0, true);
         while has_more {
-            self.stored.cancel.check()?;
-            on_block()?;
+            self.stored.go_on()?;
             bytes.clear();
             has_more = stream.fill(&mut bytes, BLOCK_BYTES)?;
             lines += count_lines(&bytes);
@@ -138,7 +136,7 @@ struct Cutter {
     block_bytes: usize,
     rest: Vec<u8>,
     line: usize,
-    cancel: Cancel,
+    file: DataFile,
 }
 
 impl Cutter {
@@ -154,12 +152,12 @@ impl Cutter {
             block_bytes: file.stored.block_bytes.unwrap_or(affordable).clamp(1, limits::LINE_BYTES),
             rest: Vec::new(),
             line: span.map_or(1, |span| span.first_line),
-            cancel: file.stored.cancel.clone(),
+            file: file.stored.clone(),
         })
     }
 
     fn next_cut(&mut self) -> Result<Option<Cut>> {
-        self.cancel.check()?;
+        self.file.go_on()?;
         let mut length = self.block_bytes;
         let end = loop {
             let is_full = self.stream.fill(&mut self.rest, length)?;

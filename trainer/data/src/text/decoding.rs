@@ -143,6 +143,8 @@ fn chunks(file: &DataFile) -> impl Iterator<Item = Vec<u8>> {
     let mut reader = transcoded(file).ok();
     iter::from_fn(move || {
         let (reader, mut chunk) = (reader.as_mut()?, Vec::new());
+        // The guess is kept, so it must not be cut short. The reader of the rows stops soon after.
+        let _ = file.go_on();
         reader.take(CHUNK_BYTES).read_to_end(&mut chunk).ok()?;
         reader.take(CHUNK_BYTES).read_until(b'\n', &mut chunk).ok()?;
         (!chunk.is_empty()).then_some(chunk)

@@ -12,6 +12,7 @@ use oarlock_messages::{Cancel, cannot};
 
 use super::foreign;
 use super::pieces::Pieces;
+use crate::peers::Peers;
 use crate::settings;
 
 const COPY_BYTES: u64 = 4 << 20;
@@ -33,6 +34,7 @@ pub struct DataFile {
     pub block_bytes: Option<usize>,
     /// Whoever reads much of it looks at this now and then.
     pub cancel: Cancel,
+    peers: Option<Arc<dyn Peers>>,
     source: Source,
 }
 
@@ -44,12 +46,13 @@ enum Source {
 }
 
 impl DataFile {
-    pub fn new(path: &Path, cancel: &Cancel) -> Result<Self> {
+    /// Any `peers` may be waiting while it is read.
+    pub fn new(path: &Path, cancel: &Cancel, peers: Option<Arc<dyn Peers>>) -> Result<Self> {
         let cannot_read = cannot("read", path);
         let file = File::open(path).with_context(cannot_read)?;
         let metadata = file.metadata().with_context(cannot_read)?;
         if metadata.is_file() {
-            return Self::of(path, metadata.len(), Source::Path, cancel);
+            return Ok(Self { peers, ..Self::of(path, metadata.len(), Source::Path, cancel)? });
         }
         let copy = tempfile::tempfile()
             .with_context(|| format!("cannot make a temporary copy of {} (see TMPDIR)", path.display()))?;
@@ -63,11 +66,17 @@ impl DataFile {
 
     fn of(path: &Path, bytes: u64, source: Source, cancel: &Cancel) -> Result<Self> {
         let block_bytes = settings::get(settings::BLOCK_BYTES)?;
-        Ok(Self { path: path.to_owned(), bytes, block_bytes, cancel: cancel.clone(), source })
+        Ok(Self { path: path.to_owned(), bytes, block_bytes, cancel: cancel.clone(), peers: None, source })
     }
 
     pub fn name(&self) -> String {
         self.path.display().to_string()
+    }
+
+    /// Called between two blocks: fails if the reading is cancelled, and tells any peers that it goes on.
+    pub fn go_on(&self) -> Result<()> {
+        self.cancel.check()?;
+        self.peers.iter().try_for_each(|peers| peers.report_progress())
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -90,7 +99,15 @@ impl DataFile {
     pub fn open_lines(&self, bytes: &Range<u64>) -> Result<impl Read + Send + use<>> {
         let line_start = |position: u64| {
             let Some(before) = position.checked_sub(1) else { return Ok(0) };
-            anyhow::Ok(before + BufReader::new(self.open_at(before)?).skip_until(b'\n')? as u64)
+            let (mut start, mut is_after_return) = (before, false);
+            for byte in BufReader::new(self.open_at(before)?).bytes() {
+                match byte? {
+                    b'\n' => return Ok(start + 1),
+                    _ if is_after_return => break,
+                    byte => (start, is_after_return) = (start + 1, byte == b'\r'),
+                }
+            }
+            anyhow::Ok(start)
         };
         let start = line_start(bytes.start)?;
         // The last part runs to the end, so that rows which were added since are noticed.
@@ -130,7 +147,7 @@ impl DataFile {
         let mut copy = tempfile::tempfile().context("cannot make a temporary copy (see TMPDIR)")?;
         let mut contents = self.unpack()?.1.take(most);
         loop {
-            self.cancel.check()?;
+            self.go_on()?;
             let count = io::copy(&mut contents.by_ref().take(COPY_BYTES), &mut copy);
             if count.context("cannot unpack it into a temporary file (see TMPDIR)")? == 0 {
                 return Ok(Pieces::File(copy.into()));

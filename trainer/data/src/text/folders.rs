@@ -55,7 +55,7 @@ fn add_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
 /// Whether it is a folder such as `day=31`, with Parquet files in it or in its own partitions.
 fn is_partition(path: &Path) -> bool {
     let is_parquet = |path: &Path| {
-        path.is_file() && DataFile::new(path, &Cancel::new()).is_ok_and(|file| file.is_parquet())
+        path.is_file() && DataFile::new(path, &Cancel::new(), None).is_ok_and(|file| file.is_parquet())
     };
     let entries = || fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     name(path).contains('=')

@@ -70,7 +70,10 @@ pub fn divide(
         let start = end;
         end += file.bytes;
         let bytes = share.start.clamp(start, end) - start..share.end.clamp(start, end) - start;
-        if bytes.is_empty() {
+        if file.bytes == 0 {
+            // Some rank must open it, as an empty file may be a fault.
+            share.contains(&start.min(total - 1)).then_some(Portion { file: index, span: None })
+        } else if bytes.is_empty() {
             None
         } else if bytes != (0..file.bytes) && can_cut(file) {
             Some(Portion { file: index, span: Some(Span { bytes, file_bytes: file.bytes, first_line: 1 }) })

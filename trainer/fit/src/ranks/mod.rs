@@ -117,7 +117,7 @@ impl Ranks {
         if !cfg!(feature = "gloo") || config.validation.is_some_and(|share| share > 0.0) {
             return readers.leave().and_then(|()| open(&data));
         }
-        data.peers = Some(readers.clone());
+        data.read.peers = Some(readers.clone());
         let opened = open(&data)?;
         if rows_of(&opened).peers().is_none() {
             readers.leave()?;

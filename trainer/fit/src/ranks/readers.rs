@@ -60,7 +60,9 @@ impl Readers {
     }
 
     fn next_value(&self, rank: usize, heard: &mut usize) -> Result<Vec<u8>> {
-        let stuck = || format!("rank {rank} had read no more of the data after {:?}", self.job.patience());
+        let stuck = || {
+            format!("rank {rank} has stopped reading the data: it is dead, frozen or slower than --timeout")
+        };
         loop {
             let message = self.job.wait_for(&self.key(rank, *heard))?.with_context(stuck)?;
             let (&kind, value) = message.split_first().unwrap_or((&ALONE, &[]));

@@ -21,7 +21,6 @@ pub fn count<T: Default + Serialize + DeserializeOwned + Send + 'static>(
         for block in blocks::map_portions(files.to_vec(), portions, work)? {
             let (file, found) = block?;
             join(&mut total, found).with_context(|| files[file].name())?;
-            peers.iter().try_for_each(|peers| peers.report_progress())?;
         }
         Ok(total)
     };

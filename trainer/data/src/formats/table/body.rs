@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use oarlock_messages::quoted;
 
 use super::file::{Table, totals_heading};
@@ -20,7 +20,7 @@ pub struct Lines {
     pub is_strict: bool,
     /// It is looked for when a blank line in a single column is first met.
     pub last_row_line: OnceLock<usize>,
-    /// It is looked for when a row first starts like one of totals.
+    /// It is looked for when a block first ends in a row that starts as totals do.
     pub totals_line: OnceLock<Option<usize>>,
 }
 
@@ -38,6 +38,8 @@ impl Lines {
         let mut rows = Rows::new(text, first_line, &layout.separator);
         // In a single column, a blank line is an empty cell.
         rows.gives_blank_lines = width == 1;
+        // The latest row, if it starts as totals do. Only for the last is it worth searching the file.
+        let mut totals = None;
         while let Some(row) = rows.next_row()? {
             if row.line < layout.first_data_line {
                 continue;
@@ -48,25 +50,39 @@ impl Lines {
                 tally.remarks += 1;
             } else if row.has_escapes(width) && (self.is_strict || !row.fits(width)) {
                 bail!("line {}: {ESCAPES}", row.line);
-            } else if let Some(heading) = totals_heading(row).filter(|_| self.is_totals_line(row.line)) {
-                let (line, heading) = (row.line, quoted(heading));
-                bail!("line {line}: the last row starts with {heading}, as a row of sums does: delete it");
-            } else if !row.fits(width) && row.used_width() > 0 {
-                let place = self.table.location(row, row.width().min(width));
-                let noun = if layout.is_criteo { "fields" } else { "cells" };
-                bail!("{place}: expected {width} {noun}, found {}", row.width());
             } else {
-                visit(row)?;
+                if row.used_width() > 0 {
+                    totals = totals_heading(row).map(|heading| (row.line, quoted(heading)));
+                }
+                let is_ragged = !row.fits(width) && row.used_width() > 0;
+                if let Err(error) = if is_ragged { Err(self.ragged(row)) } else { visit(row) } {
+                    return self.refuse_totals(totals).and(Err(error));
+                }
             }
         }
-        Ok(tally)
+        self.refuse_totals(totals).map(|()| tally)
+    }
+
+    fn ragged(&self, row: &Row) -> Error {
+        let (width, is_criteo) = (self.table.layout.names.len(), self.table.layout.is_criteo);
+        let place = self.table.location(row, row.width().min(width));
+        anyhow!(
+            "{place}: expected {width} {}, found {}",
+            if is_criteo { "fields" } else { "cells" },
+            row.width()
+        )
     }
 
     /// A spreadsheet's row of sums would be taken for one huge example. Rows to predict on may be so few that a
     /// category called "sum" comes only last.
-    fn is_totals_line(&self, line: usize) -> bool {
-        let find = || self.table.totals_line(self.keeps_empty_rows);
-        self.is_strict && *self.totals_line.get_or_init(find) == Some(line)
+    fn refuse_totals(&self, suspect: Option<(usize, String)>) -> Result<()> {
+        let Some((line, heading)) = suspect.filter(|_| self.is_strict) else { return Ok(()) };
+        let found = self.totals_line.get_or_init(|| self.table.totals_line(self.keeps_empty_rows));
+        ensure!(
+            *found != Some(line),
+            "line {line}: the last row starts with {heading}, as a row of sums does: delete it"
+        );
+        Ok(())
     }
 
     /// Only the blank lines at the end of a single column are not rows.
