@@ -48,7 +48,11 @@ impl GlooBuilder {
         let connect = |_| Ok(Mutex::new(Some(Ring::connect(&job, interface.as_deref(), stop.clone())?)));
         let rings = (0..rings).map(connect).collect::<Result<_>>();
         let rings = rings.inspect_err(|error| job.give_up(&format!("{error:#}")))?;
-        Ok(GlooContext(Arc::new(Shared { rings, world, failure: OnceLock::new(), stop, job })))
+        let context = GlooContext(Arc::new(Shared { rings, world, failure: OnceLock::new(), stop, job }));
+        // A rank that went ahead and failed would close connections that others are still making, and they
+        // would report that in place of its error.
+        context.call(0, &"the end of connecting", |ring| ring.barrier())?;
+        Ok(context)
     }
 }
 
