@@ -89,6 +89,7 @@ impl ParallelContext for GlooContext {
 
 impl GlooContext {
     /// Every rank's bytes, in rank order. They may differ in length, but all ranks must give the same `purpose`.
+    #[doc(hidden)]
     pub fn all_gather_bytes(&self, purpose: &str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
         let mut all = Vec::new();
         self.call(0, &purpose, |ring| ring.gather_apart(own).map(|gathered| all = gathered))?;

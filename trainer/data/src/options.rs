@@ -89,6 +89,7 @@ pub struct ReadOptions {
     /// Stops the reading of the data, and any scoring or predicting on it. Training has its own.
     pub cancel: Cancel,
     /// The ranks that share the reading of large training data. The trainer sets this.
+    #[doc(hidden)]
     pub peers: Option<Arc<dyn Peers>>,
 }
 

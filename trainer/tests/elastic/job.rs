@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::Scratch;
-use crate::common::running::Running;
+use crate::common::running::{Running, wait_at_most};
 
 const TRAINING: &str = " on, training on ";
 
@@ -32,12 +32,8 @@ pub fn command(scratch: &Scratch, words: &str) -> Command {
 
 /// Some of these waits last for a whole run of several processes, which is long on a busy machine.
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_mins(5);
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
+    wait_at_most(Duration::from_mins(5), what, holds);
 }
 
 pub fn log(scratch: &Scratch) -> String {

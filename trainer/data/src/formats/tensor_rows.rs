@@ -80,9 +80,9 @@ impl TensorDecoder {
         let (rows, bytes) = self.measure(&file.header)?;
         let row_bytes = (bytes / rows.max(1)).max(1);
         let step = (stored.block_bytes.unwrap_or(BLOCK_BYTES) / row_bytes).max(1);
-        let (cancel, Range { start, end }) = (stored.cancel.clone(), portion.of_rows(rows));
+        let (stored, Range { start, end }) = (stored.clone(), portion.of_rows(rows));
         let block = move |start: usize| {
-            cancel.check()?;
+            stored.go_on()?;
             self.decode(&file, &name, &(start..end.min(start.saturating_add(step))))
         };
         Ok(Box::new((start..end).step_by(step).map(block)))

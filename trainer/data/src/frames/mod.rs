@@ -141,7 +141,7 @@ impl Frame {
         };
         let (frame, mut next_row) = (self.clone(), rows.start + 1);
         Ok(Box::new(batches.map(move |batch| {
-            frame.cancel.check()?;
+            frame.file().map_or_else(|| Ok(frame.cancel.check()?), DataFile::go_on)?;
             let (batch, mut arrays) = (batch?, vec![None; frame.fields.len()]);
             let (first_row, rows) = (next_row, batch.num_rows());
             for &column in &columns {

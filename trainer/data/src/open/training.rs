@@ -158,7 +158,7 @@ pub fn survey(
         }
         Format::Multislot | Format::SlotId | Format::IdSlot | Format::Libsvm => {
             let wanted = if wanted == Wanted::TabularIfFit { Wanted::ByData } else { wanted };
-            let slots = Slots::choose(&data, roles, wanted, model, options.read.peers.as_deref())?;
+            let slots = Slots::choose(&data, roles, wanted, model)?;
             let splits = Splits::of_files(slots.reader(&data, labels)?, Hashing::ByRow, options)?;
             (Input::Slots { slots, scaling: scaling(&splits) }, splits)
         }

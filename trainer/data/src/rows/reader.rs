@@ -55,8 +55,8 @@ pub struct Reader {
     pub is_needed_whole: bool,
     /// What it reads, if that is not everything.
     pub portions: Option<Vec<Portion>>,
-    /// Those who may be waiting while it reads.
-    pub peers: Option<Arc<dyn Peers>>,
+    /// The number of ranks that each read such portions.
+    pub sharers: usize,
 }
 
 /// Tells a block's contents from any other.
@@ -78,7 +78,7 @@ impl Reader {
             decoder: None,
             is_needed_whole: false,
             portions: None,
-            peers: None,
+            sharers: 1,
         }
     }
 
@@ -90,8 +90,7 @@ impl Reader {
     /// About as much as it reads.
     pub fn stored_bytes(&self) -> u64 {
         let decoded = self.decoder.iter().map(|decoder| decoder.stored_bytes());
-        let sharers = self.peers.as_ref().filter(|_| self.portions.is_some()).map_or(1, |peers| peers.size());
-        self.files().map(|file| file.stored.bytes).chain(decoded).sum::<u64>() / sharers as u64
+        self.files().map(|file| file.stored.bytes).chain(decoded).sum::<u64>() / self.sharers as u64
     }
 
     /// Whether it reads the caller's memory rather than files.
@@ -100,7 +99,7 @@ impl Reader {
     }
 
     /// A reader of this rank's share, unless each rank is to read alone. `parsing` describes the options.
-    pub fn own_share(&self, parsing: &str, peers: &Arc<dyn Peers>) -> Result<Option<Self>> {
+    pub fn own_share(&self, parsing: &str, peers: &dyn Peers) -> Result<Option<Self>> {
         if self.is_needed_whole {
             return Ok(None);
         }
@@ -108,15 +107,15 @@ impl Reader {
         let portions = match &self.decoder {
             Some(decoder) => {
                 let files: Option<Vec<_>> = decoder.files().into_iter().collect();
-                divide(&files.unwrap_or_default(), &parsing, |_| true, &**peers)?
+                divide(&files.unwrap_or_default(), &parsing, |_| true, peers)?
             }
             None => {
                 let files: Vec<_> = self.files().map(|file| &file.stored).collect();
-                let Some(portions) = divide(&files, &parsing, can_cut, &**peers)? else { return Ok(None) };
-                self.numbered(portions, &**peers)?
+                let Some(portions) = divide(&files, &parsing, can_cut, peers)? else { return Ok(None) };
+                self.numbered(portions, peers)?
             }
         };
-        Ok(portions.map(|it| Self { portions: Some(it), peers: Some(peers.clone()), ..self.clone() }))
+        Ok(portions.map(|it| Self { portions: Some(it), sharers: peers.size(), ..self.clone() }))
     }
 
     /// Gives a portion that starts in the middle of a file its first line's number, from the ranks before it.
@@ -140,20 +139,17 @@ impl Reader {
         F: Fn(&mut RawRows) -> Result<()> + Send + Sync + 'static,
     {
         let portions = |files| self.portions.clone().unwrap_or_else(|| Portion::all(files));
-        let blocks: Blocks = if let Some(decoder) = &self.decoder {
+        if let Some(decoder) = &self.decoder {
             let finished = move |(stamp, mut rows)| finish(&mut rows).map(|()| (stamp, rows));
             let blocks = decoder.blocks(&portions(decoder.files().len()))?;
-            Box::new(blocks.map(move |block| block.and_then(&finished)))
-        } else {
-            let (files, parsers) = (self.files().cloned().collect(), self.parsers.clone());
-            blocks::map_portions(files, &portions(parsers.len()), move |file, block| {
-                let mut rows = parsers[file].parse(&block.text, block.first_line)?;
-                rows.tally.legacy_lines = block.legacy_lines;
-                finish(&mut rows)?;
-                Ok((Stamp { bytes: block.text.len(), hash: xxh3_64(block.text.as_bytes()) }, rows))
-            })?
-        };
-        let Some(peers) = self.peers.clone() else { return Ok(blocks) };
-        Ok(Box::new(blocks.map(move |block| peers.report_progress().and(block))))
+            return Ok(Box::new(blocks.map(move |block| block.and_then(&finished))));
+        }
+        let parsers = self.parsers.clone();
+        blocks::map_portions(self.files().cloned().collect(), &portions(parsers.len()), move |file, block| {
+            let mut rows = parsers[file].parse(&block.text, block.first_line)?;
+            rows.tally.legacy_lines = block.legacy_lines;
+            finish(&mut rows)?;
+            Ok((Stamp { bytes: block.text.len(), hash: xxh3_64(block.text.as_bytes()) }, rows))
+        })
     }
 }

@@ -109,7 +109,7 @@ impl Survey {
         peers: &Arc<dyn Peers>,
         cancel: &Cancel,
     ) -> Result<Option<Self>> {
-        let Some(share) = reader.own_share(parsing, peers)? else { return Ok(None) };
+        let Some(share) = reader.own_share(parsing, &**peers)? else { return Ok(None) };
         // A share that ends inside a quoted cell fails as an open quote does, so no rank starts in one unnoticed.
         let own = Self::read(share, Hashing::ByRow, cancel);
         let Some((own, shares)) = gather(&**peers, own)? else { return Ok(None) };
@@ -117,7 +117,7 @@ impl Survey {
         shares.iter().try_for_each(|share| all.join(share))?;
         let rows_before = shares[..peers.rank()].iter().map(|share| share.rows).sum();
         all.rest.share = Some((Box::new(own), rows_before, peers.clone()));
-        all.rest.files = Some((Reader { peers: Some(peers.clone()), ..reader.clone() }, None));
+        all.rest.files = Some((reader.clone(), None));
         if peers.rank() == 0 {
             note(format_args!("{}: each of the {} ranks reads its share", all.name, peers.size()));
         }

@@ -134,10 +134,10 @@ fn recased(text: &str) -> Vec<String> {
     let title = lower.split_inclusive([' ', '-', '_']).map(capital).collect();
     let cases = [word.to_owned(), word.to_uppercase(), capital(&lower), title, lower];
     let spellings = cases.into_iter().flat_map(|word| [format!("{word}."), word]);
-    spellings.filter(|other| is_word(text) && folded(other) == folded(text)).collect()
+    spellings.filter(|other| has_letters(text) && folded(other) == folded(text)).collect()
 }
 
-fn is_word(text: &str) -> bool {
+fn has_letters(text: &str) -> bool {
     text.chars().any(char::is_alphabetic)
 }
 
@@ -182,7 +182,7 @@ impl Census {
 
     /// Counts a word's rare spellings as its usual one. Two common ones, such as the grades `a` and `A`, stay apart.
     fn take_slips(&mut self) -> Vec<Slip> {
-        let words = self.counts.iter().filter(|(_, (_, text))| is_word(text));
+        let words = self.counts.iter().filter(|(_, (_, text))| has_letters(text));
         let mut words = Vec::from_iter(
             words.filter_map(|(&key, (count, text))| Some((folded(text), Reverse(*count), key?))),
         );

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
-use oarlock_data::{DataOptions, Source};
+use oarlock_data::{DataOptions, Peers, Source};
 use oarlock_engine::extend::Communicator;
 use oarlock_engine::{Runtime, World};
 use oarlock_messages::ensure_usage;
@@ -170,9 +170,9 @@ fn check_transport(places: &PlaceOptions, has_gloo: bool) -> Result<()> {
     Ok(())
 }
 
-/// Waits for the other ranks to finish a pass over their shares of `data`, for as long as they get on.
-pub fn wait_for_readers(data: &Source) -> Result<()> {
-    data.peers().iter().try_for_each(|peers| peers.all_gather(&[]).map(drop))
+/// Waits for the other ranks to finish a pass over their shares of the data, for as long as they get on.
+pub fn wait_for_readers(peers: Option<&Arc<dyn Peers>>) -> Result<()> {
+    peers.iter().try_for_each(|peers| peers.all_gather(&[]).map(drop))
 }
 
 /// This rank's part of some rows. The parts differ in length by at most one.

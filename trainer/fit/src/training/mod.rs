@@ -98,7 +98,7 @@ fn fit_as_rank(config: &Config, data: &DataOptions, ranks: &Ranks, mut caller: C
 
     let role = Role { speaks: ranks.is_first(), writes: out.is_some() };
     let verdict = repeats::examine(&plan, config, role)?;
-    wait_for_readers(&plan.train)?;
+    wait_for_readers(plan.train.peers())?;
     let lineage = match verdict {
         Verdict::Train(lineage) => lineage.map(|lineage| *lineage),
         Verdict::AlreadyTrained(said) => {

@@ -17,7 +17,7 @@ use oarlock_engine::{Feed, PassKeys, SparseTable};
 use super::shuffle::Shuffler;
 use crate::course::{Course, Stretch};
 use crate::model::{Inputs, Model, gather, history_places};
-use crate::ranks::RowExchange;
+use crate::ranks::{RowExchange, wait_for_readers};
 
 /// The keys of a pass, repeats included, unless the user says otherwise. More would save few
 /// lookups, and the working set would fall out of the caches.
@@ -36,6 +36,12 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// These rows of a window, in their `order` if they have one.
+    fn dense(window: &Arc<Inputs>, order: Option<Vec<usize>>, rows: Range<usize>) -> Self {
+        let rows = if order.is_some() { 0..rows.len() } else { rows };
+        Self { inputs: Arc::clone(window), order, rows, keys: PassKeys::new() }
+    }
+
     pub fn feed(&self, rows: Range<usize>) -> Feed<'_> {
         match &self.order {
             Some(order) => self.inputs.feed().select(&order[rows]),
@@ -140,7 +146,7 @@ impl<'a> Feeder<'a> {
         })?;
         let first = later.recv().context(READER_FAILED)?;
         // Another rank may have more rows to mix.
-        peers.iter().try_for_each(|peers| peers.all_gather(&[]).map(drop))?;
+        wait_for_readers(peers.as_ref())?;
         begun.send(())?;
         let rank = peers.map_or(0, |peers| peers.rank());
         thread::Builder::new().name("oarlock-feed".into()).spawn_scoped(scope, move || {
@@ -260,24 +266,20 @@ impl<'a> Feeder<'a> {
                 let rows = start..length.min(start.saturating_add(count.saturating_mul(update_rows)));
                 (start, steps) = (rows.end, steps + rows.len().div_ceil(update_rows));
                 let order = order.as_ref().map(|order| order[rows.clone()].to_vec());
-                let mut keys = PassKeys::with_capacity(distinct_keys);
                 let positions = |order: Option<_>| order.unwrap_or_else(|| Vec::from_iter(rows.clone()));
-                let mut of_rows = |own| Inputs::for_training(self.model, own, &mut keys).map(Arc::new);
-                let (inputs, order, rows) = match &window.rows {
-                    Rows::Dense(inputs) if order.is_none() => (Arc::clone(inputs), None, rows),
-                    Rows::Dense(inputs) => (Arc::clone(inputs), order, 0..rows.len()),
+                let pass = match &window.rows {
+                    Rows::Dense(inputs) => Pass::dense(inputs, order, rows),
                     Rows::Sparse(data) => {
-                        (of_rows(gather(self.model, data, &positions(order)))?, None, 0..rows.len())
+                        self.sparse_pass(gather(self.model, data, &positions(order)), distinct_keys)?
                     }
                     Rows::Scattered(data) => {
                         let fetched = data.fetch(&positions(order), all_gather)?;
                         if waiting.take().is_some_and(|pass| !is_taken(pass)) {
                             return Ok(());
                         }
-                        (of_rows(fetched)?, None, 0..rows.len())
+                        self.sparse_pass(fetched, distinct_keys)?
                     }
                 };
-                let pass = Pass { inputs, order, rows, keys };
                 distinct_keys = pass.keys.keys().len();
                 if let Some(table) = self.table {
                     let Ok(()) = may_feed.recv() else { return Ok(()) };
@@ -295,6 +297,13 @@ impl<'a> Feeder<'a> {
                 window = windows.next().context(READER_FAILED)??;
             }
         }
+    }
+
+    /// Numbers the keys of rows that are in their order, with room for `capacity` different ones.
+    fn sparse_pass(self, data: Dataset, capacity: usize) -> Result<Pass> {
+        let (rows, mut keys) = (0..data.rows, PassKeys::with_capacity(capacity));
+        let inputs = Arc::new(Inputs::for_training(self.model, data, &mut keys)?);
+        Ok(Pass { inputs, order: None, rows, keys })
     }
 
     fn pass_steps(self, rows: &Rows) -> usize {

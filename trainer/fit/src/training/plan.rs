@@ -58,7 +58,7 @@ impl<'a> Plan<'a> {
         let network = imported.as_ref().map(|imported| &imported.network);
         let open = |data: &_| open_data(config, data, earlier.map(|earlier| &earlier.model), network);
         let ModelAndData { model, train, eval } = ranks.open_in_shares(config, data, open, |it| &it.train)?;
-        wait_for_readers(&train)?;
+        wait_for_readers(train.peers())?;
         data.group.iter().try_for_each(|_| check_ranks_rows(&model))?;
         let (train, holdout) = Holdout::take(config, &model, train)?;
         let recipe = Recipe::choose(config, earlier.map(|earlier| &earlier.recipe), &model, train.rows())?;

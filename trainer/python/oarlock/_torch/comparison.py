@@ -125,16 +125,13 @@ def compare(objective: Objective, arrays: Mapping[str, np.ndarray], model: Path,
 
 def compare_modes(objective: Objective, arrays: Mapping[str, np.ndarray]) -> None:
     """Refuses if `eval()` changes more than dropout and batch norm, which are all that a run can switch."""
-    modes, results = [(each, each.training) for each in objective.module.modules()], []
-    try:
-        for keeps_modes in (True, False):
-            for each, mode in modes:
-                each.training = keeps_modes and mode and not getattr(each, "track_running_stats", False)
+    results = []
+    for may_train in (True, False):
+        with objective.keeping_modes():
+            for each in objective.module.modules():
+                each.training = may_train and each.training and not getattr(each, "track_running_stats", False)
             with objective.on_trial(), objective.without_chance(), objective.with_output(), torch.no_grad():
                 results.append(objective(*objective.sample(arrays)))
-    finally:
-        for each, mode in modes:
-            each.training = mode
     try:
         torch.testing.assert_close(*results, rtol=_SHARE_OF_OWN, atol=1e-4, equal_nan=True)
     except (AssertionError, TypeError):

@@ -72,16 +72,22 @@ class Objective(nn.Module):
         return (value, output) if self._gives_output else value
 
     @contextlib.contextmanager
-    def in_training(self) -> Iterator[None]:
-        """Calls `train()` unless the user has, who may then have left some layers in evaluation mode."""
+    def keeping_modes(self) -> Iterator[None]:
+        """Puts each layer back in the mode that it had."""
         modes = [(each, each.training) for each in self.module.modules()]
         try:
-            if not self.module.training:
-                self.module.train()
             yield
         finally:
             for each, mode in modes:
                 each.training = mode
+
+    @contextlib.contextmanager
+    def in_training(self) -> Iterator[None]:
+        """Calls `train()` unless the user has, who may then have left some layers in evaluation mode."""
+        with self.keeping_modes():
+            if not self.module.training:
+                self.module.train()
+            yield
 
     @contextlib.contextmanager
     def without_chance(self) -> Iterator[None]:

@@ -18,7 +18,6 @@ use crate::columns::roles::{Columns, Roles};
 use crate::formats::Located;
 use crate::limits;
 use crate::options::{ColumnOptions, Format, Wanted};
-use crate::peers::Peers;
 use crate::text::blocks::Block;
 
 /// The one sparse slot of data whose indices are read as ids.
@@ -73,11 +72,10 @@ fn index_of(slot: Slot) -> Option<u64> {
 
 /// Finds the features of training data.
 pub fn choose(
-    Located { name, files, .. }: &Located,
+    Located { name, files, options: read, .. }: &Located,
     options: &ColumnOptions,
     wanted: Wanted,
     model: Signature,
-    peers: Option<&dyn Peers>,
 ) -> Result<Slots> {
     let choose_columns = |names: &[String], sparse: &[usize]| {
         let header = Header::of_slots(names);
@@ -87,7 +85,7 @@ pub fn choose(
         let sparse: Vec<_> = sparse.iter().copied().filter(is_open).collect();
         roles.finish(&sparse, true)
     };
-    let indices = count(files, peers, Indices::of_block, |indices, block| {
+    let indices = count(files, read.peers.as_deref(), Indices::of_block, |indices, block| {
         block.found.iter().for_each(|&index| indices.add(index));
         indices.has_amounts |= block.has_amounts;
         ensure!(

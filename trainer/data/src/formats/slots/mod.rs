@@ -26,7 +26,6 @@ use crate::columns::names::{Meaning, may_be_label, meaning};
 use crate::columns::roles::{Columns, Role, Roles};
 use crate::limits;
 use crate::options::{ColumnOptions, Format, ReadOptions, Wanted};
-use crate::peers::Peers;
 use crate::rows::labels::Labels;
 use crate::rows::reader::Reader;
 use crate::text::blocks::TextFile;
@@ -49,19 +48,13 @@ pub struct Slots {
 
 impl Slots {
     /// Finds the slots of training data, and gives each its part.
-    pub fn choose(
-        data: &Located,
-        options: &ColumnOptions,
-        wanted: Wanted,
-        model: Signature,
-        peers: Option<&dyn Peers>,
-    ) -> Result<Self> {
+    pub fn choose(data: &Located, options: &ColumnOptions, wanted: Wanted, model: Signature) -> Result<Self> {
         let &Located { ref name, ref files, format, options: read, .. } = data;
         if format == Format::Libsvm {
-            return libsvm::choose(data, options, wanted, model, peers)?.checked(name);
+            return libsvm::choose(data, options, wanted, model)?.checked(name);
         }
         let declared = declared_names(read)?;
-        let census = Census::take(files, format, peers)?;
+        let census = Census::take(files, format, read.peers.as_deref())?;
         ensure!(!census.slots.is_empty(), "{name}: found no rows of data");
         let (names, contents) = match format {
             Format::Multislot => {

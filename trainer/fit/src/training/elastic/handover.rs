@@ -34,8 +34,7 @@ fn receive_part<T>(input: &mut dyn Read, read: impl FnOnce(&mut dyn Read) -> Res
 
 pub fn send(output: &mut dyn Write, memento: &Memento, journal: &mut Journal) -> Result<()> {
     let Memento { marks, tensors, best } = memento;
-    // All ranks must compare later losses with the very same number, and JSON may round it.
-    let head = serde_json::to_vec(&(marks, marks.totals.kept.map(|kept| kept.loss.to_bits())))?;
+    let head = serde_json::to_vec(marks)?;
     send_part(output, head.len() as u64, &mut &head[..])?;
     send_tensors(output, tensors)?;
     send_part(output, marks.journal_bytes, &mut journal.read(marks.journal_bytes)?)?;
@@ -51,9 +50,7 @@ pub fn send(output: &mut dyn Write, memento: &Memento, journal: &mut Journal) ->
 }
 
 pub fn receive(input: &mut dyn Read, best: Option<&Best>) -> Result<(Memento, Journal)> {
-    let (mut marks, loss): (Marks, Option<u64>) =
-        receive_part(input, |part| Ok(serde_json::from_reader(part)?))?;
-    marks.totals.kept.iter_mut().zip(loss).for_each(|(kept, bits)| kept.loss = f64::from_bits(bits));
+    let marks: Marks = receive_part(input, |part| Ok(serde_json::from_reader(part)?))?;
     let tensors = receive_part(input, |part| Snapshot::read(part))?;
     let journal = receive_part(input, Journal::of)?;
     let weights = receive_part(input, |part| Snapshot::read(part))?;

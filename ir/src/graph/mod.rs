@@ -4,6 +4,8 @@
 //! grows, so ids are positions in tables, and an analysis keeps its results in tables beside them.
 //! To change what is already there, a pass writes a new graph with the rewriter.
 
+mod shape_rules;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -12,16 +14,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{
-    DType, DummyVarHandle, Layout, OpHandle, OpId, Place, Role, Schemas, ShapeContext, VarHandle, VarId,
-    VarType, World,
-};
-
-/// An error names at most this many of an op's inputs.
-const LISTED_INPUTS: usize = 8;
-
-/// What a shape rule says of each output: its type, and the input that it overwrites.
-type Results = Vec<(VarType, Option<usize>)>;
+use crate::{DummyVarHandle, OpHandle, OpId, Place, Schemas, VarHandle, VarId, VarType, World};
 
 /// A var handle or an op handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -265,16 +258,6 @@ impl Graph {
         id
     }
 
-    pub(crate) fn give_types(&mut self, id: OpId) {
-        if let Some(Ok(results)) = self.try_shape_rule(id) {
-            for (position, (ty, _)) in results.iter().enumerate() {
-                let output = self.op(id).outputs()[position];
-                self.vars[output.index()].ty = Some(self.intern_type(ty));
-            }
-            self.ops[id.index()].is_typed = true;
-        }
-    }
-
     /// Gives an op's outputs the types of these handles of the graph that this one was started from. The
     /// verifier still runs its shape rule.
     pub(crate) fn inherit_types(&mut self, id: OpId, old: &Self, outputs: &[VarId]) {
@@ -401,63 +384,6 @@ impl Graph {
     pub(crate) fn declared_type(&self, var: VarId) -> Option<&VarType> {
         let AnyVar::Data(_, name) = self.vars[var.index()].handle else { return None };
         Some(&self.types[self.names[name as usize].ty? as usize])
-    }
-
-    /// Runs the shape rule of an op that has no types yet. `None` if there is no rule to run, or an
-    /// input's type is unknown.
-    pub(crate) fn try_shape_rule(&self, id: OpId) -> Option<Result<Results>> {
-        let ShapeRules { schemas, world } = self.rules.as_ref().filter(|_| !self.ops[id.index()].is_typed)?;
-        let handle = self.op(id);
-        schemas.get(handle.op.kind()).ok()?;
-        let inputs: SmallVec<[VarType; 4]> =
-            handle.inputs().iter().map(|&var| self.type_of(var).cloned()).collect::<Option<_>>()?;
-        let condition = handle.condition.and_then(|var| Some(self.check_condition(var, self.type_of(var)?)));
-        Some(condition.unwrap_or(Ok(())).and_then(|()| self.run_shape_rule(id, schemas, *world, &inputs)))
-    }
-
-    pub(crate) fn run_shape_rule(
-        &self,
-        id: OpId,
-        schemas: &Schemas,
-        world: World,
-        inputs: &[VarType],
-    ) -> Result<Results> {
-        let handle = self.op(id);
-        let schema = schemas.get(handle.op.kind())?;
-        let places_of = |vars: &[VarId]| match schema.role() {
-            Role::Collective(_) => vars.iter().filter_map(|&var| Some(self.var(var)?.place)).collect(),
-            _ => Vec::new(),
-        };
-        let outputs = schema.infer(&ShapeContext {
-            op: handle.op(),
-            inputs,
-            schemas,
-            places: self.places,
-            world,
-            input_places: &places_of(handle.inputs()),
-            output_places: &places_of(handle.outputs()),
-        });
-        let outputs = outputs.with_context(|| self.list_inputs(handle.inputs()))?;
-        let found = handle.outputs().len();
-        ensure!(outputs.len() == found, "expected {} outputs, found {found}", outputs.len());
-        Ok(outputs)
-    }
-
-    pub(crate) fn check_condition(&self, var: VarId, ty: &VarType) -> Result<()> {
-        let is_flag = ty.dtype() == DType::Bool && ty.layout() == Layout::Fixed && ty.width() == 1;
-        ensure!(is_flag, "condition `{}` must be one boolean, but is {ty}", self.data(var)?.name);
-        Ok(())
-    }
-
-    fn list_inputs(&self, inputs: &[VarId]) -> String {
-        let mut names: Vec<String> =
-            inputs.iter().filter_map(|&var| Some(format!("`{}`", self.var(var)?.name))).collect();
-        names.dedup();
-        if names.len() > LISTED_INPUTS {
-            names.truncate(LISTED_INPUTS);
-            names.push("...".to_owned());
-        }
-        if names.is_empty() { "with no inputs".to_owned() } else { format!("reading {}", names.join(", ")) }
     }
 
     /// Whether every op was added after the writers of all that it reads.
